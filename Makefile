@@ -1,0 +1,48 @@
+# Every target sets up what it needs: see tools/setup-env.
+RUN := tools/in-env
+INSTALLED := build/library/retorch/DESCRIPTION
+SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
+
+.PHONY: example test test-python test-r lint check docs conformance test-drivers test-install install clean
+.NOTPARALLEL:
+
+example: install
+	@$(RUN) Rscript inst/examples/penguins.R
+
+test: test-python test-r
+
+test-python:
+	$(RUN) python -m pytest -q
+
+test-r: install
+	$(RUN) Rscript tools/run-tests.R
+
+install: $(INSTALLED)
+
+$(INSTALLED): $(SOURCES)
+	@$(RUN) true
+	@$(RUN) R CMD INSTALL --library=build/library . > build/install.log 2>&1 || { cat build/install.log; exit 1; }
+
+lint: install
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) Rscript -e 'lints <- lintr::lint_dir(); print(lints); quit(status = length(lints) > 0)'
+
+check:
+	$(RUN) tools/check-package
+
+docs:
+	$(RUN) Rscript -e 'roxygen2::roxygenise(load_code = "source")'
+
+conformance: install
+	$(RUN) Rscript tools/conformance.R
+
+test-drivers: install
+	$(RUN) tools/test-drivers
+
+test-install:
+	$(RUN) tools/test-install
+
+clean:
+	rm -rf build

@@ -1,0 +1,86 @@
+# The one way into Python: calls `target`, or its method `name`. `call` is the user's call, to be blamed; it is a
+# promise that only an error or a warning forces.
+invoke <- function(target, name, args, call) {
+  labels <- names(args)
+  names(args) <- NULL
+  for (i in seq_along(args)) {
+    if (!inherits(args[[i]], "torch.Tensor")) args[i] <- list(encode(args[[i]], call))
+  }
+  dispatch <- the$dispatch %||% start_bridge(call)
+  reply <- withCallingHandlers(
+    py_call(dispatch, target, name, args, labels),
+    error = function(error) abort_crossing(error, call)
+  )
+  if (inherits(reply, "torch.Tensor")) {
+    return(reply)
+  }
+  value <- decode(py_to_r(reply), call, target, name, labels)
+  if (is.null(value)) invisible(value) else value
+}
+
+# Calls a function of the Python helper, such as "tensors.indexing.get", on behalf of the calling function.
+helper <- function(path, ..., call = sys.call(sys.parent())) {
+  invoke(NULL, path, list(...), call)
+}
+
+# An R function that calls a Python callable through the bridge.
+bridge_function <- function(reference) {
+  force(reference)
+  function(...) invoke(reference, NULL, list2(...), sys.call())
+}
+
+bridge_method <- function(owner, name) {
+  method <- function(...) invoke(owner, name, list2(...), sys.call())
+  oldClass(method) <- "retorch_method"
+  method
+}
+
+# The Python object behind a method, which is looked up only when someone needs it.
+bound_method <- function(method, call = NULL) {
+  helper("bridge.members.bound_method", environment(method)$owner, environment(method)$name, call = call)
+}
+
+#' @export
+r_to_py.retorch_method <- function(x, convert = FALSE) bound_method(x)
+
+#' @export
+print.retorch_method <- function(x, ...) {
+  method <- bound_method(x)
+  cat("<method ", environment(x)$name, ">\n", sep = "")
+  documentation <- method$`__doc__`
+  if (is.character(documentation)) writeLines(utils::head(strsplit(trimws(documentation), "\n\n")[[1]], 2))
+  invisible(x)
+}
+
+#' @export
+`$.retorch_method` <- function(x, name) member(bound_method(x), name, sys.call())
+
+# Every module, wherever it was made, is called through the bridge.
+#' @export
+py_to_r_wrapper.torch.nn.modules.module.Module <- function(x) {
+  reference <- attr(x, "py_object")
+  function(...) {
+    if (keeps_reticulate(parent.frame())) x(...) else invoke(reference, NULL, list2(...), sys.call())
+  }
+}
+
+# Whether the calling code belongs to a package that was written against reticulate and knows nothing of retorch.
+keeps_reticulate <- function(frame) {
+  home <- topenv(frame, NULL)
+  if (!isNamespace(home)) {
+    return(FALSE)
+  }
+  package <- environmentName(home)
+  the$callers[[package]] %||% (the$callers[[package]] <- uses_only_reticulate(package))
+}
+
+uses_only_reticulate <- function(package) {
+  if (package %in% c("base", "retorch", "reticulate")) {
+    return(package == "reticulate")
+  }
+  description <- file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")
+  fields <- if (file.exists(description)) read.dcf(description, c("Depends", "Imports", "Suggests"))[1, ]
+  named_in <- function(text) unlist(strsplit(as.character(text), "[^[:alnum:].]+"))
+  imported <- c(names(getNamespaceImports(package)), named_in(fields[1:2]))
+  "reticulate" %in% imported && !"retorch" %in% c(imported, named_in(fields[3]))
+}

@@ -1,0 +1,56 @@
+encode_function <- function(f, call) {
+  if (inherits(f, "retorch_method")) {
+    return(bound_method(f, call))
+  }
+  list(kind = "function", call = function(args, labels) run_callback(f, args, labels))
+}
+
+# Runs `f` for Python. R must never jump across Python's frames, so whatever ends `f` early is handed to Python as
+# an exception, and signalled again once Python has unwound.
+run_callback <- function(f, args, labels) {
+  reply <- NULL
+  signalled <- NULL
+  # Returning from on.exit() cancels a jump, such as the one to an outer tryCatch(warning = ).
+  on.exit(if (is.null(reply)) {
+    return(condition_reply(signalled))
+  })
+  reply <- tryCatch(
+    withCallingHandlers(
+      {
+        args <- lapply(args, decode, NULL)
+        names(args) <- labels
+        result <- withVisible(call_with(f, args))
+        list(status = "value", value = encode(result$value, NULL), visible = result$visible)
+      },
+      condition = function(condition) signalled <<- condition
+    ),
+    error = condition_reply,
+    interrupt = function(interrupt) list(status = "interrupt")
+  )
+  reply
+}
+
+# Like do.call(), but with names for the arguments, so that a traceback does not hold or print tensors.
+call_with <- function(callback, args) {
+  symbols <- lapply(seq_along(args), function(i) call("[[", quote(args), i))
+  names(symbols) <- names(args)
+  eval(as.call(c(quote(callback), symbols)))
+}
+
+condition_reply <- function(condition) {
+  # reticulate carries an environment through Python untouched.
+  capsule <- list2env(list(condition = condition), parent = emptyenv())
+  message <- if (is.null(condition)) "R code left early" else paste(conditionMessage(condition), collapse = "\n")
+  list(status = "condition", message = message, capsule = capsule)
+}
+
+resignal <- function(capsule) {
+  condition <- capsule$condition
+  if (inherits(condition, "error")) stop(condition)
+  if (!is.null(condition)) signalCondition(condition)
+  abort_retorch(
+    "other", "An R function that Python called was left by a jump, which cannot cross Python's frames.",
+    "Let the function return, or signal a condition and catch it outside.",
+    call = NULL
+  )
+}

@@ -1,0 +1,91 @@
+#' PyTorch, and any other Python module
+#'
+#' `torch` and `nn` are PyTorch's modules `torch` and `torch.nn`. `pt_import()` gives any other Python module in the
+#' same way. Python starts at the first `$`, not when the package loads.
+#'
+#' `$` speaks PyTorch: names, arguments, 0-based `dim`s and indices, in-place methods and views are as PyTorch
+#' documents them. Whole numbers need no `L`, and R arrays become tensors where tensors are wanted.
+#' `vignette("rules")` has the rules for numbers, data and results.
+#'
+#' @param name The name of a Python module, such as `"torch.nn.functional"` or `"transformers"`.
+#' @return A handle on the module, whose members `$` reaches. It holds only the name, so it survives `saveRDS()`.
+#' @format `torch` and `nn` are such handles.
+#' @examplesIf retorch:::can_run_examples()
+#' net <- nn$Sequential(nn$Linear(4, 16), nn$ReLU(), nn$Linear(16, 3))
+#' with(torch$no_grad(), net(as.matrix(iris[1:2, 1:4]))$softmax(dim = -1))
+#'
+#' functional <- pt_import("torch.nn.functional")
+#' functional$one_hot(c(0, 2), num_classes = 3)
+#' @export
+pt_import <- function(name) helper("bridge.members.import_module", name)
+
+module_handle <- function(name) structure(list(), module = name, class = "retorch_module")
+
+#' @rdname pt_import
+#' @export
+torch <- module_handle("torch")
+
+#' @rdname pt_import
+#' @export
+nn <- module_handle("torch.nn")
+
+module_member <- function(x, name) {
+  module <- attr(x, "module")
+  constant <- the$constants[[module]][[name]]
+  if (!is.null(constant)) {
+    return(constant)
+  }
+  value <- helper("bridge.members.attribute", x, name, call = generic_call(.Generic))
+  if (inherits(value, "retorch_constant_found")) {
+    value <- value[[1L]]
+    if (is.null(the$constants[[module]])) the$constants[[module]] <- new.env(parent = emptyenv())
+    assign(name, value, envir = the$constants[[module]])
+  }
+  value
+}
+
+module_set_member <- function(x, name, value) {
+  helper("bridge.members.set_attribute", x, name, value, call = assignment_call("$", name))
+  constants <- the$constants[[attr(x, "module")]]
+  if (!is.null(constants)) constants[[name]] <- NULL
+  x
+}
+
+#' @export
+`$.retorch_module` <- module_member
+#' @export
+`[[.retorch_module` <- module_member
+#' @export
+`$<-.retorch_module` <- module_set_member
+#' @export
+`[[<-.retorch_module` <- module_set_member
+
+#' @export
+r_to_py.retorch_module <- function(x, convert = FALSE) {
+  pt_import(attr(x, "module"))
+  reticulate::import(attr(x, "module"), convert = convert)
+}
+
+#' @export
+.DollarNames.retorch_module <- function(x, pattern = "") {
+  # Completion runs as the user types, where an error would only be noise.
+  tryCatch(.DollarNames(r_to_py(x, convert = TRUE), pattern), retorch_error = function(error) character())
+}
+
+#' @export
+format.retorch_module <- function(x, ...) sprintf("<Python module %s>", attr(x, "module"))
+
+#' @export
+print.retorch_module <- function(x, ...) {
+  writeLines(format(x))
+  invisible(x)
+}
+
+#' @exportS3Method utils::str
+str.retorch_module <- function(object, ...) cat(" ", format(object), "\n", sep = "")
+
+# Examples and vignettes run only where a Python is named, so that checking the package never downloads one.
+can_run_examples <- function() {
+  (interactive() || nzchar(Sys.getenv("RETICULATE_PYTHON"))) &&
+    tryCatch(is.character(pt_device("cpu")), retorch_error_setup = function(error) FALSE)
+}

@@ -1,0 +1,139 @@
+#' Errors and warnings
+#'
+#' Every error from retorch inherits `retorch_error`, and most have a class `retorch_error_<kind>` as well. Python's
+#' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
+#' calls, comes out with its own class.
+#'
+#' @section Kinds:
+#' These inherit `retorch_error_unavailable` and `retorch_error_device`:
+#'
+#' | Kind | Meaning |
+#' |---|---|
+#' | `no_gpu_build` | This build of PyTorch has no support for the GPU. |
+#' | `no_driver` | No NVIDIA driver is installed. |
+#' | `driver_too_old` | The driver is older than the build needs. |
+#' | `no_device` | The driver shows no card to this process. |
+#' | `init_failed` | The driver is there, but failed to start. |
+#'
+#' These inherit `retorch_error_device`:
+#'
+#' | Kind | Meaning |
+#' |---|---|
+#' | `invalid_device` | No such device. |
+#' | `out_of_memory` | An allocation failed, on a GPU or the CPU. |
+#' | `device_mismatch` | The parts of one call are on different devices. |
+#' | `unsupported_gpu` | The build has no code for this card. |
+#' | `device_assert` | A kernel met a bad index or label. R must restart. |
+#' | `kernel_fault` | A kernel crashed. R must restart. |
+#' | `device_busy` | Another process holds the card. |
+#' | `library_failure` | cuBLAS, cuDNN, NCCL or a like library failed. |
+#' | `forked` | PyTorch was used in a forked child. |
+#' | `checkpoint_device` | A file was saved from a device that is not here. |
+#' | `unsupported_dtype` | The device cannot hold this dtype. |
+#'
+#' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
+#' another R process), `setup` (Python, torch or another module is missing or unusable) and `file`. An NA given as a
+#' size is both `missing_value` and `argument`.
+#'
+#' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
+#' fault, and adds a reminder to any other error.
+#'
+#' @section Fields:
+#' | Field | On | Holds |
+#' |---|---|---|
+#' | `kind` | all | The kind, or `"other"` |
+#' | `python_message` | all | The original text |
+#' | `restart_needed` | all | Whether the GPU is lost until R restarts |
+#' | `python_type`, `python_traceback` | errors that Python raised | The exception's class, and where it was raised |
+#' | `devices` | `device_mismatch`, `invalid_device` | The devices in the call, or those that exist |
+#' | `requested_bytes`, `free_bytes` | `out_of_memory` | The amounts, where known |
+#' | `position` | `missing_value` | The place of the first NA, counted by column from 1 |
+#' | `python` | `setup` | The interpreter's path |
+#'
+#' @examplesIf retorch:::can_run_examples()
+#' x <- tryCatch(
+#'   pt_randn(4, 4, device = "cuda"),
+#'   retorch_error_unavailable = function(error) {
+#'     message("No GPU: ", error$kind)
+#'     pt_randn(4, 4)
+#'   }
+#' )
+#' @name retorch_error
+#' @aliases retorch_warning
+NULL
+
+abort_retorch <- function(kind, message, hints = character(), ..., call, python_message = message) {
+  classes <- c(if (kind != "other") paste0("retorch_error_", kind), "retorch_error")
+  fields <- list(kind = kind, python_message = python_message, restart_needed = FALSE, ...)
+  signal_error(classes, message, hints, fields, call)
+}
+
+abort_python <- function(classes, message, hints, fields, call, name) {
+  fields <- lapply(fields, function(field) if (is.atomic(field)) as.vector(field) else field)
+  if (!is.null(fields$placements)) {
+    explanation <- explain_mismatch(fields$placements, fields$target_device, call, name)
+    message <- explanation$message
+    hints <- explanation$hints
+    fields$placements <- NULL
+  }
+  signal_error(classes, message, as.character(hints), fields, call)
+}
+
+signal_error <- function(classes, message, hints, fields, call) {
+  names(hints) <- rep("i", length(hints))
+  # The frames of a backtrace would keep the call's tensors alive, and do.call() puts them into the call itself.
+  call <- without_values(call)
+  rlang::abort(c(message, hints), classes, !!!fields, call = call, trace = light_trace())
+}
+
+# Only reticulate's conversion can fail on the way in, since the dispatcher catches everything else.
+abort_crossing <- function(error, call) {
+  if (inherits(error, "retorch_error")) {
+    return()
+  }
+  message <- conditionMessage(error)
+  if (grepl("previous session", message, fixed = TRUE)) {
+    abort_retorch(
+      "stale", "This Python object belongs to another R process, and its data did not come along.",
+      "`saveRDS()` and workspaces keep only a pointer. Save with `torch$save()`, or send `as.array(x)` to a worker.",
+      call = call, python_message = message
+    )
+  }
+  abort_retorch("argument", "An argument cannot be sent to Python.", message, call = call, python_message = message)
+}
+
+warn_retorch <- function(message, category, call) {
+  warning(warningCondition(message, category = category, class = "retorch_warning", call = without_values(call)))
+}
+
+light_trace <- function() {
+  trace <- rlang::trace_back(bottom = parent.frame())
+  trace$call <- lapply(trace$call, without_values)
+  trace
+}
+
+# `call` with each inlined object replaced by its class, as in `<torch.Tensor>`.
+without_values <- function(call, depth = 0L) {
+  if (is.call(call) && depth < 10L) {
+    parts <- as.list(call)
+    for (i in seq_along(parts)) {
+      if (!is.symbol(parts[[i]]) && !is.null(parts[[i]])) parts[[i]] <- without_values(parts[[i]], depth + 1L)
+    }
+    return(as.call(parts))
+  }
+  is_light <- is.language(call) || is.pairlist(call) || (is.atomic(call) && length(call) <= 10L)
+  if (is_light) call else as.name(sprintf("<%s>", class(call)[[1L]]))
+}
+
+# The call of the calling S3 method as the user wrote it: `x[1]`, not `[.torch.Tensor`(x, 1).
+generic_call <- function(generic, call = sys.call(sys.parent())) {
+  call[[1L]] <- as.name(generic)
+  if (generic == "$" && is.character(call[[3L]])) call[[3L]] <- as.name(call[[3L]])
+  call
+}
+
+# R hides the target of an assignment behind `*tmp*`, so the operator is all that can be blamed.
+assignment_call <- function(generic, name = NULL) {
+  target <- if (is.null(name)) call(generic, quote(x), quote(...)) else call(generic, quote(x), as.name(name))
+  call("<-", target, quote(value))
+}

@@ -1,0 +1,1 @@
+"""The Python half of the R package retorch. Importing this module does not import torch."""

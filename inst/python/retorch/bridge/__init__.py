@@ -1,0 +1,1 @@
+"""The one way from R into Python: arguments, the call, results."""

@@ -1,0 +1,48 @@
+"""R functions that Python calls: hooks, closures, schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from retorch.bridge import results, wire
+from retorch.rvalues import RFunction
+
+
+class RConditionError(Exception):
+    """Carries a condition from R code, through the Python frames that called it, back to R."""
+
+    def __init__(self, message: str, capsule: object = None) -> None:
+        super().__init__(message)
+        self.capsule = capsule
+
+
+def wrap(function: RFunction, is_hook: bool, convert: Callable[[Any, Sequence[Any]], Any]) -> Callable[..., Any]:
+    # Backward on a GPU runs on a thread of its own, where a call into R would wait for the main thread forever.
+    torch.autograd.set_multithreading_enabled(False)
+
+    def r_function(*args: Any, **kwargs: Any) -> Any:
+        values = (*args, *kwargs.values())
+        labels = [""] * len(args) + list(kwargs) if kwargs else None
+        reply = function.call(tuple(results.write(value) for value in values), labels)
+        if reply["status"] == "interrupt":
+            raise KeyboardInterrupt
+        if reply["status"] == "condition":
+            raise RConditionError(reply["message"], reply["capsule"])
+        # An R function always returns something. A hook that ends in an assignment means to change nothing.
+        if is_hook and not reply["visible"]:
+            return None
+        return convert(wire.read(reply["value"]), values)
+
+    return r_function
+
+
+def r_condition_in(error: BaseException | None) -> object:
+    """The R condition behind `error`, even if Python code has wrapped it in another exception."""
+    for _ in range(100):
+        if error is None or (isinstance(error, RConditionError) and error.capsule is not None):
+            break
+        error = error.__cause__ or error.__context__
+    return getattr(error, "capsule", None)

@@ -1,0 +1,42 @@
+"""Writes the packet for a call that raised."""
+
+from __future__ import annotations
+
+import traceback
+from typing import Any
+
+import torch
+
+from retorch.bridge import callbacks, results
+from retorch.conditions import UNAVAILABLE_KINDS, RetorchError
+from retorch.devices import availability
+from retorch.errors import advice, placement, sticky
+
+
+def write(error: BaseException, callee: object, owner: object, arguments: list[Any]) -> tuple[Any, ...]:
+    """Holds text and numbers only, so that the condition keeps no tensor alive."""
+    if (capsule := callbacks.r_condition_in(error)) is not None:
+        return ("condition", capsule)
+    # A damaged file fails wherever the unpickler happens to stumble.
+    reads_file = callee is torch.load and not isinstance(error, TypeError)
+    explained = advice.explain(error, "file" if reads_file else None)
+    if explained.kind in UNAVAILABLE_KINDS and not isinstance(error, RetorchError):
+        explained = _true_cause(explained)
+    if explained.kind == "device_mismatch":
+        explained.fields.update(placement.mismatch_facts(owner, arguments))
+    explained = sticky.with_first_fault(explained)
+    fields = {"python_message": explained.message, "restart_needed": False, **explained.fields, "kind": explained.kind}
+    if not isinstance(error, RetorchError):
+        fields["python_traceback"] = "".join(traceback.format_exception(error))
+    return ("error", explained.r_classes(), explained.message, explained.hints, results.write(fields))
+
+
+def _true_cause(symptom: RetorchError) -> RetorchError:
+    """PyTorch words a missing GPU differently by the route taken, and some routes drop the reason."""
+    text = str(symptom.fields["python_message"]).lower()
+    device_type = next((name for name in ("mps", "xpu") if name in text[:120]), "cuda")
+    cause = availability.why_unavailable(device_type)
+    if cause is None or cause.kind not in UNAVAILABLE_KINDS:
+        return symptom
+    cause.fields.update(symptom.fields | {name: cause.fields[name] for name in cause.fields if "python" not in name})
+    return cause

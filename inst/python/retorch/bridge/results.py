@@ -1,0 +1,106 @@
+"""Writes a result as R/bridge-decode.R reads it.
+
+Scalars, tensors and arrays go as themselves, for reticulate to convert. Every tuple is a packet whose first item
+names its kind.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections.abc import ItemsView, KeysView, ValuesView
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from retorch.bridge import containers
+from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER
+from retorch.tensors.to_r import Integer64, exact
+
+_DEEPEST = 64
+_AS_THEY_ARE = (type(None), bool, float, complex, str)
+
+
+class Reference:
+    """Keeps reticulate from converting `value`, so that R holds the Python object itself."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+class Packet(tuple[Any, ...]):
+    """A result that is already written."""
+
+
+def write(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """`within` holds the ids of the containers around `value`."""
+    kind = type(value)
+    if kind in _AS_THEY_ARE or isinstance(value, torch.Tensor):
+        return value
+    if kind is int:
+        return _integer(value)
+    if kind is Packet:
+        return tuple(value)
+    if kind is Reference:
+        return ("reference", value)
+    if kind is Integer64:
+        return ("integer64", value.bits, None)
+    if kind is np.ndarray and value.dtype.kind in "iu":
+        array = exact(value)
+        return write(array) if isinstance(array, Integer64) else array
+    if isinstance(value, np.integer):
+        return _integer(int(value))
+    if isinstance(value, ModuleType) and sys.modules.get(getattr(value, "__name__", "")) is value:
+        return ("module", value.__name__)
+    is_container = isinstance(value, list | tuple | dict | KeysView | ValuesView | ItemsView)
+    if is_container or containers.fits_a_list(value):
+        if id(value) not in within and len(within) < _DEEPEST:
+            return _container(value, within)
+        return ("reference", Reference(value))
+    return ("reference", Reference(value)) if isinstance(value, enum.Enum) else ("object", value)
+
+
+def _integer(value: int) -> Any:
+    if abs(value) <= LARGEST_INTEGER:
+        return value
+    if abs(value) <= LARGEST_EXACT_DOUBLE:
+        return float(value)
+    if abs(value) < 2**63:
+        return ("integer64", np.array([value], np.int64).view(np.float64), Reference(value))
+    return ("reference", Reference(value))
+
+
+def _container(value: Any, within: tuple[int, ...]) -> Any:
+    inside = (*within, id(value))
+    if containers.fits_a_list(value):
+        return _named(value, [str(key) for key in value], list(value.values()), inside)
+    if (names := containers.field_names(value)) and not isinstance(value, torch.nn.utils.rnn.PackedSequence):
+        return _named(value, list(names), list(value), inside)
+    if isinstance(value, KeysView | ValuesView | ItemsView):
+        value = list(value)
+    if type(value) not in (list, tuple, torch.Size):
+        return ("reference", Reference(value))
+    if type(value) is not tuple and (vector := _as_vector(value)) is not None:
+        # Inside a container, a sequence of one must not come back as a scalar.
+        return ("vector", vector, bool(within) and len(value) == 1)
+    return ("list", tuple(write(item, inside) for item in value))
+
+
+def _named(value: Any, names: list[str], items: list[Any], inside: tuple[int, ...]) -> Any:
+    origin = containers.origin_of(value)
+    for held in origin.keys() & {"source", "attributes"}:
+        origin[held] = Reference(origin[held])
+    return ("named", tuple(write(item, inside) for item in items), names, origin)
+
+
+def _as_vector(items: Any) -> Any:
+    """A list or array that becomes one R vector, if the items are scalars of one type."""
+    kinds = set(map(type, items))
+    if kinds == {int} or (not items and type(items) is torch.Size):
+        if max(map(abs, items), default=0) <= LARGEST_EXACT_DOUBLE:
+            return exact(np.array(items, np.int64))
+    elif len(kinds) == 1 and kinds <= {bool, float, complex, str}:
+        return list(items)
+    return None

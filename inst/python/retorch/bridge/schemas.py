@@ -1,0 +1,76 @@
+"""Overloads of PyTorch's C++ operators, read from their schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from retorch.bridge import table, wants
+from retorch.bridge.overloads import Overload
+from retorch.bridge.wants import Want
+
+_TYPES = {
+    "Tensor": wants.TENSOR,
+    "int": wants.INT,
+    "float": wants.FLOAT,
+    "number": wants.NUMBER,
+    "bool": wants.BOOL,
+    "str": wants.TEXT,
+    "ScalarType": wants.DTYPE,
+    "Device": wants.DEVICE,
+}
+
+
+def aten_overloads(name: str, is_method: bool) -> list[Overload]:
+    # TorchScript registers its own overloads, such as add.int, under the same names.
+    schemas = [
+        schema
+        for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+        if torch._C._dispatch_has_kernel(f"{schema.name}.{schema.overload_name}".rstrip("."))
+    ]
+    return from_schemas(schemas, is_method)
+
+
+def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overload]:
+    overloads = []
+    for schema in schemas:
+        arguments = list(schema.arguments)
+        if any(argument.is_out for argument in arguments):
+            continue
+        if is_method:
+            receiver = next((argument for argument in arguments if argument.name == "self"), None)
+            arguments = [argument for argument in arguments if argument is not (receiver or arguments[0])]
+        overload = Overload()
+        for argument in arguments:
+            name = "input" if argument.name == "self" else argument.name
+            want = _want(str(argument.real_type), argument.N)
+            if want.tensor:
+                want = table.tensor_role(schema.name.removeprefix("aten::"), name)
+            if argument.kwarg_only:
+                overload.keywords[name] = want
+            else:
+                overload.positional.append((name, want))
+            if not argument.has_default_value():
+                overload.required |= {name}
+        # A lone list of ints may be spread, as in view(2, 3).
+        if len(overload.positional) == 1 and overload.positional[0][1].item == wants.INT:
+            overload.rest = (overload.positional[0][0], wants.INT)
+            overloads.append(replace(overload, positional=[], required=overload.required - {overload.rest[0]}))
+            overload = replace(overload, rest=None)
+            overloads.insert(-1, overload)
+        else:
+            overloads.append(overload)
+    return overloads
+
+
+def _want(type_name: str, fixed_length: int | None = None) -> Want:
+    if type_name.startswith("Optional["):
+        return _want(type_name[len("Optional[") : -1], fixed_length)
+    if type_name.startswith("List["):
+        item = _want(type_name[len("List[") : -1])
+        # For int[2], one int stands for both.
+        return wants.sequence(item, as_tuple=True) | (item if fixed_length and item.integer else Want())
+    return _TYPES.get(type_name, wants.OTHER)

@@ -1,0 +1,181 @@
+"""Finds the signature of any callee, once."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+import types
+import weakref
+from dataclasses import replace
+from functools import cache, reduce
+from typing import Any
+
+import torch
+from torch._jit_internal import boolean_dispatched
+
+from retorch.bridge import annotations, schemas, table, wants
+from retorch.bridge.overloads import Overload, Signature
+from retorch.bridge.wants import Want
+
+_NATIVE_DEVICES = re.compile(r"torch\.(cuda|xpu|mps|mtia|accelerator)(\..*)?")
+_BITWISE = re.compile(r"bitwise|shift|__[ri]?(and|or|xor)__")
+_OPERATORS = re.compile(r"__[ri]?(add|sub|mul|div|truediv|floordiv|mod|pow|matmul|eq|ne|lt|le|gt|ge)__")
+_ANYTHING = Overload(rest=("...", wants.by_name("")))
+
+# Weak, so that a closure or a class that is gone does not stay alive here with all that it holds.
+_by_function: weakref.WeakKeyDictionary[Any, dict[bool, Signature]] = weakref.WeakKeyDictionary()
+
+
+def signature_of(callee: Any) -> Signature:
+    if isinstance(callee, types.BuiltinFunctionType) and isinstance(callee.__self__, torch.Tensor):
+        return _tensor_method(callee.__name__)
+    if isinstance(callee, torch.nn.Module):
+        # The input of a Sequential is the input of its first layer.
+        while type(callee) is torch.nn.Sequential and len(callee):
+            callee = callee[0]
+        callee = getattr(callee, "forward", callee)
+    elif not (inspect.isroutine(callee) or isinstance(callee, type) or _is_operator(callee)):
+        callee = callee if hasattr(callee, "__wrapped__") or hasattr(callee, "func") else callee.__call__
+    is_bound = isinstance(callee, types.MethodType)
+    function = callee.__func__ if is_bound else callee
+    try:
+        known = _by_function.setdefault(function, {})
+    except TypeError:
+        known = {}
+    if is_bound not in known:
+        known[is_bound] = _discover(callee)
+    return known[is_bound]
+
+
+def _is_operator(callee: object) -> bool:
+    return isinstance(callee, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+
+
+@cache
+def _tensor_method(name: str) -> Signature:
+    overloads = table.SIGNATURES.get(f"Tensor.{name}") or schemas.aten_overloads(name, is_method=True)
+    if not overloads and _OPERATORS.fullmatch(name):
+        overloads = table.OPERATOR
+    return Signature(overloads or [_ANYTHING], integer_only=_keeps_dtype(name))
+
+
+def _keeps_dtype(name: str) -> bool:
+    return bool(_BITWISE.search(name)) or (name.endswith("_") and not name.endswith("__")) or name.startswith("__i")
+
+
+def _discover(callee: Any) -> Signature:
+    if _is_operator(callee):
+        forms = [callee] if hasattr(callee, "_schema") else [getattr(callee, form) for form in callee.overloads()]
+        return Signature(schemas.from_schemas(form._schema for form in forms) or [_ANYTHING])
+    owner = getattr(callee, "__self__", None)
+    module = getattr(callee, "__module__", None) or type(owner).__module__
+    name = getattr(callee, "__name__", "")
+    is_torch = module.partition(".")[0] == "torch"
+    if isinstance(owner, torch.Tensor) and (
+        f"Tensor.{name}" in table.SIGNATURES or "TensorBase" in callee.__qualname__
+    ):
+        return _tensor_method(name)
+    qualified = getattr(callee, "__qualname__", name) if inspect.ismethod(callee) else name
+
+    overloads = None
+    if is_torch:
+        overloads = table.SIGNATURES.get(qualified)
+        if callee is torch.Tensor or callee in torch._tensor_classes:
+            overloads = table.LEGACY_CONSTRUCTOR
+        elif not overloads and isinstance(callee, types.BuiltinFunctionType):
+            overloads = schemas.aten_overloads(name, is_method=False)
+    is_layer = isinstance(owner, torch.nn.Module) or (isinstance(callee, type) and issubclass(callee, torch.nn.Module))
+    return Signature(
+        overloads or [_from_python(callee, qualified, module if is_torch else None)],
+        uses_torch=is_torch or is_layer or _imports_torch(callee, module),
+        is_torch=is_torch,
+        native_devices=bool(_NATIVE_DEVICES.fullmatch(module)),
+        integer_only=is_torch and _keeps_dtype(name),
+    )
+
+
+def _imports_torch(callee: Any, module: str) -> bool:
+    namespace = getattr(callee, "__globals__", None) or getattr(sys.modules.get(module), "__dict__", {})
+    return any(
+        value is torch.Tensor or (isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] == "torch")
+        for value in list(namespace.values())
+    )
+
+
+def _from_python(callee: Any, qualified: str, torch_module: str | None) -> Overload:
+    if inspect.isfunction(callee) and callee in boolean_dispatched:
+        callee = boolean_dispatched[callee]["if_false"]
+    overload = replace(_ANYTHING, positional=[], keywords={})
+    # A constructor that takes *args or **kwargs hands them on to its parent's.
+    sources = [callee]
+    if isinstance(callee, type):
+        sources += [parent for parent in callee.__mro__[1:-1] if "__init__" in vars(parent)]
+    for source in sources:
+        try:
+            parameters = inspect.signature(source).parameters.values()
+        except (TypeError, ValueError):
+            break
+        namespace = getattr(sys.modules.get(getattr(source, "__module__", None) or ""), "__dict__", {})
+        takes_positions = not overload.positional
+        for parameter in parameters:
+            want = _parameter(parameter, namespace, qualified, torch_module)
+            if parameter.kind == parameter.VAR_POSITIONAL:
+                overload.rest = (parameter.name, want)
+            elif (
+                parameter.kind != parameter.KEYWORD_ONLY and parameter.kind != parameter.VAR_KEYWORD and takes_positions
+            ):
+                overload.positional.append((parameter.name, want))
+            elif parameter.kind != parameter.VAR_KEYWORD and parameter.name not in dict(overload.positional):
+                overload.keywords.setdefault(parameter.name, want)
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return overload
+
+
+def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: str, torch_module: str | None) -> Want:
+    name, guess = parameter.name, wants.by_name(parameter.name)
+    if torch_module and (known := table.parameter(callee, name)):
+        return known
+    if guess.device or guess.dtype or guess.role:
+        return guess
+    declared = wants.OPEN
+    if parameter.annotation is not parameter.empty:
+        declared = annotations.from_annotation(parameter.annotation, namespace)
+    shown = annotations.from_default(parameter.default)
+    if declared.open and not (declared.number or declared.item or declared.tensor):
+        return _undeclared(name, shown, callee, torch_module)
+
+    if shown == wants.FLOAT or (declared.integer and guess == wants.FLOAT | wants.OPEN and not torch_module):
+        declared = replace(declared, integer=False, real=True)
+    elif declared.integer and declared.real and (shown.integer or guess.item):
+        declared = replace(declared, leans_integer=True)
+    if declared.item and declared.item.open and guess.item:
+        declared = replace(declared, item=guess.item)
+    if declared.text and guess.path:
+        declared = replace(declared, path=True)
+    if declared.tensor and not declared.role and torch_module:
+        declared = replace(declared, role=table.tensor_role(callee, name).role)
+    return declared
+
+
+def _undeclared(name: str, shown: Want, callee: str, torch_module: str | None) -> Want:
+    guess = wants.by_name(name)
+    if torch_module:
+        # PyTorch's thin wrappers keep the name and the parameters of the operator that they wrap.
+        in_schemas = [
+            want
+            for overload in schemas.aten_overloads(callee.rpartition(".")[2], is_method=False)
+            for known, want in (*overload.positional, *overload.keywords.items())
+            if known == name
+        ]
+        if in_schemas:
+            return reduce(Want.__or__, in_schemas, Want(integer=shown.integer))
+        if torch_module.startswith("torch.distributions") and not guess.item:
+            return wants.FLOAT | wants.OPERAND | wants.OPEN
+    if callee.endswith(".forward") and not (shown.number or guess.item):
+        return guess | wants.TENSOR
+    if shown.number or shown.item:
+        keeps_guess = shown.integer and guess.real
+        return guess if keeps_guess else shown | wants.OPEN
+    return guess

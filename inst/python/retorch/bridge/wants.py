@@ -1,0 +1,94 @@
+"""What a parameter accepts, which decides what an R value becomes."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, fields, replace
+from functools import cache
+
+
+@dataclass(frozen=True)
+class Want:
+    integer: bool = False
+    real: bool = False
+    leans_integer: bool = False  # both are legal, and a whole number should be the int
+    boolean: bool = False
+    text: bool = False
+    tensor: bool = False
+    device: bool = False
+    dtype: bool = False
+    path: bool = False
+    other: bool = False  # also some type that R has no literal for
+    open: bool = False  # nothing is known
+    item: Want | None = None  # a sequence of these is legal
+    as_tuple: bool = False
+    # How R data becomes a tensor, or a function is called: index, classes, operand, data, ndarray, verbatim or hook.
+    role: str = ""
+
+    def __or__(self, other: Want) -> Want:
+        merged = {f.name: getattr(self, f.name) or getattr(other, f.name) for f in fields(self)}
+        if self.item and other.item:
+            merged["item"] = self.item | other.item
+        return Want(**merged)
+
+    @property
+    def number(self) -> bool:
+        return self.integer or self.real
+
+
+def sequence(item: Want, as_tuple: bool = False) -> Want:
+    return Want(item=item, as_tuple=as_tuple)
+
+
+INT = Want(integer=True)
+FLOAT = Want(real=True)
+NUMBER = INT | FLOAT
+WHOLE_IS_INT = replace(NUMBER, leans_integer=True)
+BOOL = Want(boolean=True)
+TEXT = Want(text=True)
+TENSOR = Want(tensor=True)
+DEVICE = Want(device=True)
+DTYPE = Want(dtype=True)
+PATH = Want(path=True, text=True)
+OTHER = Want(other=True)
+OPEN = Want(open=True)
+SHAPE = sequence(INT, as_tuple=True)
+INT_OR_SHAPE = INT | SHAPE
+INDEX = Want(tensor=True, role="index")
+CLASSES = Want(tensor=True, role="classes")
+OPERAND = Want(tensor=True, role="operand")
+DATA = Want(tensor=True, role="data")
+VERBATIM = Want(open=True, real=True, role="verbatim")
+
+_COUNT_NAMES = re.compile(
+    r"(.*_)?(sizes?|shapes?|dims?\d?|axis|axes|strides?|padding|dilation|features|channels|layers|heads|groups|"
+    r"length|len|steps|epochs?|iters?|idx|index|indices|ids?|seed|count|workers|rank|reps|repeats)|"
+    r"(n|num)_.*|n|k|ndim|nhead|newshape"
+)
+_REAL_NAMES = re.compile(
+    r"(.*_)?(lrs?|rate|eps|epsilon|momentum|decay|dropout|temperature|alpha|betas?|gamma|sigma|scale|std|mean|loc|"
+    r"tol|atol|rtol|p|probs?|ratio|threshold|margin|penalty|smoothing|weights?|values?|val|data|norm|factor)|"
+    r"x\d?|y|z|v|obj|object|item"
+)
+_PATH_NAMES = re.compile(r"(.*_)?(path|file|dir|directory|folder)|f|filename|filepath|fname|root")
+
+
+@cache
+def by_name(name: str) -> Want:
+    """The best guess for a parameter of which only the name is known."""
+    if name in ("device", "map_location"):
+        return DEVICE | OPEN
+    if name in ("dtype", "torch_dtype", "out_dtype"):
+        return DTYPE | OPEN
+    if name == "hook":
+        return replace(OPEN, role="hook")
+    if name in ("state_dict", "state"):
+        return VERBATIM
+    if _PATH_NAMES.fullmatch(name):
+        return PATH | OPEN
+    if _COUNT_NAMES.fullmatch(name):
+        return WHOLE_IS_INT | sequence(WHOLE_IS_INT, as_tuple=True) | OPEN
+    if _REAL_NAMES.fullmatch(name):
+        return FLOAT | OPEN
+    # In Python's own text `3` is an int, and an int serves nearly wherever a float does.
+    return WHOLE_IS_INT | OPEN

@@ -1,0 +1,60 @@
+"""Reads the arguments as R/bridge-encode.R sends them.
+
+Scalars, Python objects and unnamed lists come as themselves. Every dict is a packet with a "kind", except that a
+dict which R holds by reference comes inside a packet of the kind "object".
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from retorch.rvalues import RFrame, RFunction, RNamedList, ROther, RSparse, RVector
+
+
+class Held:
+    """A Python container that R holds by reference, and that must reach the callee as the same object."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def read(value: Any) -> Any:
+    if type(value) is list:
+        return [read(item) for item in value]
+    if type(value) is not dict:
+        return value
+    kind = value["kind"]
+    if kind == "vector":
+        return _vector(value)
+    if kind == "named":
+        return RNamedList(value["names"], read(value["values"]), value["origin"])
+    if kind == "frame":
+        return RFrame(value["names"], read(value["columns"]), value["rows"], value["as_pandas"])
+    if kind == "sparse":
+        return RSparse(read(value["rows"]), read(value["columns"]), read(value["entries"]), tuple(value["shape"]))
+    if kind == "function":
+        return RFunction(value["call"])
+    if kind == "module":
+        return importlib.import_module(value["name"])
+    if kind == "object":
+        return Held(value["value"])
+    return ROther(value["description"], value["value"])
+
+
+def unhold(value: Any) -> Any:
+    """`value` for retorch's own functions, which change nothing in place."""
+    if type(value) is list:
+        return [unhold(item) for item in value]
+    return value.value if type(value) is Held else value
+
+
+def _vector(packet: dict[str, Any]) -> RVector:
+    values = packet["values"]
+    if packet["type"] == "integer64":
+        values = values.view(np.int64)
+    elif packet["type"] == "raw":
+        values = values.view(np.uint8)
+    return RVector(packet["type"], values, packet["is_array"], packet["as_is"])

@@ -1,0 +1,1 @@
+"""Naming, finding and choosing devices."""

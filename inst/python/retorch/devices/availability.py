@@ -1,0 +1,73 @@
+"""Whether each type of GPU can be used, and if not, why."""
+
+from __future__ import annotations
+
+import platform
+import sys
+import warnings
+from typing import Any
+
+import torch
+
+from retorch.conditions import RetorchError
+from retorch.errors.advice import explain
+
+GPU_TYPES = ["cuda", "mps", "xpu"]  # in order of preference
+
+# The driver gives its reason to the first caller; later ones may hear only "no device".
+_problems: dict[str, RetorchError | None] = {}
+
+
+def backend(device_type: str) -> Any:
+    return getattr(torch, device_type, None)
+
+
+def plugin_type() -> str | None:
+    """The device type that another library has added to PyTorch, if any."""
+    name = torch._C._get_privateuse1_backend_name()
+    return name if backend(name) is not None else None
+
+
+def why_unavailable(device_type: str) -> RetorchError | None:
+    if device_type not in _problems:
+        # PyTorch also warns of what the error says.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "CUDA initialization|Can't initialize NVML|XPU device count")
+            _problems[device_type] = _start(device_type)
+    problem = _problems[device_type]
+    return problem.copy() if problem else None
+
+
+def count(device_type: str) -> int:
+    return 0 if why_unavailable(device_type) else int(backend(device_type).device_count())
+
+
+def why_unusable(device: torch.device) -> RetorchError | None:
+    """Runs a kernel: a card can be listed, yet be busy or too old or new for this build."""
+    try:
+        torch.ones(2, device=device).add_(1).cpu()
+    except Exception as error:
+        return explain(error, "init_failed")
+    return None
+
+
+def _start(device_type: str) -> RetorchError | None:
+    if device_type == "mps":
+        return _start_mps()
+    try:
+        if hasattr(backend(device_type), "init"):
+            backend(device_type).init()
+        if backend(device_type).device_count() == 0:
+            raise RuntimeError("Cannot access accelerator device when none is available.")
+    except Exception as error:
+        return explain(error, "init_failed")
+    return None
+
+
+def _start_mps() -> RetorchError | None:
+    if torch.backends.mps.is_available():
+        return None
+    needs = f"MPS needs a Mac with Apple silicon and an arm64 Python. This is {sys.platform} on {platform.machine()}."
+    if torch.backends.mps.is_built():
+        return RetorchError("no_device", "No MPS device was found.", needs)
+    return RetorchError("no_gpu_build", f"PyTorch {torch.__version__} was built without support for MPS.", needs)

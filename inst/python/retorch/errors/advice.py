@@ -1,0 +1,167 @@
+"""What to tell the user about each kind of fault."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import torch
+
+from retorch.conditions import STICKY_KINDS, RetorchError, format_bytes
+from retorch.errors.classify import classify, essence
+
+RESTART = "Restart R: the GPU cannot be used again in this process."
+_USE_CPU = 'To carry on without it, use `pt_device()`, which picks a device that works, or "cpu".'
+_BUILDS = "https://pytorch.org/get-started/locally/"
+_UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "KB": 2**10, "MB": 2**20, "GB": 2**30}
+_AMOUNT = r"([\d.]+) (" + "|".join(_UNITS) + ")"
+
+_INIT_CURES = {
+    "Error 802": "The driver is not ready. On an NVSwitch machine, start it: `systemctl start nvidia-fabricmanager`.",
+    "Error 803": "The driver's library and kernel module differ, as after an update. Reboot the machine.",
+    "Error 804": "A CUDA compatibility library shadows the driver's. Reboot if the driver was just updated; "
+    "else take cuda/compat off the library path and restart R.",
+    "unknown error": "This often follows a suspend. Close programs that use the GPU and reload the driver, with "
+    "`sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`, or reboot.",
+}
+
+_HINTS = {
+    "invalid_device": ["`pt_devices()` lists the devices of this machine."],
+    "device_mismatch": ["See where each part is with `pt_device_of()`, and move it with `pt_to()`."],
+    "device_assert": [
+        "The usual cause is an index or a class label out of range. Labels count from 0.",
+        "The same code on the CPU names the value at fault.",
+        RESTART,
+    ],
+    "kernel_fault": [
+        "To find the call at fault, set CUDA_LAUNCH_BLOCKING=1 before R starts. `nvidia-smi -q` shows hardware errors.",
+        RESTART,
+    ],
+    "device_busy": ["Another process holds the GPU. `nvidia-smi` lists them; wait, or choose from `pt_devices()`."],
+    "library_failure": [
+        "This is often a lack of GPU memory: try a smaller batch.",
+        "Else check that no other CUDA or cuDNN on LD_LIBRARY_PATH shadows PyTorch's own.",
+    ],
+    "forked": ["Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."],
+    "checkpoint_device": ['Load it onto the CPU: `torch$load(path, map_location = "cpu")`.'],
+    "unsupported_dtype": ['Convert first, with `pt_to(x, dtype = "float32")`, or compute on the CPU.'],
+    "shape": ["Compare the shapes with `dim()`. Under `$`, dims count from 0."],
+    "dtype": ['Check `x$dtype`, and convert with `pt_to(x, dtype = "float32")`; labels and indices need "int64".'],
+    "argument": ["Print the function, without parentheses, to see what it takes; `reticulate::py_help()` says more."],
+    "file": ["Check the path, and that the file is whole and of the expected format."],
+    "other": ["The condition's `$python_traceback` shows where Python raised this."],
+}
+
+_PARTICULAR_HINTS = {
+    r"Target -?\d+ is out of bounds": "Class labels count from 0. Pass a factor, or subtract 1.",
+    r"index.* out of (range|bounds)": "Under `$`, indices count from 0.",
+    r"numpy\(\) on Tensor that requires grad|unsupported ScalarType|tensor to numpy": "Use `as.array(x)`.",
+    r"Weights only load failed": "If you trust the file, pass `weights_only = FALSE`: loading may then run its code.",
+    r"'float' object cannot be interpreted|not float\b|of type float": "Write a number as `3L` to send it as an int.",
+}
+
+
+def explain(error: BaseException, fallback_kind: str | None = None) -> RetorchError:
+    """`error` in the user's terms. `fallback_kind` replaces a kind that is not about a device."""
+    if isinstance(error, RetorchError):
+        return error.copy()
+    original = str(error)
+    kind = classify([cls.__name__ for cls in type(error).__mro__], original)
+    if fallback_kind and kind in ("other", "argument", "shape", "dtype"):
+        kind = fallback_kind
+    explained = _describe(kind, essence(original) or type(error).__name__, error)
+    explained.fields.update(python_message=original, python_type=type(error).__name__)
+    if kind in STICKY_KINDS:
+        explained.fields["restart_needed"] = True
+    return explained
+
+
+def pip_command(*arguments: str) -> str:
+    """A shell command that installs into the very interpreter that is running."""
+    words = [sys.executable, "-m", "pip", "install", *arguments]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _describe(kind: str, text: str, error: BaseException) -> RetorchError:
+    build = f"PyTorch {torch.__version__}"
+    other_build = f"Choose a build at {_BUILDS}, install it into {sys.executable}, and restart R."
+    if kind == "no_gpu_build":
+        return RetorchError(kind, f"{build} was built without support for this GPU type.", other_build, _USE_CPU)
+    if kind == "no_driver":
+        cure = "If the machine has an NVIDIA card, install its driver and restart R. A container needs `--gpus all`."
+        return RetorchError(kind, "No NVIDIA driver was found.", cure, _USE_CPU)
+    if kind == "driver_too_old":
+        return _driver_too_old(text, other_build)
+    if kind == "no_device":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        cure = "`nvidia-smi -L` lists the cards. A container or a cluster job has to ask for one."
+        if visible is not None:
+            cure = f'CUDA_VISIBLE_DEVICES is "{visible}", which may hide the cards. Unset it and restart R.'
+        return RetorchError(kind, "No GPU is visible to this process.", cure, _USE_CPU)
+    if kind == "init_failed":
+        cures = [cure for sign, cure in _INIT_CURES.items() if sign in text]
+        cause = re.sub(r"^Unexpected error from .*\? ", "", text.splitlines()[0])
+        fallback = "Check that `nvidia-smi` works, then restart R."
+        return RetorchError(kind, f"The GPU driver failed to start: {cause}", *(cures or [fallback]), _USE_CPU)
+    if kind == "unsupported_gpu":
+        cards = "Cards below compute capability 7.5 need a cu126 build, and Blackwell cards cu128 or later."
+        return RetorchError(kind, f"{build} has no code for this GPU: {text.splitlines()[0]}", cards, other_build)
+    if kind == "out_of_memory":
+        return _out_of_memory(text)
+    if kind == "setup":
+        return _missing_module(text, error)
+    if isinstance(error, KeyError):
+        text = f"There is no key {text}."
+    particular = [hint for sign, hint in _PARTICULAR_HINTS.items() if re.search(sign, text)]
+    return RetorchError(kind, text, *(particular or _HINTS[kind]))
+
+
+def _driver_too_old(text: str, other_build: str) -> RetorchError:
+    found = re.search(r"found version (\d+)", text)
+    version = f"{int(found[1]) // 1000}.{int(found[1]) % 1000 // 10}" if found else None
+    supports = f", and the driver supports CUDA {version}" if version else ""
+    return RetorchError(
+        "driver_too_old",
+        f"The NVIDIA driver is too old: PyTorch {torch.__version__} is built for CUDA {torch.version.cuda}{supports}.",
+        f"Update the driver, or use a build for its major CUDA version. {other_build}",
+        _USE_CPU,
+        driver_cuda_version=version,
+    )
+
+
+def _out_of_memory(text: str) -> RetorchError:
+    def amount(pattern: str) -> float | None:
+        found = re.search(pattern, text, re.IGNORECASE)
+        return float(found[1]) * _UNITS.get(found[2], 1) if found else None
+
+    requested = amount(rf"(?:tried|unable) to allocate {_AMOUNT}")
+    free = amount(rf"{_AMOUNT} (?:is )?free")
+    on_gpu = re.match(r"(\w+) (?:backend )?(?:out of memory|error)", text)
+    message = f"Out of memory on {on_gpu[1].lower() if on_gpu else 'cpu'}"
+    if requested is not None:
+        message += f": {format_bytes(requested)} was asked for"
+    if free is not None:
+        message += f", and {format_bytes(free)} is free"
+    return RetorchError(
+        "out_of_memory",
+        message + ".",
+        "Use a smaller batch, predict inside `with(torch$no_grad(), ...)`, or `rm()` tensors that you no longer need.",
+        requested_bytes=requested,
+        free_bytes=free,
+    )
+
+
+def _missing_module(text: str, error: BaseException) -> RetorchError:
+    module = error.name if isinstance(error, ModuleNotFoundError) else None
+    if not module or "." in module:
+        return RetorchError("setup", text, f"Check the name, and what is installed for {sys.executable}.")
+    return RetorchError(
+        "setup",
+        f"{sys.executable} has no module `{module}`.",
+        f"Install the package that provides it, often of the same name: `{pip_command(module)}`.",
+        f'If reticulate provisions your Python, declare it instead: `reticulate::py_require("{module}")`.',
+        python=sys.executable,
+    )

@@ -1,0 +1,58 @@
+"""Imports torch, or says why that cannot work. Runs on any Python 3.8 or newer, with nothing installed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+
+OLDEST_PYTHON = (3, 10)
+OLDEST_TORCH = (2, 6)
+
+
+def import_torch(r_torch_loaded: bool) -> list[str]:
+    """Nothing when torch is ready; else the problem's name and its detail."""
+    if sys.version_info[:2] < OLDEST_PYTHON:
+        return ["old_python", sys.version.split()[0]]
+    if "torch" not in sys.modules:
+        spec = importlib.util.find_spec("torch")
+        # A plain folder called torch is found too, as a package without an origin.
+        if spec is None or spec.origin is None:
+            return ["missing", "torch"]
+        if importlib.util.find_spec("numpy") is None:
+            return ["missing", "numpy"]
+        torch_folder = Path(spec.origin).parent
+        other = _other_libtorch(torch_folder) if r_torch_loaded else None
+        if other:
+            return ["libtorch_clash", other]
+        _preload_conda_dependencies()
+    try:
+        version = str(importlib.import_module("torch").__version__)
+    except Exception as error:
+        return ["broken", f"{type(error).__name__}: {error}"]
+    if tuple(int(part) for part in re.findall(r"\d+", version)[:2]) < OLDEST_TORCH:
+        return ["old_torch", version]
+    return []
+
+
+def _other_libtorch(torch_folder: Path) -> str | None:
+    """A loaded libtorch that is not this Python's. A second one can abort the process."""
+    maps = Path("/proc/self/maps")
+    if not maps.exists():
+        return "the copy that the package installed"
+    own = {path.resolve() for path in (torch_folder / "lib").glob("libtorch_cpu.so*")}
+    loaded = re.findall(r"(/.*/libtorch_cpu\.so\S*)$", maps.read_text(errors="replace"), re.MULTILINE)
+    return next((path for path in loaded if Path(path).resolve() not in own), None)
+
+
+def _preload_conda_dependencies() -> None:
+    """Under an R from outside its environment, conda's torch finds MKL only when loaded by this path."""
+    library = Path(sys.prefix, "lib", "libtorch_global_deps.so")
+    if library.exists():
+        # If this fails, the import fails too, with the better message.
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)

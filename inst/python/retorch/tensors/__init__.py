@@ -1,0 +1,1 @@
+"""Creating, converting, moving and indexing tensors by the rules of R."""

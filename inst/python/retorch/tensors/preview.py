@@ -1,0 +1,59 @@
+"""What print() shows of a tensor. Only that part leaves the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from retorch.conditions import RetorchError
+from retorch.devices.selection import label
+from retorch.tensors import dtypes, to_r
+
+_VECTOR_SHOWN = 100
+_MATRIX_SHOWN = (20, 10)
+_SLICE_SHOWN = (6, 6)
+_SLICES_SHOWN = 4
+
+
+def header(tensor: torch.Tensor) -> str:
+    if torch.nn.parameter.is_lazy(tensor):
+        return "<tensor: not yet initialized>"
+    shape = "nested" if tensor.is_nested else " x ".join(map(str, tensor.shape)) or "scalar"
+    facts = [shape, dtypes.name(tensor.dtype), label(tensor.device)]
+    if tensor.layout != torch.strided:
+        facts.append(str(tensor.layout).removeprefix("torch."))
+    if tensor.requires_grad:
+        facts.append("requires_grad" if tensor.grad_fn is None else f"grad_fn = {tensor.grad_fn.name()}")
+    return f"<tensor: {', '.join(facts)}>"
+
+
+def corner(tensor: torch.Tensor) -> dict[str, Any]:
+    """The header, the leading values, and how many there are in all."""
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_nested or tensor.numel() == 0:
+        return {"header": header(tensor), "values": None, "total": 0}
+    shown = to_r.values(leading(tensor.detach(), _limits(tensor.shape)))
+    try:
+        values = to_r.exact(shown)
+    except RetorchError:
+        values = shown.astype(str)
+    return {"header": header(tensor), "values": values, "total": tensor.numel()}
+
+
+def leading(tensor: torch.Tensor, limits: list[int]) -> torch.Tensor:
+    if tensor.layout not in (torch.strided, torch.sparse_coo):
+        tensor = tensor.to_dense() if tensor.is_mkldnn else tensor.to_sparse_coo()
+    for dim, limit in enumerate(limits):
+        if limit < tensor.shape[dim]:
+            tensor = tensor.narrow_copy(dim, 0, limit) if tensor.is_sparse else tensor.narrow(dim, 0, limit)
+    return tensor
+
+
+def _limits(shape: torch.Size) -> list[int]:
+    if len(shape) < 3:
+        return [[], [_VECTOR_SHOWN], list(_MATRIX_SHOWN)][len(shape)]
+    limits, slices = list(_SLICE_SHOWN), _SLICES_SHOWN
+    for extent in shape[2:]:
+        limits.append(min(extent, slices))
+        slices //= limits[-1]
+    return limits
