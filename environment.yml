@@ -17,6 +17,7 @@ dependencies:
   - r-testthat
   - r-knitr
   - r-rmarkdown
+  - r-remotes
   - r-roxygen2
   - r-lintr
   - pandoc

@@ -83,8 +83,12 @@ signal_error <- function(classes, message, hints, fields, call) {
   names(hints) <- rep("i", length(hints))
   # The frames of a backtrace would keep the call's tensors alive, and do.call() puts them into the call itself.
   call <- without_values(call)
-  rlang::abort(c(message, hints), classes, !!!fields, call = call, trace = light_trace())
+  # I() makes rlang print the whole call, as in `net(x)`, where it would print `net()` or nothing.
+  rlang::abort(c(message, hints), classes, !!!fields, call = if (is.call(call)) I(call), trace = light_trace())
 }
+
+#' @export
+conditionCall.retorch_error <- function(c) unclass(c[["call"]])
 
 # Only reticulate's conversion can fail on the way in, since the dispatcher catches everything else.
 abort_crossing <- function(error, call) {
@@ -109,7 +113,8 @@ warn_retorch <- function(message, category, call) {
 light_trace <- function() {
   trace <- rlang::trace_back(bottom = parent.frame())
   trace$call <- lapply(trace$call, without_values)
-  trace
+  is_inner <- trace$namespace %in% "retorch" & trace$scope %in% ":::"
+  trace[seq_len(max(which(!is_inner), 1L)), ]
 }
 
 # `call` with each inlined object replaced by its class, as in `<torch.Tensor>`.

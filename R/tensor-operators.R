@@ -51,7 +51,7 @@ operator <- function(symbol) {
   helper("tensors.operators.unary", x, "!", call = generic_call("!"))
 }
 
-#' @rawNamespace S3method("%*%", torch.Tensor)
+#' @export
 `%*%.torch.Tensor` <- function(x, y) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())

@@ -23,6 +23,7 @@ from retorch.tensors.from_r import Place, gather, to_numpy, to_tensor
 
 _INTEGER_NEIGHBOURS = (torch.int32, torch.int64)
 _R_DATA = (RVector, RFrame, RSparse)
+_DEVICE_SPELLINGS = (str, int, float, torch.device, RVector, ROther)
 _PLAIN_ITEM = wants.FLOAT | wants.OPEN
 
 # R's idea of ~, which on Windows is not Python's. Set when the bridge starts.
@@ -59,6 +60,8 @@ class Converter:
         kind = type(value)
         if kind in (float, int, bool, complex):
             return self._scalar(value, want, label)
+        if value is None:
+            return () if want.item and not want.optional else None
         if kind is str:
             if want.path and (value == "~" or value.startswith(("~/", "~" + os.sep))):
                 return home + value[1:]
@@ -83,12 +86,12 @@ class Converter:
             value = dtypes.resolve(value) if strict else dtypes.lookup(value) or value
         if isinstance(value, torch.dtype):
             self.dtype = value
-        elif want.device and self.signature.uses_torch and type(value) in (str, int, float, torch.device, RVector):
+        elif want.device and self.signature.uses_torch and isinstance(value, _DEVICE_SPELLINGS):
             return self._device(value)
         return value
 
     def _device(self, value: Any) -> Any:
-        is_number = isinstance(value, int | float)
+        is_number = type(value) in (int, float)
         if is_number and (self.signature.native_devices or (value < 0 and not self.signature.is_torch)):
             index = whole_number(value, "device")
             return index if index < 0 else names.checked_index(index)

@@ -6,6 +6,7 @@ import difflib
 import importlib
 import importlib.util
 import inspect
+import sys
 from collections.abc import Iterable, Mapping, Sized
 from types import ModuleType
 from typing import Any
@@ -128,7 +129,8 @@ def _module_attribute(module: ModuleType, name: str) -> Any:
             raise _no_such_member(module, name) from None
         value = importlib.import_module(submodule)
     # Other modules may be reloaded or redefined, so R may keep only PyTorch's own.
-    if _is_torch(module.__name__) and (callable(value) or isinstance(value, ModuleType | torch.dtype)):
+    is_constant = callable(value) or isinstance(value, ModuleType | torch.dtype)
+    if is_constant and _is_torch(module.__name__) and sys.modules.get(module.__name__) is module:
         return Packet(("constant", results.write(value)))
     return value
 

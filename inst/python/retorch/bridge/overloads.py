@@ -18,7 +18,7 @@ Parameter = tuple[str, Want]
 _ALIASES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
 # A fraction for an int is the user's mistake, to be reported. It must not be rescued by a tensor overload:
 # `x$max(0.5)` is no elementwise maximum.
-_EXACT, _WIDENED, _WRAPPED, _MISTAKE, _AS_TENSOR, _IMPOSSIBLE = 0, 1, 2, 5, 10, 100
+_EXACT, _WIDENED, _WRAPPED, _MISTAKE, _AS_TENSOR, _UNKNOWN_NAME, _IMPOSSIBLE = 0, 1, 2, 5, 10, 20, 100
 _PLANS_KEPT = 256
 
 
@@ -37,7 +37,7 @@ class Overload:
         for label in labels:
             if label:
                 name = label if label in named else _ALIASES.get(label, label)
-                cost += 0 if name in named else _WRAPPED
+                cost += 0 if name in named else _UNKNOWN_NAME
                 bound.append((name, named[name]) if name in named else (label, wants.by_name(label)))
             elif parameter := next(waiting, self.rest):
                 bound.append(parameter)
@@ -95,8 +95,10 @@ def _misfit(forms: Sequence[str], parameters: list[Parameter]) -> int:
 
 
 def _cost(form: str, want: Want) -> int:
-    if form == "none" or want.open:
+    if want.open:
         return _WIDENED
+    if form == "none":
+        return _EXACT if want.optional else _WRAPPED if want.item else _MISTAKE
     container, _, item = form.partition(" of ")
     options = [_IMPOSSIBLE]
     if item:

@@ -48,7 +48,7 @@ def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overlo
             name = "input" if argument.name == "self" else argument.name
             want = _want(str(argument.real_type), argument.N)
             if want.tensor:
-                want = table.tensor_role(schema.name.removeprefix("aten::"), name)
+                want = replace(want, role=table.tensor_role(schema.name.removeprefix("aten::"), name))
             if argument.kwarg_only:
                 overload.keywords[name] = want
             else:
@@ -56,7 +56,7 @@ def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overlo
             if not argument.has_default_value():
                 overload.required |= {name}
         # A lone list of ints may be spread, as in view(2, 3).
-        if len(overload.positional) == 1 and overload.positional[0][1].item == wants.INT:
+        if len(overload.positional) == 1 and (overload.positional[0][1].item or wants.OPEN).integer:
             overload.rest = (overload.positional[0][0], wants.INT)
             overloads.append(replace(overload, positional=[], required=overload.required - {overload.rest[0]}))
             overload = replace(overload, rest=None)
@@ -68,9 +68,9 @@ def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overlo
 
 def _want(type_name: str, fixed_length: int | None = None) -> Want:
     if type_name.startswith("Optional["):
-        return _want(type_name[len("Optional[") : -1], fixed_length)
+        return replace(_want(type_name[len("Optional[") : -1], fixed_length), optional=True)
     if type_name.startswith("List["):
         item = _want(type_name[len("List[") : -1])
         # For int[2], one int stands for both.
-        return wants.sequence(item, as_tuple=True) | (item if fixed_length and item.integer else Want())
-    return _TYPES.get(type_name, wants.OTHER)
+        return Want(item=item, as_tuple=True, optional=False) | (item if fixed_length and item.integer else Want())
+    return replace(_TYPES.get(type_name, wants.OTHER), optional=False)

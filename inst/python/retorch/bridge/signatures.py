@@ -143,7 +143,8 @@ def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: 
     if parameter.annotation is not parameter.empty:
         declared = annotations.from_annotation(parameter.annotation, namespace)
     shown = annotations.from_default(parameter.default)
-    if declared.open and not (declared.number or declared.item or declared.tensor):
+    # PyTorch's Optional[BroadcastingList2[int]] evaluates to None, and so says nothing.
+    if (declared.open or declared == Want()) and not (declared.number or declared.item or declared.tensor):
         return _undeclared(name, shown, callee, torch_module)
 
     if shown == wants.FLOAT or (declared.integer and guess == wants.FLOAT | wants.OPEN and not torch_module):
@@ -152,10 +153,12 @@ def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: 
         declared = replace(declared, leans_integer=True)
     if declared.item and declared.item.open and guess.item:
         declared = replace(declared, item=guess.item)
+    if declared.item and declared.item.integer and parameter.default is not None:
+        declared = replace(declared, optional=bool(re.search("None|Optional", str(parameter.annotation))))
     if declared.text and guess.path:
         declared = replace(declared, path=True)
     if declared.tensor and not declared.role and torch_module:
-        declared = replace(declared, role=table.tensor_role(callee, name).role)
+        declared = replace(declared, role=table.tensor_role(callee, name))
     return declared
 
 
@@ -170,7 +173,7 @@ def _undeclared(name: str, shown: Want, callee: str, torch_module: str | None) -
             if known == name
         ]
         if in_schemas:
-            return reduce(Want.__or__, in_schemas, Want(integer=shown.integer))
+            return replace(reduce(Want.__or__, in_schemas, Want(integer=shown.integer)), optional=True)
         if torch_module.startswith("torch.distributions") and not guess.item:
             return wants.FLOAT | wants.OPERAND | wants.OPEN
     if callee.endswith(".forward") and not (shown.number or guess.item):

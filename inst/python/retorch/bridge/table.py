@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 from retorch.bridge.overloads import Overload
 from retorch.bridge.wants import (
@@ -106,6 +105,8 @@ _PARAMETERS = [
         (r"(Module|Optimizer)\.load_state_dict", r"state_dict", VERBATIM),
         (r"vmap", r"(in|out)_dims", INT_OR_SHAPE),
         (r"Upsample.*|interpolate|upsample.*", r"size", INT_OR_SHAPE),
+        (r"interpolate|upsample.*", r"scale_factor", FLOAT | sequence(FLOAT)),
+        (r"std|var", r"correction", NUMBER),
         (r"MultiheadAttention", r"embed_dim|num_heads|[kv]dim", INT),
         (r"LayerNorm|RMSNorm", r"normalized_shape", INT_OR_SHAPE),
         (r"Unflatten", r"unflattened_size", SHAPE),
@@ -124,11 +125,11 @@ def parameter(callee: str, name: str) -> Want | None:
     return None
 
 
-def tensor_role(callee: str, name: str) -> Want:
+def tensor_role(callee: str, name: str) -> str:
     """What R data should become for one of PyTorch's own tensor parameters."""
     known = parameter(callee, name)
     if known and known.tensor:
-        return replace(known, item=None)
+        return known.role
     if _INDEX_NAMES.fullmatch(name):
-        return INDEX
-    return OPERAND if _OPERAND_NAMES.fullmatch(name) else TENSOR
+        return INDEX.role
+    return OPERAND.role if _OPERAND_NAMES.fullmatch(name) else ""

@@ -22,11 +22,13 @@ class Want:
     open: bool = False  # nothing is known
     item: Want | None = None  # a sequence of these is legal
     as_tuple: bool = False
+    optional: bool = True  # None may be legal. Where it is not, NULL is c(), the empty sequence
     # How R data becomes a tensor, or a function is called: index, classes, operand, data, ndarray, verbatim or hook.
     role: str = ""
 
     def __or__(self, other: Want) -> Want:
         merged = {f.name: getattr(self, f.name) or getattr(other, f.name) for f in fields(self)}
+        merged["optional"] = self.optional and other.optional
         if self.item and other.item:
             merged["item"] = self.item | other.item
         return Want(**merged)

@@ -165,6 +165,9 @@ def _checked_values(vector: RVector, dtype: torch.dtype, label: str, frame: RFra
 
 def _borrow(values: NDArray[Any]) -> torch.Tensor:
     """A tensor over the memory of `values`, only to copy from. PyTorch warns of read-only arrays, and R's are."""
+    # R aligns a complex to 8 bytes, and PyTorch's kernels crash on less than 16.
+    if values.ctypes.data % values.itemsize:
+        values = values.copy(order="K")
     interface = dict(values.__array_interface__)
     interface["data"] = (interface["data"][0], False)
     return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, keep_alive=values)))

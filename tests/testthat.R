@@ -1,0 +1,5 @@
+library(testthat)
+library(retorch)
+
+# The tests need PyTorch, and must not download it on a machine that only checks the package.
+if (retorch:::can_run_examples()) test_check("retorch")

@@ -1,0 +1,42 @@
+# test-on-device-*.R run on whichever device is best, test-two-devices.R needs one beside the CPU, and test-gpu.R a
+# real card. RETORCH_TEST_DEVICE=sim makes the simulated device the best one.
+is_simulated <- function() Sys.getenv("RETORCH_TEST_DEVICE") == "sim"
+
+start_simulated_device <- function() {
+  test_module("simdev")
+  availability <- pt_import("retorch.devices.availability")
+  availability$GPU_TYPES <- c("sim", availability$GPU_TYPES)
+  stopifnot(pt_device() == "sim:0")
+}
+
+second_device <- function() {
+  testthat::skip_if(pt_device() == "cpu", "no second device in this process")
+  pt_device()
+}
+
+skip_without_gpu <- function() testthat::skip_if_not(pt_cuda_available(), "needs a real CUDA GPU")
+
+# Makes Python raise `message`, as a GPU would.
+raise_in_python <- function(type, message) {
+  test_module("raising")$raise_error(type, message)
+}
+
+# The ways to ask for a CUDA card.
+gpu_routes <- function() {
+  alist(
+    pt_ones(1)$cuda(), pt_device("cuda"), pt_device("gpu"), pt_randn(2, device = "cuda:0"), pt_ones(1)$to(0),
+    pt_to(list(1:2), "cuda"), nn$Linear(1, 1)$cuda(), nn$Linear(1, 1)$to("cuda"), torch$ones(1, device = "CUDA"),
+    torch$ones(1, device = torch$device("cuda")), torch$cuda$init(), torch$cuda$set_device(0),
+    torch$cuda$get_device_name(0), torch$cuda$Stream(), torch$Generator("cuda"), pt_set_device("cuda"),
+    pt_synchronize("cuda"), pt_ones(1)$cuda()
+  )
+}
+
+# Keeps what a real GPU said, for fixtures/device-errors.json, when tools/test-on-gpu-host asks for it.
+record_message <- function(error) {
+  path <- Sys.getenv("RETORCH_MESSAGES")
+  if (nzchar(path)) {
+    fact <- list(python_type = error$python_type, kind = error$kind, message = error$python_message)
+    cat(jsonlite::toJSON(fact, auto_unbox = TRUE), "\n", file = path, append = TRUE)
+  }
+}

@@ -1,0 +1,3 @@
+if (is_simulated()) {
+  start_simulated_device()
+}

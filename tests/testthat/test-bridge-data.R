@@ -1,0 +1,113 @@
+test_that("R data gets the same dtype in pt_tensor() and under $", {
+  cases <- list(
+    float32 = c(1, 2), int64 = 1:2, bool = c(TRUE, FALSE), complex64 = c(1i, 2), uint8 = as.raw(1:2),
+    int64 = factor(c("b", "a")), float32 = matrix(0.5, 2, 2), float32 = 3, int64 = array(1:8, c(2, 2, 2))
+  )
+  for (i in seq_along(cases)) {
+    expect_identical(dtype_of(pt_tensor(cases[[i]])), names(cases)[[i]])
+    expect_identical(dtype_of(torch$tensor(cases[[i]])), names(cases)[[i]])
+    expect_true(torch$equal(pt_tensor(cases[[i]]), torch$as_tensor(cases[[i]])))
+  }
+  expect_identical(as.vector(pt_tensor(factor(c("b", "a", "b")))), c(1L, 0L, 1L))
+})
+
+test_that("a float64 is not rounded through float32 on its way", {
+  values <- c(0.1, 1 / 3)
+  expect_identical(as.vector(torch$tensor(values, dtype = torch$float64)), values)
+  expect_identical(as.vector(torch$tensor(values, dtype = "float64")), values)
+  expect_identical(as.vector(torch$zeros(2)$double()$new_tensor(values)), values)
+  expect_identical(as.vector(torch$zeros(2)$double()$add(values)), values)
+  expect_identical(as.vector(torch$DoubleTensor(values)), values)
+  expect_identical(as.vector(torch$tensor(c(2^40 + 1, 2), dtype = torch$long)), c(2^40 + 1, 2))
+})
+
+test_that("data is copied and contiguous", {
+  m <- matrix(c(1, 2, 3, 4), 2)
+  copy <- m
+  torch$from_numpy(m)$mul_(10)
+  torch$as_tensor(m, dtype = "float64")$mul_(10)
+  pt_tensor(m, dtype = "float64")$mul_(10)
+  pt_import("numpy")$copyto(m, 0)
+  expect_identical(m, matrix(1:4 + 0, 2))
+  expect_identical(copy, matrix(1:4 + 0, 2))
+  expect_identical(as.vector(torch$tensor(m)$view(-1)), c(1, 3, 2, 4))
+  expect_identical(dim(pt_tensor(m)$resize_(3, 3)), c(3L, 3L))
+})
+
+test_that("NA is NaN in a float dtype, and an error with its position in any other", {
+  expect_identical(is.na(as.vector(torch$tensor(c(1, NA)))), c(FALSE, TRUE))
+  expect_identical(as.vector(pt_tensor(c(1L, NA), dtype = "float32")), c(1, NaN))
+  expect_identical(as.vector(pt_tensor(c(TRUE, NA), dtype = "float32")), c(1, NaN))
+  for (data in list(c(1L, NA, 3L), c(TRUE, NA), factor(c("a", NA)))) {
+    error <- expect_error(torch$tensor(data)$sum(), "position 2", class = "retorch_error_missing_value")
+    expect_identical(error$position, 2L)
+  }
+  expect_error(pt_tensor(c(1, NA), dtype = "int64"), class = "retorch_error_missing_value")
+  expect_error(pt_tensor(matrix(c(1:4, NA, 6L), 2)), "[1, 3]", fixed = TRUE, class = "retorch_error_missing_value")
+  expect_error(pt_tensor(NA), class = "retorch_error_missing_value")
+  expect_error(pt_import("builtins")$len(NA_character_), class = "retorch_error_missing_value")
+})
+
+test_that("a value that the dtype cannot hold is never silent", {
+  expect_warning(torch$tensor(c(1, 1e40)), "float64", class = "retorch_warning")
+  expect_warning(pt_tensor(70000L, dtype = "float16"), "float64", class = "retorch_warning")
+  expect_no_warning(pt_tensor(c(Inf, NaN, 3e38, 3e38)))
+  expect_error(pt_tensor(c(1, 256), dtype = "uint8"), "256 at position 2", class = "retorch_error_dtype")
+  expect_error(torch$tensor(2^63, dtype = "int64"), class = "retorch_error_dtype")
+  expect_error(pt_tensor(1i, dtype = "float32"), "imaginary", class = "retorch_error_dtype")
+})
+
+test_that("integer64 is exact in and out", {
+  skip_if_not_installed("bit64")
+  big <- bit64::as.integer64(c("9007199254740993", "-3"))
+  expect_identical(as.vector(pt_tensor(big)), big)
+  expect_identical(as.vector(torch$tensor(big) + 2), big + 2L)
+  expect_identical(pt_tensor(big[1])$item(), big[1])
+  expect_error(pt_tensor(bit64::NA_integer64_), class = "retorch_error_missing_value")
+})
+
+test_that("an R array becomes the tensor that is wanted", {
+  layer <- nn$Linear(2, 3)
+  m <- matrix(c(1, 2, 3, 4), 2)
+  expected <- m %*% t(as.array(layer$weight)) + rep(as.vector(layer$bias), each = 2)
+  expect_equal(as.array(layer(m)), expected, tolerance = 1e-6)
+  expect_equal(as.array(layer(matrix(1:4, 2))), expected, tolerance = 1e-6)
+  expect_equal(as.array(layer(as.data.frame(m))), expected, tolerance = 1e-6)
+  expect_identical(dtype_of(layer$double()(m)), "float64")
+  expect_identical(dim(nn$Linear(1, 3)(0.5)), 3L)
+
+  logits <- torch$zeros(2, 4)
+  for (labels in list(0:1, c(0, 1), array(0:1), factor(c("a", "b")), matrix(0.25, 2, 4))) {
+    expect_equal(nn$CrossEntropyLoss()(logits, labels)$item(), log(4), tolerance = 1e-6)
+  }
+  expect_equal(nn$functional$cross_entropy(torch$zeros(1, 4), 2)$item(), log(4), tolerance = 1e-6)
+  expect_identical(dim(nn$Sequential(nn$Embedding(5, 3))(c(0, 4))), c(2L, 3L))
+  expect_identical(as.vector(torch$arange(5)$index_select(0, c(4, 0))), c(4L, 0L))
+  expect_identical(as.vector(torch$cat(list(pt_ones(1), c(2, 3)))), c(1, 2, 3))
+  expect_identical(as.vector(torch$maximum(pt_tensor(c(-1, 1)), 0)), c(0, 1))
+})
+
+test_that("code that does not use torch gets NumPy arrays at full precision", {
+  expect_identical(pt_import("numpy")$sum(matrix(c(0.1, 0.2))), 0.1 + 0.2)
+  expect_identical(pt_import("numpy")$zeros(c(2, 3)), matrix(0, 2, 3))
+})
+
+test_that("what is not numbers is refused by name", {
+  expect_error(pt_tensor(iris), "`Species`", class = "retorch_error_dtype")
+  expect_error(pt_tensor(data.frame(a = 1, when = Sys.Date())), "`when`", class = "retorch_error_dtype")
+  expect_error(pt_tensor(data.frame(a = 1, id = "x")), "`id`", class = "retorch_error_dtype")
+  expect_error(pt_tensor(letters), "text", class = "retorch_error_dtype")
+  expect_error(torch$tensor(Sys.time()), "POSIXct", class = "retorch_error_dtype")
+  expect_error(torch$tensor(list(1:2, 1:3)), "element 2", class = "retorch_error_shape")
+  expect_error(pt_tensor(NULL), class = "retorch_error_argument")
+})
+
+test_that("lists may be nested only so deep", {
+  nested <- 1
+  for (i in 1:70) nested <- list(nested)
+  expect_error(torch$tensor(nested), "64 deep", class = "retorch_error_argument")
+  expect_error(pt_to(nested, "cpu"), "64 deep", class = "retorch_error_argument")
+  cyclic <- python_module("def make():", "    x = [1.5]", "    x.append(x)", "    return x")$make()
+  expect_identical(cyclic[[1]], 1.5)
+  expect_s3_class(cyclic[[2]], "python.builtin.list")
+})
