@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytest
 import torch
 
-from retorch.bridge import annotations, wants
+from retorch.bridge import hints, wants
 from retorch.bridge.dispatch import dispatch
 from retorch.bridge.signatures import signature_of
 
@@ -21,7 +21,7 @@ from retorch.bridge.signatures import signature_of
     ],
 )
 def test_annotations(annotation, want):
-    assert annotations.from_annotation(annotation, {}) == want
+    assert hints.from_annotation(annotation, {}) == want
 
 
 def test_a_signature_is_found_once():

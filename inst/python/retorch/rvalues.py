@@ -42,7 +42,8 @@ class RVector:
 
     def is_whole(self) -> bool:
         if self.type == "double":
-            return bool(np.all(np.isfinite(self.values) & (self.values == np.trunc(self.values))))
+            # In this order, because R's NA is a signalling NaN, and NumPy warns of arithmetic on one.
+            return bool(np.isfinite(self.values).all() and (self.values == np.trunc(self.values)).all())
         return self.type != "complex" and self.missing() is None
 
     def position(self, where: NDArray[np.bool_]) -> tuple[int, str]:

@@ -87,14 +87,14 @@ class Converter:
         if isinstance(value, torch.dtype):
             self.dtype = value
         elif want.device and self.signature.uses_torch and isinstance(value, _DEVICE_SPELLINGS):
-            return self._device(value)
+            return value if want.boolean and type(value) is bool else self._device(value)
         return value
 
     def _device(self, value: Any) -> Any:
         is_number = type(value) in (int, float)
         if is_number and (self.signature.native_devices or (value < 0 and not self.signature.is_torch)):
-            index = whole_number(value, "device")
-            return index if index < 0 else names.checked_index(index)
+            number = whole_number(value, "device")
+            return number if number < 0 else names.checked_index(number)
         try:
             device_type, index = names.parse(value)
         except RetorchError:

@@ -97,7 +97,7 @@ def _device_descriptor(values: list[Any], labels: list[str] | None) -> torch.dev
             number = names.checked_index(whole_number(index, "index"))
         if device_type in ("auto", "gpu"):
             return selection.resolve(device_type if number is None else f"gpu:{number}")
-        return torch.device(device_type, number)
+        return names.descriptor(device_type, number)
 
     descriptor: torch.device = _call_with_keywords(describe, values, labels or [""] * len(values))
     return descriptor

@@ -20,7 +20,9 @@ def write(error: BaseException, callee: object, owner: object, arguments: list[A
     # A damaged file fails wherever the unpickler happens to stumble.
     reads_file = callee is torch.load and not isinstance(error, TypeError)
     explained = advice.explain(error, "file" if reads_file else None)
-    if explained.kind in UNAVAILABLE_KINDS and not isinstance(error, RetorchError):
+    never_started = torch.backends.cuda.is_built() and not torch.cuda.is_initialized()
+    is_symptom = explained.kind in UNAVAILABLE_KINDS or (explained.kind == "library_failure" and never_started)
+    if is_symptom and not isinstance(error, RetorchError):
         explained = _true_cause(explained)
     if explained.kind == "device_mismatch":
         explained.fields.update(placement.mismatch_facts(owner, arguments))
@@ -38,5 +40,5 @@ def _true_cause(symptom: RetorchError) -> RetorchError:
     cause = availability.why_unavailable(device_type)
     if cause is None or cause.kind not in UNAVAILABLE_KINDS:
         return symptom
-    cause.fields.update(symptom.fields | {name: cause.fields[name] for name in cause.fields if "python" not in name})
+    cause.fields = symptom.fields | {name: fact for name, fact in cause.fields.items() if "python" not in name}
     return cause

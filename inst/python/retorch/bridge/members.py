@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import annotations, results, wants
+from retorch.bridge import hints, results, wants
 from retorch.bridge.arguments import convert_value
 from retorch.bridge.results import Packet, Reference
 from retorch.conditions import RetorchError
@@ -150,7 +150,7 @@ def _like(current: object, name: str) -> wants.Want:
     """A new value takes the type of the one that it replaces."""
     if isinstance(current, torch.Tensor) or name == "grad":
         return wants.TENSOR
-    shown, guess = annotations.from_default(current), wants.by_name(name)
+    shown, guess = hints.from_default(current), wants.by_name(name)
     return shown | wants.OPEN if shown.item or (shown.number and not (shown.integer and guess.real)) else guess
 
 

@@ -55,14 +55,11 @@ def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overlo
                 overload.positional.append((name, want))
             if not argument.has_default_value():
                 overload.required |= {name}
+        overloads.append(overload)
         # A lone list of ints may be spread, as in view(2, 3).
         if len(overload.positional) == 1 and (overload.positional[0][1].item or wants.OPEN).integer:
-            overload.rest = (overload.positional[0][0], wants.INT)
-            overloads.append(replace(overload, positional=[], required=overload.required - {overload.rest[0]}))
-            overload = replace(overload, rest=None)
-            overloads.insert(-1, overload)
-        else:
-            overloads.append(overload)
+            name = overload.positional[0][0]
+            overloads.append(Overload([], overload.keywords, (name, _want("int")), overload.required - {name}))
     return overloads
 
 

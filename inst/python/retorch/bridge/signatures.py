@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch._jit_internal import boolean_dispatched
 
-from retorch.bridge import annotations, schemas, table, wants
+from retorch.bridge import hints, schemas, table, wants
 from retorch.bridge.overloads import Overload, Signature
 from retorch.bridge.wants import Want
 
@@ -141,8 +141,8 @@ def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: 
         return guess
     declared = wants.OPEN
     if parameter.annotation is not parameter.empty:
-        declared = annotations.from_annotation(parameter.annotation, namespace)
-    shown = annotations.from_default(parameter.default)
+        declared = hints.from_annotation(parameter.annotation, namespace)
+    shown = hints.from_default(parameter.default)
     # PyTorch's Optional[BroadcastingList2[int]] evaluates to None, and so says nothing.
     if (declared.open or declared == Want()) and not (declared.number or declared.item or declared.tensor):
         return _undeclared(name, shown, callee, torch_module)

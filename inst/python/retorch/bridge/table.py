@@ -35,7 +35,7 @@ def _takes(rest: Want | None = None, /, **parameters: Want) -> list[Overload]:
 
 
 _FROM_DATA = _takes(data=DATA, dtype=DTYPE, device=DEVICE)
-_TO = _takes(DEVICE | DTYPE | OTHER)
+_TO = _takes(DEVICE | DTYPE | BOOL | OTHER)
 _COMPRESSED = _takes(compressed_indices=INDEX, plain_indices=INDEX, values=TENSOR, size=SHAPE)
 _RECURRENT = {"input_size": INT, "hidden_size": INT, "num_layers": INT}
 _GATED = _takes(**_RECURRENT, bias=BOOL, batch_first=BOOL, dropout=FLOAT, bidirectional=BOOL, proj_size=INT)

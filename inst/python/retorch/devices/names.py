@@ -49,3 +49,7 @@ def same(left: object, right: object) -> bool:
     """Whether two names agree. One without an index agrees with every device of its type."""
     (left_type, left_index), (right_type, right_index) = parse(left), parse(right)
     return left_type == right_type and (left_index == right_index or None in (left_index, right_index))
+
+
+def descriptor(device_type: str, index: int | None) -> torch.device:
+    return torch.device(device_type) if index is None else torch.device(device_type, index)

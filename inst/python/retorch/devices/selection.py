@@ -28,7 +28,7 @@ def resolve(value: object) -> torch.device:
         best = _best_gpu()
         return best if index is None else resolve(f"{best.type}:{index}")
     if device_type not in availability.GPU_TYPES and device_type != availability.plugin_type():
-        return torch.device(device_type, None if device_type in ("cpu", "meta") else index)
+        return names.descriptor(device_type, None if device_type in ("cpu", "meta") else index)
     if problem := availability.why_unavailable(device_type):
         raise problem
     if index is None:

@@ -44,7 +44,7 @@ _SIGNATURES = [
          r"parameters and buffers on device", r"has not been allocated on \w+ device", r"is not on the expected device",
          r"tensors are not at the same device", r"is on \w+, but expected it to be on", r"should be a 1D CPU int64"),
         ("library_failure", r"CU(BLAS|DNN|SOLVER|SPARSE|RAND)_STATUS_", r"CUFFT_[A-Z]+_",
-         r"(cudnn|nccl|miopen|cusolver|cufft) error", r"unable to find an engine",
+         r"\b(cuda|hip|cudnn|nccl|miopen|cusolver|cufft) error", r"unable to find an engine",
          r"cudnn version incompatibility", r"unable to find a valid cudnn algorithm"),
     ]
 ]  # fmt: skip

@@ -64,4 +64,4 @@ def _fits(vector: RVector, dtype: torch.dtype) -> bool:
         return True
     lowest, highest, limits = vector.values.min().item(), vector.values.max().item(), torch.iinfo(dtype)
     is_exact = vector.type != "double" or max(-lowest, highest) <= LARGEST_EXACT_DOUBLE
-    return is_exact and limits.min <= lowest and highest <= limits.max
+    return bool(is_exact and limits.min <= lowest and highest <= limits.max)
