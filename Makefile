@@ -27,7 +27,7 @@ lint: install
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
-	$(RUN) Rscript -e 'lints <- lintr::lint_dir(); print(lints); quit(status = length(lints) > 0)'
+	$(RUN) Rscript tools/lint.R
 
 check:
 	$(RUN) tools/check-package

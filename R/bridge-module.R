@@ -35,7 +35,7 @@ module_member <- function(x, name) {
   if (!is.null(constant)) {
     return(constant)
   }
-  value <- helper("bridge.members.attribute", x, name, call = generic_call(.Generic))
+  value <- helper("bridge.members.attribute", x, name, call = generic_call("$"))
   if (inherits(value, "retorch_constant_found")) {
     value <- value[[1L]]
     if (is.null(the$constants[[module]])) the$constants[[module]] <- new.env(parent = emptyenv())

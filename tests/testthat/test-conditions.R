@@ -89,7 +89,7 @@ test_that("a mismatch reads as the manual shows", {
 
 test_that("Python's warnings are R warnings, every time", {
   for (i in 1:2) expect_warning(nn$MSELoss()(pt_ones(3, 1), pt_ones(3)), "target size", class = "retorch_warning")
-  module <- python_module("import warnings", "def both():", "    warnings.warn('first')", "    raise ValueError('then')")
+  module <- python_module("import warnings", "def both():", "    warnings.warn('first')", "    raise OSError('then')")
   expect_warning(expect_error(module$both(), "then"), "first", class = "retorch_warning")
 })
 

@@ -95,7 +95,7 @@ test_that("an optimizer whose state stayed behind says so", {
   net(diag(2))$sum()$backward()
   optimizer$step()
   pt_to(net, device)
-  error <- expect_error(optimizer$step(), "the optimizer's `exp_avg` is on cpu", class = "retorch_error_device_mismatch")
+  error <- expect_error(optimizer$step(), "optimizer's `exp_avg` is on cpu", class = "retorch_error_device_mismatch")
   apply_cure(error)
   expect_null(optimizer$step())
 })
