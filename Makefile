@@ -3,7 +3,7 @@ RUN := tools/in-env
 INSTALLED := build/library/retorch/DESCRIPTION
 SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
 
-.PHONY: example test test-python test-r lint check docs conformance test-drivers test-install install clean
+.PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-install install clean
 .NOTPARALLEL:
 
 example: install
@@ -37,6 +37,9 @@ docs:
 
 conformance: install
 	$(RUN) Rscript tools/conformance.R
+
+bench: install
+	$(RUN) Rscript bench/memory.R
 
 test-drivers: install
 	$(RUN) tools/test-drivers

@@ -8,14 +8,32 @@ invoke <- function(target, name, args, call) {
   }
   dispatch <- the$dispatch %||% start_bridge(call)
   reply <- withCallingHandlers(
-    py_call(dispatch, target, name, args, labels),
-    error = function(error) abort_crossing(error, call)
+    {
+      reply <- py_call(dispatch, target, name, args, labels)
+      if (inherits(reply, "torch.Tensor")) reply else py_to_r(reply)
+    },
+    error = function(error) abort_crossing(error, call),
+    interrupt = hold_interrupt
   )
-  if (inherits(reply, "torch.Tensor")) {
+  if (the$interrupted) release_interrupt()
+  if (is.environment(reply)) {
     return(reply)
   }
-  value <- decode(py_to_r(reply), call, target, name, labels)
+  value <- decode(reply, call, name)
   if (is.null(value)) invisible(value) else value
+}
+
+# reticulate runs R code of its own between Python's frames, and a jump out of there crashes R. So a Ctrl-C that R
+# notices during a call is held, and raised when the call is over or an R function is next called back.
+hold_interrupt <- function(interrupt) {
+  the$interrupted <- TRUE
+  tryInvokeRestart("resume")
+  the$interrupted <- FALSE
+}
+
+release_interrupt <- function() {
+  the$interrupted <- FALSE
+  rlang::interrupt()
 }
 
 # Calls a function of the Python helper, such as "tensors.indexing.get", on behalf of the calling function.
@@ -71,11 +89,16 @@ keeps_reticulate <- function(frame) {
     return(FALSE)
   }
   package <- environmentName(home)
+  # lapply() and its kin act for whoever called them.
+  if (package == "base" || package == "purrr") {
+    caller <- do.call(parent.frame, list(), envir = frame)
+    return(!identical(caller, frame) && keeps_reticulate(caller))
+  }
   the$callers[[package]] %||% (the$callers[[package]] <- uses_only_reticulate(package))
 }
 
 uses_only_reticulate <- function(package) {
-  if (package %in% c("base", "retorch", "reticulate")) {
+  if (package %in% c("retorch", "reticulate")) {
     return(package == "reticulate")
   }
   description <- file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")

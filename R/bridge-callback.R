@@ -17,6 +17,7 @@ run_callback <- function(f, args, labels) {
   reply <- tryCatch(
     withCallingHandlers(
       {
+        if (the$interrupted) release_interrupt()
         args <- lapply(args, decode, NULL)
         names(args) <- labels
         result <- withVisible(call_with(f, args))

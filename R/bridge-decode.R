@@ -1,5 +1,5 @@
-# Reads what inst/python/retorch/bridge/results.py wrote. `target`, `name` and `labels` describe the call, for errors.
-decode <- function(reply, call, target = NULL, name = NULL, labels = NULL) {
+# Reads what inst/python/retorch/bridge/results.py wrote. `name` is the method that was called, if any.
+decode <- function(reply, call, name = NULL) {
   if (!is.list(reply)) {
     return(reply)
   }
@@ -16,7 +16,7 @@ decode <- function(reply, call, target = NULL, name = NULL, labels = NULL) {
     constant = structure(list(decode(body, call)), class = "retorch_constant_found"),
     warned = {
       for (each in reply[[3L]]) warn_retorch(each[[1L]], each[[2L]], call)
-      decode(body, call, target, name, labels)
+      decode(body, call, name)
     },
     error = abort_python(body, reply[[3L]], reply[[4L]], decode(reply[[5L]], call), call, name),
     condition = resignal(body)

@@ -46,10 +46,11 @@ encode_atomic <- function(x, call) {
 encode_vector <- function(x, type) {
   shape <- attr(x, "dim")
   as_is <- inherits(x, "AsIs")
+  has_names <- !is.null(attr(x, "names")) || !is.null(attr(x, "dimnames"))
   if (is.object(x) || is.null(shape)) attributes(x) <- list(dim = shape %||% length(x))
   # NumPy's bool cannot show an NA, but R's integer NA survives the trip.
   if (type == "logical" && anyNA(x)) storage.mode(x) <- "integer"
-  list(kind = "vector", type = type, values = x, is_array = !is.null(shape), as_is = as_is)
+  list(kind = "vector", type = type, values = x, is_array = !is.null(shape), as_is = as_is, has_names = has_names)
 }
 
 encode_text <- function(x, call) {

@@ -14,17 +14,37 @@ object_dollar <- function(x, name) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  if (endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, generic_call("$"))
   if (!is.null(the$methods[[oldClass(x)[[1L]]]][[name]])) {
     return(bridge_method(x, name))
   }
-  member(x, name, generic_call("$"))
+  if (name == "py" && inherits(x, "torch.Tensor")) python_view(x) else member(x, name, generic_call("$"))
+}
+
+# In Python `w[0].zero_()` changes w. In R `w[1]` is a copy, so the same line would quietly do nothing.
+refuse_changing_copy <- function(written, x, name, call) {
+  is_copy <- is.call(written) && identical(written[[1L]], quote(`[`)) && inherits(x, "torch.Tensor") &&
+    !(is.call(written[[2L]]) && identical(as.list(written[[2L]])[-2L], list(quote(`$`), quote(py))))
+  if (is_copy && !grepl("^(requires_grad|detach|(un)?squeeze|t|transpose|_.*)_$", name)) {
+    abort_retorch(
+      "argument", sprintf("`%s` is a copy, so `%s()` would leave the original as it is.", deparse1(written), name),
+      c(
+        "To change the original, take a view with `x$py[...]`, which counts from 0.",
+        "To change the copy, give it a name first."
+      ),
+      call = call
+    )
+  }
 }
 
 object_set_dollar <- function(x, name, value) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  helper("bridge.members.set_attribute", x, name, value, call = assignment_call("$", name))
+  # `x$py[i] <- value` has already changed x in place when R assigns the view back.
+  if (name != "py" || !inherits(value, "retorch_python_view")) {
+    helper("bridge.members.set_attribute", x, name, value, call = assignment_call("$", name))
+  }
   x
 }
 
@@ -55,6 +75,19 @@ object_subset <- function(x, ...) {
 }
 
 object_as_list <- function(x, ...) helper("bridge.members.as_list", x, call = generic_call("as.list"))
+
+object_length <- function(x) {
+  if (keeps_reticulate(parent.frame())) {
+    return(NextMethod())
+  }
+  helper("bridge.members.length", x, call = generic_call("length"))
+}
+
+object_print <- function(x, ...) {
+  check_alive(x, generic_call("print"))
+  if (inherits(x, "retorch_object")) NextMethod() else writeLines(reticulate::py_repr(x))
+  invisible(x)
+}
 
 check_one_index <- function(extra, call) {
   if (extra != 0L) {
@@ -106,6 +139,18 @@ check_one_index <- function(extra, call) {
 as.list.retorch_object <- object_as_list
 #' @export
 as.list.torch.nn.modules.module.Module <- object_as_list
+
+#' @export
+length.retorch_object <- object_length
+#' @export
+length.torch.nn.modules.module.Module <- object_length
+
+#' @export
+print.retorch_object <- object_print
+#' @export
+print.torch.nn.modules.module.Module <- object_print
+#' @export
+print.torch.optim.optimizer.Optimizer <- object_print
 
 #' @export
 with.retorch_object <- function(data, expr, as = NULL, ...) {

@@ -38,10 +38,21 @@ module_member <- function(x, name) {
   value <- helper("bridge.members.attribute", x, name, call = generic_call("$"))
   if (inherits(value, "retorch_constant_found")) {
     value <- value[[1L]]
+    if (endsWith(name, "_") && is.function(value)) value <- in_place_function(value, name)
     if (is.null(the$constants[[module]])) the$constants[[module]] <- new.env(parent = emptyenv())
     assign(name, value, envir = the$constants[[module]])
   }
   value
+}
+
+in_place_function <- function(f, name) {
+  reference <- attr(f, "py_object")
+  checked <- function(...) {
+    args <- list2(...)
+    if (length(args)) refuse_changing_copy(substitute(list(...))[[2L]], args[[1L]], name, sys.call())
+    invoke(reference, NULL, args, sys.call())
+  }
+  `attributes<-`(checked, attributes(f))
 }
 
 module_set_member <- function(x, name, value) {

@@ -28,7 +28,11 @@ start_bridge <- function(call) {
 
   problem <- reticulate::import("retorch.startup")$import_torch(r_torch_loaded())
   if (length(problem)) abort_setup(problem[[1]], problem[[2]], call)
-  the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(path.expand("~"))
+  the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
+    home = path.expand("~"),
+    collect_in_r = function(full) is.null(gc(verbose = FALSE, full = full)),
+    seed_from_r = function() sample.int(.Machine$integer.max, 1L)
+  )
 }
 
 # The CRAN package torch loads its own libtorch with its namespace, if it has one installed.

@@ -17,21 +17,21 @@ written_arguments <- function(call, method) {
   if (!is.call(call)) {
     return(list())
   }
+  if (rlang::is_call(call, "<-")) {
+    return(list(NULL, quote(x), NULL, quote(value)))
+  }
   callee <- call[[1L]]
   if (rlang::is_call(callee, "$") && !is.null(method)) callee <- callee[[2L]]
   arguments <- as.list(call)[-1L]
   is_spliced <- vapply(arguments, function(each) identical(each, quote(...)) || rlang::is_call(each, "!"), TRUE)
-  if (rlang::is_call(call, c("[<-", "<-"))) is_spliced <- TRUE
   c(list(callee), if (!any(is_spliced)) arguments)
 }
 
 describe_placement <- function(place, expr, target) {
   text <- if (is.language(expr)) deparse1(expr, backtick = TRUE) else ""
   is_named <- nzchar(text) && nchar(text) <= 60L && !startsWith(text, "`<")
-  code <- if (is_named) text else c(input = "x", generator = "x", state = "optimizer")[place$role]
-  if (is.na(code)) code <- "model"
-  move <- sprintf("pt_to(%s, \"%s\")", code, target)
-  if (!is_named || is.symbol(expr)) move <- paste(code, "<-", move)
+  move <- sprintf("pt_to(%s, \"%s\")", if (is_named) text else "...", target)
+  if (is_named && is.symbol(expr)) move <- paste(text, "<-", move)
   argument <- if (is_named) sprintf("`%s%s`", text, place$part) else sprintf("argument %d%s", place$slot, place$part)
   words <- switch(place$role,
     input = c(argument, sprintf("Move the input: `%s`.", move)),

@@ -96,14 +96,20 @@ abort_crossing <- function(error, call) {
     return()
   }
   message <- conditionMessage(error)
-  if (grepl("previous session", message, fixed = TRUE)) {
-    abort_retorch(
-      "stale", "This Python object belongs to another R process, and its data did not come along.",
-      "`saveRDS()` and workspaces keep only a pointer. Save with `torch$save()`, or send `as.array(x)` to a worker.",
-      call = call, python_message = message
-    )
-  }
+  if (grepl("previous session", message, fixed = TRUE)) abort_stale(call)
   abort_retorch("argument", "An argument cannot be sent to Python.", message, call = call, python_message = message)
+}
+
+abort_stale <- function(call) {
+  abort_retorch(
+    "stale", "This Python object belongs to another R process, and its data did not come along.",
+    "`saveRDS()` and workspaces keep only a pointer. Save with `torch$save()`, or send `as.array(x)` to a worker.",
+    call = call
+  )
+}
+
+check_alive <- function(x, call) {
+  if (reticulate::py_is_null_xptr(x)) abort_stale(call)
 }
 
 warn_retorch <- function(message, category, call) {

@@ -32,11 +32,11 @@ pt_device <- function(device = "auto") helper("devices.selection.device_label", 
 
 #' @rdname pt_device
 #' @export
-pt_devices <- function() {
-  columns <- lapply(helper("devices.inventory.table"), function(column) {
-    replace(as.vector(column), column %in% c("", NaN), NA)
-  })
-  as.data.frame(columns)
+pt_devices <- function() as_table(helper("devices.inventory.table", call = sys.call()))
+
+# Python sends what it does not know as NaN or as empty text.
+as_table <- function(columns) {
+  as.data.frame(lapply(columns, function(column) replace(as.vector(column), column %in% c("", NaN), NA)))
 }
 
 #' @rdname pt_device

@@ -2,6 +2,13 @@ tensor_values <- function(x, generic) {
   helper("tensors.to_r.array", x, call = generic_call(generic, sys.call(sys.parent())))
 }
 
+# R data for a tensor, with one dimension as a plain vector. Anything else is left as it is.
+plain_values <- function(x, call = sys.call(sys.parent())) {
+  if (inherits(x, "torch.Tensor")) x <- helper("tensors.to_r.array", x, call = call)
+  if (is.array(x) && length(dim(x)) == 1L) dim(x) <- NULL
+  x
+}
+
 #' @export
 as.array.torch.Tensor <- function(x, ...) tensor_values(x, "as.array")
 
@@ -29,7 +36,55 @@ as.double.torch.Tensor <- function(x, ...) as.double(`dim<-`(tensor_values(x, "a
 as.integer.torch.Tensor <- function(x, ...) as.integer(`dim<-`(tensor_values(x, "as.integer"), NULL))
 
 #' @export
-as.logical.torch.Tensor <- function(x, ...) as.logical(`dim<-`(tensor_values(x, "as.logical"), NULL))
+as.logical.torch.Tensor <- function(x, ...) {
+  values <- as.logical(`dim<-`(tensor_values(x, "as.logical"), NULL))
+  # ifelse() has no dispatch, and takes the shape of its result from here.
+  if (identical(sys.function(sys.parent()), ifelse) && length(dim(x)) > 1L) dim(values) <- dim(x)
+  values
+}
+
+#' @export
+as.complex.torch.Tensor <- function(x, ...) as.vector(x, "complex")
+
+#' @export
+as.character.torch.Tensor <- function(x, ...) {
+  if (keeps_reticulate(parent.frame())) NextMethod() else as.character(as.vector(x))
+}
+
+#' @export
+as.raw.torch.Tensor <- function(x) as.raw(as.integer(x))
+
+#' @exportS3Method bit64::as.integer64
+as.integer64.torch.Tensor <- function(x, ...) bit64::as.integer64(as.vector(x), ...)
+
+#' @export
+as.data.frame.torch.Tensor <- function(x, row.names = NULL, optional = FALSE, ...) { # nolint: object_name_linter.
+  values <- plain_values(x)
+  if (inherits(values, "integer64") && !is.null(dim(values))) {
+    columns <- unname(split(`dim<-`(values, NULL), (seq_along(values) - 1L) %/% nrow(values)))
+    return(as.data.frame(columns, row.names, col.names = paste0("V", seq_along(columns))))
+  }
+  as.data.frame(values, row.names, optional, ..., nm = deparse1(substitute(x)))
+}
+
+# What order() and match() compare.
+#' @export
+xtfrm.torch.Tensor <- function(x) xtfrm(as.vector(x))
+
+#' @export
+mtfrm.torch.Tensor <- function(x) as.vector(x)
+
+#' @export
+all.equal.torch.Tensor <- function(target, current, ...) all.equal(plain_values(target), plain_values(current), ...)
+
+#' @export
+names.torch.Tensor <- function(x) {
+  if (keeps_reticulate(parent.frame())) {
+    return(NextMethod())
+  }
+  check_alive(x, generic_call("names"))
+  NULL
+}
 
 #' @export
 dim.torch.Tensor <- function(x) {
@@ -41,3 +96,10 @@ dim.torch.Tensor <- function(x) {
 length.torch.Tensor <- function(x) {
   if (keeps_reticulate(parent.frame())) NextMethod() else invoke(x, "numel", list(), generic_call("length"))
 }
+
+# outer() and diag() ask these before they look at dim().
+#' @export
+is.array.torch.Tensor <- function(x) !keeps_reticulate(parent.frame()) && !is.null(dim(x))
+
+#' @export
+is.matrix.torch.Tensor <- function(x) !keeps_reticulate(parent.frame()) && length(dim(x)) == 2L

@@ -13,3 +13,39 @@ print.torch.Tensor <- function(x, ...) {
   }
   invisible(x)
 }
+
+#' @export
+format.torch.Tensor <- function(x, ...) {
+  if (keeps_reticulate(parent.frame())) NextMethod() else format(plain_values(x), ...)
+}
+
+#' @exportS3Method utils::str
+str.torch.Tensor <- function(object, ...) {
+  preview <- helper("tensors.preview.first_values", object, call = generic_call("str"))
+  values <- if (!is.null(preview$values)) trimws(format(preview$values, digits = 3L))
+  cat("", preview$header, values, if (length(values) < preview$total) "...")
+  cat("\n")
+}
+
+#' @export
+summary.torch.Tensor <- function(object, ...) summary(plain_values(object), ...)
+
+#' @export
+plot.torch.Tensor <- function(x, y = NULL, ..., xlab = NULL, ylab = NULL) {
+  written <- c(deparse1(substitute(x)), deparse1(substitute(y)))
+  x <- plain_values(x)
+  y <- plain_values(y)
+  labels <- if (!is.null(y)) written else if (NCOL(x) == 1L) c("Index", written[[1L]]) else
+    paste0(written[[1L]], c("[,1]", "[,2]"))
+  plot(x, y, ..., xlab = xlab %||% labels[[1L]], ylab = ylab %||% labels[[2L]])
+}
+
+# reticulate's method reads every property to learn its type, and `x.T` warns.
+#' @export
+.DollarNames.torch.Tensor <- function(x, pattern = "") {
+  reticulate::py_capture_output(found <- NextMethod(), "stderr")
+  if (!length(found) || !grepl(pattern, "py")) {
+    return(if (grepl(pattern, "py")) "py" else found)
+  }
+  structure(c(found, "py"), types = c(attr(found, "types"), 0L), helpHandler = attr(found, "helpHandler"))
+}

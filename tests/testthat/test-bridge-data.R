@@ -111,3 +111,49 @@ test_that("lists may be nested only so deep", {
   expect_identical(cyclic[[1]], 1.5)
   expect_s3_class(cyclic[[2]], "python.builtin.list")
 })
+
+test_that("whole doubles beside integers are not rounded through float32", {
+  ids <- pt_tensor(20240100:20240102)
+  expect_identical(as.vector(torch$isin(ids, c(20240100, 20240102))), c(TRUE, FALSE, TRUE))
+  expect_identical(as.vector(ids$eq(c(20240100, 20240100, 20240100))), c(TRUE, FALSE, FALSE))
+  expect_identical(as.vector(torch$searchsorted(ids, c(20240101, 20240102))), 1:2)
+  expect_identical(as.vector(torch$cat(list(ids, 7))), c(20240100:20240102, 7L))
+  expect_identical(dtype_of(torch$index_select(diag(2), 0, pt_tensor(0:1))), "float32")
+})
+
+test_that("R data reaches losses, distributions, transforms and samplers", {
+  for (target in list(0:1, c(FALSE, TRUE))) {
+    expect_equal(nn$BCEWithLogitsLoss()(pt_zeros(2), target)$item(), log(2), tolerance = 1e-6)
+  }
+  expect_equal(torch$distributions$Normal(0, 1)$icdf(0.975)$item(), qnorm(0.975), tolerance = 1e-6)
+  expect_identical(as.vector(torch$einsum("ij,j->i", pt_eye(2), c(1, 2))), c(1, 2))
+  expect_identical(as.array(nn$utils$rnn$pad_sequence(list(c(1, 2), 4))), matrix(c(1, 2, 4, 0), 2))
+  expect_identical(torch$func$grad(function(x) x^2)(3)$item(), 6)
+  expect_identical(torch$func$grad(function(a, b) a * b, argnums = c(0, 1))(2, 5)[[1]]$item(), 5)
+  expect_identical(as.vector(torch$func$jvp(function(x) x * 3, list(pt_ones(2)), list(c(1, 2)))[[2]]), c(3, 6))
+  expect_identical(as.array(torch$autograd$functional$hessian(function(x) sum(x^2), c(1, 2))), diag(2, 2))
+  expect_identical(as.vector(torch$func$vmap(function(a) a %/% 2 + 1)(1:3)), c(1L, 2L, 2L))
+
+  data <- torch$utils$data
+  batches <- as.list(data$DataLoader(data$TensorDataset(c(5, 6, 7)), batch_sampler = list(c(2, 0), I(1))))
+  expect_identical(lapply(batches, function(batch) as.vector(batch[[1]])), list(c(7, 5), 6))
+  own <- python_module("import torch", "def kind(y): return type(y).__name__")
+  expect_identical(own$kind(c(1, 2)), "Tensor")
+})
+
+test_that("torch$save() loses no R data silently", {
+  path <- withr::local_tempfile()
+  kept <- list(levels = c("a", "b"), center = c(0.1, 2), epoch = 3, ids = 1:2)
+  torch$save(c(kept, list(m = matrix(20240101))), path)
+  expect_identical(torch$load(path)[1:4], kept)
+  expect_identical(torch$load(path)$m$item(), 20240101)
+  expect_error(torch$save(list(y = factor("a")), path), "obj$y", fixed = TRUE, class = "retorch_error_argument")
+  expect_error(torch$save(list(list(iris[1:4])), path), "data frame", class = "retorch_error_argument")
+  expect_warning(torch$save(list(v = c(a = 1, b = 2)), path), "names", class = "retorch_warning")
+})
+
+test_that("a lone number is not taken for the size of uninitialized memory", {
+  expect_error(torch$LongTensor(3), "I(x)", fixed = TRUE, class = "retorch_error_argument")
+  expect_identical(as.vector(torch$LongTensor(I(3))), 3L)
+  expect_identical(dim(torch$Tensor(2, 3)), 2:3)
+})

@@ -63,7 +63,7 @@ test_that("a state dict keeps its reading methods, and refuses those that would 
   expect_identical(state$keys(), c("weight", "bias"))
   expect_null(state$absent)
   expect_error(state$pop("bias"), "copy", class = "retorch_error_argument")
-  state$bias <- array(5)
+  state$bias <- 5
   layer <- nn$Linear(2, 1)
   layer$load_state_dict(state)
   expect_identical(layer$bias$item(), 5)
@@ -165,4 +165,23 @@ test_that("objects pass to and from plain reticulate", {
   python("x.add_(1)", x = x)
   expect_identical(as.vector(x), c(1, 1))
   expect_identical(python("m.__name__", m = nn), "torch.nn")
+})
+
+test_that("editing an attribute keeps its Python types", {
+  module <- python_module(
+    "import numpy, torch", "ids = numpy.array([1, 2])", "vocabulary = {'a': 0}",
+    "def types(): return [str(ids.dtype), type(vocabulary['a']).__name__]"
+  )
+  module$ids[1] <- 5
+  module$vocabulary$a <- 5
+  expect_identical(module$types(), c("int64", "int"))
+  expect_identical(as.vector(module$ids), c(5L, 2L))
+})
+
+test_that("iterators follow the rules for results", {
+  builtins <- pt_import("builtins")
+  expect_identical(as.list(builtins$zip(builtins$range(3e9, 3e9 + 1))), list(list(3e9)))
+  iterator <- builtins$iter(builtins$range(3e9, 3e9 + 1))
+  expect_identical(builtins$`next`(iterator, NULL), 3e9)
+  expect_null(builtins$`next`(iterator, NULL))
 })

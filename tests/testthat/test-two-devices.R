@@ -100,18 +100,6 @@ test_that("an optimizer whose state stayed behind says so", {
   expect_null(optimizer$step())
 })
 
-test_that("out of memory gives the amount, and the device works afterwards", {
-  skip_if_not(is_simulated(), "needs the simulated device")
-  simdev <- test_module("simdev")
-  gc()
-  simdev$cap <- simdev$allocated() + 1e6
-  withr::defer(simdev$cap <- Inf)
-  error <- expect_error(pt_ones(1e6, device = "sim"), "sim", class = "retorch_error_out_of_memory")
-  expect_identical(error$requested_bytes, 4e6)
-  expect_false(error$restart_needed)
-  expect_identical(pt_ones(10, device = "sim")$sum()$item(), 10)
-})
-
 test_that("an R hook runs in backward", {
   x <- pt_ones(2, device = second_device(), requires_grad = TRUE)
   y <- x * 3

@@ -25,6 +25,7 @@ class RVector:
     values: NDArray[Any]
     is_array: bool = False
     as_is: bool = False  # I(x): a sequence even at length one
+    has_names: bool = False
 
     @property
     def is_scalar(self) -> bool:

@@ -92,3 +92,10 @@ def _copy_from(src, dst, non_blocking=False):  # torch.tensor(..., device="sim")
 _lib.impl("_copy_from", _copy_from, "PrivateUse1")
 # As with CUDA, Module.to() must keep each Parameter's identity.
 torch.__future__.set_swap_module_params_on_conversion(True)
+
+
+def report_memory(enabled):
+    """Makes the device say how full it is, as a GPU does."""
+    queries = {"mem_get_info": lambda device: (cap - allocated(), cap), "memory_allocated": lambda device: allocated()}
+    for name, query in queries.items():
+        setattr(torch.sim, name, query) if enabled else delattr(torch.sim, name)

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks, containers, wants
+from retorch.bridge import callbacks, containers, table, wants
 from retorch.bridge.overloads import Signature
+from retorch.bridge.surroundings import COUNTING_ROLES, Surroundings
 from retorch.bridge.wants import Want
 from retorch.bridge.wire import Held
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList, ROther, RSparse, RVector
 from retorch.tensors import dtypes
-from retorch.tensors.creation import place_of, whole_number
+from retorch.tensors.creation import whole_number
 from retorch.tensors.from_r import Place, gather, to_numpy, to_tensor
 
-_INTEGER_NEIGHBOURS = (torch.int32, torch.int64)
 _R_DATA = (RVector, RFrame, RSparse)
 _DEVICE_SPELLINGS = (str, int, float, torch.device, RVector, ROther)
 _PLAIN_ITEM = wants.FLOAT | wants.OPEN
@@ -37,11 +37,16 @@ class Converter:
         self.signature = signature
         self.owner = owner
         self.values = values
-        self.device: torch.device | None = None
-        self.dtype: torch.dtype | None = None
+        self.around = Surroundings(owner, values)
 
     def convert_all(self, labels: Sequence[str]) -> list[Any]:
-        plan = self.signature.plan(self.values, labels)
+        if self.signature.overloads is table.LEGACY_CONSTRUCTOR and [type(v) for v in self.values] in ([float], [int]):
+            raise RetorchError(
+                "argument",
+                "One number could be the data, as in R, or the size of uninitialized memory, as in PyTorch.",
+                "For data, write `I(x)` or use `torch$tensor()`. For a size, use `torch$empty()`.",
+            )
+        plan = self.around.plan = self.signature.plan(self.values, labels)
         converted = list(self.values)
         later = []
         # Devices and dtypes go first, since they say where the data lands.
@@ -58,6 +63,8 @@ class Converter:
         if want.device or want.dtype:
             value = self._device_or_dtype(value, want)
         kind = type(value)
+        if want.role == "stored":
+            _check_storable(value, label)
         if kind in (float, int, bool, complex):
             return self._scalar(value, want, label)
         if value is None:
@@ -72,7 +79,7 @@ class Converter:
             return self._list(value, want, label)
         if kind is RNamedList:
             return self._named_list(value, want, label)
-        if kind is RFrame and not (want.tensor or self.signature.is_torch or self._beside_tensors):
+        if kind is RFrame and not (want.tensor or self.signature.is_torch or self.around.tensors):
             return value.as_pandas()
         if kind in _R_DATA or (kind is ROther and want.tensor and not (want.open or want.text or want.item)):
             return self._tensor(value, want, label)
@@ -85,7 +92,7 @@ class Converter:
             strict = self.signature.is_torch and not (want.device or want.text)
             value = dtypes.resolve(value) if strict else dtypes.lookup(value) or value
         if isinstance(value, torch.dtype):
-            self.dtype = value
+            self.around.dtype = value
         elif want.device and self.signature.uses_torch and isinstance(value, _DEVICE_SPELLINGS):
             return value if want.boolean and type(value) is bool else self._device(value)
         return value
@@ -101,11 +108,11 @@ class Converter:
             if self.signature.is_torch:
                 raise
             return value
-        self.device = selection.resolve(value)
+        self.around.device = selection.resolve(value)
         if isinstance(value, torch.device):
             return value
         # "cuda" stays without an index, as code that compares it with that text expects.
-        return device_type if index is None and device_type == self.device.type else str(self.device)
+        return device_type if index is None and device_type == self.around.device.type else str(self.around.device)
 
     def _scalar(self, value: Any, want: Want, label: str) -> Any:
         if want.number or want.open or (want.boolean and type(value) is bool):
@@ -123,9 +130,11 @@ class Converter:
             return value
         if not want.real:
             return whole_number(value, label)
-        if value.is_integer() and abs(value) <= LARGEST_EXACT_DOUBLE and (want.leans_integer or self._beside_integers):
-            return int(value)
-        return value
+        is_whole = value.is_integer() and abs(value) <= LARGEST_EXACT_DOUBLE
+        return int(value) if is_whole and (want.leans_integer or self._beside_integers()) else value
+
+    def _beside_integers(self) -> bool:
+        return self.around.are_integers(self.signature.integer_only)
 
     def _vector(self, vector: RVector, want: Want, label: str) -> Any:
         if vector.type == "raw" and not (want.tensor or vector.is_array):
@@ -149,6 +158,9 @@ class Converter:
         if want.tensor and not (want.item or want.open) and _is_r_data(items):
             return self._tensor(items, want, label)
         item = want.item or (wants.TENSOR | wants.OPEN if want.tensor else self._item_want(want))
+        if item.tensor and not (item.number or item.open) and any(_is_one_dimensional(each) for each in items):
+            # Among vectors, a number is a vector of one.
+            items = [[each] if type(each) in (float, int, bool) else each for each in items]
         converted = [self.convert(each, item, f"{label}[[{index}]]") for index, each in enumerate(items, 1)]
         # The pairs of named_parameters() and items() were tuples, and optimizers insist on that.
         return self._sequence([tuple(each) if _is_named_pair(each) else each for each in converted], want)
@@ -156,9 +168,8 @@ class Converter:
     def _named_list(self, named: RNamedList, want: Want, label: str) -> Any:
         if not named.origin and want.item and want.item.tensor and not (want.other or want.open):
             return self._list(named.values, want, label)
-        verbatim = want.role == "verbatim" or named.origin is not None
         values = [
-            self.convert(value, wants.VERBATIM if verbatim else _entry_want(name), f"{label}${name}")
+            self.convert(value, _entry_want(name, want, named), f"{label}${name}")
             for name, value in zip(named.names, named.values, strict=True)
         ]
         return containers.rebuild(named, values, label)
@@ -166,7 +177,7 @@ class Converter:
     def _item_want(self, want: Want) -> Want:
         if want.item:
             return want.item
-        if want.role == "verbatim" or not want.open:
+        if want.role in ("verbatim", "stored") or not want.open:
             # Annotations often say `int` where a tuple of them is legal too.
             return want if want.number else _PLAIN_ITEM
         # The vectors that build a layer are its sizes. Elsewhere they are data.
@@ -178,68 +189,42 @@ class Converter:
         return tuple(items) if want.as_tuple else items
 
     def _tensor(self, data: Any, want: Want, label: str) -> Any:
-        if want.role == "ndarray" or not (want.tensor or self.signature.uses_torch or self._beside_tensors):
+        if want.role == "ndarray" or not (want.tensor or self.signature.uses_torch or self.around.tensors):
             return to_numpy(data, label)
-        place, dtype = self._place, None
+        place, dtype = self.around.place, None
         if isinstance(data, RSparse):
             return to_tensor(data, label, place)
         vector = gather(data, label)
         if want.role == "data":
             return self._array_for_constructor(data, label)
-        if want.role in ("index", "classes") and vector.type == "double" and not self._is_like_input(vector, want):
+        if want.role in COUNTING_ROLES and vector.type == "double" and not self._is_like_input(vector, want):
             if vector.missing() is None and not vector.is_whole():
                 whole_number(float(vector.values[vector.values % 1 != 0][0]), label)
             dtype = torch.int64
-        elif want.role == "operand" and vector.type == "integer":
+        elif want.role == "operand" and vector.type in ("integer", "logical"):
             dtype = place.precision
+        elif want.role == "operand" and not place.precision and self._beside_integers() and vector.is_whole():
+            dtype = torch.int64 if vector.type == "double" else None
+        elif want.role == "stored":
+            place = Place(selection.CPU, torch.float64)
         tensor = to_tensor(data if isinstance(data, RFrame) else vector, label, place, dtype)
-        neighbour = self._neighbour
+        neighbour = self.around.neighbour
         is_batch_of_one = want.role == "classes" and neighbour is not None and neighbour.dim() == 2
         return tensor.reshape(1) if is_batch_of_one and tensor.dim() == 0 else tensor
 
     def _is_like_input(self, vector: RVector, want: Want) -> bool:
         """Whether a target holds class probabilities, which have the shape of the input."""
-        neighbour = self._neighbour
+        neighbour = self.around.neighbour
         return want.role == "classes" and neighbour is not None and vector.values.shape == neighbour.shape
 
     def _array_for_constructor(self, data: Any, label: str) -> Any:
         """torch.tensor() warns when it is given a tensor, so it gets an array that is already checked."""
-        dtype = self.dtype or (torch.get_default_dtype() if self.owner is torch.Tensor else None)
+        dtype = self.around.dtype or (torch.get_default_dtype() if self.owner is torch.Tensor else None)
         owner_dtype = getattr(self.owner, "dtype", None)
         dtype = dtype or (owner_dtype if isinstance(owner_dtype, torch.dtype) else None)
         tensor = to_tensor(data, label, Place(selection.CPU), dtype)
         lacks_numpy_type = tensor.is_floating_point() and tensor.dtype.itemsize < 4
         return (tensor.float() if lacks_numpy_type else tensor).numpy()
-
-    @cached_property
-    def _neighbour(self) -> torch.Tensor | None:
-        """The tensor that the R values stand beside: the first that is not a mask."""
-        tensors = self._tensors
-        return next((tensor for tensor in tensors if tensor.dtype != torch.bool), tensors[0] if tensors else None)
-
-    @cached_property
-    def _tensors(self) -> list[torch.Tensor]:
-        flat = (each for value in (self.owner, *self.values) for each in (value if type(value) is list else (value,)))
-        return [value for value in flat if isinstance(value, torch.Tensor)]
-
-    @property
-    def _beside_tensors(self) -> bool:
-        return bool(self._tensors)
-
-    @property
-    def _beside_integers(self) -> bool:
-        dtype = self.dtype or (None if self._neighbour is None else self._neighbour.dtype)
-        if dtype is None or dtypes.is_inexact(dtype):
-            return False
-        return dtype in _INTEGER_NEIGHBOURS or self.signature.integer_only or self.dtype is not None
-
-    @cached_property
-    def _place(self) -> Place:
-        place = place_of(self.owner) if isinstance(self.owner, torch.nn.Module) else Place()
-        if place.device is None:
-            place = place_of(self._tensors)
-        precision = dtypes.real_float(self.dtype) if self.dtype else None
-        return Place(self.device or place.device, precision or place.precision)
 
 
 def convert_value(value: Any, want: Want, label: str, beside: object = None, uses_torch: bool = True) -> Any:
@@ -255,8 +240,28 @@ def convert_returned(value: Any, arguments: Sequence[Any]) -> Any:
     return tuple(returned) if type(value) is list else returned
 
 
-def _entry_want(name: str) -> Want:
+def _check_storable(value: object, label: str) -> None:
+    if isinstance(value, RFrame) or (isinstance(value, RVector) and value.type == "factor"):
+        what = "data frame" if isinstance(value, RFrame) else "factor"
+        hint = "Save `as.list(df)`, or `levels(f)` beside `as.integer(f)`. `pt_tensor(x)` saves just the numbers."
+        raise RetorchError("argument", f"`{label}` is a {what}, whose labels a PyTorch file would lose.", hint)
+    if isinstance(value, RVector) and value.has_names:
+        warnings.warn(f"The names of `{label}` are not saved. Those of a list are: use `as.list()`.", stacklevel=2)
+
+
+def _is_one_dimensional(value: object) -> bool:
+    data = value.values if isinstance(value, RVector) else value
+    return getattr(data, "ndim", None) == 1
+
+
+def _entry_want(name: str, whole: Want, named: RNamedList) -> Want:
     """In a named list only a name that says so makes an int, since its entries are as often data."""
+    if whole.role in ("verbatim", "stored"):
+        return whole
+    if whole.role == "weights" and not name.endswith("_extra_state"):
+        return wants.OPERAND
+    if named.origin is not None or whole.role == "weights":
+        return wants.VERBATIM
     guess = wants.by_name(name)
     return guess if guess.item or not guess.leans_integer else _PLAIN_ITEM
 

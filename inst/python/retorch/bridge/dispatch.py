@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import importlib
+import os
 import types
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
-from retorch.bridge import arguments, failure, results, wire
+from retorch.bridge import arguments, failure, forks, interrupts, results, wire
 from retorch.bridge.signatures import signature_of
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.errors.classify import essence
+from retorch.memory import collector, retry
 from retorch.tensors.creation import whole_number
+from retorch.tensors.from_r import to_tensor
 
 _FINITE_GENERATORS = frozenset(
     prefix + name for prefix in ("", "named_") for name in ("parameters", "buffers", "children", "modules")
@@ -25,8 +28,11 @@ _WARNINGS_KEPT = 50
 _warned: list[tuple[str, str]] = []
 
 
-def start(home: str) -> Callable[..., Any]:
+def start(home: str, collect_in_r: Callable[[bool], object], seed_from_r: Callable[[], int]) -> Callable[..., Any]:
     arguments.home = home
+    collector.collect_in_r = collect_in_r
+    forks.seed_from_r = seed_from_r
+    interrupts.install()
     return dispatch
 
 
@@ -40,31 +46,41 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     callee = owner = None
     try:
         values = [wire.read(value) for value in values]
+        if os.getpid() != forks.first_pid:
+            forks.check_child([target, *values])
+        collector.collect_if_due()
         if target is None:
             assert name is not None
+            callee = _own_function(name)
+            # bridge.members converts its later arguments itself.
             values = wire.unhold(values[:1]) + values[1:] if name.startswith("bridge.") else wire.unhold(values)
-            value = _own_function(name)(*values)
+            value = retry.run(partial(callee, *values), callee)
         else:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
-            labels = [labels] if isinstance(labels, str) else labels
-            if callee is torch.device:
-                value = _device_descriptor(values, labels)
-            else:
-                if any(not isinstance(each, torch.Tensor) for each in values):
-                    converter = arguments.Converter(signature_of(callee), owner, values)
-                    values = converter.convert_all(labels or [""] * len(values))
-                value = callee(*values) if labels is None else _call_with_keywords(callee, values, labels)
-            if type(value) is types.GeneratorType and getattr(callee, "__name__", "") in _FINITE_GENERATORS:
-                value = list(value)
-        reply = value if type(value) is torch.Tensor else results.write(value)
+            value = _call(callee, owner, values, [labels] if isinstance(labels, str) else labels)
+        reply = results.write(value)
     except (Exception, SystemExit) as error:
         reply = failure.write(error, callee, owner, values)
     finally:
         if warnings.showwarning is _collect_warning:
             warnings.showwarning = shown_before
         raised = _take_warnings(already_warned) if len(_warned) > already_warned else None
+    if type(reply) is tuple and reply[0] == "error" and "retorch_error_out_of_memory" in reply[1]:
+        # Only now is the traceback gone, so that the user's next try finds the memory free.
+        collector.collect_everything()
     return ("warned", reply, raised) if raised else reply
+
+
+def _call(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> Any:
+    if callee is torch.device:
+        callee = _device_descriptor
+    elif any(not isinstance(each, torch.Tensor) for each in values):
+        converter = arguments.Converter(signature_of(callee), owner, values)
+        values = retry.run(partial(converter.convert_all, labels or [""] * len(values)), to_tensor)
+    value = retry.run(_bind(callee, values, labels), callee, labels)
+    is_finite = type(value) is types.GeneratorType and getattr(callee, "__name__", "") in _FINITE_GENERATORS
+    return list(value) if is_finite else value
 
 
 @cache
@@ -74,7 +90,9 @@ def _own_function(path: str) -> Callable[..., Any]:
     return found
 
 
-def _call_with_keywords(callee: Callable[..., Any], values: list[Any], labels: list[str]) -> Any:
+def _bind(callee: Callable[..., Any], values: list[Any], labels: list[str] | None) -> Callable[[], Any]:
+    if labels is None:
+        return lambda: callee(*values)
     positional, keywords = [], {}
     for label, value in zip(labels, values, strict=True):
         if not label:
@@ -83,24 +101,19 @@ def _call_with_keywords(callee: Callable[..., Any], values: list[Any], labels: l
             raise RetorchError("argument", f"`{label}` is given twice.", argument=label)
         else:
             keywords[label] = value
-    return callee(*positional, **keywords)
+    return lambda: callee(*positional, **keywords)
 
 
-def _device_descriptor(values: list[Any], labels: list[str] | None) -> torch.device:
+def _device_descriptor(type: object = None, index: object = None, device: object = None) -> torch.device:
     """torch.device() only names a device, so as in PyTorch the device need not exist."""
-
-    def describe(type: object = None, index: object = None, device: object = None) -> torch.device:
-        device_type, number = names.parse(device if type is None else type)
-        if index is not None:
-            if number is not None:
-                raise RetorchError("invalid_device", "The device number is given twice.")
-            number = names.checked_index(whole_number(index, "index"))
-        if device_type in ("auto", "gpu"):
-            return selection.resolve(device_type if number is None else f"gpu:{number}")
-        return names.descriptor(device_type, number)
-
-    descriptor: torch.device = _call_with_keywords(describe, values, labels or [""] * len(values))
-    return descriptor
+    device_type, number = names.parse(device if type is None else type)
+    if index is not None:
+        if number is not None:
+            raise RetorchError("invalid_device", "The device number is given twice.")
+        number = names.checked_index(whole_number(index, "index"))
+    if device_type in ("auto", "gpu"):
+        return selection.resolve(device_type if number is None else f"gpu:{number}")
+    return names.descriptor(device_type, number)
 
 
 def _collect_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

@@ -11,6 +11,7 @@ from retorch.bridge import callbacks, results
 from retorch.conditions import UNAVAILABLE_KINDS, RetorchError
 from retorch.devices import availability
 from retorch.errors import advice, placement, sticky
+from retorch.memory import report
 
 
 def write(error: BaseException, callee: object, owner: object, arguments: list[Any]) -> tuple[Any, ...]:
@@ -24,6 +25,8 @@ def write(error: BaseException, callee: object, owner: object, arguments: list[A
     is_symptom = explained.kind in UNAVAILABLE_KINDS or (explained.kind == "library_failure" and never_started)
     if is_symptom and not isinstance(error, RetorchError):
         explained = _true_cause(explained)
+    if explained.kind == "out_of_memory":
+        report.add_amounts(explained)
     if explained.kind == "device_mismatch":
         explained.fields.update(placement.mismatch_facts(owner, arguments))
     explained = sticky.with_first_fault(explained)

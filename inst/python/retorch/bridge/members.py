@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sized
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from retorch.bridge import hints, results, wants
@@ -66,6 +67,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     # `a$b$c <- v` ends by assigning b back to a, also where b is read-only.
     if converted is current and current is not None:
         return
+    converted = _with_types_of(current, converted)
     if isinstance(current, list) and isinstance(converted, list):
         current[:] = converted
     else:
@@ -104,9 +106,14 @@ def subset(owner: Any, index: Any) -> Any:
 def as_list(owner: Any) -> Any:
     if _has_keys(owner):
         return dict(owner.items())
-    if isinstance(owner, Iterable) and isinstance(owner, Sized):
+    if isinstance(owner, Iterable):
         return tuple(owner)
     return tuple(owner[i] for i in range(_length(owner)))
+
+
+def length(owner: Any) -> int:
+    """An object without a length is one thing, as any R object is."""
+    return len(owner) if isinstance(owner, Sized) else 1
 
 
 def import_module(name: object) -> ModuleType:
@@ -150,8 +157,23 @@ def _like(current: object, name: str) -> wants.Want:
     """A new value takes the type of the one that it replaces."""
     if isinstance(current, torch.Tensor) or name == "grad":
         return wants.TENSOR
+    if isinstance(current, np.ndarray):
+        return wants.Want(tensor=True, role="ndarray")
     shown, guess = hints.from_default(current), wants.by_name(name)
     return shown | wants.OPEN if shown.item or (shown.number and not (shown.integer and guess.real)) else guess
+
+
+def _with_types_of(old: Any, new: Any) -> Any:
+    """R edits a copy, in which `5` is a double. The ints that it replaces stay ints."""
+    if type(old) is int and type(new) is float and new.is_integer():
+        return int(new)
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+        with np.errstate(all="ignore"):
+            narrowed = new.astype(old.dtype) if old.dtype.kind in "iuf" and new.dtype.kind in "iuf" else new
+        return narrowed if old.dtype.kind == "f" or np.array_equal(narrowed, new) else new
+    if type(old) is dict and type(new) is dict and new is not old:
+        return {key: _with_types_of(old.get(key), value) for key, value in new.items()}
+    return new
 
 
 def _has_keys(owner: object) -> bool:

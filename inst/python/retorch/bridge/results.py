@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from retorch.bridge import containers
+from retorch.memory import collector
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER
 from retorch.tensors.to_r import Integer64, exact
 
@@ -37,7 +38,10 @@ class Packet(tuple[Any, ...]):
 def write(value: Any, within: tuple[int, ...] = ()) -> Any:
     """`within` holds the ids of the containers around `value`."""
     kind = type(value)
-    if kind in _AS_THEY_ARE or isinstance(value, torch.Tensor):
+    if kind in _AS_THEY_ARE:
+        return value
+    if isinstance(value, torch.Tensor):
+        collector.note(value)
         return value
     if kind is int:
         return _integer(value)

@@ -47,8 +47,11 @@ def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overlo
         for argument in arguments:
             name = "input" if argument.name == "self" else argument.name
             want = _want(str(argument.real_type), argument.N)
+            role = table.tensor_role(schema.name.removeprefix("aten::"), name)
             if want.tensor:
-                want = replace(want, role=table.tensor_role(schema.name.removeprefix("aten::"), name))
+                want = replace(want, role=role)
+            elif want.item and want.item.tensor and role == "operand":
+                want = replace(want, item=replace(want.item, role=role))
             if argument.kwarg_only:
                 overload.keywords[name] = want
             else:

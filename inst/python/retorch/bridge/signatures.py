@@ -22,6 +22,8 @@ _NATIVE_DEVICES = re.compile(r"torch\.(cuda|xpu|mps|mtia|accelerator)(\..*)?")
 _BITWISE = re.compile(r"bitwise|shift|__[ri]?(and|or|xor)__")
 _OPERATORS = re.compile(r"__[ri]?(add|sub|mul|div|truediv|floordiv|mod|pow|matmul|eq|ne|lt|le|gt|ge)__")
 _ANYTHING = Overload(rest=("...", wants.by_name("")))
+_SCRIPTED = Signature([Overload(rest=("...", wants.by_name("") | wants.TENSOR))])
+_DATA_NAMES = re.compile(r"[xyXY]\d?|(.*_)?(data|inputs?|targets?|labels)")
 
 # Weak, so that a closure or a class that is gone does not stay alive here with all that it holds.
 _by_function: weakref.WeakKeyDictionary[Any, dict[bool, Signature]] = weakref.WeakKeyDictionary()
@@ -30,6 +32,8 @@ _by_function: weakref.WeakKeyDictionary[Any, dict[bool, Signature]] = weakref.We
 def signature_of(callee: Any) -> Signature:
     if isinstance(callee, types.BuiltinFunctionType) and isinstance(callee.__self__, torch.Tensor):
         return _tensor_method(callee.__name__)
+    if isinstance(callee, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return _SCRIPTED
     if isinstance(callee, torch.nn.Module):
         # The input of a Sequential is the input of its first layer.
         while type(callee) is torch.nn.Sequential and len(callee):
@@ -78,7 +82,8 @@ def _discover(callee: Any) -> Signature:
         return _tensor_method(name)
     qualified = getattr(callee, "__qualname__", name) if inspect.ismethod(callee) else name
 
-    overloads = None
+    # A transform such as grad() takes the name of the R function that it wraps.
+    overloads = table.TAKES_TENSORS if module == "retorch.bridge.callbacks" else None
     if is_torch:
         overloads = table.SIGNATURES.get(qualified)
         if callee is torch.Tensor or callee in torch._tensor_classes:
@@ -145,7 +150,7 @@ def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: 
     shown = hints.from_default(parameter.default)
     # PyTorch's Optional[BroadcastingList2[int]] evaluates to None, and so says nothing.
     if (declared.open or declared == Want()) and not (declared.number or declared.item or declared.tensor):
-        return _undeclared(name, shown, callee, torch_module)
+        return _undeclared(name, shown, namespace, callee, torch_module)
 
     if shown == wants.FLOAT or (declared.integer and guess == wants.FLOAT | wants.OPEN and not torch_module):
         declared = replace(declared, integer=False, real=True)
@@ -162,7 +167,7 @@ def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: 
     return declared
 
 
-def _undeclared(name: str, shown: Want, callee: str, torch_module: str | None) -> Want:
+def _undeclared(name: str, shown: Want, namespace: dict[str, Any], callee: str, torch_module: str | None) -> Want:
     guess = wants.by_name(name)
     if torch_module:
         # PyTorch's thin wrappers keep the name and the parameters of the operator that they wrap.
@@ -176,7 +181,8 @@ def _undeclared(name: str, shown: Want, callee: str, torch_module: str | None) -
             return replace(reduce(Want.__or__, in_schemas, Want(integer=shown.integer)), optional=True)
         if torch_module.startswith("torch.distributions") and not guess.item:
             return wants.FLOAT | wants.OPERAND | wants.OPEN
-    if callee.endswith(".forward") and not (shown.number or guess.item):
+    holds_data = callee.endswith(".forward") or (bool(_DATA_NAMES.fullmatch(name)) and "torch" in namespace)
+    if holds_data and not (shown.number or guess.item):
         return guess | wants.TENSOR
     if shown.number or shown.item:
         keeps_guess = shown.integer and guess.real

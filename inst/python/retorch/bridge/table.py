@@ -23,7 +23,6 @@ from retorch.bridge.wants import (
     SHAPE,
     TENSOR,
     TEXT,
-    VERBATIM,
     WHOLE_IS_INT,
     Want,
     sequence,
@@ -41,6 +40,7 @@ _RECURRENT = {"input_size": INT, "hidden_size": INT, "num_layers": INT}
 _GATED = _takes(**_RECURRENT, bias=BOOL, batch_first=BOOL, dropout=FLOAT, bidirectional=BOOL, proj_size=INT)
 _KEY = INT | sequence(INT | OTHER | INDEX, as_tuple=True) | INDEX | OTHER
 
+TAKES_TENSORS = _takes(TENSOR)
 LEGACY_CONSTRUCTOR = _takes(INT | DATA)
 OPERATOR = _takes(other=NUMBER | TENSOR)
 
@@ -58,7 +58,7 @@ SIGNATURES: dict[str, list[Overload]] = {
     "finfo": _takes(type=DTYPE),
     "iinfo": _takes(type=DTYPE),
     "set_default_dtype": _takes(d=DTYPE),
-    "einsum": _takes(TEXT | TENSOR | sequence(WHOLE_IS_INT | OPEN)),
+    "einsum": _takes(TENSOR, equation=TEXT) + _takes(TENSOR | sequence(WHOLE_IS_INT | OPEN)),
     "broadcast_shapes": _takes(SHAPE),
     "Parameter": _takes(data=TENSOR),
     "Buffer": _takes(data=TENSOR),
@@ -85,14 +85,14 @@ _LENGTHS = INDEX | sequence(INT)
 _PARAMETERS = [
     (re.compile(callee), re.compile(parameter), want)
     for callee, parameter, want in [
-        (r"save", r"obj", VERBATIM),
+        (r"save", r"obj", Want(open=True, real=True, role="stored")),
         (r"save|load", r"f", PATH | OTHER),
         (r"load", r"map_location", DEVICE | OTHER),
         (r"random_split", r"lengths", sequence(WHOLE_IS_INT)),
         (r".*Sampler|Subset", r"indices", sequence(INT) | OTHER),
         (r"pack_padded_sequence", r"lengths", sequence(INT) | OTHER),
         (r"(Embedding(Bag)?\.forward|embedding(_bag)?|one_hot|bincount)", r"input|offsets", INDEX),
-        (r"(CrossEntropy|NLL|MultiMargin|MultiLabelMargin)Loss\.forward|cross_entropy", r"target", CLASSES),
+        (r"(.*CrossEntropy|NLL|MultiMargin|MultiLabelMargin)Loss\.forward|cross_entropy", r"target", CLASSES),
         (r"nll_loss.*|multi(label)?_margin_loss", r"target", CLASSES),
         (r"CTCLoss\.forward|ctc_loss", r"targets", INDEX),
         (r"CTCLoss\.forward|ctc_loss", r".*_lengths", _LENGTHS),
@@ -102,7 +102,10 @@ _PARAMETERS = [
         (r".*\.r?sample", r"sample_shape", SHAPE),
         (r"(Tensor\.)?backward|grad", r"gradient|grad_tensors|grad_outputs", _TENSORS),
         (r"Module\.register_(buffer|parameter)", r"tensor", TENSOR),
-        (r"(Module|Optimizer)\.load_state_dict", r"state_dict", VERBATIM),
+        (r"Module\.load_state_dict", r"state_dict", Want(open=True, role="weights")),
+        (r"jvp|vjp|hvp|vhp|jacobian|hessian|linearize|gradcheck|grad", r"primals|tangents|inputs|v", _TENSORS),
+        (r".*\.(log_prob|cdf|icdf)", r"value", OPERAND),
+        (r"DataLoader", r"(batch_)?sampler", sequence(INT | sequence(INT)) | OTHER),
         (r"vmap", r"(in|out)_dims", INT_OR_SHAPE),
         (r"Upsample.*|interpolate|upsample.*", r"size", INT_OR_SHAPE),
         (r"interpolate|upsample.*", r"scale_factor", FLOAT | sequence(FLOAT)),
@@ -115,7 +118,10 @@ _PARAMETERS = [
 ]
 
 _INDEX_NAMES = re.compile(r"index|indices|.*_indices|indices_or_sections|tensor_indices_or_sections|offsets|repeats")
-_OPERAND_NAMES = re.compile(r"input|other|mat\d?|vec\d?|weight|bias|tensor[12]|batch[12]|src|source|end|A|B")
+_OPERAND_NAMES = re.compile(
+    r"input|other|target|mat\d?|vec\d?|weight|bias|tensors|tensor[12]|batch[12]|src|source|end|A|B|"
+    r"(test_)?elements|values|sorted_sequence|boundaries"
+)
 
 
 def parameter(callee: str, name: str) -> Want | None:

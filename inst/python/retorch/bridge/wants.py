@@ -23,7 +23,8 @@ class Want:
     item: Want | None = None  # a sequence of these is legal
     as_tuple: bool = False
     optional: bool = True  # None may be legal. Where it is not, NULL is c(), the empty sequence
-    # How R data becomes a tensor, or a function is called: index, classes, operand, data, ndarray, verbatim or hook.
+    # Special treatment. For a tensor: index, classes, operand, data or ndarray. For a container: verbatim (numbers keep
+    # their type), stored (and nothing may be lost) or weights (every entry is a tensor). For a function: hook.
     role: str = ""
 
     def __or__(self, other: Want) -> Want:
@@ -65,7 +66,7 @@ VERBATIM = Want(open=True, real=True, role="verbatim")
 _COUNT_NAMES = re.compile(
     r"(.*_)?(sizes?|shapes?|dims?\d?|axis|axes|strides?|padding|dilation|features|channels|layers|heads|groups|"
     r"length|len|steps|epochs?|iters?|idx|index|indices|ids?|seed|count|workers|rank|reps|repeats)|"
-    r"(n|num)_.*|n|k|ndim|nhead|newshape"
+    r"(n|num)_.*|n|k|argnums|ndim|nhead|newshape"
 )
 _REAL_NAMES = re.compile(
     r"(.*_)?(lrs?|rate|eps|epsilon|momentum|decay|dropout|temperature|alpha|betas?|gamma|sigma|scale|std|mean|loc|"

@@ -14,6 +14,7 @@ from retorch.conditions import STICKY_KINDS, RetorchError, format_bytes
 from retorch.errors.classify import classify, essence
 
 RESTART = "Restart R: the GPU cannot be used again in this process."
+FRESH_PROCESSES = "Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."
 _USE_CPU = 'To carry on without it, use `pt_device()`, which picks a device that works, or "cpu".'
 _BUILDS = "https://pytorch.org/get-started/locally/"
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "KB": 2**10, "MB": 2**20, "GB": 2**30}
@@ -45,11 +46,11 @@ _HINTS = {
         "This is often a lack of GPU memory: try a smaller batch.",
         "Else check that no other CUDA or cuDNN on LD_LIBRARY_PATH shadows PyTorch's own.",
     ],
-    "forked": ["Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."],
+    "forked": [FRESH_PROCESSES],
     "checkpoint_device": ['Load it onto the CPU: `torch$load(path, map_location = "cpu")`.'],
     "unsupported_dtype": ['Convert first, with `pt_to(x, dtype = "float32")`, or compute on the CPU.'],
     "shape": ["Compare the shapes with `dim()`. Under `$`, dims count from 0."],
-    "dtype": ['Check `x$dtype`, and convert with `pt_to(x, dtype = "float32")`; labels and indices need "int64".'],
+    "dtype": ['Check `x$dtype`, and convert with `pt_to(x, dtype = )`: layers want "float32", indices "int64".'],
     "argument": ["Print the function, without parentheses, to see what it takes; `reticulate::py_help()` says more."],
     "file": ["Check the path, and that the file is whole and of the expected format."],
     "other": ["The condition's `$python_traceback` shows where Python raised this."],
@@ -60,7 +61,11 @@ _PARTICULAR_HINTS = {
     r"index.* out of (range|bounds)": "Under `$`, indices count from 0.",
     r"numpy\(\) on Tensor that requires grad|unsupported ScalarType|tensor to numpy": "Use `as.array(x)`.",
     r"Weights only load failed": "If you trust the file, pass `weights_only = FALSE`: loading may then run its code.",
-    r"'float' object cannot be interpreted|not float\b|of type float": "Write a number as `3L` to send it as an int.",
+    r"cannot assign .* as parameter": "Wrap it in `nn$Parameter()`, or assign to the parameter's `$data`.",
+    r"list is not a Module subclass": "Splice the list into separate arguments: `nn$Sequential(!!!layers)`.",
+    r"local object .*r_function": "An R function cannot be pickled. Save `model$state_dict()`, or remove the hook.",
+    r"__enter__\(\) missing": "Call it first, as in `with(torch$no_grad(), ...)`.",
+    r"'float' object cannot be interpreted|ints?, .*float\b": "Write a number as `3L` to send it as an int.",
 }
 
 
@@ -140,7 +145,8 @@ def _out_of_memory(text: str) -> RetorchError:
     requested = amount(rf"(?:tried|unable) to allocate {_AMOUNT}")
     free = amount(rf"{_AMOUNT} (?:is )?free")
     on_gpu = re.match(r"(\w+) (?:backend )?(?:out of memory|error)", text)
-    message = f"Out of memory on {on_gpu[1].lower() if on_gpu else 'cpu'}"
+    device_type = on_gpu[1].lower().replace("hip", "cuda") if on_gpu else "cpu"
+    message = f"Out of memory on {device_type}"
     if requested is not None:
         message += f": {format_bytes(requested)} was asked for"
     if free is not None:
@@ -151,6 +157,7 @@ def _out_of_memory(text: str) -> RetorchError:
         "Use a smaller batch, predict inside `with(torch$no_grad(), ...)`, or `rm()` tensors that you no longer need.",
         requested_bytes=requested,
         free_bytes=free,
+        device_type=device_type,
     )
 
 

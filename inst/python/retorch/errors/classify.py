@@ -53,7 +53,7 @@ _INPUT_AND_WEIGHT = re.compile(r"Input type \((.+?)\) and (?:weight|bias) type \
 _FILE = re.compile(r"PytorchStream(Reader|Writer)|parent directory .* does not exist|file .* cannot be opened", re.I)
 _BAD_CALL = re.compile(
     r"invalid combination of arguments|required (positional|keyword)|unexpected keyword|multiple values for"
-    r"|positional arguments? but|\(\): argument '",
+    r"|positional arguments? but|\(\): argument '|to satisfy the constraint|within the support",
     re.IGNORECASE,
 )
 _DTYPE = re.compile(
@@ -70,12 +70,13 @@ _BOILERPLATE = (
     "CUDA kernel errors might be", "HIP kernel errors might be", "For debugging consider passing",
     "Compile with `TORCH_USE_", "Search for `", "Device-side assertions were", "Device-side assertion tracking",
 )  # fmt: skip
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CPP_FRAMES = re.compile(r"^(Exception raised from |frame #\d+|C\+\+ CapturedTraceback)", re.MULTILINE)
 
 
 def essence(message: str) -> str:
     """`message` without C++ frames and without the lines that every CUDA error carries."""
-    lines = _CPP_FRAMES.split(message, maxsplit=1)[0].splitlines()
+    lines = _CPP_FRAMES.split(_COLOURS.sub("", message), maxsplit=1)[0].splitlines()
     return "\n".join(line for line in lines if not line.startswith(_BOILERPLATE)).strip()
 
 

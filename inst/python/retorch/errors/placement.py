@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from retorch.rvalues import RNamedList
+
 _DEPTH = 3
 _ITEMS = 1000
 
@@ -53,6 +55,8 @@ def _places(slot: int, value: object, path: str, depth: int) -> Iterator[Placeme
                 if isinstance(held, torch.Tensor) and name != "step" and held.device != parameter.device:
                     yield Placement(slot, "parameter", str(parameter.device))
                     yield Placement(slot, "state", str(held.device), name)
+    elif isinstance(value, RNamedList):
+        yield from _places(slot, dict(zip(value.names, value.values, strict=True)), path, depth)
     elif depth and isinstance(value, Mapping):
         for key in list(value)[:_ITEMS]:
             yield from _places(slot, value[key], f"{path}${key}", depth - 1)

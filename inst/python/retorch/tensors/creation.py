@@ -28,9 +28,12 @@ def whole_number(value: object, label: str) -> int:
             raise RetorchError("argument", f"`{label}` is too large: {describe(value)}.", argument=label)
         return int(value)
     shown = describe(value)
-    error = MissingArgumentError if shown == "NA" else RetorchError
-    hint = "Find where the NA came from." if shown == "NA" else "If you computed it, use `%/%`, `floor()` or `round()`."
-    raise error("argument", f"`{label}` must be a whole number, not {shown}.", hint, argument=label)
+    message = f"`{label}` must be a whole number, not {shown}."
+    if shown == "NA":
+        raise MissingArgumentError("argument", message, "Find where the NA came from.", argument=label)
+    is_number = isinstance(value, float)
+    hint = "If you computed it, use `%/%` or `round()`." if is_number else "If it is another argument, give its name."
+    raise RetorchError("argument", message, hint, argument=label)
 
 
 def shape_of(sizes: object, label: str = "size") -> list[int]:

@@ -17,7 +17,7 @@ from retorch.tensors.operands import common, is_operand
 from retorch.tensors.subscripts import Positions
 from retorch.tensors.to_r import dense
 
-EMPTY = "<empty>"  # how R sends the gap in x[1, ]
+EMPTY = "\x01gap"  # how R sends the gap in x[1, ]
 
 
 def get(tensor: torch.Tensor, indices: list[Any], drop: object) -> torch.Tensor:
@@ -48,6 +48,13 @@ def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor
     """A copy of `tensor` with `value` in the chosen places."""
     if not is_operand(value):
         raise RetorchError("dtype", f"Cannot put {describe(value)} into a tensor.", "A tensor holds numbers.")
+    if tensor.requires_grad and tensor.is_leaf and not torch.is_grad_enabled():
+        raise RetorchError(
+            "argument",
+            "In PyTorch this changes the parameter, but in R it makes a changed copy, which nothing trains.",
+            "To change it in place, write `x$py[i] <- value`, counting from 0.",
+            "For a copy, start from `x$detach()`.",
+        )
     tensor, values = common([dense(tensor), value], ["x", "value"])
     values = flat(values)
     if len(indices) == 1 and _is_mask_for(tensor, indices[0]) and values.numel() == 1:

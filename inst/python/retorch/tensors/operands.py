@@ -12,7 +12,7 @@ from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RSparse, RVector, as_v
 from retorch.tensors import dtypes
 from retorch.tensors.creation import place_of
 from retorch.tensors.from_r import Place, gather, to_tensor
-from retorch.tensors.to_r import dense
+from retorch.tensors.to_r import dense, has_values
 
 
 def is_operand(value: object) -> bool:
@@ -54,7 +54,15 @@ def common(values: Sequence[Any], labels: Sequence[str]) -> list[torch.Tensor]:
         for value, label in zip(values, labels, strict=True)
     ]
     dtype = reduce(torch.promote_types, (tensor.dtype for tensor in converted))
+    if dtype.is_floating_point and any(_would_round(tensor, dtype) for tensor in converted):
+        dtype = widest_float(leader.device)
     return [tensor.to(dtype) for tensor in converted]
+
+
+def _would_round(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
+    if tensor.dtype not in (torch.int32, torch.int64) or not has_values(tensor) or dtype == torch.float64:
+        return False
+    return bool((tensor.to(dtype).to(tensor.dtype) != tensor).any())
 
 
 def _fits(vector: RVector, dtype: torch.dtype) -> bool:

@@ -15,6 +15,7 @@ from retorch.tensors import dtypes
 from retorch.tensors.from_r import Place
 from retorch.tensors.layout import recycled
 from retorch.tensors.operands import as_float, beside, common, is_operand, widest_float
+from retorch.tensors.to_r import has_values
 
 Operator = Callable[[Any, Any], torch.Tensor]
 
@@ -58,7 +59,7 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
         return _COMPARISON[symbol](left.long(), right.long())
     if symbol in ("/", "^"):
         return _ARITHMETIC[symbol](as_float(left), as_float(right))
-    if symbol in ("%%", "%/%") and not right.is_meta and bool((right == 0).any()):
+    if symbol in ("%%", "%/%") and has_values(right) and bool((right == 0).any()):
         return _ARITHMETIC[symbol](as_float(left), as_float(right))
     return without_wrapping(_ARITHMETIC[symbol], left, right)
 
@@ -92,7 +93,7 @@ def product(left: Any, right: Any) -> torch.Tensor:
 def without_wrapping(function: Callable[..., torch.Tensor], *operands: torch.Tensor) -> torch.Tensor:
     """Integer arithmetic that keeps the operands' dtype when the result fits, and widens it when not."""
     result = function(*(operand.long() for operand in operands))
-    if result.is_meta or result.numel() == 0:
+    if not has_values(result) or result.numel() == 0:
         return result
     rough = function(*(operand.to(widest_float(operand.device)) for operand in operands))
     # A wrapped result is off by a multiple of 2^64, far more than the float's rounding.

@@ -10,6 +10,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import label
 from retorch.tensors import dtypes, to_r
 
+_LINE_SHOWN = 5
 _VECTOR_SHOWN = 100
 _MATRIX_SHOWN = (20, 10)
 _SLICE_SHOWN = (6, 6)
@@ -28,11 +29,17 @@ def header(tensor: torch.Tensor) -> str:
     return f"<tensor: {', '.join(facts)}>"
 
 
-def corner(tensor: torch.Tensor) -> dict[str, Any]:
+def first_values(tensor: torch.Tensor) -> dict[str, Any]:
+    """For str(): the start of the first column."""
+    return corner(tensor, in_one_line=True)
+
+
+def corner(tensor: torch.Tensor, in_one_line: bool = False) -> dict[str, Any]:
     """The header, the leading values, and how many there are in all."""
-    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_nested or tensor.numel() == 0:
+    if torch.nn.parameter.is_lazy(tensor) or not to_r.has_values(tensor) or tensor.is_nested or tensor.numel() == 0:
         return {"header": header(tensor), "values": None, "total": 0}
-    shown = to_r.values(leading(tensor.detach(), _limits(tensor.shape)))
+    limits = [_LINE_SHOWN, *[1] * tensor.dim()][: tensor.dim()] if in_one_line else _limits(tensor.shape)
+    shown = to_r.values(leading(tensor.detach(), limits))
     try:
         values = to_r.exact(shown)
     except RetorchError:

@@ -41,7 +41,7 @@ def as_subscript(index: object, label: str) -> RVector:
 
 def positions(index: object, extent: int, label: str) -> Positions:
     """The 0-based positions that `index` selects among `extent` elements."""
-    vector = as_subscript(index, label)
+    vector, extent = as_subscript(index, label), int(extent)  # under torch.jit.trace a size is a tensor
     values = vector.values.ravel(order="F")
     if vector.type == "logical":
         if values.size > extent and not (extent == 0 and values.size == 1):

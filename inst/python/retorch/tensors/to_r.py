@@ -72,3 +72,8 @@ def array(tensor: torch.Tensor) -> NDArray[Any] | Integer64:
 def shape(tensor: torch.Tensor) -> torch.Size | None:
     """dim(). A 0-dimensional tensor has none, like an R scalar."""
     return tensor.shape or None
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    """False on meta, and inside vmap() or grad(), where a tensor stands for values that cannot be read."""
+    return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))

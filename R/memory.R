@@ -1,0 +1,37 @@
+#' Memory on each device
+#'
+#' `pt_memory()` says how much memory tensors take. `pt_gc()` frees those that nothing refers to any more, and hands a
+#' GPU's cached blocks back to its driver. You rarely need it, except to make room for another program.
+#'
+#' @section When retorch collects:
+#' R sees a tensor as a few bytes, so retorch watches the bytes itself and runs R's collector when they have grown:
+#'
+#' * on the CPU, by 350 MiB or by half, whichever is more, but by no more than half of the free memory;
+#' * on a GPU, by a quarter of the room that was left, or a twentieth once it has run out of memory.
+#'
+#' When an allocation fails, retorch collects, empties the cache and tries once more, if the call has no side effects.
+#' A module, `backward()`, an optimizer's step or an in-place method is never run twice: you get a
+#' `retorch_error_out_of_memory`, with the memory already collected. On a plug-in device that cannot say how full it
+#' is, each operator inside such a call is retried instead.
+#'
+#' @section Forks:
+#' In a child of `parallel::mclapply()`, PyTorch runs on the CPU with one thread, seeded from that child's R stream.
+#' A GPU that the parent has used gives a `retorch_error_forked`. Return `as.array(x)`, since a tensor would be stale.
+#'
+#' @param device A device, or `NULL` for the CPU and every GPU in use.
+#' @return `pt_memory()`: a data frame with a row for each device and the columns `device`, `allocated_bytes` (held by
+#'   tensors), `cached_bytes` (kept by PyTorch for reuse), `free_bytes` and `total_bytes`. What is not known is `NA`.
+#'   On the CPU, `allocated_bytes` leaves out what only an autograd graph holds.
+#'
+#' `pt_gc()`: the bytes of tensors that were freed, named by device.
+#' @examplesIf retorch:::can_run_examples()
+#' x <- pt_ones(1000, 1000)
+#' pt_memory()
+#' rm(x)
+#' pt_gc()
+#' @export
+pt_memory <- function(device = NULL) as_table(helper("memory.report.table", device, call = sys.call()))
+
+#' @rdname pt_memory
+#' @export
+pt_gc <- function() unlist(helper("memory.report.collect", call = sys.call()))

@@ -1,0 +1,73 @@
+#' @export
+`dim<-.torch.Tensor` <- function(x, value) {
+  helper("generics.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
+}
+
+#' @export
+t.torch.Tensor <- function(x) helper("generics.reshaping.transpose", x, call = generic_call("t"))
+
+#' @export
+aperm.torch.Tensor <- function(a, perm = NULL, resize = TRUE, ...) {
+  helper("generics.reshaping.permute", a, perm, resize, call = generic_call("aperm"))
+}
+
+#' @export
+rev.torch.Tensor <- function(x) helper("generics.reshaping.reverse", x, call = generic_call("rev"))
+
+#' @export
+diff.torch.Tensor <- function(x, lag = 1L, differences = 1L, ...) {
+  refuse_python_arguments(list(...), "diff", generic_call("diff"))
+  helper("generics.reshaping.diff", x, lag, differences, call = generic_call("diff"))
+}
+
+# nolint start: object_name_linter.
+
+#' @export
+c.torch.Tensor <- function(..., recursive = FALSE, use.names = TRUE) {
+  # With plain reticulate, c() of tensors is the usual way to make a Python list of them.
+  if (keeps_reticulate(parent.frame())) {
+    return(NextMethod())
+  }
+  helper("generics.reshaping.combine", unname(list(...)), call = quote(c(...)))
+}
+
+#' @export
+cbind.torch.Tensor <- function(..., deparse.level = 1) {
+  helper("generics.reshaping.bind", unname(list(...)), TRUE, call = quote(cbind(...)))
+}
+
+#' @export
+rbind.torch.Tensor <- function(..., deparse.level = 1) {
+  helper("generics.reshaping.bind", unname(list(...)), FALSE, call = quote(rbind(...)))
+}
+
+# nolint end
+
+# In the rest, base R works out the positions, and the tensor is indexed on its device.
+
+#' @export
+rep.torch.Tensor <- function(x, ...) {
+  x[in_base_r(rep(seq_len(length(x)), ...), generic_call("rep")), drop = FALSE]
+}
+
+#' @exportS3Method utils::head
+head.torch.Tensor <- function(x, n = 6L, ...) {
+  in_base_r(utils::head.matrix(with_dim(x), n), generic_call("head"))
+}
+
+#' @exportS3Method utils::tail
+tail.torch.Tensor <- function(x, n = 6L, ...) {
+  in_base_r(utils::tail.matrix(with_dim(x), n, keepnums = FALSE), generic_call("tail"))
+}
+
+#' @export
+unique.torch.Tensor <- function(x, incomparables = FALSE, MARGIN = 1, ...) { # nolint: object_name_linter.
+  refuse_python_arguments(list(...), "unique", generic_call("unique"))
+  x <- with_dim(x)
+  repeated <- in_base_r(duplicated(plain_values(x), incomparables, MARGIN = MARGIN, ...), generic_call("unique"))
+  indices <- lapply(dim(x), seq_len)
+  indices[[MARGIN]] <- which(!repeated)
+  helper("tensors.indexing.get", x, indices, FALSE, call = generic_call("unique"))
+}
+
+with_dim <- function(x) if (is.null(dim(x))) x$reshape(1L) else x

@@ -1,0 +1,1 @@
+"""Base R's functions on tensors. Each result is a new tensor on the same device, and gradients flow."""

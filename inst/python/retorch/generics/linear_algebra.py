@@ -1,0 +1,89 @@
+"""crossprod(), solve(), chol() and determinant()."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from retorch.conditions import RetorchError
+from retorch.rvalues import describe, flag
+from retorch.tensors.layout import flat
+from retorch.tensors.operands import as_float, common
+from retorch.tensors.operators import product
+from retorch.tensors.to_r import dense
+
+Tensor = torch.Tensor
+
+
+def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
+    """crossprod(), or with `transposed` tcrossprod(). A vector is read as the row or column that R takes it for."""
+    left, right = map(as_float, common([x, x if y is None else y], ["x", "y"]))
+    if not transposed:
+        return product(left.t() if left.dim() == 2 else flat(left)[None], right if right.dim() == 2 else flat(right))
+    if right.dim() != 2:
+        right = flat(right)[None] if left.dim() == 2 and len(left) == 1 else flat(right)[:, None]
+        left = left if left.dim() == 2 else flat(left)[:, None]
+    return product(left if left.dim() == 2 else flat(left), right.t())
+
+
+def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
+    matrix = _square(as_float(dense(a)), "a")
+    if b is None:
+        b = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+    matrix, right = common([matrix, b], ["a", "b"])
+    columns = right if right.dim() == 2 else flat(right)[:, None]
+    if len(columns) != len(matrix):
+        message = f"`b` has {len(columns)} rows, but `a` has {len(matrix)}."
+        raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
+    if tolerance is None:
+        tolerance = torch.finfo(matrix.dtype).eps
+    if not isinstance(tolerance, int | float):
+        raise RetorchError("argument", f"`tol` must be one number, not {describe(tolerance)}.", argument="tol")
+    factors, pivots, failed = torch.linalg.lu_factor_ex(matrix)
+    conditioning = 0.0 if failed.item() else _reciprocal_condition(matrix, factors, pivots) if tolerance > 0 else 1.0
+    if conditioning < tolerance or conditioning == 0:
+        raise RetorchError(
+            "argument",
+            f"`a` is singular at this precision: its reciprocal condition number is {conditioning:.3g}.",
+            'Try `pt_to(a, dtype = "float64")`, a smaller `tol`, or `torch$linalg$pinv(a)`.',
+        )
+    solution: Tensor = torch.linalg.lu_solve(factors, pivots, columns)
+    return solution if right.dim() == 2 else solution[:, 0]
+
+
+def cholesky(tensor: Tensor) -> Tensor:
+    """The upper factor, from the upper triangle alone."""
+    matrix = _square(as_float(dense(tensor)), "x")
+    upper: Tensor = torch.linalg.cholesky(matrix.triu() + matrix.triu(1).mH, upper=True)
+    return upper
+
+
+def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
+    sign, modulus = torch.linalg.slogdet(_square(as_float(dense(tensor)), "x"))
+    return {"modulus": modulus if flag(logarithm, "logarithm") else modulus.exp(), "sign": sign + (sign == 0)}
+
+
+def _square(tensor: Tensor, label: str) -> Tensor:
+    if tensor.numel() == 1:
+        return tensor.reshape(1, 1)
+    if tensor.dim() != 2 or tensor.shape[0] != tensor.shape[1]:
+        message = f"`{label}` must be a square matrix, but is {' x '.join(map(str, tensor.shape))}."
+        raise RetorchError("shape", message, "For a batch of matrices, use `torch$linalg`.")
+    return tensor
+
+
+@torch.no_grad()
+def _reciprocal_condition(matrix: Tensor, factors: Tensor, pivots: Tensor) -> float:
+    """Hager's estimate in the 1-norm, from a few solves. PyTorch itself notices only an exact zero pivot."""
+    size = len(matrix)
+    if size == 0:
+        return 1.0
+    probe, inverse_norm = matrix.new_full((size, 1), 1 / size), 0.0
+    for _ in range(3):
+        image = torch.linalg.lu_solve(factors, pivots, probe)
+        inverse_norm = max(inverse_norm, image.abs().sum().item())
+        slope = torch.linalg.lu_solve(factors, pivots, image.sgn() + (image == 0), adjoint=True).abs()
+        probe = (torch.arange(size).to(matrix.device) == slope.argmax()).to(matrix.dtype)[:, None]
+    scale: float = matrix.abs().sum(0).max().item() * inverse_norm
+    return 1 / scale if scale > 0 else 1.0

@@ -1,0 +1,93 @@
+"""Functions that rearrange or join elements."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import torch
+
+from retorch.conditions import RetorchError
+from retorch.rvalues import flag
+from retorch.tensors.creation import shape_of, whole_number
+from retorch.tensors.layout import flat, recycled, unflat
+from retorch.tensors.operands import common
+from retorch.tensors.operators import binary
+from retorch.tensors.to_r import dense
+
+Tensor = torch.Tensor
+
+
+def set_dim(tensor: Tensor, dims: object) -> Tensor:
+    shape = [tensor.numel()] if dims is None else shape_of(dims, "dim")
+    if math.prod(shape) != tensor.numel() or not shape:
+        message = f"The dimensions hold {math.prod(shape)} elements, but the tensor has {tensor.numel()}."
+        raise RetorchError("shape", message, "`dim<-` keeps every element, in R's order by column.")
+    return _copy(unflat(flat(dense(tensor)), shape))
+
+
+def transpose(tensor: Tensor) -> Tensor:
+    if tensor.dim() > 2:
+        raise RetorchError("shape", f"`t()` takes a matrix, not {tensor.dim()} dimensions.", "Use `aperm()`.")
+    if tensor.is_sparse and tensor.dim() == 2:
+        return tensor.t().clone()
+    return _copy(dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel()))
+
+
+def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
+    tensor = torch.atleast_1d(dense(tensor))
+    dims = list(range(tensor.dim(), 0, -1)) if order is None else shape_of(order, "perm")
+    if sorted(dims) != list(range(1, tensor.dim() + 1)):
+        hint = "`aperm()` counts from 1, and `x$permute()` from 0."
+        raise RetorchError("argument", f"`perm` must hold each of 1 to {tensor.dim()} once.", hint, argument="perm")
+    permuted = tensor.permute([dim - 1 for dim in dims])
+    return _copy(permuted if flag(resize, "resize") else unflat(flat(permuted), tensor.shape))
+
+
+def reverse(tensor: Tensor) -> Tensor:
+    return flat(dense(tensor)).flip(0)
+
+
+def combine(parts: list[Any]) -> Tensor:
+    return torch.cat([flat(part) for part in _as_tensors(parts)])
+
+
+def bind(parts: list[Any], by_column: bool) -> Tensor:
+    """cbind() or rbind(). Whatever is not a matrix is a vector, and is recycled."""
+    tensors, (across, along) = _as_tensors(parts), (0, 1) if by_column else (1, 0)
+    extents = {tensor.shape[across] for tensor in tensors if tensor.dim() == 2}
+    if len(extents) > 1:
+        message = f"The matrices have different numbers of {'rows' if by_column else 'columns'}: {sorted(extents)}."
+        raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
+    extent = extents.pop() if extents else max(tensor.numel() for tensor in tensors)
+    blocks = []
+    for number, tensor in enumerate(tensors, 1):
+        if tensor.dim() == 2:
+            blocks.append(tensor)
+        elif tensor.numel() or not extent:
+            if tensor.numel() and (extent % tensor.numel() or tensor.numel() > extent):
+                warnings.warn(f"Argument {number} has {tensor.numel()} values for {extent} places.", stacklevel=2)
+            blocks.append(recycled(flat(tensor), extent).unsqueeze(along))
+    return torch.cat(blocks, along)
+
+
+def diff(tensor: Tensor, lag: object, differences: object) -> Tensor:
+    step, times = whole_number(lag, "lag"), whole_number(differences, "differences")
+    if step < 1 or times < 1:
+        raise RetorchError("argument", "`lag` and `differences` must be at least 1.")
+    values = dense(tensor) if tensor.dim() == 2 else flat(dense(tensor))
+    if step * times >= len(values):
+        return values.reshape(-1)[:0].clone()
+    for _ in range(times):
+        values = binary(values[step:], values[:-step], "-")
+    return values
+
+
+def _as_tensors(parts: list[Any]) -> list[Tensor]:
+    present = {f"argument {number}": part for number, part in enumerate(parts, 1) if part is not None}
+    return common(list(present.values()), list(present))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,1 @@
+"""Frees the tensors that R no longer holds, whose size R's collector cannot see."""

@@ -1,0 +1,127 @@
+"""Runs R's collector when the bytes on a device have grown by enough to be worth its cost."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+
+import torch
+
+from retorch.devices import availability, inventory
+from retorch.errors.sticky import first_fault
+from retorch.memory import gauges
+
+CPU = torch.device("cpu")
+_LEAST_ALLOWANCE = 350 * 2**20
+_CHECK_BYTES = 2**24
+_CHECK_SECONDS = 0.02
+
+
+@dataclass
+class _Account:
+    floor: int  # the bytes in use after the last collection, or fewer since
+    room: int | None  # what could still be allocated then
+    share: float = 0.25  # how much of the room garbage may take
+
+    def allowance(self, device: torch.device) -> float:
+        """A GPU fills far faster than R collects, so there the allowance is as large as is safe."""
+        by_growth = max(_LEAST_ALLOWANCE, self.floor / 2)
+        if self.room is None:
+            return by_growth
+        return min(by_growth, max(self.room / 2, _CHECK_BYTES)) if device == CPU else self.room * self.share
+
+
+# Set when the bridge starts. Its argument says whether to collect R's old objects too.
+collect_in_r: Callable[[bool], object] = bool
+collections = 0
+_accounts: dict[torch.device, _Account] = {}
+_unchecked_bytes = 0
+_next_check = 0.0
+
+
+def note(tensor: torch.Tensor) -> None:
+    """Takes note of a tensor that is handed to R."""
+    global _unchecked_bytes, _next_check
+    try:
+        is_small = tensor.nbytes < gauges.SMALLEST_TRACKED
+    except (RuntimeError, ValueError):  # sparse, or not yet initialized
+        is_small = False
+    if not is_small:
+        _unchecked_bytes += gauges.track(tensor)
+        if _unchecked_bytes >= _CHECK_BYTES:
+            _next_check = 0.0
+
+
+def collect_if_due() -> None:
+    """Runs before a call, when the result of the last one has replaced whatever it was assigned over."""
+    global _unchecked_bytes, _next_check
+    if (start := perf_counter()) < _next_check:
+        return
+    crowded = [device for device in devices_in_use() if _fullness(device) > 1]
+    # Reading the gauges must stay under a hundredth of the time.
+    _unchecked_bytes, _next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
+    # A partial collection is some twenty times cheaper, and usually enough.
+    for step in (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect):
+        if not crowded:
+            return
+        step()
+        crowded = [device for device in crowded if _fullness(device) > 0.5]
+    _settle()
+
+
+def collect_everything() -> None:
+    """Also hands the GPUs' cached blocks back to the driver."""
+    _collect_r(True)
+    if gc.collect():
+        _collect_r(True)  # the cycles may have held R functions, which hold tensors
+    for device_type in {device.type for device in devices_in_use()} - {"cpu"}:
+        if empty_cache := getattr(availability.backend(device_type), "empty_cache", None):
+            empty_cache()
+    _settle()
+
+
+def tighten() -> None:
+    """After running out of memory where no retry was safe, leaves less room to garbage."""
+    for account in _accounts.values():
+        account.share = 0.05
+
+
+def devices_in_use() -> list[torch.device]:
+    if first_fault():
+        return [CPU]
+    gpus = []
+    # In a forked child, or after a fault that has yet to show, the call itself reports it.
+    with contextlib.suppress(RuntimeError):
+        gpus = inventory.in_use()
+    return list(dict.fromkeys([*gpus, *(device for device in gauges.tracked_bytes() if device != CPU), CPU]))
+
+
+def _collect_r(full: bool) -> None:
+    global collections
+    collections += 1
+    collect_in_r(full)
+
+
+def _fullness(device: torch.device) -> float:
+    """The growth since the last collection, as a share of what is allowed."""
+    used = gauges.in_use(device)
+    if device not in _accounts:
+        _accounts[device] = _Account(used, _room(device))
+    account = _accounts[device]
+    account.floor = min(account.floor, used)
+    return (used - account.floor) / max(account.allowance(device), gauges.SMALLEST_TRACKED)
+
+
+def _settle() -> None:
+    for device in devices_in_use():
+        account = _accounts.setdefault(device, _Account(0, None))
+        account.floor, account.room = gauges.in_use(device), _room(device)
+
+
+def _room(device: torch.device) -> int | None:
+    free = inventory.memory(device)[0]
+    cached = (gauges.from_allocator(device, "reserved") or 0) - (gauges.from_allocator(device, "allocated") or 0)
+    return None if free is None else free + max(cached, 0)

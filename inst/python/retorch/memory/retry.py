@@ -1,0 +1,74 @@
+"""On out-of-memory: collect, and try once more where a second run cannot be told from the first."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from retorch.devices import availability
+from retorch.errors.classify import classify
+from retorch.memory import collector
+
+_PURE_MODULES = ("retorch.tensors.", "retorch.generics.", "torch.nn.functional", "torch.functional")
+# These update running statistics, weights or their own input.
+_IMPURE_WORDS = ("batch_norm", "instance_norm", "embedding", "rrelu", "backward", "fused")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return classify([cls.__name__ for cls in type(error).__mro__], str(error)) == "out_of_memory"
+
+
+def run(call: Callable[[], Any], callee: object, labels: Sequence[str] | None = None) -> Any:
+    """Runs `call`, which has the side effects of `callee` with the keywords in `labels`."""
+    if _has_blind_device() and not _is_repeatable(callee, labels) and not _is_context_method(callee):
+        # Autograd's own threads could not call R's collector.
+        with _RetryEachOperator(), torch.autograd.set_multithreading_enabled(False):  # type: ignore[no-untyped-call]
+            return call()
+    try:
+        return call()
+    except (RuntimeError, MemoryError) as error:
+        if not (is_out_of_memory(error) and _is_repeatable(callee, labels)):
+            raise
+    # Outside the handler, whose traceback holds the tensors of the first try.
+    collector.collect_everything()
+    return call()
+
+
+def _is_repeatable(callee: Any, labels: Sequence[str] | None) -> bool:
+    name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
+    module = getattr(callee, "__module__", None) or ""
+    if isinstance(owner, torch.nn.Module):
+        return name in ("to", "cuda", "cpu") and module.startswith("torch.")
+    if name.endswith("_") or any(word in name for word in _IMPURE_WORDS) or {"out", "inplace"} & set(labels or ()):
+        return False
+    if isinstance(callee, types.BuiltinFunctionType):
+        return isinstance(owner, torch.Tensor) or module.partition(".")[0] == "torch"
+    return isinstance(callee, types.FunctionType) and module.startswith(_PURE_MODULES)
+
+
+def _is_context_method(callee: object) -> bool:
+    """These may push or pop a dispatch mode of their own."""
+    return getattr(callee, "__name__", "") in ("__enter__", "__exit__", "leave_context")
+
+
+def _has_blind_device() -> bool:
+    """Whether there is a device that cannot say how full it is, so that garbage cannot be kept to a share of it."""
+    plugin = availability.plugin_type()
+    return plugin is not None and not hasattr(availability.backend(plugin), "mem_get_info")
+
+
+class _RetryEachOperator(TorchDispatchMode):
+    """A call with side effects cannot run twice, but the one operator that failed to allocate can."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return func(*args, **(kwargs or {}))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        collector.collect_everything()
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,103 @@
+vector_of_four <- function() pt_tensor(c(10, 20, 30, 40), device = pt_device())
+two_by_two <- function() pt_tensor(matrix(c(1, 2, 3, 4), 2), device = pt_device())
+
+test_that("indices count from 1, however they are written", {
+  x <- vector_of_four()
+  m <- two_by_two()
+  i <- 1:2
+  expect_identical(as.vector(x[1]), 10)
+  expect_identical(as.vector(x[-1]), c(20, 30, 40))
+  expect_identical(as.vector(x[1:4]), c(10, 20, 30, 40))
+  expect_identical(as.vector(x[i]), as.vector(x[1:2]))
+  expect_identical(as.vector(x[factor(c("b", "a"))]), c(20, 10))
+  expect_identical(dim(m[1, , drop = FALSE]), 1:2)
+  expect_identical(dim(m[1:2, 1:2]), c(2L, 2L))
+  row_of <- function(m, i, j) m[i, j]
+  expect_identical(as.vector(row_of(m, 2)), c(2, 4))
+  expect_identical(as.vector(lapply(list(x), `[`, 2)[[1]]), 20)
+})
+
+test_that("values are copied on change", {
+  x <- vector_of_four()
+  y <- x
+  y[y > 15] <- 0
+  y[[1]] <- 5
+  dim(y) <- c(2, 2)
+  for (part in list(x[1:2], x[], x[[1]], t(x), rev(x), c(x), head(x), +x, Re(x), aperm(x), round(x))) part$zero_()
+  expect_identical(as.vector(x), c(10, 20, 30, 40))
+  expect_identical(as.array(y), matrix(c(5, 0, 0, 0), 2))
+})
+
+test_that("out of range, NA and 0 are errors before any kernel runs", {
+  # On meta no kernel can notice.
+  for (x in list(vector_of_four(), pt_zeros(4, device = "meta"))) {
+    for (index in list(5, -5, Inf, rep(TRUE, 5), cbind(5))) {
+      expect_error(x[index], class = "retorch_error_shape")
+      expect_error(x[index] <- 1, class = "retorch_error_shape")
+    }
+    for (index in list(NA, c(1, NA), c(TRUE, NA), NaN)) expect_error(x[index], class = "retorch_error_missing_value")
+    expect_error(x[0], "x[1]`, or in PyTorch's own indexing `x$py[0]", fixed = TRUE, class = "retorch_error_argument")
+    expect_error(x[c(-1, 2)], class = "retorch_error_argument")
+    expect_error(x["a"], class = "retorch_error_argument")
+    expect_error(x[1, 1], class = "retorch_error_shape")
+    expect_error(x[[1:2]], class = "retorch_error_argument")
+  }
+  labels <- pt_tensor(1:3)
+  expect_error(labels[2] <- NA, class = "retorch_error_missing_value")
+})
+
+test_that("where the languages disagree, both spellings are shown", {
+  x <- vector_of_four()
+  expect_error(x[x$argmax()], "x\\$py\\[i\\].*as.array", class = "retorch_error_argument")
+  expect_error(two_by_two() + c(1, 2), "array\\(v, dim.*pt_tensor", class = "retorch_error_argument")
+  expect_error(x$py[1:3], "\"1:3\".*c\\(1:3\\)", class = "retorch_error_argument")
+  expect_error(x$py[1:3] <- 0, class = "retorch_error_argument")
+  expect_error(sum(two_by_two(), dim = 1), "x$sum(dim", fixed = TRUE, class = "retorch_error_argument")
+  expect_error(mean(two_by_two(), dim = 1), class = "retorch_error_argument")
+  expect_identical(as.array(two_by_two() + pt_tensor(c(10, 20), like = x)), matrix(c(11, 12, 23, 24), 2))
+})
+
+test_that("x$py[] is PyTorch's indexing", {
+  x <- pt_tensor(array(1:24, c(4, 3, 2)), device = pt_device())
+  perm <- pt_tensor(c(2L, 0L), device = pt_device())
+  same <- function(got, text) expect_identical(as.array(got), as.array(python(text, x = x, perm = perm)))
+  same(x$py[0], "x[0]")
+  same(x$py[-1, , 1], "x[-1, :, 1]")
+  same(x$py[perm, "1:3", "..."], "x[perm, 1:3, ...]")
+  same(x$py["::2", NULL, "-2:"], "x[::2, None, -2:]")
+  same(x$py[c(0, 3), c(1, 2)], "x[[0, 3], [1, 2]]")
+  same(x$py[c(TRUE, FALSE, TRUE, FALSE)], "x[[0, 2]]")
+  same(x$cpu()$py[x$cpu() > 20], "x.cpu()[x.cpu() > 20]")
+  expect_error(x$py["1:x"], class = "retorch_error_argument")
+  expect_error(x$py[0.5], class = "retorch_error_argument")
+  expect_error(x$py[c(0, NA)], class = "retorch_error_missing_value")
+  expect_error(x$py[4], class = "retorch_error_shape")
+})
+
+test_that("x$py[] gives views, and assigns in place", {
+  x <- vector_of_four()
+  alias <- x
+  x$py["0:2"]$zero_()
+  x$py[-1] <- 7
+  x$py[c(0, 2)] <- c(1, 2)
+  expect_identical(as.vector(alias), c(1, 0, 2, 7))
+  layer <- nn$Linear(2, 1)
+  with(torch$no_grad(), layer$weight$py[0, ] <- c(1, 2))
+  expect_identical(as.vector(layer$weight), c(1, 2))
+  expect_contains(utils::.DollarNames(x, "^p"), c("py", "permute"))
+})
+
+test_that("Python's ways to change a part in place are refused, not ignored", {
+  layer <- nn$Linear(2, 2)
+  w <- layer$weight
+  with(torch$no_grad(), {
+    expect_error(w[1, ]$fill_(0), "x$py[...]", fixed = TRUE, class = "retorch_error_argument")
+    expect_error(nn$init$ones_(w[1, ]), "is a copy", class = "retorch_error_argument")
+    expect_error(w[1] <- 0, "x$py[i] <- value", fixed = TRUE, class = "retorch_error_argument")
+    nn$init$ones_(w$py[0])
+    layer$weight$py[1]$fill_(2)
+  })
+  layer$weight$data[1, 1] <- 3
+  expect_identical(as.array(layer$weight), matrix(c(3, 2, 1, 2), 2))
+  expect_true(two_by_two()[1, ]$requires_grad_()$requires_grad)
+})
