@@ -63,12 +63,12 @@ def collect_if_due() -> None:
     crowded = [device for device in devices_in_use() if _fullness(device) > 1]
     # Reading the gauges must stay under a hundredth of the time.
     _unchecked_bytes, _next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
-    # A partial collection is some twenty times cheaper, and usually enough.
+    # A partial collection is some ten times cheaper, and often enough.
     for step in (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect):
         if not crowded:
             return
         step()
-        crowded = [device for device in crowded if _fullness(device) > 0.5]
+        crowded = [device for device in crowded if _fullness(device) > 0.75]
     _settle()
 
 
