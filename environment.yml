@@ -1,9 +1,8 @@
 # The development environment. On a machine with an NVIDIA card, tools/setup-env swaps the CPU build for a CUDA one.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.13
   - pytorch>=2.6=cpu*
   - numpy
   - r-base=4.5

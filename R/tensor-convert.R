@@ -67,12 +67,9 @@ as.data.frame.torch.Tensor <- function(x, row.names = NULL, optional = FALSE, ..
   as.data.frame(values, row.names, optional, ..., nm = deparse1(substitute(x)))
 }
 
-# What order() and match() compare.
+# What order() compares.
 #' @export
 xtfrm.torch.Tensor <- function(x) xtfrm(as.vector(x))
-
-#' @export
-mtfrm.torch.Tensor <- function(x) as.vector(x)
 
 #' @export
 all.equal.torch.Tensor <- function(target, current, ...) all.equal(plain_values(target), plain_values(current), ...)

@@ -28,6 +28,7 @@ Summary.torch.Tensor <- function(..., na.rm = FALSE) {
   if (.Generic %in% c("any", "all")) {
     return(helper("generics.summaries.logical_summary", .Generic, unname(parts), na.rm, call = call) %||% NA)
   }
+  if (isTRUE(na.rm)) parts <- lapply(parts, function(part) if (is.atomic(part)) part[!is.na(part)] else part)
   finite <- FALSE
   if (.Generic == "range" && "finite" %in% names(parts)) {
     finite <- parts$finite
@@ -89,13 +90,16 @@ quantile.torch.Tensor <- function(x, probs = seq(0, 1, 0.25), na.rm = FALSE, nam
   }
   ordered <- sort(x)
   # The quantiles of 1, 2, ..., n are the ranks at which those of any n values lie.
-  ranks <- in_base_r(stats::quantile(seq_len(length(ordered)), plain_values(probs), names = FALSE, type = type), call)
+  ranks <- in_base_r(stats::quantile(seq_along(ordered), plain_values(probs), names = FALSE, type = type), call)
   helper("generics.summaries.at_ranks", ordered, I(as.double(ranks)), call = call)
 }
 
 #' @export
 sort.torch.Tensor <- function(x, decreasing = FALSE, na.last = NA, ...) {
   refuse_python_arguments(list(...), "sort", generic_call("sort"))
+  if (isTRUE(list(...)$index.return)) {
+    abort_retorch("argument", "A tensor has no `index.return`.", "Use `order(x)`.", call = generic_call("sort"))
+  }
   missing <- if (is.na(na.last)) "drop" else if (na.last) "last" else "first"
   helper("generics.summaries.sort", x, decreasing, missing, call = generic_call("sort"))
 }

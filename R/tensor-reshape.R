@@ -47,7 +47,7 @@ rbind.torch.Tensor <- function(..., deparse.level = 1) {
 
 #' @export
 rep.torch.Tensor <- function(x, ...) {
-  x[in_base_r(rep(seq_len(length(x)), ...), generic_call("rep")), drop = FALSE]
+  x[in_base_r(rep(seq_along(x), ...), generic_call("rep")), drop = FALSE]
 }
 
 #' @exportS3Method utils::head
@@ -69,5 +69,22 @@ unique.torch.Tensor <- function(x, incomparables = FALSE, MARGIN = 1, ...) { # n
   indices[[MARGIN]] <- which(!repeated)
   helper("tensors.indexing.get", x, indices, FALSE, call = generic_call("unique"))
 }
+
+# The default methods would hand a tensor back unchanged.
+without_missing <- function(object, generic) {
+  object <- with_dim(object)
+  if (length(dim(object)) > 2L) {
+    return(object)
+  }
+  omitted <- attr(generic(ifelse(is.na(object), NA, 0)), "na.action")
+  kept <- setdiff(seq_len(nrow(object)), omitted)
+  structure(if (is.matrix(object)) object[kept, , drop = FALSE] else object[kept, drop = FALSE], na.action = omitted)
+}
+
+#' @exportS3Method stats::na.omit
+na.omit.torch.Tensor <- function(object, ...) without_missing(object, stats::na.omit)
+
+#' @exportS3Method stats::na.exclude
+na.exclude.torch.Tensor <- function(object, ...) without_missing(object, stats::na.exclude)
 
 with_dim <- function(x) if (is.null(dim(x))) x$reshape(1L) else x

@@ -20,6 +20,7 @@ in_r <- function(passes, with_retorch) {
     size <- if (with_retorch) 25e6 else 25000000L
     torch$set_num_threads(1L)
     seconds <- system.time(for (i in seq_len(passes)) x <- torch$ones(size), gcFirst = FALSE)
+    stopifnot(x$numel() == size)
     c(reticulate::py_run_string(peak_code)$peak(), sum(seconds[1:2]))
   }
   callr::r(run, list(passes, with_retorch, peak_code))

@@ -26,7 +26,7 @@ comparable <- function(x) {
 # "same", "both fail", or words for the difference.
 compare_with_base_r <- function(f, arguments, tolerance = 1e-5) {
   attempt <- function(as_tensor) {
-    given <- lapply(arguments, function(argument) if (rlang::is_missing(argument)) argument else realise(argument, as_tensor))
+    given <- lapply(arguments, function(each) if (rlang::is_missing(each)) each else realise(each, as_tensor))
     tryCatch(suppressWarnings(do.call(f, given)), error = identity)
   }
   expected <- attempt(FALSE)
@@ -92,5 +92,6 @@ draw_subscripts <- function(shape) {
   coordinates <- if (all(shape > 0)) matrix(sapply(shape, sample.int, 3, replace = TRUE), 3)
   mask <- array(runif(prod(shape)) < 0.5, shape)
   each <- lapply(shape, draw_subscript, may_be_gap = length(shape) > 1L)
-  one_of(each, each, each, list(draw_subscript(prod(shape), FALSE)), list(coordinates), list(mask), list(on_device(mask)))
+  linear <- draw_subscript(prod(shape), may_be_gap = FALSE)
+  one_of(each, each, each, list(linear), list(coordinates), list(mask), list(on_device(mask)))
 }

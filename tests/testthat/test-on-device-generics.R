@@ -67,7 +67,8 @@ test_that("functions without dispatch fail or are right", {
     xor(x > 1, x > 4), weighted.mean(x, 1:6), norm(x), upper.tri(x), row(x), kronecker(x, x), tabulate(x), nchar(x),
     cut(x, 2), factor(x), setdiff(x, 1), toString(x), Map(max, x, 2), Reduce(`+`, x), atan2(x, 1), dnorm(x),
     data.frame(a = x), as.data.frame(x), as.list(x), as.complex(x), format(x), summary(x), lengths(x), IQR(x), mad(x),
-    fivenum(x), svd(x)$d, qr(x)$rank, solve(diag(2), x), zapsmall(x), proportions(x), rev(sort(x))[1], na.omit(x)
+    fivenum(x), svd(x)$d, qr(x)$rank, na.omit(replace(x, 2, NA)),
+    solve(diag(2), x), zapsmall(x), proportions(x), rev(sort(x))[1], na.omit(x)
   )
   for (values in list(c(3, 1, 4, 1, 5, 9), matrix(c(3, 1, 4, 1, 5, 9), 2))) {
     x <- pt_tensor(values, dtype = "float64", device = pt_device())
@@ -88,4 +89,22 @@ test_that("plot() draws the values, labelled as they were written", {
   })
   expect_identical(region[3:4], c(100, 300))
   expect_true(any(grepl("(heights)", readLines(path, warn = FALSE), fixed = TRUE, useBytes = TRUE)))
+})
+
+test_that("large integers keep their digits, and small floats do not overflow on the way", {
+  stamps <- pt_tensor(1700000001:1700000003, device = pt_device())
+  expect_identical(as.vector(scale(stamps)), c(-1, 0, 1))
+  expect_identical(as.vector(stamps - 0.5), 1700000001:1700000003 - 0.5)
+  expect_identical(as.vector(stamps / 2), 1700000001:1700000003 / 2)
+  expect_identical(dtype_of(pt_tensor(1:3) / 2), "float32")
+  expect_identical(as.vector(scale(pt_tensor(c(100, 500, 900), dtype = "float16", device = pt_device()))), c(-1, 0, 1))
+  expect_warning(pt_tensor(data.frame(day = 20240101L, v = 0.5)), "`day`.*float64", class = "retorch_warning")
+  expect_identical(as.vector(pt_tensor(c(Inf, 5)) %/% 2), c(Inf, 2))
+  expect_identical(max(pt_tensor(1:2), NA, na.rm = TRUE)$item(), 2L)
+})
+
+test_that("a vector beside a one-column matrix warns that it broadcasts", {
+  y <- pt_tensor(c(1, 2))
+  expect_warning(y - pt_eye(2) %*% y, "2 x 2", class = "retorch_warning")
+  expect_identical(as.vector(expect_no_warning(y - c(pt_eye(2) %*% y))), c(0, 0))
 })

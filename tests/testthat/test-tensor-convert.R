@@ -93,8 +93,8 @@ test_that("a stale reference is stale in every method", {
   generics <- setdiff(unlist(registered[registered[, 2] == "torch.Tensor", 1]), c("chooseOpsMethod", ".DollarNames"))
   x <- unserialize(serialize(pt_eye(2), NULL))
   special <- alist(
-    `$` = x$shape, `$<-` = x$grad <- NULL, `[<-` = x[1] <- 1, `[[<-` = x[[1]] <- 1, `dim<-` = dim(x) <- 4, Math = exp(x),
-    Summary = sum(x), Complex = Re(x), as.integer64 = bit64::as.integer64(x), `!` = !x
+    `$` = x$shape, `$<-` = x$grad <- NULL, `[<-` = x[1] <- 1, `[[<-` = x[[1]] <- 1, `dim<-` = dim(x) <- 4,
+    Math = exp(x), Summary = sum(x), Complex = Re(x), as.integer64 = bit64::as.integer64(x), `!` = !x
   )
   if (getRversion() < "4.4") generics <- setdiff(generics, c("crossprod", "tcrossprod"))
   for (generic in generics) {
@@ -107,4 +107,13 @@ test_that("a stale reference is stale in every method", {
   for (call in alist(print(net), length(net), net[[1]], net$eval(), pt_to(net, "cpu"), pt_device_of(net))) {
     expect_error(eval(call), class = "retorch_error_stale")
   }
+})
+
+test_that("operators see the zeros of a sparse tensor", {
+  m <- matrix(c(0, 3, 2, 0), 2)
+  sparse <- pt_tensor(m, dtype = "float64")$to_sparse()
+  for (call in alist(x > 0, x + 1, 1 / x, x^-1, x / 0, x * Inf, x / x, x + x, 2 * x, x / 2, !x, -x, x + m)) {
+    expect_equal(as.array(eval(call, list(x = sparse))), eval(call, list(x = m)), label = deparse1(call))
+  }
+  expect_true((sparse / 2 + sparse)$is_sparse)
 })

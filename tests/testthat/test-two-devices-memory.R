@@ -44,7 +44,8 @@ test_that("a device that reports its memory is collected before it fills, and no
   expect_identical(train_under_cap()[[2]], 25L)
 
   module <- python_module(
-    "import torch", "calls = 0", "def grow():", "    global calls", "    calls += 1", "    torch.ones(10**7, device='sim')"
+    "import torch", "calls = 0",
+    "def grow():", "    global calls", "    calls += 1", "    torch.ones(10**7, device='sim')"
   )
   error <- expect_error(module$grow(), class = "retorch_error_out_of_memory")
   expect_identical(module$calls, 1L)

@@ -15,7 +15,7 @@ import torch
 from torch._jit_internal import boolean_dispatched
 
 from retorch.bridge import hints, schemas, table, wants
-from retorch.bridge.overloads import Overload, Signature
+from retorch.bridge.overloads import Overload, Parameter, Signature
 from retorch.bridge.wants import Want
 
 _NATIVE_DEVICES = re.compile(r"torch\.(cuda|xpu|mps|mtia|accelerator)(\..*)?")
@@ -120,6 +120,7 @@ def _from_python(callee: Any, qualified: str, torch_module: str | None) -> Overl
         try:
             parameters = inspect.signature(source).parameters.values()
         except (TypeError, ValueError):
+            overload.positional = overload.positional or _from_docstring(source)
             break
         namespace = getattr(sys.modules.get(getattr(source, "__module__", None) or ""), "__dict__", {})
         takes_positions = not overload.positional
@@ -136,6 +137,12 @@ def _from_python(callee: Any, qualified: str, torch_module: str | None) -> Overl
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             break
     return overload
+
+
+def _from_docstring(callee: Any) -> list[Parameter]:
+    """A function written in C often has no signature, but starts its docstring with one."""
+    line = re.match(r"\s*[\w.]+\(([\w\s,]*)[=)*/]", str(getattr(callee, "__doc__", "")))
+    return [(name, wants.by_name(name)) for name in re.findall(r"\w+", line[1])] if line else []
 
 
 def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: str, torch_module: str | None) -> Want:

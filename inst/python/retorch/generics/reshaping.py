@@ -46,7 +46,7 @@ def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
 
 
 def reverse(tensor: Tensor) -> Tensor:
-    return flat(dense(tensor)).flip(0)
+    return flat(dense(tensor)).flip(0) if tensor.numel() else tensor.clone()
 
 
 def combine(parts: list[Any]) -> Tensor:

@@ -94,16 +94,19 @@ def at_ranks(ordered: Tensor, ranks: object) -> Tensor:
 
 def scale(tensor: Tensor, center: object, spread: object) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The scaled matrix, with the centres and the spreads that were used."""
-    matrix = as_float(dense(tensor))
+    tensor = dense(tensor)
+    # The squares would overflow a half-precision float.
+    matrix = tensor.float() if tensor.is_floating_point() and tensor.dtype.itemsize < 4 else as_float(tensor)
+    dtype = tensor.dtype if tensor.is_floating_point() else matrix.dtype
     matrix = matrix if matrix.dim() == 2 else flat(matrix)[:, None]
     centres = matrix.nanmean(0) if center is True else _per_column(center, matrix, "center")
     matrix = matrix.clone() if centres is None else matrix - centres
     if spread is True:
         known = ~matrix.isnan()
         spreads = (torch.where(known, matrix, 0).square().sum(0) / (known.sum(0) - 1).clamp(min=1)).sqrt()
-        return matrix / spreads, centres, spreads
+        return (matrix / spreads).to(dtype), centres, spreads
     given = _per_column(spread, matrix, "scale")
-    return matrix if given is None else matrix / given, centres, given
+    return (matrix if given is None else matrix / given).to(dtype), centres, given
 
 
 def _per_column(value: object, matrix: Tensor, label: str) -> Tensor | None:

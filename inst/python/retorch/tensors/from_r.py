@@ -60,6 +60,8 @@ def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None 
         tensor.copy_(_borrow(values))
         if vector.type in ("double", "complex") or dtype.itemsize < 4:
             _warn_of_overflow(vector, tensor, label)
+        if isinstance(data, RFrame) and dtype.is_floating_point:
+            _warn_of_rounded_integers(data, dtype)
     return (tensor.reshape(()).clone() if vector.is_scalar else tensor).to(device)
 
 
@@ -148,7 +150,7 @@ def _checked_values(vector: RVector, dtype: torch.dtype, label: str, frame: RFra
         if frame and len(frame.names) == vector.values.shape[1]:
             where += f" (column `{frame.names[(position - 1) // frame.rows]}`)"
         message = f"`{label}` has a missing value at {where}, which {target} cannot hold."
-        hint = 'Remove or fill it, or ask for a float dtype, where it becomes NaN: `dtype = "float32"`.'
+        hint = 'Remove or fill it, or use a float dtype such as "float32", in which it is NaN.'
         raise RetorchError("missing_value", message, hint, position=position)
     values = _numbers(vector)
     if dtype != torch.bool and values.size:
@@ -183,3 +185,13 @@ def _warn_of_overflow(vector: RVector, tensor: torch.Tensor, label: str) -> None
         wider = "complex128" if tensor.is_complex() else "float64"
         message = f"`{label}` is too large for {dtypes.name(tensor.dtype)} at {vector.position(overflowed)[1]}"
         warnings.warn(f'{message}, and became Inf. Use `dtype = "{wider}"`.', stacklevel=2)
+
+
+def _warn_of_rounded_integers(frame: RFrame, dtype: torch.dtype) -> None:
+    """One double column makes floats of all, and so would quietly round a column of dates or identifiers."""
+    for name, column in zip(frame.names, map(as_vector, frame.columns), strict=True):
+        if column and column.type in ("integer", "integer64"):
+            largest = np.abs(np.nan_to_num(_with_nan(column))).max()
+            if largest > 2 / torch.finfo(dtype).eps:
+                message = f"Column `{name}` has integers too large for {dtypes.name(dtype)} to hold exactly."
+                warnings.warn(f'{message} Use `dtype = "float64"`, or leave the column out.', stacklevel=2)

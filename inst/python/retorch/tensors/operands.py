@@ -24,7 +24,13 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 
 def as_float(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if dtypes.is_inexact(tensor.dtype) else tensor.to(torch.get_default_dtype())
+    return tensor if dtypes.is_inexact(tensor.dtype) else tensor.to(float_for(tensor))
+
+
+def float_for(integers: torch.Tensor) -> torch.dtype:
+    """The default float, unless it would round these integers, as it does dates and identifiers."""
+    default = torch.get_default_dtype()
+    return widest_float(integers.device) if _would_round(integers, default) else default
 
 
 def beside(value: object, tensor: torch.Tensor, label: str, place: Place | None = None) -> torch.Tensor:
@@ -35,6 +41,8 @@ def beside(value: object, tensor: torch.Tensor, label: str, place: Place | None 
     vector = gather(value, label)
     if vector.type == "factor":
         return to_tensor(vector, label, place)
+    if vector.type == "logical" and not place.precision:
+        return to_tensor(vector, label, place, tensor.dtype)
     if place.precision and vector.type != "complex":
         return to_tensor(vector, label, place, place.precision)
     if tensor.dtype != torch.bool and not dtypes.is_inexact(tensor.dtype) and _fits(vector, tensor.dtype):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import warnings
 from collections.abc import Callable
@@ -14,10 +15,17 @@ from retorch.rvalues import RVector, as_vector, describe
 from retorch.tensors import dtypes
 from retorch.tensors.from_r import Place
 from retorch.tensors.layout import recycled
-from retorch.tensors.operands import as_float, beside, common, is_operand, widest_float
-from retorch.tensors.to_r import has_values
+from retorch.tensors.operands import as_float, beside, common, float_for, is_operand, widest_float
+from retorch.tensors.to_r import dense, has_values
 
 Operator = Callable[[Any, Any], torch.Tensor]
+
+
+def _floor_divide(left: Any, right: Any) -> torch.Tensor:
+    """PyTorch floors Inf / 2 to NaN."""
+    floored: torch.Tensor = left // right
+    return torch.where(floored.isnan(), left / right, floored) if floored.is_floating_point() else floored
+
 
 _ARITHMETIC: dict[str, Operator] = {
     "+": operator.add,
@@ -26,7 +34,7 @@ _ARITHMETIC: dict[str, Operator] = {
     "/": operator.truediv,
     "^": operator.pow,
     "%%": operator.mod,
-    "%/%": operator.floordiv,
+    "%/%": _floor_divide,
 }
 _COMPARISON: dict[str, Operator] = {
     "==": operator.eq,
@@ -42,6 +50,10 @@ _SIDES = ("the left side", "the right side")
 
 
 def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
+    if _is_sparse(left) or _is_sparse(right):
+        left, right = _keeping_zeros(left, right, symbol)
+    elif isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor) and left.dim() + right.dim() == 3:
+        _warn_of_outer_result(left, right)
     if symbol in _ON_FLOATS and _is_float(left) and _is_float(right):
         return _ON_FLOATS[symbol](left, right)
     tensor = left if isinstance(left, torch.Tensor) else right
@@ -66,10 +78,12 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
 
 def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
     if symbol == "!":
-        return torch.logical_not(tensor)
+        return torch.logical_not(dense(tensor))
     if dtypes.is_inexact(tensor.dtype):
         return -tensor if symbol == "-" else tensor.clone()
-    return without_wrapping(_ARITHMETIC[symbol], tensor.new_zeros(()), tensor)
+    return without_wrapping(
+        _ARITHMETIC[symbol], torch.zeros((), dtype=tensor.dtype, device=tensor.device), dense(tensor)
+    )
 
 
 def product(left: Any, right: Any) -> torch.Tensor:
@@ -107,6 +121,31 @@ def without_wrapping(function: Callable[..., torch.Tensor], *operands: torch.Ten
     return narrowed if bool((narrowed == result).all()) else result
 
 
+def _is_sparse(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout != torch.strided and not value.is_nested
+
+
+def _keeping_zeros(left: Any, right: Any, symbol: str) -> tuple[Any, Any]:
+    """The operands, still sparse only where every zero stays one. PyTorch skips them even in `x / 0`."""
+    number = right if _is_sparse(left) else left
+    is_finite = type(number) is float and math.isfinite(number)
+    is_scaling = is_finite and (symbol == "*" or (symbol == "/" and number is right and number != 0))
+    is_sum = symbol in ("+", "-") and all(_is_sparse(each) and each.is_sparse for each in (left, right))
+    if (is_scaling or is_sum) and _is_float(left) and _is_float(right):
+        return left, right
+    return dense(left) if _is_sparse(left) else left, dense(right) if _is_sparse(right) else right
+
+
+def _warn_of_outer_result(left: torch.Tensor, right: torch.Tensor) -> None:
+    """`y - X %*% b` is a vector of residuals in R, and a square matrix in PyTorch."""
+    vector, column = (left, right) if left.dim() == 1 else (right, left)
+    if vector.dim() == 1 and column.shape == (len(vector), 1) and len(vector) > 1:
+        size = len(vector)
+        message = f"A vector of {size} and a {size} x 1 matrix broadcast to {size} x {size}."
+        cure = "To pair them as R does, make the matrix a vector with `c(m)`. For all pairs, write `t(v)`."
+        warnings.warn(f"{message} {cure}", stacklevel=2)
+
+
 def _is_float(value: object) -> bool:
     return type(value) is float or (isinstance(value, torch.Tensor) and value.is_floating_point())
 
@@ -136,7 +175,7 @@ def _convert(value: object, tensor: torch.Tensor, side: str, is_exact: bool) -> 
         if vector and vector.type == "double":
             stays_whole = vector.is_whole() and (is_exact or tensor.dtype in (torch.int32, torch.int64))
             if not stays_whole or tensor.dtype == torch.bool:
-                precision = widest_float(tensor.device) if is_exact else torch.get_default_dtype()
+                precision = widest_float(tensor.device) if is_exact else float_for(tensor)
                 converted = beside(value, tensor, side, Place(tensor.device, precision))
     return beside(value, tensor, side) if converted is None else converted
 
