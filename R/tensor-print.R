@@ -43,7 +43,14 @@ plot.torch.Tensor <- function(x, y = NULL, ..., xlab = NULL, ylab = NULL) {
 # reticulate's method reads every property to learn its type, and `x.T` warns.
 #' @export
 .DollarNames.torch.Tensor <- function(x, pattern = "") {
-  reticulate::py_capture_output(found <- NextMethod(), "stderr")
+  if (keeps_reticulate(parent.frame())) {
+    return(NextMethod())
+  }
+  warnings <- pt_import("warnings")
+  found <- with(warnings$catch_warnings(), {
+    warnings$simplefilter("ignore")
+    NextMethod()
+  })
   if (!length(found) || !grepl(pattern, "py")) {
     return(if (grepl(pattern, "py")) "py" else found)
   }

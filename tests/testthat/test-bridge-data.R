@@ -130,7 +130,9 @@ test_that("R data reaches losses, distributions, transforms and samplers", {
   expect_identical(as.array(nn$utils$rnn$pad_sequence(list(c(1, 2), 4))), matrix(c(1, 2, 4, 0), 2))
   expect_identical(torch$func$grad(function(x) x^2)(3)$item(), 6)
   expect_identical(torch$func$grad(function(a, b) a * b, argnums = c(0, 1))(2, 5)[[1]]$item(), 5)
-  expect_identical(as.vector(torch$func$jvp(function(x) x * 3, list(pt_ones(2)), list(c(1, 2)))[[2]]), c(3, 6))
+  # Forward mode warns of a deprecation inside PyTorch.
+  pushed <- suppressWarnings(torch$func$jvp(function(x) x * 3, list(pt_ones(2)), list(c(1, 2))))
+  expect_identical(as.vector(pushed[[2]]), c(3, 6))
   expect_identical(as.array(torch$autograd$functional$hessian(function(x) sum(x^2), c(1, 2))), diag(2, 2))
   expect_identical(as.vector(torch$func$vmap(function(a) a %/% 2 + 1)(1:3)), c(1L, 2L, 2L))
 

@@ -37,7 +37,7 @@ test_that("training under a cap takes the same steps as without one", {
 })
 
 test_that("a device that reports its memory is collected before it fills, and no call with effects runs twice", {
-  simdev <- local_cap(4e6)
+  simdev <- local_cap(5e6)
   simdev$report_memory(TRUE)
   withr::defer(simdev$report_memory(FALSE))
   pt_gc()
@@ -49,7 +49,7 @@ test_that("a device that reports its memory is collected before it fills, and no
   )
   error <- expect_error(module$grow(), class = "retorch_error_out_of_memory")
   expect_identical(module$calls, 1L)
-  expect_lte(error$free_bytes, 4e6)
+  expect_lte(error$free_bytes, 5e6)
 })
 
 test_that("out of memory gives the amount, and the device works afterwards", {

@@ -71,7 +71,7 @@ _COUNT_NAMES = re.compile(
 _REAL_NAMES = re.compile(
     r"(.*_)?(lrs?|rate|eps|epsilon|momentum|decay|dropout|temperature|alpha|betas?|gamma|sigma|scale|std|mean|loc|"
     r"tol|atol|rtol|p|probs?|ratio|threshold|margin|penalty|smoothing|weights?|values?|val|data|norm|factor)|"
-    r"x\d?|y|z|v|obj|object|item"
+    r"x\d?|y|z|v|obj|item"
 )
 _PATH_NAMES = re.compile(r"(.*_)?(path|file|dir|directory|folder)|f|filename|filepath|fname|root")
 

@@ -39,6 +39,7 @@ collect_in_r: Callable[[bool], object] = bool
 collections = 0
 _accounts: dict[torch.device, _Account] = {}
 _unchecked_bytes = 0
+_check_bytes: float = _CHECK_BYTES
 _next_check = 0.0
 
 
@@ -51,7 +52,7 @@ def note(tensor: torch.Tensor) -> None:
         is_small = False
     if not is_small:
         _unchecked_bytes += gauges.track(tensor)
-        if _unchecked_bytes >= _CHECK_BYTES:
+        if _unchecked_bytes >= _check_bytes:
             _next_check = 0.0
 
 
@@ -109,16 +110,19 @@ def _fullness(device: torch.device) -> float:
     """The growth since the last collection, as a share of what is allowed."""
     used = gauges.in_use(device)
     if device not in _accounts:
-        _accounts[device] = _Account(used, _room(device))
+        _settle()
     account = _accounts[device]
     account.floor = min(account.floor, used)
     return (used - account.floor) / max(account.allowance(device), gauges.SMALLEST_TRACKED)
 
 
 def _settle() -> None:
+    global _check_bytes
     for device in devices_in_use():
         account = _accounts.setdefault(device, _Account(0, None))
         account.floor, account.room = gauges.in_use(device), _room(device)
+    # With little room left, the gauges have to be read more often.
+    _check_bytes = min(_CHECK_BYTES, *(account.allowance(device) / 4 for device, account in _accounts.items()))
 
 
 def _room(device: torch.device) -> int | None:
