@@ -11,10 +11,10 @@ from time import perf_counter
 import torch
 
 from retorch.devices import availability, inventory
+from retorch.devices.selection import CPU
 from retorch.errors.sticky import first_fault
 from retorch.memory import gauges
 
-CPU = torch.device("cpu")
 _LEAST_ALLOWANCE = 350 * 2**20
 _CHECK_BYTES = 2**24
 _CHECK_SECONDS = 0.02
@@ -85,7 +85,7 @@ def collect_everything() -> None:
 
 
 def tighten() -> None:
-    """After running out of memory where no retry was safe, leaves less room to garbage."""
+    """Once an out-of-memory error has reached the user, leaves less room to garbage."""
     for account in _accounts.values():
         account.share = 0.05
 
