@@ -5,6 +5,11 @@ dependencies:
   - python=3.13
   - pytorch>=2.6=cpu*
   - numpy
+  - nvidia-ml-py
+  - psutil
+  - safetensors
+  - scikit-learn
+  - transformers
   - r-base=4.5
   - r-reticulate>=1.41
   - r-rlang
@@ -13,6 +18,10 @@ dependencies:
   - r-matrix
   - r-jsonlite
   - r-callr
+  - r-cli
+  - r-processx
+  - r-hardhat
+  - r-ggplot2
   - r-testthat
   - r-knitr
   - r-rmarkdown
@@ -27,4 +36,3 @@ dependencies:
   - pip
   - pip:
       - expecttest
-      - nvidia-ml-py
