@@ -1,31 +1,22 @@
-declare_requirements <- function() {
-  declared <- sub("[^[:alnum:]_.-].*", "", reticulate::py_require()$packages)
-  wanted <- c(torch = "torch>=2.6", numpy = "numpy", `nvidia-ml-py` = "nvidia-ml-py")
-  absent <- unname(wanted[!names(wanted) %in% declared])
-  if (length(absent)) reticulate::py_require(absent)
-}
-
 # Starts Python and PyTorch, and returns the dispatcher. `call` is blamed if that fails.
 start_bridge <- function(call) {
   declare_requirements()
   tryCatch(
-    reticulate::py_config(),
+    start_python(call),
     error = function(error) {
+      if (inherits(error, "retorch_error")) stop(error)
       abort_retorch(
         "setup", "Python could not be started.",
         c(
           conditionMessage(error),
-          "Point RETICULATE_PYTHON at a Python that has torch, or unset it to let reticulate provide one."
+          "Point RETICULATE_PYTHON at a Python that has torch, or unset it to let reticulate provide one.",
+          "`pt_doctor()` finds the cause."
         ),
         call = call, python_message = conditionMessage(error)
       )
     }
   )
-  # The path stays, unlike with import_from_path(), because spawned workers import from it too.
-  path <- reticulate::import("sys", convert = FALSE)$path
-  helper <- system.file("python", package = "retorch")
-  if (!helper %in% py_to_r(path)) path$insert(0L, helper)
-
+  add_helper_to_path()
   problem <- reticulate::import("retorch.startup")$import_torch(r_torch_loaded())
   if (length(problem)) abort_setup(problem[[1]], problem[[2]], call)
   the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
@@ -33,6 +24,14 @@ start_bridge <- function(call) {
     collect_in_r = function(full) is.null(gc(verbose = FALSE, full = full)),
     seed_from_r = function() sample.int(.Machine$integer.max, 1L)
   )
+}
+
+helper_folder <- function() system.file("python", package = "retorch")
+
+# The path stays, unlike with import_from_path(), because spawned workers import from it too.
+add_helper_to_path <- function() {
+  path <- reticulate::import("sys", convert = FALSE)$path
+  if (!helper_folder() %in% py_to_r(path)) path$insert(0L, helper_folder())
 }
 
 # The CRAN package torch loads its own libtorch with its namespace, if it has one installed.
@@ -71,5 +70,6 @@ abort_setup <- function(problem, detail, call) {
       "Restart R, and use only one of torch and retorch in a session. `callr::r()` can run the other."
     )
   )
-  abort_retorch("setup", lines[[1]], lines[-1], call = call, python = python, python_message = detail)
+  hints <- c(lines[-1], "`pt_doctor()` says more, and `pt_install()` installs the right build for this machine.")
+  abort_retorch("setup", lines[[1]], hints, call = call, python = python, python_message = detail)
 }

@@ -1,6 +1,6 @@
 #' @keywords internal
 #' @importFrom reticulate py_call py_to_r py_to_r_wrapper r_to_py
-#' @importFrom rlang %||% list2
+#' @importFrom rlang %||% .data list2
 #' @importFrom utils .DollarNames
 "_PACKAGE"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import math
 import os
 import platform
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from retorch.devices import availability
+from retorch.devices import availability, nvidia
 
 
 def table() -> dict[str, list[str] | list[float]]:
@@ -51,9 +50,9 @@ def memory(device: torch.device) -> tuple[int | None, int | None]:
         total = torch.mps.recommended_max_memory()
         return total - torch.mps.driver_allocated_memory(), total
     if device.type == "cuda":
-        # NVML answers without a context, which would cost hundreds of MiB on each card of a shared server.
-        with contextlib.suppress(Exception):
-            return _nvml_memory(device)
+        card = reading(device, nvidia.from_nvml())
+        if card and not math.isnan(card.free_bytes):
+            return int(card.free_bytes), int(card.total_bytes)
     try:
         free, total = availability.backend(device.type).mem_get_info(device)
     except (AttributeError, RuntimeError):
@@ -61,16 +60,12 @@ def memory(device: torch.device) -> tuple[int | None, int | None]:
     return free, total
 
 
-def _nvml_memory(device: torch.device) -> tuple[int, int]:
-    nvml = importlib.import_module("pynvml")
-    nvml.nvmlInit()
-    try:
-        # NVML numbers the cards in another order than CUDA, so they are joined on the UUID.
-        handle = nvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
-        amounts = nvml.nvmlDeviceGetMemoryInfo(handle)
-        return amounts.free, amounts.total
-    finally:
-        nvml.nvmlShutdown()
+def reading(device: torch.device, report: nvidia.Report | None) -> nvidia.Reading | None:
+    """The driver numbers the cards in another order than CUDA, so they are joined on the UUID."""
+    with contextlib.suppress(RuntimeError):
+        uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+        return next((card for card in (report.cards if report else ()) if card.uuid == uuid), None)
+    return None
 
 
 def _host_memory() -> tuple[int | None, int | None]:

@@ -25,7 +25,7 @@ def resolve(value: object) -> torch.device:
     if device_type == "auto":
         return _best_gpu_or_cpu()
     if device_type == "gpu":
-        best = _best_gpu()
+        best = best_gpu()
         return best if index is None else resolve(f"{best.type}:{index}")
     if device_type not in availability.GPU_TYPES and device_type != availability.plugin_type():
         return names.descriptor(device_type, None if device_type in ("cpu", "meta") else index)
@@ -79,7 +79,7 @@ def synchronize(value: object) -> None:
             availability.backend(device.type).synchronize(device)
 
 
-def _best_gpu() -> torch.device:
+def best_gpu() -> torch.device:
     """Chosen once: free memory changes with use, and a model and its data must get the same answer."""
     global _chosen_gpu
     if _chosen_gpu is not None:
@@ -104,10 +104,10 @@ def _best_gpu() -> torch.device:
 
 def _best_gpu_or_cpu() -> torch.device:
     try:
-        return _best_gpu()
+        return best_gpu()
     except RetorchError as problem:
         if problem.kind not in _NO_GPU_HERE:
-            _warn_once(f'Using the CPU. {problem.message} `pt_device("gpu")` says what to do.')
+            _warn_once(f"Using the CPU. {problem.message} `pt_doctor()` says what to do.")
         return CPU
 
 

@@ -15,8 +15,7 @@ from retorch.errors.classify import classify, essence
 
 RESTART = "Restart R: the GPU cannot be used again in this process."
 FRESH_PROCESSES = "Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."
-_USE_CPU = 'To carry on without it, use `pt_device()`, which picks a device that works, or "cpu".'
-_BUILDS = "https://pytorch.org/get-started/locally/"
+_USE_CPU = "`pt_doctor()` finds the cause. To carry on without the GPU, `pt_device()` picks a device that works."
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "KB": 2**10, "MB": 2**20, "GB": 2**30}
 _AMOUNT = r"([\d.]+) (" + "|".join(_UNITS) + ")"
 
@@ -44,7 +43,7 @@ _HINTS = {
     "device_busy": ["Another process holds the GPU. `nvidia-smi` lists them; wait, or choose from `pt_devices()`."],
     "library_failure": [
         "This is often a lack of GPU memory: try a smaller batch.",
-        "Else check that no other CUDA or cuDNN on LD_LIBRARY_PATH shadows PyTorch's own.",
+        "Else `pt_doctor()` checks whether another CUDA or cuDNN shadows PyTorch's own.",
     ],
     "forked": [FRESH_PROCESSES],
     "checkpoint_device": ['Load it onto the CPU: `torch$load(path, map_location = "cpu")`.'],
@@ -92,7 +91,7 @@ def pip_command(*arguments: str) -> str:
 
 def _describe(kind: str, text: str, error: BaseException) -> RetorchError:
     build = f"PyTorch {torch.__version__}"
-    other_build = f"Choose a build at {_BUILDS}, install it into {sys.executable}, and restart R."
+    other_build = f"`pt_install()` installs the build that suits this machine. This Python is {sys.executable}."
     if kind == "no_gpu_build":
         return RetorchError(kind, f"{build} was built without support for this GPU type.", other_build, _USE_CPU)
     if kind == "no_driver":

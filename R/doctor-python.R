@@ -1,0 +1,88 @@
+# Finds Pythons without starting one in this process, and puts requests to inst/python/retorch/doctor/main.py.
+
+managed_by_reticulate <- "py_require()"
+
+# The Python that reticulate uses or would use, and why.
+chosen_python <- function() {
+  if (reticulate::py_available()) {
+    return(describe_config(reticulate::py_config(), running = TRUE))
+  }
+  # The usual case, which is worth telling apart because discovery runs the Python.
+  named <- path.expand(Sys.getenv("RETICULATE_PYTHON"))
+  if (utils::file_test("-f", named) && grepl("^(/|[A-Za-z]:)", named)) {
+    return(list(path = named, chosen_by = "RETICULATE_PYTHON"))
+  }
+  config <- tryCatch(
+    withr::with_options(list(show.error.messages = FALSE), suppressWarnings(reticulate::py_discover_config())),
+    error = identity
+  )
+  if (inherits(config, "error")) {
+    return(list(problem = conditionMessage(config)))
+  }
+  if (!is.null(config)) {
+    return(describe_config(config, running = FALSE))
+  }
+  if (tolower(Sys.getenv("RETICULATE_USE_MANAGED_VENV")) %in% c("false", "0", "no") && named != "managed") {
+    return(list(problem = "none is on the PATH, and RETICULATE_USE_MANAGED_VENV forbids reticulate to provide one."))
+  }
+  list(chosen_by = managed_by_reticulate)
+}
+
+describe_config <- function(config, running) {
+  is_ours <- identical(dirname(dirname(config$python)), default_environment()) && grepl("FALSE", toString(config$forced))
+  reason <- if (is_ours) "pt_install()" else config$forced %||% "its name, r-reticulate"
+  list(path = config$python, chosen_by = reason, running = running)
+}
+
+# One of reticulate's own Pythons, with no packages, for a machine that has no other.
+bare_python <- function(download) {
+  find <- function(download) {
+    if (!download) options(download.file.method = "none")
+    reticulate::py_require(character(), action = "set")
+    reticulate::py_config()$python
+  }
+  env <- c(callr::rcmd_safe_env(), RETICULATE_PYTHON = "managed", if (!download) c(UV_OFFLINE = "1"))
+  tryCatch(callr::r(find, list(download), env = env, timeout = 600), error = function(error) NULL)
+}
+
+# The reply of the first Python that can give one, or NULL if there is none. `first` is tried first.
+ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download = FALSE, call = NULL) {
+  folder <- withr::local_tempdir()
+  files <- file.path(folder, c("request.json", "reply.json", "output.txt"))
+  jsonlite::write_json(list(task = task, ...), files[[1]], auto_unbox = TRUE, digits = NA, null = "null")
+  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.doctor.main import main; main(*sys.argv[2:])"
+  answers <- function(python) {
+    arguments <- c("-E", "-c", code, helper_folder(), files[1:2])
+    try(
+      processx::run(
+        python, arguments,
+        error_on_status = FALSE, timeout = limit, stdout = files[[3]], stderr = "2>&1", env = env,
+        cleanup_tree = TRUE, windows_hide_window = TRUE
+      ),
+      silent = TRUE
+    )
+    file.exists(files[[2]])
+  }
+  installed <- reticulate::virtualenv_python(default_environment())
+  running <- if (reticulate::py_available()) reticulate::py_config()$python
+  pythons <- unique(c(first, running, Sys.getenv("RETICULATE_PYTHON"), installed, Sys.which(c("python3", "python"))))
+  is_answered <- !is.null(Find(answers, pythons[utils::file_test("-f", pythons)])) ||
+    !is.null(Find(answers, bare_python(download)))
+  if (!is_answered) {
+    return(NULL)
+  }
+  reply <- jsonlite::read_json(files[[2]])
+  if (!is.null(reply$error)) abort_retorch(reply$error$kind, reply$error$message, unlist(reply$error$hints), call = call)
+  reply$value
+}
+
+abort_no_python <- function(purpose, call) {
+  abort_retorch(
+    "setup", sprintf("A Python is needed to %s, and none was found.", purpose),
+    "Any Python from 3.8 will do. `reticulate::install_python()` installs one.",
+    call = call
+  )
+}
+
+# The columns of a table that came as JSON.
+json_table <- function(columns) as_table(lapply(columns, function(column) as.character(unlist(column))))

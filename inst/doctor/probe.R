@@ -1,0 +1,27 @@
+# The doctor's probe. It runs Python inside a fresh R, since R's own libraries are a common cause of failure.
+settings <- readRDS(commandArgs(trailingOnly = TRUE))
+for (library in settings$libraries) try(dyn.load(library), silent = TRUE)
+
+if (!is.null(settings$requirements)) {
+  # The doctor downloads nothing, not even uv.
+  options(download.file.method = "none")
+  Sys.setenv(UV_OFFLINE = "1")
+  do.call(reticulate::py_require, settings$requirements)
+}
+start <- function() reticulate::import("sys", convert = FALSE)
+sys <- tryCatch(start(), error = identity)
+if (inherits(sys, "error") && isTRUE(settings$pypi_would_do)) {
+  Sys.unsetenv("UV_TORCH_BACKEND")
+  sys <- tryCatch(start(), error = identity)
+}
+
+if (inherits(sys, "error")) {
+  record <- list(stage = "done", problem = "no_python", detail = conditionMessage(sys))
+  jsonlite::write_json(record, settings$record, auto_unbox = TRUE)
+} else if (reticulate::py_version() < "3.8") {
+  record <- list(stage = "done", problem = "old_python", detail = format(reticulate::py_version()))
+  jsonlite::write_json(record, settings$record, auto_unbox = TRUE)
+} else {
+  sys$path$insert(0L, settings$helper)
+  reticulate::import("retorch.doctor.probe")$main(settings$challenge, settings$record)
+}

@@ -1,0 +1,207 @@
+"""What to do about each finding, on the machine where it was found. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from retorch.conditions import RetorchError
+from retorch.doctor import builds, commands
+from retorch.doctor.findings import Finding, found_cuda
+from retorch.doctor.snapshot import Driver, Snapshot
+
+
+class Fix(NamedTuple):
+    words: str
+    command: str = ""
+
+
+_DRIVERS = "https://www.nvidia.com/drivers"
+_MANAGED = 'Sys.setenv(RETICULATE_PYTHON = "managed")'
+_AT_START = "Restart R, and before anything else run this (or set the variable in .Renviron):"
+_JOBS = {
+    "Slurm": "srun --gres=gpu:1 --pty R",
+    "PBS": "qsub -I -l select=1:ngpus=1",
+    "LSF": 'bsub -Is -gpu "num=1" R',
+}
+_CONTAINERS = {
+    "Docker": Fix("Install the NVIDIA Container Toolkit on the host, and start it so:", "docker run --gpus all IMAGE"),
+    "Podman": Fix("Start it with the card:", "podman run --device nvidia.com/gpu=all IMAGE"),
+    "Apptainer": Fix("Start it with the card:", "apptainer exec --nv IMAGE R"),
+    "Kubernetes": Fix("Ask for one in the pod's specification:", "resources: {limits: {nvidia.com/gpu: 1}}"),
+}
+_FIXED = {
+    "rosetta": Fix("Install the arm64 build of R, and in it run:", "pt_install()"),
+    "intel_mac": Fix("Use Linux, Windows or a Mac with Apple silicon."),
+    "not_downloaded": Fix("Download them now, and then ask the doctor again:", "pt_device()"),
+    "second_libtorch": Fix("Restart R, and use only one of torch and retorch. The other can run in `callr::r()`."),
+    "import_hangs": Fix("A slow network drive can do this. Give it more time:", "pt_doctor(timeout = 600)"),
+    "container_lost_gpu": Fix("This follows a reload of systemd on the host. Restart the container."),
+    "error_802": Fix("Start it:", "sudo systemctl start nvidia-fabricmanager"),
+    "hidden_devices": Fix(
+        "Remove it from .Renviron or your shell's profile. For now, restart R and first run:",
+        'Sys.unsetenv("CUDA_VISIBLE_DEVICES")',
+    ),
+    "bad_visible_devices": Fix(_AT_START, 'Sys.setenv(CUDA_VISIBLE_DEVICES = "0")'),
+    "some_hidden": Fix("If that is not meant, restart R and first run:", 'Sys.unsetenv("CUDA_VISIBLE_DEVICES")'),
+    "set_too_late": Fix("Restart R, and set it before the first use of retorch, best in .Renviron."),
+    "earlier_fault": Fix("Restart R. To find the call at fault, first run:", 'Sys.setenv(CUDA_LAUNCH_BLOCKING = "1")'),
+    "stale_session": Fix("Restart R."),
+    "card_too_old": Fix("Use the CPU, or a card of compute capability 5.0 or more.", 'pt_install("cpu")'),
+    "amd_card": Fix('To use it, give `pt_install()` a ROCm build that pytorch.org lists, such as "rocm6.4".'),
+    "no_mps": Fix("Update macOS, and run R outside a virtual machine."),
+    "device_busy": Fix(
+        "Another process holds the card for itself. Wait for it, or end it. This lists them:", "nvidia-smi"
+    ),
+    "card_full": Fix(
+        "Other processes have filled the card. Wait for them, or end them. This lists them:", "nvidia-smi"
+    ),
+    "no_gpu": Fix(""),
+}
+
+
+def fix(finding: Finding, facts: Snapshot) -> Fix:
+    return _FIXED.get(finding.cause) or _BY_MACHINE[finding.cause](finding, facts)
+
+
+def _plan(facts: Snapshot) -> builds.Plan:
+    found = found_cuda(facts)
+    driver = Driver(facts.driver.source, facts.driver.version, cards=facts.driver.cards or facts.probe.cards)
+    return builds.choose(facts.system, driver, cuda=found[0] if found else None)
+
+
+def _install_torch(finding: Finding, facts: Snapshot) -> Fix:
+    try:
+        plan = _plan(facts)
+    except RetorchError as error:
+        return Fix(" ".join(error.hints))
+    if plan.build == "cpu" and finding.cause in ("cpu_build", "wrong_build", "driver_too_old"):
+        update = _install_driver(finding, facts)
+        then = " Then ask the doctor again." if finding.cause != "driver_too_old" else ""
+        return Fix(f"No build of torch runs on this card with this driver.{then} {update.words}", update.command)
+    words = f"Install the {plan.build} build" + (
+        ", which runs on this driver," if finding.cause == "driver_too_old" else ""
+    )
+    # reticulate's own environments have no pip, and a system's Python is not ours to change.
+    if facts.python.chosen_by == "py_require()" or (facts.python.kind == "system" and facts.system.os != "Windows"):
+        unset = f" Then undo the choice of Python by {facts.python.chosen_by}." * (facts.python.kind == "system")
+        wish = "" if plan.build == "mps" else commands.r_text(plan.build)
+        return Fix(f"{words} into an environment of its own, and restart R.{unset}", f"pt_install({wish})")
+    shell = "PowerShell" if facts.system.os == "Windows" else "a terminal"
+    return Fix(f"{words} from {shell}, and restart R:", commands.pip_torch(facts, plan))
+
+
+def _install_driver(_: Finding, facts: Snapshot) -> Fix:
+    if facts.system.wsl:
+        return Fix(f"Install the newest driver in Windows, from {_DRIVERS}, and none in WSL. Then:", "wsl --shutdown")
+    if facts.system.os == "Windows":
+        return Fix(f"Install the newest driver for the card from {_DRIVERS}, and reboot.")
+    if facts.system.container and not facts.driver.error:
+        return Fix("The driver comes from the host: install or update it there, and give the container the GPU.")
+    if facts.driver.error:
+        return Fix(
+            "Load it. If that fails, as after a kernel update or under Secure Boot, install the driver again.",
+            "sudo modprobe nvidia",
+        )
+    return Fix("Install your distribution's NVIDIA driver, and reboot. On Ubuntu:", "sudo ubuntu-drivers install")
+
+
+def _other_python(finding: Finding, facts: Snapshot) -> Fix:
+    if finding.remedy:
+        return Fix(_AT_START, f"Sys.setenv(RETICULATE_PYTHON = {commands.r_text(finding.remedy)})")
+    return Fix("Let reticulate provide a Python with PyTorch. " + _AT_START, _MANAGED)
+
+
+def _right_library(finding: Finding, facts: Snapshot) -> Fix:
+    folder = finding.culprit.rpartition("/")[0]
+    # R's own start-up script puts the system's folders on the library path.
+    is_from_variable = bool(folder) and not folder.startswith(("/usr/lib", "/lib"))
+    if finding.cause != "old_libstdcxx" and is_from_variable and facts.system.os == "Linux":
+        words = f"Take {folder} off LD_LIBRARY_PATH in your shell's profile; R cannot change it while it runs. For now:"
+        return Fix(words, commands.without_library_path(facts))
+    if finding.remedy and facts.system.os == "Linux":
+        return Fix("Start R with the right library loaded first:", commands.preloading(finding.remedy, facts))
+    return _fresh_environment(finding, facts)
+
+
+def _fresh_environment(_: Finding, facts: Snapshot) -> Fix:
+    words = "Install PyTorch's own wheels into an environment of their own, and use that Python:"
+    return Fix(words, "pt_install()")
+
+
+def _blas(_: Finding, facts: Snapshot) -> Fix:
+    if facts.python.kind == "conda":
+        return _fresh_environment(_, facts)
+    return Fix(
+        "Give R another BLAS, such as OpenBLAS, and restart it. On Debian and Ubuntu:",
+        f"sudo update-alternatives --config {commands.quote(f'libblas.so.3-{facts.system.machine}-linux-gnu', facts)}",
+    )
+
+
+def _broken(finding: Finding, facts: Snapshot) -> Fix:
+    if facts.plain_probe.works():
+        return Fix(
+            "Something that R has loaded is in the way. See how this R differs from a clean one:", "pt_compare()"
+        )
+    return _install_torch(finding, facts)
+
+
+def _reload_driver(finding: Finding, facts: Snapshot) -> Fix:
+    if finding.culprit:
+        return _right_library(finding, facts)
+    if facts.system.wsl:
+        return Fix("Restart WSL from Windows, and update the driver there if that does not help:", "wsl --shutdown")
+    if facts.system.os == "Windows":
+        return Fix("Reboot, and install the driver again if that does not help.")
+    where = " on the host" if facts.system.container else ""
+    if finding.cause == "error_999":
+        words = f"Close the programs that use the GPU and reload the driver{where}, or reboot:"
+        return Fix(words, "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm")
+    if finding.cause in ("error_803", "error_804"):
+        return Fix(f"The driver was updated, and the kernel still runs the old one. Reboot{where}:", "sudo reboot")
+    return Fix(f"Look for hardware errors{where}, and reboot:", "sudo dmesg | grep -i -e xid -e nvrm")
+
+
+def _no_device(_: Finding, facts: Snapshot) -> Fix:
+    if facts.probe.hip:
+        return Fix("Join the groups that may use the card, and log in again:", 'sudo usermod -aG render,video "$USER"')
+    if facts.system.container in _CONTAINERS and not facts.driver.cards:
+        return _CONTAINERS[facts.system.container]
+    return Fix(
+        "See whether the driver lists the card. If it does, check that you may open it, or reboot:", "nvidia-smi -L"
+    )
+
+
+def _failed_proof(finding: Finding, facts: Snapshot) -> Fix:
+    is_hardware = finding.cause == "wrong_result" and facts.probe.device.startswith("cuda")
+    return _reload_driver(finding, facts) if is_hardware else _broken(finding, facts)
+
+
+_BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
+    **dict.fromkeys(
+        ("no_python", "python_does_not_start", "old_python", "wrong_python", "project_venv"), _other_python
+    ),
+    **dict.fromkeys(("no_torch", "old_torch", "cpu_build", "wrong_build", "driver_too_old"), _install_torch),
+    **dict.fromkeys(
+        ("old_libstdcxx", "second_openmp", "conda_mkl", "shadowed_libcuda", "shadowed_toolkit"), _right_library
+    ),
+    **dict.fromkeys(("import_fails", "import_aborts", "gpu_crashes"), _broken),
+    **dict.fromkeys(("driver_hangs", "error_803", "error_804", "error_999", "init_failed"), _reload_driver),
+    **dict.fromkeys(("proof_fails", "wrong_result"), _failed_proof),
+    **dict.fromkeys(
+        ("job_without_gpu", "outside_job"),
+        lambda _, facts: Fix("Ask for a job with a GPU:", _JOBS.get(facts.system.scheduler, "")),
+    ),
+    "container_without_gpu": lambda _, facts: _CONTAINERS.get(facts.system.container, _CONTAINERS["Docker"]),
+    "no_numpy": lambda _, facts: Fix("Install it, and restart R:", commands.pip(facts, "numpy")),
+    "numpy_mismatch": lambda _, facts: Fix(
+        "Install it again, and restart R:", commands.pip(facts, "--force-reinstall", "numpy")
+    ),
+    "late_library_path": lambda finding, facts: Fix(
+        "If it is needed, set it before R starts:",
+        f"LD_LIBRARY_PATH={commands.quote(finding.remedy, facts)} {commands.launcher(facts)}",
+    ),
+    "shadowed_blas": _blas,
+    "no_driver": _install_driver,
+    "no_device": _no_device,
+}

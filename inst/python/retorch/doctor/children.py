@@ -1,0 +1,57 @@
+"""Child processes with a time limit, for whatever may crash or hang."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+HELPER = str(Path(__file__).resolve().parents[2])
+_LAST_OUTPUT = 2**16
+
+
+class Outcome(NamedTuple):
+    status: int | None  # None if the time ran out
+    output: str
+
+
+def run(command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None) -> Outcome:
+    # A file, not a pipe: a process that is stuck in the driver cannot be killed, and would hold a pipe open.
+    with tempfile.TemporaryFile() as output:
+        try:
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, start_new_session=True
+            )
+        except OSError as error:
+            return Outcome(127, str(error))
+        try:
+            child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            status = child.returncode
+            if status is None:
+                _kill(child)
+        output.seek(max(output.seek(0, os.SEEK_END) - _LAST_OUTPUT, 0))
+        return Outcome(status, output.read().decode(errors="replace").strip())
+
+
+def python_command(python: str, module: str, *arguments: str) -> list[str]:
+    """Calls `main()` of one of the doctor's modules, with the helper in place of the working directory on the path."""
+    code = f"import sys; sys.path[0] = sys.argv[1]; from retorch.doctor.{module} import main; main(*sys.argv[2:])"
+    return [python, "-c", code, HELPER, *arguments]
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True, check=False)
+        else:
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait(1)

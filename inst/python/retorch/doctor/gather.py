@@ -1,0 +1,78 @@
+"""Gathers the facts of this machine. Whatever touches the driver or torch runs in a child process."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+from retorch.devices import nvidia
+from retorch.doctor import children, machine
+from retorch.doctor.snapshot import Card, Driver, Probe, Snapshot, parse
+
+_OUTPUT_KEPT = 3000
+
+
+def complete(snapshot: Snapshot, probe_command: list[str], folder: str, seconds: float) -> None:
+    """Adds to the facts that R gave. `probe_command` starts the probe in a fresh R."""
+    challenge, record = str(Path(folder, "challenge.json")), str(Path(folder, "probe.json"))
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(driver, seconds)
+        probed = pool.submit(_probe, probe_command, record, seconds, None) if probe_command else None
+        snapshot.system, snapshot.toolkits = machine.system(snapshot.system.machine), machine.toolkits()
+        snapshot.driver, snapshot.probe = asked.result(), probed.result() if probed else Probe()
+    python = snapshot.python
+    python.path = python.path or snapshot.probe.python
+    machine.describe_python(python)
+    if python.path and _r_may_be_at_fault(snapshot):
+        record = str(Path(folder, "plain.json"))
+        env = {name: value for name, value in os.environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
+        snapshot.plain_probe = _probe(
+            children.python_command(python.path, "probe", challenge, record), record, seconds, env
+        )
+
+
+def driver(seconds: float) -> Driver:
+    status, output = children.run(children.python_command(sys.executable, "gather"), seconds)
+    if status is None:
+        return Driver(source="NVML", hung=True)
+    if status != 0:
+        return Driver(source="NVML", error=f"It crashed when asked. {output[-300:]}".strip())
+    facts: Driver = parse(json.loads(output.splitlines()[-1]), "Driver", "driver")
+    return facts
+
+
+def main() -> None:
+    """The child of driver(), which ends it when the time is up."""
+
+    def whole(amount: float) -> int:
+        return 0 if math.isnan(amount) else int(amount)
+
+    report = nvidia.read(seconds=24 * 3600)
+    cards = [Card(c.name, c.uuid, c.capability, whole(c.total_bytes), whole(c.free_bytes)) for c in report.cards]
+    print("\n" + json.dumps(asdict(Driver(report.source, report.driver, report.error, cards=cards))))
+
+
+def _probe(command: list[str], record: str, seconds: float, env: dict[str, str] | None) -> Probe:
+    status, output = children.run(command, seconds, env)
+    probe = Probe(stage="python")
+    if os.path.exists(record):
+        probe = parse(json.loads(Path(record).read_text(encoding="utf-8")), "Probe", "probe")
+    if probe.stage != "done":
+        probe.ending = "timeout" if status is None else "crash"
+        # The cause comes first, and then Python's and R's long tracebacks.
+        probe.output = output[:_OUTPUT_KEPT]
+    return probe
+
+
+def _r_may_be_at_fault(snapshot: Snapshot) -> bool:
+    probe = snapshot.probe
+    if probe.works() or probe.ending == "timeout" or probe.problem not in ("", "broken") or not probe.stage:
+        return False
+    has_driver = snapshot.driver.source or "/dev/dxg" in snapshot.system.device_files
+    has_libcuda = any("/libcuda." in path for path in probe.libraries)
+    return bool(not probe.gpu_error or probe.failure() or has_driver or has_libcuda)

@@ -1,0 +1,47 @@
+"""The requests that R/doctor-python.R makes, as JSON files, of whichever Python it has found."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from retorch.conditions import RetorchError
+from retorch.doctor import builds, compare, gather, machine, report, snapshot
+from retorch.doctor.snapshot import Snapshot
+
+
+def main(request_file: str, reply_file: str) -> None:
+    request = json.loads(Path(request_file).read_text(encoding="utf-8", errors="replace"))
+    try:
+        reply = {"value": _TASKS[request.pop("task")](**request)}
+    except RetorchError as error:
+        reply = {"error": {"kind": error.kind, "message": error.message, "hints": error.hints}}
+    Path(reply_file).write_text(json.dumps(reply), encoding="utf-8")
+
+
+def _facts(source: object) -> Snapshot:
+    return snapshot.read(source) if isinstance(source, str) else snapshot.from_data(source)
+
+
+def _gather(facts: object, probe_command: list[str], folder: str, seconds: float) -> dict[str, Any]:
+    known = snapshot.from_data(facts)
+    gather.complete(known, probe_command, folder, seconds)
+    return _diagnose(asdict(known))
+
+
+def _diagnose(facts: object) -> dict[str, Any]:
+    known = _facts(facts)
+    return {**report.diagnose(known), "facts": asdict(known)}
+
+
+def _compare(x: object, y: object) -> dict[str, Any]:
+    return compare.compare(_facts(x), _facts(y))
+
+
+def _plan(build: str, version: str, seconds: float, r_machine: str) -> dict[str, Any]:
+    return asdict(builds.choose(machine.system(r_machine), gather.driver(seconds), build, version))
+
+
+_TASKS: dict[str, Any] = {"gather": _gather, "diagnose": _diagnose, "compare": _compare, "plan": _plan}

@@ -1,0 +1,1 @@
+"""Whether the GPU is being used: sampling and profiling."""
