@@ -40,6 +40,7 @@ conformance: install
 
 bench: install
 	$(RUN) Rscript bench/memory.R
+	$(RUN) Rscript bench/doctor.R
 
 test-drivers: install
 	$(RUN) tools/test-drivers

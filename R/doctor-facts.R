@@ -14,13 +14,21 @@ examine <- function(timeout, call, python = chosen_python()) {
   folder <- withr::local_tempdir()
   facts <- r_facts(python)
   probe <- prepare_probe(facts, folder, call)
+  # chosen_python() takes a named Python on trust. Whether reticulate accepts it is seen while the probe runs.
+  refusal <- NULL
+  is_on_trust <- identical(python$chosen_by, "RETICULATE_PYTHON") && is.null(python$running)
   reply <- ask_python(
     "gather",
     facts = facts, probe_command = as.list(probe$command), folder = folder, seconds = timeout,
-    first = python$path, limit = 2 * timeout + 30, env = probe$env, call = call
+    first = python$path, limit = 2 * timeout + 30, env = probe$env, call = call,
+    meanwhile = if (is_on_trust) refusal <- discover_python()$problem
   )
   if (is.null(reply)) {
     return(report_without_python(facts))
+  }
+  if (!is.null(refusal)) {
+    reply$facts$python$problem <- refusal
+    return(ask_python("diagnose", facts = reply$facts, call = call))
   }
   # What killed or froze the child would do the same here.
   fresh <- reply$facts$probe
@@ -81,9 +89,12 @@ prepare_probe <- function(facts, folder, call) {
   python <- facts$python
   settings <- list(
     helper = helper_folder(), challenge = file.path(folder, "challenge.json"), record = file.path(folder, "probe.json"),
-    # Once Python runs, the libraries include those of torch, which it has to load itself.
-    libraries = if (!isTRUE(python$running) && !facts$r$torch_package) facts$r$libraries
+    libraries = unlist(facts$r$libraries)
   )
+  # A libtorch, and what came with it, is for the probe to load in its own order, or not at all.
+  if (reticulate::py_available() || facts$r$torch_package) {
+    settings$libraries <- grep("libstdc++", settings$libraries, fixed = TRUE, value = TRUE)
+  }
   env <- c(
     callr::rcmd_safe_env(),
     R_LIBS = paste(.libPaths(), collapse = .Platform$path.sep), RETICULATE_PYTHON = python$path %||% "managed",

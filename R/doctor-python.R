@@ -7,11 +7,15 @@ chosen_python <- function() {
   if (reticulate::py_available()) {
     return(describe_config(reticulate::py_config(), running = TRUE))
   }
-  # The usual case, which is worth telling apart because discovery runs the Python.
+  # The usual case, which is worth telling apart because discovery runs the Python, and conda too.
   named <- path.expand(Sys.getenv("RETICULATE_PYTHON"))
   if (utils::file_test("-f", named) && grepl("^(/|[A-Za-z]:)", named)) {
     return(list(path = named, chosen_by = "RETICULATE_PYTHON"))
   }
+  discover_python()
+}
+
+discover_python <- function() {
   config <- tryCatch(
     withr::with_options(list(show.error.messages = FALSE), suppressWarnings(reticulate::py_discover_config())),
     error = identity
@@ -19,10 +23,14 @@ chosen_python <- function() {
   if (inherits(config, "error")) {
     return(list(problem = conditionMessage(config)))
   }
+  if (!is.null(config) && is.null(config$libpython)) {
+    return(list(problem = paste(config$python, "was built without the shared library that reticulate needs.")))
+  }
   if (!is.null(config)) {
     return(describe_config(config, running = FALSE))
   }
-  if (tolower(Sys.getenv("RETICULATE_USE_MANAGED_VENV")) %in% c("false", "0", "no") && named != "managed") {
+  is_forbidden <- tolower(Sys.getenv("RETICULATE_USE_MANAGED_VENV")) %in% c("false", "0", "no")
+  if (is_forbidden && Sys.getenv("RETICULATE_PYTHON") != "managed") {
     return(list(problem = "none is on the PATH, and RETICULATE_USE_MANAGED_VENV forbids reticulate to provide one."))
   }
   list(chosen_by = managed_by_reticulate)
@@ -46,21 +54,27 @@ bare_python <- function(download) {
 }
 
 # The reply of the first Python that can give one, or NULL if there is none. `first` is tried first.
-ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download = FALSE, call = NULL) {
+# `meanwhile` is code for R to run as it waits.
+ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download = FALSE, meanwhile = NULL,
+                       call = NULL) {
   folder <- withr::local_tempdir()
   files <- file.path(folder, c("request.json", "reply.json", "output.txt"))
   jsonlite::write_json(list(task = task, ...), files[[1]], auto_unbox = TRUE, digits = NA, null = "null")
   code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.doctor.main import main; main(*sys.argv[2:])"
   answers <- function(python) {
     arguments <- c("-E", "-c", code, helper_folder(), files[1:2])
-    try(
-      processx::run(
+    child <- tryCatch(
+      processx::process$new(
         python, arguments,
-        error_on_status = FALSE, timeout = limit, stdout = files[[3]], stderr = "2>&1", env = env,
-        cleanup_tree = TRUE, windows_hide_window = TRUE
+        stdout = files[[3]], stderr = "2>&1", env = env, cleanup_tree = TRUE, windows_hide_window = TRUE
       ),
-      silent = TRUE
+      error = function(error) NULL
     )
+    if (!is.null(child)) {
+      on.exit(if (child$is_alive()) child$kill_tree())
+      force(meanwhile)
+      child$wait(limit * 1000)
+    }
     file.exists(files[[2]])
   }
   installed <- reticulate::virtualenv_python(default_environment())

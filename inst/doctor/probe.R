@@ -1,6 +1,15 @@
 # The doctor's probe. It runs Python inside a fresh R, since R's own libraries are a common cause of failure.
-settings <- readRDS(commandArgs(trailingOnly = TRUE))
+arguments <- commandArgs(trailingOnly = TRUE)
+settings <- readRDS(arguments[[1]])
 for (library in settings$libraries) try(dyn.load(library), silent = TRUE)
+
+# Given a libpython and the code to run, it does without reticulate, which takes longer to start than torch.
+if (length(arguments) == 3L) {
+  dyn.load(arguments[[2]], local = FALSE)
+  .C("Py_Initialize")
+  .C("PyRun_SimpleString", c(readBin(arguments[[3]], "raw", 1e5), as.raw(0L)))
+  quit(status = 1L)
+}
 
 if (!is.null(settings$requirements)) {
   # The doctor downloads nothing, not even uv.

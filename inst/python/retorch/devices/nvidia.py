@@ -42,7 +42,7 @@ class Report:
 
 def read(seconds: float = 30) -> Report:
     """`seconds` limits nvidia-smi. A call into NVML cannot be limited from within the process."""
-    return from_nvml() or _from_smi(seconds)
+    return from_nvml() or from_smi(seconds)
 
 
 def from_nvml() -> Report | None:
@@ -79,7 +79,7 @@ def from_nvml() -> Report | None:
     return report
 
 
-def _from_smi(seconds: float) -> Report:
+def from_smi(seconds: float) -> Report:
     smi = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_ELSEWHERE))
     if smi is None:
         return Report()

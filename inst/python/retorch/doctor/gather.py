@@ -15,21 +15,27 @@ from retorch.doctor import children, machine
 from retorch.doctor.snapshot import Card, Driver, Probe, Snapshot, parse
 
 _OUTPUT_KEPT = 3000
+# A Python that is linked statically, as conda's and Debian's are, does not name the shared library that it also has.
+_WHERE = (
+    "import sys, sysconfig; names = sysconfig.get_config_vars('LIBDIR', 'LDVERSION');"
+    "print('{}/libpython{}.so.1.0'.format(*names)); print(sys.prefix)"
+)
 
 
 def complete(snapshot: Snapshot, probe_command: list[str], folder: str, seconds: float) -> None:
     """Adds to the facts that R gave. `probe_command` starts the probe in a fresh R."""
-    challenge, record = str(Path(folder, "challenge.json")), str(Path(folder, "probe.json"))
     with ThreadPoolExecutor() as pool:
         asked = pool.submit(driver, seconds)
-        probed = pool.submit(_probe, probe_command, record, seconds, None) if probe_command else None
+        probed = (
+            pool.submit(_probe_in_r, probe_command, snapshot.python.path, folder, seconds) if probe_command else None
+        )
         snapshot.system, snapshot.toolkits = machine.system(snapshot.system.machine), machine.toolkits()
         snapshot.driver, snapshot.probe = asked.result(), probed.result() if probed else Probe()
     python = snapshot.python
     python.path = python.path or snapshot.probe.python
     machine.describe_python(python)
     if python.path and _r_may_be_at_fault(snapshot):
-        record = str(Path(folder, "plain.json"))
+        challenge, record = str(Path(folder, "challenge.json")), str(Path(folder, "plain.json"))
         env = {name: value for name, value in os.environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}
         snapshot.plain_probe = _probe(
             children.python_command(python.path, "probe", challenge, record), record, seconds, env
@@ -55,6 +61,25 @@ def main() -> None:
     report = nvidia.read(seconds=24 * 3600)
     cards = [Card(c.name, c.uuid, c.capability, whole(c.total_bytes), whole(c.free_bytes)) for c in report.cards]
     print("\n" + json.dumps(asdict(Driver(report.source, report.driver, report.error, cards=cards))))
+
+
+def _probe_in_r(command: list[str], python: str, folder: str, seconds: float) -> Probe:
+    """Loads libpython straight into R where that works, and else leaves it to reticulate."""
+    challenge, record, code = (Path(folder, name) for name in ("challenge.json", "probe.json", "probe.py"))
+    status, output = children.run([python, "-c", _WHERE], seconds) if sys.platform == "linux" and python else (1, "")
+    libpython, prefix = ["", "", *output.splitlines()][-2:]
+    if status == 0 and ".so" in libpython and os.path.exists(libpython):
+        code.write_text(
+            f"import sys; assert sys.prefix == {prefix!a}; sys.executable = {python!a}\n"
+            f"sys.path[:0] = [{children.HELPER!a}, '']\n"
+            f"from retorch.doctor.probe import main; main({str(challenge)!a}, {str(record)!a})\n"
+        )
+        # An embedded Python takes its environment from the first python3 on the PATH.
+        env = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(python), *os.get_exec_path()])}
+        probe = _probe([*command, libpython, str(code)], str(record), seconds, env)
+        if probe.stage != "python":
+            return probe
+    return _probe(command, str(record), seconds, None)
 
 
 def _probe(command: list[str], record: str, seconds: float, env: dict[str, str] | None) -> Probe:
