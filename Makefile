@@ -3,7 +3,7 @@ RUN := tools/in-env
 INSTALLED := build/library/retorch/DESCRIPTION
 SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
 
-.PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-install install clean
+.PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-pt-install test-install install clean
 .NOTPARALLEL:
 
 example: install
@@ -44,6 +44,9 @@ bench: install
 
 test-drivers: install
 	$(RUN) tools/test-drivers
+
+test-pt-install: install
+	RETORCH_INSTALL_VERSION=$(TORCH) $(RUN) Rscript tools/run-tests.R '^install$$'
 
 test-install:
 	$(RUN) tools/test-install

@@ -86,7 +86,7 @@ ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download
     return(NULL)
   }
   reply <- jsonlite::read_json(files[[2]])
-  if (!is.null(reply$error)) abort_retorch(reply$error$kind, reply$error$message, unlist(reply$error$hints), call = call)
+  if (!is.null(reply$error)) abort_retorch(reply$error$kind, reply$error$message, as.character(reply$error$hints), call = call)
   reply$value
 }
 

@@ -102,7 +102,7 @@ format.retorch_report <- function(x, ..., width = getOption("width")) {
   checks <- lapply(seq_along(labels), function(i) {
     lines <- strsplit(x$checks$evidence[[i]], "\n", fixed = TRUE)[[1]]
     rest <- lines[!vapply(lines, function(line) any(grepl(line, x$findings$evidence, fixed = TRUE)), TRUE)]
-    hanging(paste0(marks[[x$checks$status[[i]]]], " ", labels[[i]], " "), if (length(rest)) rest else "see above", width)
+    hanging(paste0(marks[[x$checks$status[[i]]]], " ", labels[[i]], " "), if (length(rest)) rest else "as above", width)
   })
   constructed <- if (identical(x$facts$origin, "constructed")) " (a constructed snapshot)"
   c(paste0(cli::style_bold(x$verdict), constructed), unlist(findings), "", unlist(checks))

@@ -47,7 +47,7 @@ is_live <- function() {
 }
 
 # A part of one of retorch's tables is a plain data frame, since its summary would describe the whole.
-plain_subset <- function(x, ...) as.data.frame(x)[...]
+plain_subset <- function(x, ...) list2DF(as.list(x)[names(x)])[...]
 
 #' @export
 `[.retorch_watch` <- plain_subset

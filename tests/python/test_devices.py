@@ -1,13 +1,12 @@
 """The choice of a device, on cards that exist only as mocks."""
 
-import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.devices import availability, inventory, names, selection
+from retorch.devices import availability, inventory, names, nvidia, selection
 
 
 @pytest.fixture
@@ -70,12 +69,9 @@ def test_the_first_cause_is_kept(monkeypatch):
     assert [availability.why_unavailable("cuda").kind for _ in range(2)] == ["no_driver"] * 2
 
 
-def test_nvml_is_asked_by_uuid(monkeypatch):
-    cards = {"GPU-b": SimpleNamespace(free=3, total=8)}
-    nvml = SimpleNamespace(
-        nvmlInit=list, nvmlShutdown=list, nvmlDeviceGetHandleByUUID=cards.get, nvmlDeviceGetMemoryInfo=lambda card: card
-    )
-    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+def test_the_drivers_cards_are_joined_on_the_uuid(monkeypatch):
+    cards = [nvidia.Reading("A card", uuid, "8.6", 8, free, 0, 0) for uuid, free in (("GPU-a", 1), ("GPU-b", 3))]
+    monkeypatch.setattr(nvidia, "from_nvml", lambda: nvidia.Report(cards=cards))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="b"))
     assert inventory.memory(torch.device("cuda:0")) == (3, 8)
 

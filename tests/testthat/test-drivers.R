@@ -37,3 +37,32 @@ for (name in names(drivers)) {
     }
   })
 }
+
+diagnoses <- list(
+  no_driver = c(MOCK_NVML_INIT = "9"), driver_too_old = c(MOCK_CUDA_VERSION = "12020", MOCK_NVML_DRIVER = "535.104.05"),
+  no_device = c(MOCK_CUDA_INIT = "100"), hidden_devices = c(CUDA_VISIBLE_DEVICES = ""),
+  error_803 = c(MOCK_CUDA_INIT = "803"), error_804 = c(MOCK_CUDA_INIT = "804"), error_999 = c(MOCK_CUDA_INIT = "999"),
+  driver_hangs = c(MOCK_NVML_HANG = "1")
+)
+
+for (cause in names(diagnoses)) {
+  test_that(paste("the doctor names", cause), {
+    mock <- Sys.getenv("RETORCH_MOCK_DRIVER")
+    skip_if(mock == "", "needs a CUDA build: run make test-drivers")
+    if (cause == "no_driver") {
+      skip_if(nzchar(Sys.which("nvidia-smi")), "this machine has a driver")
+      nvml <- file.path(mock, "libnvidia-ml.so.1")
+      mock <- withr::local_tempdir()
+      file.copy(nvml, mock)
+    }
+    env <- c(RETICULATE_PYTHON = Sys.getenv("RETORCH_CUDA_PYTHON"), LD_LIBRARY_PATH = mock, diagnoses[[cause]])
+    report <- in_fresh_r(function() pt_doctor(timeout = 20), env = env)
+    expect_identical(report$cause, cause)
+    expect_identical(report$findings$cause, cause)
+    expect_match(evidence_of(report, "torch"), "for CUDA")
+    if (cause == "driver_too_old") {
+      expect_match(report$checks$fix[[1]], "-m pip install .*whl/cu126")
+      expect_match(evidence_of(report, "cards"), "Mock GPU, capability 8.6, 6 GiB free of 8 GiB")
+    }
+  })
+}

@@ -56,3 +56,12 @@ test_that("the mismatch is shown and cured", {
   expect_match(result$printed[[1]], "The model is on .* but `x` is on cpu")
   expect_identical(dim(result$y), c(3L, 2L))
 })
+
+test_that("inversion is timed in base R and on each device", {
+  skip_if_not_installed("ggplot2")
+  withr::local_options(sizes = c(8, 16))
+  withr::local_pdf(NULL)
+  timings <- run_example("inverse-timing.R")$timings
+  expect_identical(timings$where, rep(c("base R", pt_devices()$device), 2))
+  expect_true(all(timings$seconds > 0))
+})

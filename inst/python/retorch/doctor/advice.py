@@ -17,6 +17,7 @@ class Fix(NamedTuple):
 
 
 _DRIVERS = "https://www.nvidia.com/drivers"
+_SYSTEM_FOLDERS = ("/usr/bin/", "/bin/", "/opt/homebrew/")
 _MANAGED = 'Sys.setenv(RETICULATE_PYTHON = "managed")'
 _AT_START = "Restart R, and before anything else run this (or set the variable in .Renviron):"
 _JOBS = {
@@ -79,14 +80,13 @@ def _install_torch(finding: Finding, facts: Snapshot) -> Fix:
         update = _install_driver(finding, facts)
         then = " Then ask the doctor again." if finding.cause != "driver_too_old" else ""
         return Fix(f"No build of torch runs on this card with this driver.{then} {update.words}", update.command)
-    words = f"Install the {plan.build} build" + (
-        ", which runs on this driver," if finding.cause == "driver_too_old" else ""
-    )
-    # reticulate's own environments have no pip, and a system's Python is not ours to change.
-    if facts.python.chosen_by == "py_require()" or (facts.python.kind == "system" and facts.system.os != "Windows"):
-        unset = f" Then undo the choice of Python by {facts.python.chosen_by}." * (facts.python.kind == "system")
+    words = f"Install the {plan.build} build"
+    if finding.cause == "driver_too_old":
+        words = f"Update the driver, or keep it and install the {plan.build} build"
+    # Neither reticulate's own environments nor the operating system's Python are for pip to change.
+    if facts.python.chosen_by == "py_require()" or facts.python.path.startswith(_SYSTEM_FOLDERS):
         wish = "" if plan.build == "mps" else commands.r_text(plan.build)
-        return Fix(f"{words} into an environment of its own, and restart R.{unset}", f"pt_install({wish})")
+        return Fix(f"{words} into an environment of its own, and restart R:", f"pt_install({wish})")
     shell = "PowerShell" if facts.system.os == "Windows" else "a terminal"
     return Fix(f"{words} from {shell}, and restart R:", commands.pip_torch(facts, plan))
 

@@ -30,8 +30,11 @@ def r_text(text: str) -> str:
 
 def pip(facts: Snapshot, *arguments: str) -> str:
     """Installs into the very Python that R uses."""
-    words = " ".join(quote(word, facts) for word in (facts.python.path, "-m", "pip", "install", *arguments))
-    return ("& " if facts.system.os == "Windows" else "") + words
+    python, wanted = quote(facts.python.path, facts), " ".join(quote(word, facts) for word in arguments)
+    if facts.python.installer == "uv":
+        return f"uv pip install --python {python} {wanted}"
+    run = f"& {python} -m" if facts.system.os == "Windows" else f"{python} -m"
+    return f"{run} ensurepip; " * (facts.python.installer == "ensurepip") + f"{run} pip install {wanted}"
 
 
 def pip_torch(facts: Snapshot, plan: builds.Plan) -> str:

@@ -51,6 +51,8 @@ def describe_python(python: Python) -> None:
     if prefix:
         is_conda, is_venv = (os.path.exists(prefix / name) for name in ("conda-meta", "pyvenv.cfg"))
         python.kind = "conda" if is_conda else "venv" if is_venv else "system"
+        if is_venv and not _in_site_packages(prefix, "pip"):
+            python.installer = "uv" if re.search(r"(?m)^uv =", _text(str(prefix), "pyvenv.cfg")) else "ensurepip"
         python.own_libraries = [str(prefix / "lib" / n) for n in _SHADOWABLE if os.path.exists(prefix / "lib" / n)]
     found = (_environment(each) for each in _environment_folders() if each != prefix)
     python.others = [each for each in found if each][:_MOST_ENVIRONMENTS]
@@ -71,9 +73,13 @@ def _prefix(python: str) -> Path:
     return Path(os.path.realpath(folder.parent if folder.name in ("bin", "Scripts") else folder))
 
 
-def _environment(prefix: Path) -> Environment | None:
+def _in_site_packages(prefix: Path, name: str) -> list[str]:
     sites = "Lib" if sys.platform == "win32" else "lib/python3*"
-    versions = glob.glob(f"{glob.escape(str(prefix))}/{sites}/site-packages/torch/version.py")
+    return glob.glob(f"{glob.escape(str(prefix))}/{sites}/site-packages/{name}")
+
+
+def _environment(prefix: Path) -> Environment | None:
+    versions = _in_site_packages(prefix, "torch/version.py")
     pythons = (prefix / name for name in ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"))
     python = next((path for path in pythons if os.path.exists(path)), None)
     if not (versions and python):

@@ -138,7 +138,7 @@ def build(facts: Snapshot) -> Iterator[Finding]:
         misfits = misfits or cards
     if misfits and not (gpu_works(facts) and len(misfits) == len(cards)):
         card, name = misfits[0], "cu" + probe.cuda.replace(".", "")
-        evidence = f"torch {probe.torch}, a {name} build, has no code for the {card.name} "
+        evidence = f"The {name} build of torch {probe.torch.partition('+')[0]} has no code for the {card.name} "
         finding = _unless_too_old(facts, "wrong_build", evidence + f"(compute capability {card.capability}).")
         finding.status = "note" if gpu_works(facts) else "fail"
         yield finding

@@ -42,6 +42,7 @@ class Python:
     problem: str = ""  # why reticulate found none
     running: bool = False
     kind: str = ""  # conda, venv or system
+    installer: str = "pip"  # or uv, or ensurepip for an environment that has neither
     own_libraries: list[str] = field(default_factory=list)  # those of its environment that R's can shadow
     others: list[Environment] = field(default_factory=list)
 

@@ -1,0 +1,99 @@
+quietly <- function(code) {
+  utils::capture.output(value <- code)
+  value
+}
+
+# A PATH on which nvidia-smi reports one card.
+path_with_card <- function(driver, capability, env = parent.frame()) {
+  folder <- withr::local_tempdir(.local_envir = env)
+  row <- sprintf("echo 'GPU-1, %s, 5120, 5000, 120, 0, %s, A card'", driver, capability)
+  writeLines(c("#!/bin/sh", row), file.path(folder, "nvidia-smi"))
+  Sys.chmod(file.path(folder, "nvidia-smi"))
+  paste(folder, Sys.getenv("PATH"), sep = ":")
+}
+
+test_that("a dry run shows the plan and makes nothing", {
+  target <- withr::local_tempfile()
+  expect_output(plan <- pt_install("cpu", "2.7", envname = target, dry_run = TRUE), "torch==2.7.*", fixed = TRUE)
+  expect_identical(plan$environment, target)
+  expect_false(file.exists(target))
+})
+
+test_that("pt_install() and the py_require() route make the same choice", {
+  skip_if(Sys.info()[["sysname"]] != "Linux" || pt_cuda_available())
+  seen <- in_fresh_r(
+    function() {
+      plan <- pt_install(dry_run = TRUE)
+      choice <- retorch:::managed_choice(download = FALSE, NULL)
+      reticulate::py_require("torch==2.7.1")
+      list(plan = plan, choice = choice, pinned = retorch:::managed_choice(download = FALSE, NULL))
+    },
+    env = c(PATH = path_with_card("580.95.05", "6.1"))
+  )
+  expect_identical(c(seen$plan$build, seen$plan$requirement), c("cu126", "torch>=2.6,<2.15"))
+  expect_identical(c(seen$choice$backend, seen$choice$requirement), c("cu126", "torch>=2.6,<2.15"))
+  expect_null(seen$pinned$requirement)
+})
+
+test_that("the choice reaches uv", {
+  skip_if(Sys.info()[["sysname"]] != "Linux" || pt_cuda_available())
+  uv <- file.path(withr::local_tempdir(), "uv")
+  pythons <- data.frame(version = "3.12.0", variant = "default", implementation = "cpython", url = "", symlink = NA)
+  pythons$version_parts <- data.frame(major = 3, minor = 12, patch = 0)
+  script <- c(
+    "#!/bin/sh",
+    sprintf("[ \"$1\" = tool ] || { echo '%s'; exit; }", jsonlite::toJSON(pythons)),
+    "echo \"$UV_TORCH_BACKEND $*\" >> \"$0.log\"; exit 1"
+  )
+  writeLines(script, uv)
+  Sys.chmod(uv)
+  error <- in_fresh_r(
+    function() {
+      reticulate::py_require(python_version = "3.12")
+      tryCatch(pt_device(), error = identity)
+    },
+    env = c(PATH = path_with_card("570.86.16", "12.0"), RETICULATE_PYTHON = "managed", RETICULATE_UV = uv)
+  )
+  expect_s3_class(error, "retorch_error_setup")
+  expect_match(readLines(paste0(uv, ".log"))[[1]], "^cu128 .*--with torch>=2.7,<2.12")
+})
+
+test_that("a user's own environment or folder is left alone", {
+  skip_on_os("windows")
+  own <- withr::local_tempdir()
+  writeLines("data", file.path(own, "results.csv"))
+  expect_error(quietly(pt_install("cpu", envname = own, overwrite = TRUE)), "not a virtual", class = "retorch_error_setup")
+  system2(reticulate::py_exe(), c("-m", "venv", "--without-pip", shQuote(own)))
+  before <- dir(own, recursive = TRUE)
+  expect_error(quietly(pt_install("cpu", envname = own)), "overwrite = TRUE", class = "retorch_error_setup")
+  expect_match(quietly(pt_install("cpu", envname = own, dry_run = TRUE))$warnings, "your own environment")
+  expect_identical(dir(own, recursive = TRUE), before)
+})
+
+test_that("bad wishes are refused before anything is made", {
+  calls <- alist(
+    pt_install("cuda"), pt_install(NA), pt_install("2.4"), pt_install(version = 2.7), pt_install(dry_run = "yes"),
+    pt_install(packages = "--user"), pt_install(index = 1)
+  )
+  for (call in calls) expect_error(eval(call), class = "retorch_error_argument")
+})
+
+test_that("a real install is proved, and then used", {
+  version <- Sys.getenv("RETORCH_INSTALL_VERSION", NA)
+  skip_if(is.na(version), "downloads torch: run make test-pt-install")
+  env <- c(RETICULATE_VIRTUALENV_ROOT = withr::local_tempdir())
+  plan <- in_fresh_r(
+    function(version, python) pt_install("cpu", if (nzchar(version)) version, python = python),
+    version, Sys.getenv("RETORCH_INSTALL_PYTHON", reticulate::py_exe()),
+    env = env
+  )
+  expect_true(plan$report$healthy)
+  used <- in_fresh_r(
+    function() {
+      Sys.unsetenv(c("RETICULATE_PYTHON", "VIRTUAL_ENV"))
+      list(as.vector(pt_ones(2) + 1), pt_doctor()$facts$python[c("path", "chosen_by")])
+    },
+    env = env
+  )
+  expect_identical(used, list(c(2, 2), list(path = file.path(plan$environment, "bin/python"), chosen_by = "pt_install()")))
+})
