@@ -37,7 +37,8 @@ discover_python <- function() {
 }
 
 describe_config <- function(config, running) {
-  is_ours <- identical(dirname(dirname(config$python)), default_environment()) && grepl("FALSE", toString(config$forced))
+  is_ours <- identical(dirname(dirname(config$python)), default_environment()) &&
+    grepl("required = FALSE", toString(config$forced))
   reason <- if (is_ours) "pt_install()" else config$forced %||% "its name, r-reticulate"
   list(path = config$python, chosen_by = reason, running = running)
 }
@@ -86,7 +87,9 @@ ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download
     return(NULL)
   }
   reply <- jsonlite::read_json(files[[2]])
-  if (!is.null(reply$error)) abort_retorch(reply$error$kind, reply$error$message, as.character(reply$error$hints), call = call)
+  if (!is.null(reply$error)) {
+    abort_retorch(reply$error$kind, reply$error$message, as.character(reply$error$hints), call = call)
+  }
   reply$value
 }
 

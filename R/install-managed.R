@@ -23,7 +23,9 @@ managed_choice <- function(download, call) {
   }
   declared <- reticulate::py_require()$packages
   own <- setdiff(declared[requirement_names(declared) == "torch"], "torch>=2.6")
-  pinned <- sub("^torch *== *([0-9]+[.][0-9]+([.][0-9]+)?).*", "\\1", grep("^torch *== *[0-9]+[.][0-9]", own, value = TRUE))
+  pinned <- sub(
+    "^torch *== *([0-9]+[.][0-9]+([.][0-9]+)?).*", "\\1", grep("^torch *== *[0-9]+[.][0-9]", own, value = TRUE)
+  )
   # A build that is named in the requirement, or a file, needs no choice.
   if (any(grepl("[+@]", own))) {
     return(NULL)

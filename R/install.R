@@ -76,7 +76,9 @@ existing_program <- function(python, call) {
 }
 
 plan_build <- function(build, version, call, ...) {
-  plan <- ask_python("plan", build = build, version = version, seconds = 20, r_machine = Sys.info()[["machine"]], ..., call = call)
+  plan <- ask_python(
+    "plan", build = build, version = version, seconds = 20, r_machine = Sys.info()[["machine"]], ..., call = call
+  )
   if (!is.null(plan)) {
     structure(lapply(plan, function(x) if (is.list(x)) as.character(unlist(x)) else x), class = "retorch_plan")
   }
@@ -100,7 +102,7 @@ ownership_mark <- function(environment) file.path(environment, "made-by-retorch"
 obstacle_to_install <- function(environment, overwrite) {
   is_ours <- file.exists(ownership_mark(environment))
   is_venv <- file.exists(file.path(environment, "pyvenv.cfg"))
-  is_free <- !file.exists(environment) || (dir.exists(environment) && !length(dir(environment, all.files = TRUE, no.. = TRUE)))
+  is_free <- !utils::file_test("-f", environment) && !length(dir(environment, all.files = TRUE, no.. = TRUE))
   running <- if (reticulate::py_available()) environment_path(dirname(dirname(reticulate::py_config()$python)))
   if (identical(running, environment)) {
     c(sprintf("This R is running the Python of %s.", environment), "Restart R, and install before any other call.")
@@ -141,7 +143,9 @@ install_packages <- function(plan, call) {
   # Unless forced, pip keeps another build of the same version.
   has_torch <- length(Sys.glob(file.path(plan$environment, c("lib/*", "Lib"), "site-packages", "torch"))) > 0L
   install_torch <- function(index) {
-    install(plan$requirement, c(if (has_torch) "--force-reinstall", if (nzchar(index)) c("--index-url", shQuote(index))))
+    install(
+      plan$requirement, c(if (has_torch) "--force-reinstall", if (nzchar(index)) c("--index-url", shQuote(index)))
+    )
   }
   through_reticulate(paste("install", plan$requirement), call, {
     tryCatch(install_torch(plan$index), error = function(error) {

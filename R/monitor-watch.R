@@ -54,7 +54,9 @@ plain_subset <- function(x, ...) list2DF(as.list(x)[names(x)])[...]
 
 #' @export
 print.retorch_watch <- function(x, ...) {
-  cat(sprintf("Watched for %.3g s%s.\n", max(x$seconds), if (attr(x, "lacks_gpu")) ", on a machine with no GPU" else ""))
+  cat(
+    sprintf("Watched for %.3g s%s.\n", max(x$seconds), if (attr(x, "lacks_gpu")) ", on a machine with no GPU" else "")
+  )
   known <- function(values, f) if (all(is.na(values))) NA else f(values, na.rm = TRUE)
   rows <- lapply(split(as.data.frame(x), factor(x$device, unique(x$device))), function(part) {
     data.frame(
@@ -85,7 +87,9 @@ plot.retorch_watch <- function(x, ...) {
       ggplot2::geom_line(ggplot2::aes(x = .data$seconds, colour = .data$device), linewidth = 0.7) +
       ggplot2::geom_blank(data = limits) +
       ggplot2::facet_wrap("measure", ncol = 1, scales = "free_y") +
-      ggplot2::labs(x = "Seconds", y = NULL, colour = NULL, subtitle = if (attr(x, "lacks_gpu")) "No GPU: this is the CPU")
+      ggplot2::labs(
+        x = "Seconds", y = NULL, colour = NULL, subtitle = if (attr(x, "lacks_gpu")) "No GPU: this is the CPU"
+      )
   )
 }
 

@@ -11,4 +11,6 @@ runs <- replicate(5, c(
   })
 ))
 seconds <- apply(runs, 1, stats::median)
-cat(sprintf("import torch %.2f s, pt_doctor() %.2f s, ratio %.2f\n", seconds[[1]], seconds[[2]], seconds[[2]] / seconds[[1]]))
+cat(sprintf(
+  "import torch %.2f s, pt_doctor() %.2f s, ratio %.2f\n", seconds[[1]], seconds[[2]], seconds[[2]] / seconds[[1]]
+))

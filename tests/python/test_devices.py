@@ -1,5 +1,6 @@
 """The choice of a device, on cards that exist only as mocks."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest

@@ -73,9 +73,8 @@ def test_a_wish_that_will_not_run_is_warned_of():
 
 
 def test_code_runs_on_later_cards_of_its_family_and_ptx_on_any_later_one():
-    assert [builds.has_code_for(["sm_60", "sm_86", "sm_90a"], card) for card in ("6.1", "8.0", "8.9", "9.0", "12.0")] == [
-        True, False, True, True, False,
-    ]  # fmt: skip
+    cards = ("6.1", "8.0", "8.9", "9.0", "12.0")
+    assert [card for card in cards if builds.has_code_for(["sm_60", "sm_86", "sm_90a"], card)] == ["6.1", "8.9", "9.0"]
     assert builds.has_code_for(["compute_90"], "12.0")
 
 

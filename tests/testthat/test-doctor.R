@@ -47,7 +47,8 @@ test_that("an import that aborts, fails or hangs is survived and named", {
   faults <- c(import_aborts = "import os; os.abort()", import_fails = "1 / 0", import_hangs = "while True: pass")
   for (cause in names(faults)) {
     env <- c(PYTHONPATH = torch_that(faults[[cause]]))
-    expect_identical(in_fresh_r(function(limit) pt_doctor(timeout = limit), if (cause == "import_hangs") 4 else 60, env = env)$cause, cause)
+    limit <- if (cause == "import_hangs") 4 else 60
+    expect_identical(in_fresh_r(function(limit) pt_doctor(timeout = limit), limit, env = env)$cause, cause)
   }
 })
 

@@ -38,11 +38,12 @@ test_that("pt_install() and the py_require() route make the same choice", {
 test_that("the choice reaches uv", {
   skip_if(Sys.info()[["sysname"]] != "Linux" || pt_cuda_available())
   uv <- file.path(withr::local_tempdir(), "uv")
-  pythons <- data.frame(version = "3.12.0", variant = "default", implementation = "cpython", url = "", symlink = NA)
+  pythons <- data.frame(version = "3.12.0", variant = "default", implementation = "cpython", url = "")
+  pythons[c("symlink", "path")] <- NA
   pythons$version_parts <- data.frame(major = 3, minor = 12, patch = 0)
   script <- c(
     "#!/bin/sh",
-    sprintf("[ \"$1\" = tool ] || { echo '%s'; exit; }", jsonlite::toJSON(pythons)),
+    sprintf("[ \"$1\" = tool ] || { echo '%s'; exit; }", jsonlite::toJSON(pythons, na = "null")),
     "echo \"$UV_TORCH_BACKEND $*\" >> \"$0.log\"; exit 1"
   )
   writeLines(script, uv)
@@ -62,7 +63,9 @@ test_that("a user's own environment or folder is left alone", {
   skip_on_os("windows")
   own <- withr::local_tempdir()
   writeLines("data", file.path(own, "results.csv"))
-  expect_error(quietly(pt_install("cpu", envname = own, overwrite = TRUE)), "not a virtual", class = "retorch_error_setup")
+  expect_error(
+    quietly(pt_install("cpu", envname = own, overwrite = TRUE)), "not a virtual", class = "retorch_error_setup"
+  )
   system2(reticulate::py_exe(), c("-m", "venv", "--without-pip", shQuote(own)))
   before <- dir(own, recursive = TRUE)
   expect_error(quietly(pt_install("cpu", envname = own)), "overwrite = TRUE", class = "retorch_error_setup")
@@ -95,5 +98,7 @@ test_that("a real install is proved, and then used", {
     },
     env = env
   )
-  expect_identical(used, list(c(2, 2), list(path = file.path(plan$environment, "bin/python"), chosen_by = "pt_install()")))
+  expect_identical(
+    used, list(c(2, 2), list(path = file.path(plan$environment, "bin/python"), chosen_by = "pt_install()"))
+  )
 })

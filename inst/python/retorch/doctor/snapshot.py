@@ -141,8 +141,9 @@ class Snapshot:
     session_probe: Probe = field(default_factory=Probe)  # in the user's own R
 
 
-_RECORDS = {cls.__name__: cls for cls in (R, Environment, Python, System, Card, Driver, Toolkits, Proof, Probe)}
-_RECORDS["Snapshot"] = Snapshot
+_RECORDS: dict[str, Any] = {
+    cls.__name__: cls for cls in (R, Environment, Python, System, Card, Driver, Toolkits, Proof, Probe, Snapshot)
+}
 _SCALARS = {"str": str, "bool": bool, "int": int}
 # A file from a stranger must not be able to steer the terminal, or to hide a part of a command.
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -194,7 +195,8 @@ def parse(value: Any, annotation: str, where: str) -> Any:
     if container == "int" and type(value) is float and value.is_integer():
         value = int(value)
     expected = _SCALARS.get(container, list if container == "list" else dict)
-    if type(value) is not expected or (expected is int and not 0 <= value < 2**63):
+    is_expected = type(value) is expected
+    if not is_expected or (expected is int and not 0 <= value < 2**63):
         raise ValueError(f"`{where}` has the wrong type")
     if container == "list":
         return [parse(each, item, where) for each in value]

@@ -23,7 +23,7 @@ Row = tuple[str, str, str]  # operator, device, transfer
 
 
 def start() -> torch.profiler.profile:
-    if torch.autograd._profiler_enabled():
+    if torch._C._autograd._profiler_enabled():
         raise RetorchError("argument", "PyTorch's profiler is already running.", "Profiles cannot be nested.")
     # Kineto's log lines would go straight to the terminal.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
@@ -55,7 +55,7 @@ def summarise(events: Iterable[Any], gpu_type: str, elapsed: float, untimed: lis
     seconds: dict[Row, float] = {}
     calls: Counter[Row] = Counter()
     for event in events:
-        if event.cpu_parent is None and event.device_type == torch.autograd.DeviceType.CPU:
+        if event.cpu_parent is None and event.device_type.name == "CPU":
             for operator in _operators(event):
                 for row, microseconds in _spent(operator, gpu_type, bool(untimed)).items():
                     seconds[row] = seconds.get(row, 0) + microseconds / 1e6
