@@ -84,7 +84,8 @@ test_that("bad wishes are refused before anything is made", {
 test_that("a real install is proved, and then used", {
   version <- Sys.getenv("RETORCH_INSTALL_VERSION", NA)
   skip_if(is.na(version), "downloads torch: run make test-pt-install")
-  env <- c(RETICULATE_VIRTUALENV_ROOT = withr::local_tempdir())
+  # reticulate has put this process's Python, and so its libtorch, on the library path.
+  env <- c(RETICULATE_VIRTUALENV_ROOT = withr::local_tempdir(), LD_LIBRARY_PATH = "")
   plan <- in_fresh_r(
     function(version, python) pt_install("cpu", if (nzchar(version)) version, python = python),
     version, Sys.getenv("RETORCH_INSTALL_PYTHON", reticulate::py_exe()),

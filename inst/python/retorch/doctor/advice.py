@@ -183,7 +183,7 @@ _BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
     ),
     **dict.fromkeys(("no_torch", "old_torch", "cpu_build", "wrong_build", "driver_too_old"), _install_torch),
     **dict.fromkeys(
-        ("old_libstdcxx", "second_openmp", "conda_mkl", "shadowed_libcuda", "shadowed_toolkit"), _right_library
+        ("old_libstdcxx", "second_openmp", "conda_mkl", "shadowed_libcuda", "shadowed_library"), _right_library
     ),
     **dict.fromkeys(("import_fails", "import_aborts", "gpu_crashes"), _broken),
     **dict.fromkeys(("driver_hangs", "error_803", "error_804", "error_999", "init_failed"), _reload_driver),

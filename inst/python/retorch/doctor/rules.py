@@ -21,7 +21,7 @@ _RULES = (
 
 # What only repeats another finding, and the findings that explain it.
 _PLACEMENT = {"job_without_gpu", "outside_job", "container_without_gpu", "container_lost_gpu"}
-_SHADOWS = {"old_libstdcxx", "second_openmp", "conda_mkl", "shadowed_toolkit", "second_libtorch"}
+_SHADOWS = {"old_libstdcxx", "second_openmp", "conda_mkl", "shadowed_library", "second_libtorch"}
 _DRIVER = {"driver_hangs", "driver_too_old", "error_802", "error_803", "error_804", "error_999", "no_driver"}
 _HIDING = {"hidden_devices", "bad_visible_devices"}
 _EXPLAINED_BY = {

@@ -120,10 +120,13 @@ def _shadowed_cuda(facts: Snapshot, said: str) -> Iterator[Finding]:
     elif plain.works() and not probe.gpu_error:
         named = re.findall(r"/\S+\.so[.0-9]*", said)
         suspects = [path for path in differing + named if stem(path) in _CUDA_LIBRARIES and _TOOLKIT.match(path)]
+        # The loader's own complaint begins with the file, as another environment's libtorch gives it.
+        suspects += [path for path in re.findall(r"Error: (/\S+\.so[.0-9]*): ", said) if path not in plain.libraries]
+        suspects = [path for path in suspects if "-packages/" not in path]
         if suspects:
             evidence = f"{suspects[0]} shadows the copy that torch brings: {symptom}"
             own = _same_kind(suspects[0], plain.libraries)
-            yield Finding("shadowed_toolkit", "libraries", evidence, culprit=suspects[0], remedy=own)
+            yield Finding("shadowed_library", "libraries", evidence, culprit=suspects[0], remedy=own)
 
 
 def _is_pythons_own(folder: str, facts: Snapshot) -> bool:
