@@ -116,6 +116,8 @@ warn_retorch <- function(message, category, call) {
   warning(warningCondition(message, category = category, class = "retorch_warning", call = without_values(call)))
 }
 
+inform_retorch <- function(message) rlang::inform(message, class = "retorch_message")
+
 light_trace <- function() {
   trace <- rlang::trace_back(bottom = parent.frame())
   trace$call <- lapply(trace$call, without_values)

@@ -27,10 +27,11 @@ pt_compare <- function(x = NULL, y = NULL, timeout = 60) {
   if (labels[[1]] == labels[[2]]) labels <- c(x, y)
   if (is.null(x) && is.null(y)) sides$y <- clean_facts(timeout, call)
   sides <- lapply(sides, function(side) side %||% examine(timeout, call)$facts)
+  # As a file has them, or the same home folder would be a difference.
+  sides <- lapply(sides, function(side) if (is.list(side)) masked(side) else side)
   reply <- ask_python("compare", x = sides$x, y = sides$y, call = call) %||% abort_no_python("compare", call)
-  structure(
-    json_table(reply$differences),
-    verdicts = stats::setNames(unlist(reply$verdicts), labels), class = c("retorch_comparison", "data.frame")
+  new_table(
+    json_table(reply$differences), "retorch_comparison", verdicts = stats::setNames(unlist(reply$verdicts), labels)
   )
 }
 
@@ -73,9 +74,12 @@ clean_facts <- function(timeout, call) {
 }
 
 #' @export
+`[.retorch_comparison` <- function(x, ...) plain_subset(x, ...)
+
+#' @export
 print.retorch_comparison <- function(x, ...) {
   verdicts <- attr(x, "verdicts")
-  if (is.null(verdicts) || !all(c("what", "x", "y", "why") %in% names(x))) {
+  if (is_edited(x)) {
     return(NextMethod())
   }
   labels <- format(paste0(names(verdicts), ":"))

@@ -110,10 +110,9 @@ prepare_probe <- function(facts, folder, call) {
   write_challenge(settings$challenge)
   saveRDS(settings, file.path(folder, "settings.rds"))
   script <- system.file("doctor", "probe.R", package = "retorch")
-  inherited <- Sys.getenv()
   list(
     command = if (is.null(python$problem)) c(rscript(), "--vanilla", script, file.path(folder, "settings.rds")),
-    env = c(unclass(inherited)[setdiff(names(inherited), names(env))], env)
+    env = env
   )
 }
 

@@ -56,7 +56,7 @@ bare_python <- function(download) {
 
 # The reply of the first Python that can give one, or NULL if there is none. `first` is tried first.
 # `meanwhile` is code for R to run as it waits.
-ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download = FALSE, meanwhile = NULL,
+ask_python <- function(task, ..., first = NULL, limit = 60, env = character(), download = FALSE, meanwhile = NULL,
                        call = NULL) {
   folder <- withr::local_tempdir()
   files <- file.path(folder, c("request.json", "reply.json", "output.txt"))
@@ -65,10 +65,10 @@ ask_python <- function(task, ..., first = NULL, limit = 60, env = NULL, download
   answers <- function(python) {
     arguments <- c("-E", "-c", code, helper_folder(), files[1:2])
     child <- tryCatch(
-      processx::process$new(
+      withr::with_envvar(env, processx::process$new(
         python, arguments,
-        stdout = files[[3]], stderr = "2>&1", env = env, cleanup_tree = TRUE, windows_hide_window = TRUE
-      ),
+        stdout = files[[3]], stderr = "2>&1", cleanup_tree = TRUE, windows_hide_window = TRUE
+      )),
       error = function(error) NULL
     )
     if (!is.null(child)) {

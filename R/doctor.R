@@ -64,12 +64,14 @@ pt_snapshot <- function(path = "retorch-snapshot.json", report = NULL, timeout =
   if (!is.null(report) && !inherits(report, "retorch_report")) {
     abort_retorch("argument", "`report` must be a result of `pt_doctor()`.", call = call)
   }
-  facts <- rapply((report %||% examine(timeout, call))$facts, mask_private, "character", how = "replace")
+  facts <- masked((report %||% examine(timeout, call))$facts)
   write_atomically(target, call, function(file) {
     jsonlite::write_json(facts, file, auto_unbox = TRUE, pretty = TRUE, digits = NA)
   })
   invisible(path)
 }
+
+masked <- function(facts) rapply(facts, mask_private, "character", how = "replace")
 
 mask_private <- function(text) {
   literally <- function(text) paste0("\\Q", text, "\\E")
@@ -81,7 +83,9 @@ mask_private <- function(text) {
     text <- gsub(paste0("(?<![\\w./~-])", literally(home), "(?![\\w.-])"), "~", text, perl = TRUE)
   }
   user <- literally(Sys.info()[["user"]])
-  text <- gsub(paste0("(?<=[/\\\\])", user, "(?![\\w.-])"), "<user>", text, perl = TRUE)
+  # In paths only, since a user may be called torch or cuda.
+  within_path <- paste0("([/\\\\](?:[^/\\\\\\s]*[_.-])?)", user, "(?![[:alnum:]])")
+  text <- gsub(within_path, "\\1<user>", text, perl = TRUE)
   text <- gsub("://[^/@[:space:]]+@", "://", text)
   gsub("((GPU|MIG)-[0-9a-f]{8})[0-9a-f-]+", "\\1", text)
 }
@@ -106,13 +110,6 @@ format.retorch_report <- function(x, ..., width = getOption("width")) {
   })
   constructed <- if (identical(x$facts$origin, "constructed")) " (a constructed snapshot)"
   c(paste0(cli::style_bold(x$verdict), constructed), unlist(findings), "", unlist(checks))
-}
-
-# `text` wrapped to the right of `label`.
-hanging <- function(label, text, width) {
-  indent <- cli::ansi_nchar(label)
-  lines <- strwrap(unlist(strsplit(text, "\n", fixed = TRUE)), max(width - indent, 30L))
-  paste0(c(label, rep(strrep(" ", indent), length(lines) - 1L)), lines)
 }
 
 #' @export

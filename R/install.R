@@ -32,10 +32,10 @@ pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dr
   check_flag(dry_run, call)
   check_flag(overwrite, call)
   if (!is.null(version)) check_text(version, call)
-  if (!is.null(python)) python <- existing_program(python, call)
+  if (!is.null(python)) python <- usable_python(python, call)
   if (!is.null(index) && !rlang::is_string(index)) abort_argument("index", "one string", call)
-  if (!is.character(packages) || !all(grepl("^[[:alnum:]./]", packages))) {
-    abort_argument("packages", "names of Python packages", call)
+  if (!is.character(packages) || !all(grepl("^[[:alnum:]./]", packages)) || "torch" %in% requirement_names(packages)) {
+    abort_argument("packages", "names of Python packages other than torch", call)
   }
   plan <- plan_build(build, version %||% "", call, first = python, download = !dry_run) %||%
     abort_no_python("choose a build", call)
@@ -68,10 +68,15 @@ environment_path <- function(envname) {
   normalizePath(path, "/", mustWork = FALSE)
 }
 
-existing_program <- function(python, call) {
+usable_python <- function(python, call) {
   check_text(python, call)
   path <- if (file.exists(python)) path.expand(python) else Sys.which(python)[[1L]]
   if (!nzchar(path)) abort_retorch("setup", sprintf("There is no Python at %s.", python), call = call)
+  # Python 2 ends with an error here.
+  said <- processx::run(path, c("-c", "import sys; print(*sys.version_info[:2], sep='.')"), error_on_status = FALSE)
+  if (!isTRUE(numeric_version(trimws(said$stdout), strict = FALSE) >= "3.10")) {
+    abort_retorch("setup", sprintf("%s is not Python 3.10 or newer.", python), call = call)
+  }
   path
 }
 
@@ -166,10 +171,7 @@ through_reticulate <- function(purpose, call, code) {
 }
 
 inform_pypi_instead <- function() {
-  rlang::inform(
-    "PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs on the CPU too.",
-    class = "retorch_message"
-  )
+  inform_retorch("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
 }
 
 announce_use <- function(installed) {
@@ -178,6 +180,6 @@ announce_use <- function(installed) {
   if (is.null(chosen) || environment_path(dirname(chosen)) != environment_path(dirname(installed))) {
     command <- sprintf("Sys.setenv(RETICULATE_PYTHON = %s)", encodeString(installed, quote = "\""))
     start <- if (reticulate::py_available()) "restart R and first run" else "run"
-    rlang::inform(sprintf("To use this environment, %s `%s`.", start, command), class = "retorch_message")
+    inform_retorch(sprintf("To use this environment, %s `%s`.", start, command))
   }
 }

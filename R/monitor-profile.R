@@ -29,10 +29,8 @@ pt_profile <- function(expr) {
   })
   result <- helper("monitor.profile.summary", profiler, elapsed, call = call)
   types <- c(rep("character", 3L), "integer", "double", "double")
-  structure(
-    as_table(Map(function(column, type) as.vector(unlist(column), type), result$table, types)),
-    verdict = result$verdict, value = value, class = c("retorch_profile", "data.frame")
-  )
+  table <- as_table(Map(function(column, type) as.vector(unlist(column), type), result$table, types))
+  new_table(table, "retorch_profile", verdict = result$verdict, value = value)
 }
 
 #' @export
@@ -40,6 +38,9 @@ pt_profile <- function(expr) {
 
 #' @export
 print.retorch_profile <- function(x, ..., n = 15L) {
+  if (is_edited(x)) {
+    return(NextMethod())
+  }
   writeLines(strwrap(attr(x, "verdict"), getOption("width")))
   # Transfers are shown however short they were.
   shown <- x[seq_len(nrow(x)) <= n | !is.na(x$transfer), ]

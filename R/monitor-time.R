@@ -23,6 +23,11 @@ pt_time <- function(..., times = 10, warmup = 2) {
   check_count(warmup, call, least = 0L)
   # Not tidy evaluation, which would take the `!!!` of a call to PyTorch for its own.
   expressions <- rlang::enquos0(...)
+  expressions <- expressions[!vapply(expressions, rlang::quo_is_missing, TRUE)]
+  if (any(vapply(expressions, rlang::quo_is_symbol, TRUE))) {
+    hint <- "Write the code itself, or call a function. In a wrapper, pass it on as `...`."
+    abort_retorch("argument", "A bare name is computed only once, so there is nothing to time.", hint, call = call)
+  }
   if (!length(expressions)) abort_argument("...", "at least one expression to time", call)
   wait <- function() if (!is.null(the$dispatch)) helper("devices.selection.synchronize", NULL, call = call)
   seconds <- lapply(expressions, function(quosure) {

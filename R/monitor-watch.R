@@ -29,7 +29,7 @@ pt_watch <- function(expr, interval = 0.25, log = NULL, device = NULL, live = is
   check_flag(live, call)
   if (!is.null(log)) log <- writable_file(log, call, "log")
   lacks_gpu <- is.null(device) && helper("devices.selection.device_label", "auto", call = call) == "cpu"
-  if (lacks_gpu) rlang::inform("There is no GPU to watch, so this is the CPU.", class = "retorch_message")
+  if (lacks_gpu) inform_retorch("PyTorch has no GPU to use, so this is the CPU. `pt_doctor()` says why.")
   width <- if (live) getOption("width") - 1L else 0L
   watch <- helper("monitor.watch.start", device, as.double(interval), log, width, call = call)
   result <- NULL
@@ -38,24 +38,19 @@ pt_watch <- function(expr, interval = 0.25, log = NULL, device = NULL, live = is
   helper("devices.selection.synchronize", NULL, call = call)
   result <- watch$stop()
   if (nzchar(result$problem)) warn_retorch(paste("The watch ended early:", result$problem), "watch", call)
-  structure(as_table(result$samples), value = value, lacks_gpu = lacks_gpu, class = c("retorch_watch", "data.frame"))
+  new_table(as_table(result$samples), "retorch_watch", value = value, lacks_gpu = lacks_gpu)
 }
-
-# Whether someone is looking at a console that can redraw a line.
-is_live <- function() {
-  !isTRUE(getOption("knitr.in.progress")) && (isatty(stderr()) || .Platform$GUI == "RStudio")
-}
-
-# A part of one of retorch's tables is a plain data frame, since its summary would describe the whole.
-plain_subset <- function(x, ...) list2DF(as.list(x)[names(x)])[...]
 
 #' @export
-`[.retorch_watch` <- plain_subset
+`[.retorch_watch` <- function(x, ...) plain_subset(x, ...)
 
 #' @export
 print.retorch_watch <- function(x, ...) {
+  if (is_edited(x)) {
+    return(NextMethod())
+  }
   cat(
-    sprintf("Watched for %.3g s%s.\n", max(x$seconds), if (attr(x, "lacks_gpu")) ", on a machine with no GPU" else "")
+    sprintf("Watched for %.3g s%s.\n", max(x$seconds), if (attr(x, "lacks_gpu")) ", with no GPU to use" else "")
   )
   known <- function(values, f) if (all(is.na(values))) NA else f(values, na.rm = TRUE)
   rows <- lapply(split(as.data.frame(x), factor(x$device, unique(x$device))), function(part) {
@@ -68,10 +63,6 @@ print.retorch_watch <- function(x, ...) {
   print(do.call(rbind, rows), row.names = FALSE)
   invisible(x)
 }
-
-percent <- function(share) ifelse(is.na(share), NA, sprintf("%.0f%%", 100 * share))
-
-gibibytes <- function(bytes) ifelse(is.na(bytes), NA, sprintf("%.2f GiB", bytes / 2^30))
 
 #' @export
 plot.retorch_watch <- function(x, ...) {
@@ -91,11 +82,4 @@ plot.retorch_watch <- function(x, ...) {
         x = "Seconds", y = NULL, colour = NULL, subtitle = if (attr(x, "lacks_gpu")) "No GPU: this is the CPU"
       )
   )
-}
-
-# Draws, as plot() should, and returns the ggplot for more layers.
-show_plot <- function(plot) {
-  plot <- plot + ggplot2::theme_minimal()
-  print(plot)
-  invisible(plot)
 }

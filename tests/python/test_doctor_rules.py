@@ -35,6 +35,10 @@ FAILING = {
     "glibcxx": ("old_libstdcxx", "LD_PRELOAD=~/miniforge3/envs/torch/lib/libstdc++.so.6 rstudio"),
     "import-kills-r": ("import_aborts", f"{PIP} --force-reinstall"),
     "kepler-k80": ("card_too_old", 'pt_install("cpu")'),
+    "measured-h200-earlier-fault": ("earlier_fault", "Restart R"),
+    "measured-h200-stub": ("shadowed_libcuda", "lib/stubs off LD_LIBRARY_PATH"),
+    "measured-h200-visible-empty": ("hidden_devices", "Sys.unsetenv"),
+    "measured-h200-visible-twice": ("bad_visible_devices", 'CUDA_VISIBLE_DEVICES = "0"'),
     "no-driver": ("no_driver", "ubuntu-drivers install"),
     "no-python": ("no_python", 'RETICULATE_PYTHON = "managed"'),
     "no-torch": ("no_torch", f"{PIP} 'torch>=2.11' numpy"),
@@ -67,6 +71,7 @@ HEALTHY = {
     "apple-silicon": ("mps", []),
     "healthy-h100": ("cuda:0", []),
     "healthy-rocm": ("cuda:0", []),
+    "measured-h200-healthy": ("cuda:0", []),
     "no-gpu": ("cpu", []),
     "no-gpu-cuda-build": ("cpu", ["no_gpu"]),
     "terminal-works": ("cuda:0", []),
@@ -122,6 +127,21 @@ def test_a_path_stays_one_word_in_a_command(path):
     known = facts("no-torch")
     known.python.path = path
     assert shlex.split(report.diagnose(known)["findings"][0]["command"])[:2] == [path, "-m"]
+
+
+def test_a_variable_that_misleads_python_or_reticulate_is_named():
+    known = facts("no-python")
+    known.variables = {"PYTHONHOME": "/nope"}
+    assert report.diagnose(known)["findings"][0]["command"] == 'Sys.unsetenv("PYTHONHOME")'
+    known = facts("no-gpu")
+    known.variables, known.python.chosen_by = {"RETICULATE_PYTHON": "/envs/torch/"}, "py_require()"
+    assert '"/envs/torch/bin/python"' in report.diagnose(known)["findings"][0]["command"]
+
+
+def test_a_driver_that_finds_no_card_is_not_called_missing():
+    known = facts("driver-not-loaded")
+    known.driver.error = "No devices were found"
+    assert report.diagnose(known)["cause"] == "no_device"
 
 
 def test_an_environment_without_pip_gets_a_command_that_works_there():

@@ -44,7 +44,7 @@ test_that("a missing Python is named, with or without another to ask", {
 
 test_that("an import that aborts, fails or hangs is survived and named", {
   skip_on_os("windows")
-  faults <- c(import_aborts = "import os; os.abort()", import_fails = "1 / 0", import_hangs = "while True: pass")
+  faults <- c(import_aborts = "import os; os.abort()", shadowed_module = "1 / 0", import_hangs = "while True: pass")
   for (cause in names(faults)) {
     env <- c(PYTHONPATH = torch_that(faults[[cause]]))
     limit <- if (cause == "import_hangs") 4 else 60
@@ -84,6 +84,9 @@ test_that("a snapshot is private, and gives the same diagnosis", {
   )
   for (private in c(home, "hunter2", "API_TOKEN", uuid)) expect_no_match(readLines(path), private, fixed = TRUE)
   expect_identical(jsonlite::read_json(path)$variables$PYTHONPATH, "~/code")
+  expect_identical(nrow(withr::with_envvar(env, pt_compare(report, path))), 0L)
+  user <- Sys.info()[["user"]]
+  expect_identical(mask_private(sprintf("/scratch/%s_lab/of-%s/x", user, user)), "/scratch/<user>_lab/of-<user>/x")
   expect_identical(pt_doctor(path)$checks[c("id", "status")], report$checks[c("id", "status")])
 })
 

@@ -48,6 +48,17 @@ test_that("the doctor sees what is wrong with this R process alone", {
   expect_identical(ruined$cause, "earlier_fault")
 })
 
+test_that("the doctor names a compatibility library that is older than the driver", {
+  skip_without_gpu()
+  compat <- sub(".*libcuda[.]so[.]", "", Sys.glob("/usr/local/cuda/compat/libcuda.so.*.*"))
+  driver <- pt_import("retorch.devices.nvidia")$read()$driver
+  skip_if(length(compat) != 1 || numeric_version(compat) >= driver, "needs an older cuda-compat")
+  report <- doctor_with(LD_LIBRARY_PATH = "/usr/local/cuda/compat")
+  record_snapshot(report, "compat")
+  expect_identical(report$cause, "error_803")
+  expect_match(report$checks$fix[[1]], "compat off LD_LIBRARY_PATH")
+})
+
 test_that("the doctor names a toolkit's stub that shadows the driver", {
   skip_without_gpu()
   stub <- Sys.glob("/usr/local/cuda/lib64/stubs/libcuda.so")

@@ -76,7 +76,7 @@ test_that("a user's own environment or folder is left alone", {
 test_that("bad wishes are refused before anything is made", {
   calls <- alist(
     pt_install("cuda"), pt_install(NA), pt_install("2.4"), pt_install(version = 2.7), pt_install(dry_run = "yes"),
-    pt_install(packages = "--user"), pt_install(index = 1)
+    pt_install(packages = "--user"), pt_install(packages = "torch==2.1"), pt_install(index = 1)
   )
   for (call in calls) expect_error(eval(call), class = "retorch_error_argument")
 })

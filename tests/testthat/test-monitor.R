@@ -50,6 +50,8 @@ test_that("a profile counts each operator once, as it was called", {
   expect_identical(unique(profile$device), "cpu")
   expect_true(all(is.na(profile$transfer)))
   expect_output(print(profile), "all on the CPU")
+  profile$share <- NULL
+  expect_output(print(profile), "^ +operator +device")
 })
 
 test_that("pt_time() warms up, and runs code where it is written", {
@@ -63,7 +65,7 @@ test_that("pt_time() warms up, and runs code where it is written", {
 
 test_that("bad arguments are refused before the code runs", {
   calls <- alist(
-    pt_watch(), pt_watch(stop(), interval = 0), pt_watch(stop(), live = NA), pt_profile(), pt_time(),
+    pt_watch(), pt_watch(stop(), interval = 0), pt_watch(stop(), live = NA), pt_profile(), pt_time(), pt_time(x),
     pt_time(stop(), times = 0), pt_time(stop(), warmup = 1.5)
   )
   for (call in calls) expect_error(eval(call), class = "retorch_error_argument")

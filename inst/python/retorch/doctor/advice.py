@@ -34,6 +34,7 @@ _CONTAINERS = {
 _FIXED = {
     "rosetta": Fix("Install the arm64 build of R, and in it run:", "pt_install()"),
     "intel_mac": Fix("Use Linux, Windows or a Mac with Apple silicon."),
+    "python_home": Fix("Remove it from .Renviron or your shell's profile. For now:", 'Sys.unsetenv("PYTHONHOME")'),
     "not_downloaded": Fix("Download them now, and then ask the doctor again:", "pt_device()"),
     "second_libtorch": Fix("Restart R, and use only one of torch and retorch. The other can run in `callr::r()`."),
     "import_hangs": Fix("A slow network drive can do this. Give it more time:", "pt_doctor(timeout = 600)"),
@@ -200,6 +201,11 @@ _BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
     "late_library_path": lambda finding, facts: Fix(
         "If it is needed, set it before R starts:",
         f"LD_LIBRARY_PATH={commands.quote(finding.remedy, facts)} {commands.launcher(facts)}",
+    ),
+    "shadowed_module": lambda finding, _: (
+        Fix("Take its folder off PYTHONPATH. For now, restart R and first run:", 'Sys.unsetenv("PYTHONPATH")')
+        if finding.culprit.endswith("__init__.py")
+        else Fix("Rename that file, and restart R.")
     ),
     "shadowed_blas": _blas,
     "no_driver": _install_driver,

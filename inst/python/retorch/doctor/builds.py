@@ -123,6 +123,8 @@ def choose(system: System, driver: Driver, build: str = "auto", version: str = "
         plan.python = ">=3.10,<3.14"
     if release > LAST_KNOWN:
         plan.warnings.append("The builds of this release are not known here, and are taken to be those of 2.14.")
+    if build.startswith("cu") and not known:
+        plan.warnings.append(f"{build} is not a build that is known here, and may not exist.")
     if known:
         plan.warnings += _misfits(known, system, driver, cuda)
     return plan

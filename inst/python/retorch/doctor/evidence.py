@@ -69,6 +69,8 @@ def torch(facts: Snapshot) -> str:
 
 def _driver(facts: Snapshot) -> str:
     driver = facts.driver
+    if driver.hung:
+        return "no answer"
     if driver.version:
         return f"NVIDIA {driver.version}, read from {driver.source}"
     return f"{driver.source}: {headline(driver.error)}" if driver.error else "no NVIDIA driver"
@@ -88,7 +90,7 @@ def cards(facts: Snapshot) -> str:
         lines += ["(hidden) " * bool(probe.cards) + _card(c) for c in facts.driver.cards if c.uuid not in seen]
     if probe.device.startswith(("mps", "xpu")):
         lines.append(f"{probe.device} (current) {'Apple' if probe.device == 'mps' else 'Intel'} GPU")
-    return "\n".join(lines) or "none"
+    return "\n".join(lines) or ("unknown" if facts.driver.hung or facts.driver.error else "none")
 
 
 def _card(card: Card) -> str:

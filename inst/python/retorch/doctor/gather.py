@@ -43,7 +43,9 @@ def complete(snapshot: Snapshot, probe_command: list[str], folder: str, seconds:
 
 
 def driver(seconds: float) -> Driver:
-    status, output = children.run(children.python_command(sys.executable, "gather"), seconds)
+    python, *arguments = children.python_command(sys.executable, "gather")
+    # -E, as for this process: PYTHONHOME may be what is wrong.
+    status, output = children.run([python, "-E", *arguments], seconds)
     if status is None:
         return Driver(source="NVML", hung=True)
     if status != 0:

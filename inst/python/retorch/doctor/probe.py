@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import importlib.util
 import json
 import os
 import platform
@@ -46,6 +47,10 @@ def main(challenge: str, record: str, in_session: bool = False) -> None:
 
 
 def _try_everything(probe: Probe, begin: Callable[[str], None], challenge: dict[str, Any]) -> None:
+    with contextlib.suppress(ValueError):
+        probe.origins = [
+            spec.origin for spec in map(importlib.util.find_spec, ("torch", "numpy")) if spec and spec.origin
+        ]
     begin("import")
     if problem := startup.import_torch(r_torch_loaded=False):
         probe.problem, probe.detail = problem

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from retorch.doctor import builds
 from retorch.doctor.findings import Finding, found_cuda, gpu_error, gpu_works, has_nvidia_signs, headline, kind_of
-from retorch.doctor.snapshot import Card, Snapshot
+from retorch.doctor.snapshot import Card, Probe, Snapshot
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -66,7 +66,9 @@ def driver(facts: Snapshot) -> Iterator[Finding]:
             f", which needs driver {needed}." if needed else "."
         )
         yield Finding("driver_too_old", "driver", evidence)
-    elif kind == "no_driver" or (not error and not reported.cards and "No devices" not in reported.error):
+    elif "No devices" in reported.error and not reported.cards:
+        yield Finding("no_device", "cards", "The NVIDIA driver is running, but finds no card.")
+    elif kind == "no_driver" or (not error and not reported.cards):
         yield from _absent_driver(facts)
 
 
@@ -97,13 +99,19 @@ def visibility(facts: Snapshot) -> Iterator[Finding]:
             yield Finding("bad_visible_devices", "variables", f'{said}: "{bad}" hides itself and all after it.', "note")
         elif hidden > 0:
             yield Finding("some_hidden", "variables", f"{said}, which hides {hidden} of {len(cards)} cards.", "note")
-    elif shown or kind_of(facts.probe.gpu_error) not in ("", "no_device", "invalid_device"):
+    elif shown or not _may_be_hidden(facts.probe):
         return
+    elif bad and "," in bad:
+        yield Finding("bad_visible_devices", "variables", f"{said}, which names a card twice.")
     elif bad in ("", "-1"):
         yield Finding("hidden_devices", "variables", f"{said}, which hides every card.")
     else:
         present = f"this machine has {len(cards)}, counted from 0" if cards else "cards are named by number or UUID"
         yield Finding("bad_visible_devices", "variables", f'{said}, but "{bad}" names no card: {present}.')
+
+
+def _may_be_hidden(probe: Probe) -> bool:
+    return kind_of(probe.gpu_error) in ("", "no_device") or "invalid device ordinal" in probe.gpu_error
 
 
 def _visible(value: str, cards: list[Card]) -> tuple[int, str | None]:
@@ -161,10 +169,10 @@ def device(facts: Snapshot) -> Iterator[Finding]:
     expects_gpu = has_nvidia_signs(facts) or (probe.hip and "amd" in facts.system.gpu_vendors)
     if probe.ending == "crash" and probe.stage in ("driver", "proofs"):
         yield Finding("gpu_crashes", "kernel", f"Using the device kills the process: {headline(probe.output)}")
-    elif kind_of(probe.gpu_error) == "no_device":
+    elif kind_of(probe.gpu_error) == "no_device" and "No devices" not in facts.driver.error:
         evidence = "The driver answers, but shows no device to this process."
         yield Finding("no_device" if expects_gpu else "no_gpu", "cards", evidence, "fail" if expects_gpu else "note")
-    elif probe.gpu_error and kind_of(probe.gpu_error) != "no_driver":
+    elif probe.gpu_error and kind_of(probe.gpu_error) not in ("no_driver", "no_device"):
         yield Finding("init_failed", "driver", f"The GPU driver failed to start: {headline(error)}")
     elif facts.system.os == "Darwin" and probe.device == "cpu":
         yield Finding("no_mps", "cards", "PyTorch finds no Apple GPU, as in a virtual machine or an old macOS.", "note")
@@ -184,7 +192,7 @@ def session(facts: Snapshot) -> Iterator[Finding]:
     if not own.stage:
         return
     failure = own.failure()
-    hides = {kind_of(own.gpu_error), kind_of(fresh.gpu_error)} <= {"", "no_device", "invalid_device"}
+    hides = _may_be_hidden(own) and _may_be_hidden(fresh)
     is_sticky = failure and kind_of(failure.error) in ("device_assert", "kernel_fault")
     if own.earlier_fault or (failure and is_sticky and fresh.works()):
         fault = headline(own.earlier_fault or (failure.error if failure else ""))

@@ -20,7 +20,15 @@ def python(facts: Snapshot) -> Iterator[Finding]:
         cause = "rosetta" if facts.system.rosetta else "intel_mac"
         where = "runs under Rosetta on Apple silicon" if facts.system.rosetta else "runs on an Intel Mac"
         yield Finding(cause, "system", f"This R {where}, for which PyTorch 2.6 and newer have no build.")
-    if facts.python.problem:
+    named = facts.variables.get("RETICULATE_PYTHON", "")
+    has_failed = facts.python.problem or probe.problem == "no_python" or (probe.stage == "python" and probe.ending)
+    if has_failed and (home := facts.variables.get("PYTHONHOME")):
+        yield Finding("python_home", "python", f'Python does not start, and PYTHONHOME sends it to "{home}".')
+    elif named not in ("", "managed") and facts.python.chosen_by == "py_require()" and not facts.python.running:
+        evidence = f'RETICULATE_PYTHON is "{named}", which is not a Python, so reticulate passes over it.'
+        program = "\\Scripts\\python.exe" if facts.system.os == "Windows" else "/bin/python"
+        yield Finding("wrong_python", "python", evidence, remedy=named.rstrip("/\\") + program)
+    elif facts.python.problem:
         yield Finding("no_python", "python", f"There is no Python to use: {headline(facts.python.problem)}")
     elif probe.problem == "no_python" and facts.python.chosen_by == "py_require()" and not path:
         evidence = "reticulate will download Python and PyTorch at their first use, so neither could be tried yet."
@@ -140,7 +148,16 @@ def _same_kind(library: str, among: list[str]) -> str:
 def importing(facts: Snapshot) -> Iterator[Finding]:
     probe = facts.probe
     alone = " It works in Python alone." if facts.plain_probe.works() else ""
-    if probe.problem == "broken":
+    paths = list(
+        filter(None, facts.variables.get("PYTHONPATH", "").split(";" if facts.system.os == "Windows" else ":"))
+    )
+    strays = [
+        each for each in probe.origins if each.endswith(("torch.py", "numpy.py")) or each.startswith(tuple(paths))
+    ]
+    if probe.problem == "broken" and strays:
+        evidence = f"{strays[0]} is imported in place of the installed package: {headline(probe.detail)}"
+        yield Finding("shadowed_module", "torch", evidence, culprit=strays[0])
+    elif probe.problem == "broken":
         yield Finding("import_fails", "torch", f"torch cannot be imported: {headline(probe.detail)}{alone}")
     elif probe.stage == "import" and probe.ending == "crash":
         said = headline(probe.output)

@@ -105,6 +105,7 @@ class Probe:
     python_version: str = ""
     problem: str = ""  # no_python, or one of startup.import_torch()
     detail: str = ""
+    origins: list[str] = field(default_factory=list)  # the files that `import torch` and `import numpy` find
     torch: str = ""
     cuda: str = ""
     hip: str = ""

@@ -21,9 +21,12 @@ _AMOUNT = r"([\d.]+) (" + "|".join(_UNITS) + ")"
 
 _INIT_CURES = {
     "Error 802": "The driver is not ready. On an NVSwitch machine, start it: `systemctl start nvidia-fabricmanager`.",
-    "Error 803": "The driver's library and kernel module differ, as after an update. Reboot the machine.",
+    "Error 803": "The driver's library and kernel module differ. Reboot if the driver was just updated; "
+    "else take cuda/compat off the library path and restart R.",
     "Error 804": "A CUDA compatibility library shadows the driver's. Reboot if the driver was just updated; "
     "else take cuda/compat off the library path and restart R.",
+    "Error 34": "A toolkit's stub shadows the driver. Take its `stubs` folder off LD_LIBRARY_PATH, and restart R.",
+    "Error 101": "CUDA_VISIBLE_DEVICES may name a card twice. Mend it, and restart R.",
     "unknown error": "This often follows a suspend. Close programs that use the GPU and reload the driver, with "
     "`sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm`, or reboot.",
 }

@@ -77,7 +77,8 @@ def any_missing(tensor: Tensor) -> bool:
 
 def _decimal(values: Tensor, places: int) -> Tensor:
     """R takes the nearer of the two candidates as they are stored, so round(0.15, 1) is 0.1."""
-    scale, size = 10.0**places, values.abs()
+    # A tensor, since CUDA divides by a number by multiplying with its inexact reciprocal.
+    scale, size = values.new_full((), 10.0**places), values.abs()
     below = (size * scale).floor()
     down, up = below / scale, (size * scale).ceil() / scale
     is_down = (size - down < up - size) | ((size - down == up - size) & (below % 2 == 0))
@@ -87,7 +88,7 @@ def _decimal(values: Tensor, places: int) -> Tensor:
 def _significant(values: Tensor, digits: int) -> Tensor:
     places = digits - 1 - values.detach().abs().log10().floor()
     places = torch.where(places.isfinite(), places, 0)
-    up, down = 10 ** places.clamp(min=0), 10 ** (-places).clamp(min=0)
+    up, down = ((10 ** each.clamp(min=0)).round() for each in (places, -places))
     return (values * up / down).round() * down / up
 
 

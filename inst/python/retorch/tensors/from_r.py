@@ -50,8 +50,9 @@ def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None 
     if isinstance(data, RSparse):
         indices = torch.from_numpy(np.stack([data.rows.values, data.columns.values]).astype(np.int64) - 1)
         entries = to_tensor(data.entries, label, Place(indices.device, place.precision), dtype)
-        sparse = torch.sparse_coo_tensor(indices, entries, data.shape, device="cpu", check_invariants=True)
-        return sparse.coalesce().to(device)
+        # torch 2.11 warns that the checks are off, even when the call asks for them.
+        with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
+            return torch.sparse_coo_tensor(indices, entries, data.shape, device="cpu").coalesce().to(device)
     vector = gather(data, label)
     dtype = dtype or place.dtype_for(vector.type)
     values = _checked_values(vector, dtype, label, data if isinstance(data, RFrame) else None)
