@@ -41,6 +41,7 @@ conformance: install
 bench: install
 	$(RUN) Rscript bench/memory.R
 	$(RUN) Rscript bench/doctor.R
+	$(RUN) Rscript bench/scaling.R
 
 test-drivers: install
 	$(RUN) tools/test-drivers

@@ -2,6 +2,9 @@ encode_function <- function(f, call) {
   if (inherits(f, "retorch_method")) {
     return(bound_method(f, call))
   }
+  if (inherits(f, "retorch_module_class")) {
+    return(python_class(spec_of(f), call))
+  }
   list(kind = "function", call = function(args, labels) run_callback(f, args, labels))
 }
 

@@ -13,6 +13,8 @@ decode <- function(reply, call, name = NULL) {
     module = module_handle(body),
     integer64 = decode_integer64(body, reply[[3L]], call),
     method = structure(body, class = "retorch_method_found"),
+    r_method = structure(list(body$value), class = "retorch_r_method_found"),
+    r_value = body$value,
     constant = structure(list(decode(body, call)), class = "retorch_constant_found"),
     warned = {
       for (each in reply[[3L]]) warn_retorch(each[[1L]], each[[2L]], call)

@@ -3,6 +3,13 @@
 
 deepest_list <- 64L
 
+# `depth` counts the lists around a list.
+check_depth <- function(depth, call) {
+  if (depth >= deepest_list) {
+    abort_retorch("argument", sprintf("Lists may be nested at most %d deep.", deepest_list), call = call)
+  }
+}
+
 encode <- function(x, call, depth = 0L) {
   if (is.null(attributes(x))) {
     if (is.null(x) || (is.atomic(x) && length(x) == 1L && !is.raw(x) && (is.double(x) || !is.na(x)))) {
@@ -18,6 +25,8 @@ encode <- function(x, call, depth = 0L) {
     encode_function(x, call)
   } else if (inherits(x, "retorch_module")) {
     list(kind = "module", name = attr(x, "module"))
+  } else if (inherits(x, "retorch_batch")) {
+    encode(batch_value(x), call, depth)
   } else if (is.list(x) && !inherits(x, "POSIXlt")) {
     encode_list(x, call, depth)
   } else if (isS4(x) && inherits(x, "Matrix")) {
@@ -69,9 +78,7 @@ encode_text <- function(x, call) {
 }
 
 encode_list <- function(x, call, depth) {
-  if (depth >= deepest_list) {
-    abort_retorch("argument", sprintf("Lists may be nested at most %d deep.", deepest_list), call = call)
-  }
+  check_depth(depth, call)
   if (is.data.frame(x)) {
     return(encode_frame(x, call, depth))
   }

@@ -2,11 +2,17 @@
 
 member <- function(x, name, call) {
   value <- helper("bridge.members.attribute", x, name, call = call)
+  if (inherits(value, "retorch_r_method_found")) {
+    return(bound_r_method(spec_of(value[[1L]]), name, x))
+  }
   if (!inherits(value, "retorch_method_found")) {
     return(value)
   }
   # PyTorch's own methods are the same for every object of a type, so the next `$` need not ask.
-  if (unclass(value) && !inherits(x, "retorch_object")) the$methods[[oldClass(x)[[1L]]]][[name]] <- TRUE
+  # Classes written in R may share a name and differ.
+  if (unclass(value) && !inherits(x, "retorch_object") && !is_r_module(x)) {
+    the$methods[[oldClass(x)[[1L]]]][[name]] <- TRUE
+  }
   bridge_method(x, name)
 }
 
@@ -41,6 +47,9 @@ object_set_dollar <- function(x, name, value) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  if (is_r_module(x) && set_field(x, name, value, assignment_call("$", name))) {
+    return(x)
+  }
   # `x$py[i] <- value` has already changed x in place when R assigns the view back.
   if (name != "py" || !inherits(value, "retorch_python_view")) {
     helper("bridge.members.set_attribute", x, name, value, call = assignment_call("$", name))
@@ -53,6 +62,9 @@ object_element <- function(x, i, ...) {
     return(NextMethod())
   }
   check_one_index(...length(), generic_call("[["))
+  if (is_r_module(x) && rlang::is_string(i)) {
+    return(member(x, i, generic_call("[[")))
+  }
   value <- helper("bridge.members.item", x, i, call = generic_call("[["))
   if (inherits(value, "retorch_method_found")) bridge_method(x, i) else value
 }
@@ -62,6 +74,9 @@ object_set_element <- function(x, i, ..., value) {
     return(NextMethod())
   }
   check_one_index(...length(), assignment_call("[["))
+  if (is_r_module(x) && rlang::is_string(i) && set_field(x, i, value, assignment_call("[["))) {
+    return(x)
+  }
   helper("bridge.members.set_item", x, i, value, call = assignment_call("[["))
   x
 }

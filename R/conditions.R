@@ -32,8 +32,8 @@
 #' | `unsupported_dtype` | The device cannot hold this dtype. |
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
-#' another R process), `setup` (Python, torch or another module is missing or unusable) and `file`. An NA given as a
-#' size is both `missing_value` and `argument`.
+#' another R process), `setup` (Python, torch or another module is missing or unusable), `file`, `nan_loss` (from
+#' [pt_fit()]) and `rank_failed` (from [pt_launch()]). An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
 #' fault, and adds a reminder to any other error.
@@ -48,6 +48,8 @@
 #' | `devices` | `device_mismatch`, `invalid_device` | The devices in the call, or those that exist |
 #' | `requested_bytes`, `free_bytes` | `out_of_memory` | The amounts, where known |
 #' | `position` | `missing_value` | The place of the first NA, counted by column from 1 |
+#' | `column` | errors about a data frame | The column's name |
+#' | `epoch`, `batch` | `nan_loss` | Where the loss was not finite, counted from 1 |
 #' | `python` | `setup` | The interpreter's path |
 #'
 #' @examplesIf retorch:::can_run_examples()
@@ -103,7 +105,7 @@ abort_crossing <- function(error, call) {
 abort_stale <- function(call) {
   abort_retorch(
     "stale", "This Python object belongs to another R process, and its data did not come along.",
-    "`saveRDS()` and workspaces keep only a pointer. Save with `torch$save()`, or send `as.array(x)` to a worker.",
+    "`saveRDS()` and workspaces keep only a pointer. Save with `pt_save()`, or send `as.array(x)` to a worker.",
     call = call
   )
 }

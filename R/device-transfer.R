@@ -23,6 +23,7 @@
 #' @export
 pt_to <- function(x, device = NULL, dtype = NULL) {
   call <- sys.call()
+  if (inherits(x, "retorch_batch")) x <- batch_value(x)
   if (!is_collection(x)) {
     return(helper("tensors.transfer.move", x, device, dtype, call = call))
   }
@@ -37,10 +38,8 @@ pt_device_of <- function(x) helper("tensors.transfer.devices_of", x)
 is_collection <- function(x) is.list(x) && !inherits(x, c("data.frame", "POSIXlt", "retorch_module"))
 
 # R walks the list, so that what is not moved comes back untouched.
-move_collection <- function(x, device, dtype, call, depth = 1L) {
-  if (depth > deepest_list) {
-    abort_retorch("argument", sprintf("Lists may be nested at most %d deep.", deepest_list), call = call)
-  }
+move_collection <- function(x, device, dtype, call, depth = 0L) {
+  check_depth(depth, call)
   # The groups of an optimizer's state dict are settings, not data.
   is_setting <- if (setequal(names(x), c("state", "param_groups"))) names(x) == "param_groups" else FALSE
   for (i in which(rep_len(!is_setting, length(x)))) {

@@ -1,6 +1,7 @@
 #' @keywords internal
 #' @importFrom reticulate py_call py_to_r py_to_r_wrapper r_to_py
 #' @importFrom rlang %||% .data list2
+#' @importFrom stats predict
 #' @importFrom utils .DollarNames
 "_PACKAGE"
 

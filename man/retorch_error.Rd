@@ -38,8 +38,8 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 
 
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
-another R process), \code{setup} (Python, torch or another module is missing or unusable) and \code{file}. An NA given as a
-size is both \code{missing_value} and \code{argument}.
+another R process), \code{setup} (Python, torch or another module is missing or unusable), \code{file}, \code{nan_loss} (from
+\code{\link[=pt_fit]{pt_fit()}}) and \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}). An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
 fault, and adds a reminder to any other error.
@@ -55,6 +55,8 @@ fault, and adds a reminder to any other error.
    \code{devices} \tab \code{device_mismatch}, \code{invalid_device} \tab The devices in the call, or those that exist \cr
    \code{requested_bytes}, \code{free_bytes} \tab \code{out_of_memory} \tab The amounts, where known \cr
    \code{position} \tab \code{missing_value} \tab The place of the first NA, counted by column from 1 \cr
+   \code{column} \tab errors about a data frame \tab The column's name \cr
+   \code{epoch}, \code{batch} \tab \code{nan_loss} \tab Where the loss was not finite, counted from 1 \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr
 }
 }

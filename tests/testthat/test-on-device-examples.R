@@ -16,6 +16,7 @@ test_that("no example needs an L", {
 
 test_that("the penguins are classified", {
   skip_if(getRversion() < "4.5", "datasets::penguins came with R 4.5")
+  skip_if_not_installed("hardhat")
   result <- run_example("penguins.R")
   expect_gte(result$accuracy, 0.95)
   expect_match(result$printed[[1]], pt_device(), fixed = TRUE)
@@ -64,4 +65,23 @@ test_that("inversion is timed in base R and on each device", {
   timings <- run_example("inverse-timing.R")$timings
   expect_identical(timings$where, rep(c("base R", pt_devices()$device), 2))
   expect_true(all(timings$seconds > 0))
+})
+
+has_module <- function(name) is.character(pt_device("cpu")) && reticulate::py_module_available(name)
+
+test_that("the digits are read", {
+  skip_if(is_simulated() || !has_module("sklearn"))
+  expect_gte(suppressMessages(run_example("digits.R"))$accuracy, 0.96)
+})
+
+test_that("sentence embeddings are Python's, and a classifier learns from them", {
+  skip_if(is_simulated() || !has_module("transformers"))
+  skip_on_cran()
+  name <- "sentence-transformers/all-MiniLM-L6-v2"
+  config <- try(pt_import("transformers")$AutoConfig$from_pretrained(name), silent = TRUE)
+  skip_if(inherits(config, "try-error"), "the model hub is out of reach")
+  result <- suppressMessages(run_example("sentences.R"))
+  expected <- test_module("plain_training")$embeddings(name, result$text)
+  expect_equal(result$embeddings, as.array(expected), tolerance = 1e-5)
+  expect_identical(as.character(result$predicted), c("cooking", "statistics", "weather"))
 })

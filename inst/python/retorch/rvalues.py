@@ -88,6 +88,16 @@ class RFunction:
     call: Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class RValue:
+    """An R value that Python only keeps, in a capsule, and hands back as it was."""
+
+    capsule: object
+
+    def __deepcopy__(self, memo: object) -> RValue:
+        return self
+
+
 @dataclass
 class ROther:
     """Text, a date, a formula: anything that is not numbers. `value` is reticulate's translation."""

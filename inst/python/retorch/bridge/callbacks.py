@@ -19,9 +19,13 @@ class RConditionError(Exception):
         self.capsule = capsule
 
 
-def wrap(function: RFunction, is_hook: bool, convert: Callable[[Any, Sequence[Any]], Any]) -> Callable[..., Any]:
-    # Backward on a GPU runs on a thread of its own, where a call into R would wait for the main thread forever.
+def keep_backward_on_this_thread() -> None:
+    """Backward on a GPU runs on a thread of its own, where a call into R would wait for the main thread forever."""
     torch.autograd.set_multithreading_enabled(False)
+
+
+def wrap(function: RFunction, is_hook: bool, convert: Callable[[Any, Sequence[Any]], Any]) -> Callable[..., Any]:
+    keep_backward_on_this_thread()
 
     def r_function(*args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values())

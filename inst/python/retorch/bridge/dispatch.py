@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import arguments, failure, forks, interrupts, results, wire
+from retorch.bridge import arguments, callbacks, failure, forks, interrupts, results, wire
 from retorch.bridge.signatures import signature_of
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
@@ -33,6 +33,8 @@ def start(home: str, collect_in_r: Callable[[bool], object], seed_from_r: Callab
     collector.collect_in_r = collect_in_r
     forks.seed_from_r = seed_from_r
     interrupts.install()
+    # R functions also reach PyTorch past the bridge, through reticulate::PyClass().
+    callbacks.keep_backward_on_this_thread()
     return dispatch
 
 

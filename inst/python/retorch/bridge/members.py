@@ -36,6 +36,8 @@ def attribute(owner: Any, name: str) -> Any:
         if inspect.getattr_static(owner, name, None) is not None:
             raise
         raise _no_such_member(owner, name) from None
+    if packet := _r_method(value) or _r_list(value):
+        return packet
     if inspect.isroutine(value) and getattr(value, "__self__", None) is owner:
         definer = next((cls for cls in type(owner).__mro__ if name in vars(cls)), None)
         return Packet(("method", definer is not None and _is_torch(definer.__module__)))
@@ -43,6 +45,21 @@ def attribute(owner: Any, name: str) -> Any:
         # Live, so that `group$lr <- 0.1` reaches the optimizer.
         return tuple(Reference(group) for group in value)
     return value
+
+
+def _r_method(value: object) -> Packet | None:
+    """A method of a class from pt_module(), which R calls without Python."""
+    spec = getattr(value, "r_spec", None) if inspect.ismethod(value) else None
+    return Packet(("r_method", spec.capsule)) if spec else None
+
+
+def _r_list(value: Any) -> Packet | None:
+    """A list of layers that R gave to a module is a list again."""
+    if not hasattr(type(value), "as_r_list"):
+        return None
+    names, items = value.as_r_list()
+    written = tuple(results.write(_r_list(item) or item) for item in items)
+    return Packet(("named", written, names, {}) if names else ("list", written))
 
 
 def bound_method(owner: Any, name: str) -> Reference:

@@ -17,7 +17,7 @@ import torch
 
 from retorch.bridge import containers
 from retorch.memory import collector
-from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER
+from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RValue
 from retorch.tensors.to_r import Integer64, exact
 
 _DEEPEST = 64
@@ -49,6 +49,8 @@ def write(value: Any, within: tuple[int, ...] = ()) -> Any:
         return tuple(value)
     if kind is Reference:
         return ("reference", value)
+    if kind is RValue:
+        return ("r_value", value.capsule)
     if kind is Integer64:
         return ("integer64", value.bits, None)
     if kind is np.ndarray and value.dtype.kind in "iu":

@@ -19,6 +19,7 @@ _IMPURE_WORDS = ("batch_norm", "instance_norm", "embedding", "rrelu", "backward"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Also when it has come through an R function, whose condition keeps the words."""
     return classify([cls.__name__ for cls in type(error).__mro__], str(error)) == "out_of_memory"
 
 

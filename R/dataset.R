@@ -1,0 +1,146 @@
+#' Data sets and batches
+#'
+#' `pt_dataset()` makes a data set for [pt_fit()], `pt_batches()` or a PyTorch `DataLoader`. `pt_batches()` takes one
+#' pass over any of these, and puts each batch on the device. Data in memory is sliced, never collated row by row.
+#'
+#' A data frame of numbers is one part, a matrix. In any other, the numeric columns are the part `x`, and each factor
+#' or text column is a part of its own. Where an outcome is wanted, it is the part named `y`, `labels`, `label`,
+#' `target` or `targets`, or else the last.
+#'
+#' Each element of `pt_batches()` fetches its batch when you use `$`, `[[` or `as.list()` on it, so that only one is in
+#' memory at a time. Call it again in each epoch for a new shuffle. A stream of unknown length is read at once, up to
+#' 10,000 batches; `each` has no such limit.
+#'
+#' @param ... The parts: vectors, arrays, data frames or tensors, with the rows along the first dimension.
+#' @param length In place of parts: the number of rows, or a function that gives it.
+#' @param batch With `length`: a function of row numbers, counted from 1, that gives a part or a list of parts. It
+#'   cannot run in a `DataLoader`'s workers.
+#' @param data A data set or `DataLoader`, or what `pt_dataset()` takes as one part or a list of them.
+#' @param batch_size The rows in a batch. A `DataLoader` keeps its own.
+#' @param shuffle Whether to draw the rows in random order. A `DataLoader` keeps its own.
+#' @param device A device: see [pt_device()].
+#' @param each A function to call on each batch.
+#' @return `pt_dataset()`: a PyTorch data set. `pt_batches()`: a list of the batches, or of what `each` gave for them.
+#' @examplesIf retorch:::can_run_examples()
+#' flowers <- pt_dataset(x = iris[1:4], y = iris$Species)
+#' for (batch in pt_batches(flowers, batch_size = 64, shuffle = TRUE, device = "auto")) print(dim(batch$x))
+#'
+#' squares <- pt_dataset(length = 1000, batch = function(i) list(x = cbind(i / 1000), y = (i / 1000)^2))
+#' pt_batches(squares, 400, each = function(batch) mean(batch$y))
+#' @export
+pt_dataset <- function(..., length = NULL, batch = NULL) {
+  call <- sys.call()
+  if (is.null(length) && is.null(batch)) {
+    return(array_dataset(list2(...), FALSE, call))
+  }
+  if (...length() || !is.function(batch)) abort_argument("batch", "a function, given with `length` alone", call)
+  if (is.function(length)) length <- length()
+  check_count(length, call)
+  fetch <- function(rows) {
+    parts <- as_parts(list(batch(as.vector(rows))))
+    list(parts, outcome_levels(parts))
+  }
+  helper("training.datasets.from_function", as.integer(length), fetch, call = call)
+}
+
+array_dataset <- function(parts, is_double, call) {
+  parts <- as_parts(parts)
+  helper("training.datasets.from_arrays", parts, outcome_levels(parts), is_double, call = call)
+}
+
+as_parts <- function(parts) {
+  if (length(parts) == 1L && is_collection(parts[[1L]])) parts <- plain_list(parts[[1L]])
+  is_mixed <- function(part) is.data.frame(part) && !all(vapply(part, is_numbers, TRUE))
+  split <- lapply(seq_along(parts), function(i) {
+    if (!is_mixed(parts[[i]])) {
+      return(parts[i])
+    }
+    numbers <- vapply(parts[[i]], is_numbers, TRUE)
+    c(if (any(numbers)) list(x = parts[[i]][numbers]), as.list(parts[[i]])[!numbers])
+  })
+  lapply(do.call(c, split), function(part) if (is.character(part) && !is.array(part)) as_factor(part) else part)
+}
+
+is_numbers <- function(x) is.numeric(x) || is.logical(x)
+
+# Sorted the same way in every locale, so that the codes are.
+as_factor <- function(x) factor(x, sort(unique(enc2utf8(as.character(x))), method = "radix"))
+
+outcome_levels <- function(parts) {
+  named <- if (rlang::is_named(parts)) intersect(c("y", "labels", "label", "target", "targets"), names(parts))
+  I(as.character(if (length(parts)) attr(parts[[if (length(named)) named[[1L]] else length(parts)]], "levels")))
+}
+
+# Whether Python can take batches from `x` as it is.
+is_dataset <- function(x) reticulate::is_py_object(x) && !inherits(x, c("torch.Tensor", "numpy.ndarray"))
+
+most_streamed_batches <- 10000L
+
+#' @rdname pt_dataset
+#' @export
+pt_batches <- function(data, batch_size = 32, shuffle = FALSE, device = NULL, each = NULL) {
+  call <- sys.call()
+  check_count(batch_size, call)
+  check_flag(shuffle, call)
+  if (!is.null(each) && !is.function(each)) abort_argument("each", "a function", call)
+  if (!is_dataset(data)) data <- array_dataset(list(data), FALSE, call)
+  pass <- helper("training.passes.Pass", data, as.integer(batch_size), shuffle, device, call = call)
+  count <- pass$count()
+  latest <- list(0L)
+  fetch <- function(number) {
+    if (latest[[1L]] != number) latest <<- list(number, invoke(pass, "batch", list(number), call))
+    latest[[2L]]
+  }
+  if (is.null(each) && !is.null(count)) {
+    return(lapply(seq_len(count), function(number) `oldClass<-`(list(fetch, number), "retorch_batch")))
+  }
+  results <- list()
+  while (!is.null(batch <- fetch(length(results) + 1L))) {
+    if (is.null(each) && length(results) == most_streamed_batches) {
+      abort_retorch("argument", "The stream has more than 10,000 batches.", "Pass a function as `each`.", call = call)
+    }
+    results[length(results) + 1L] <- list(if (is.null(each)) batch else each(batch))
+  }
+  results
+}
+
+batch_value <- function(x) .subset2(x, 1L)(.subset2(x, 2L))
+
+#' @export
+as.list.retorch_batch <- function(x, ...) {
+  value <- batch_value(x)
+  if (is.list(value)) value else list(value)
+}
+
+#' @export
+`$.retorch_batch` <- function(x, name) {
+  value <- batch_value(x)
+  if (is.list(value)) value[[name]] else eval(call("$", quote(value), name))
+}
+
+#' @export
+`[[.retorch_batch` <- function(x, i) as.list(x)[[i]]
+
+#' @export
+`[.retorch_batch` <- function(x, i) as.list(x)[i]
+
+#' @export
+`$<-.retorch_batch` <- function(x, name, value) `[[<-`(as.list(x), name, value = value)
+
+#' @export
+`[[<-.retorch_batch` <- function(x, i, value) `[[<-`(as.list(x), i, value = value)
+
+#' @export
+length.retorch_batch <- function(x) length(as.list(x))
+
+#' @export
+names.retorch_batch <- function(x) names(as.list(x))
+
+#' @export
+print.retorch_batch <- function(x, ...) {
+  utils::str(x)
+  invisible(x)
+}
+
+#' @exportS3Method utils::str
+str.retorch_batch <- function(object, ...) utils::str(as.list(object), ...)

@@ -1,0 +1,178 @@
+#' Train a model
+#'
+#' `pt_fit()` trains a module on the best device, from arrays, a data frame, a data set or a `DataLoader`. The loop
+#' runs in Python, and calls R only for what you wrote in R. `vignette("training")` shows it at work.
+#'
+#' A module is trained in place, and is left on the device in evaluation mode. Rows with NA are dropped, with a
+#' message. A label out of range is an error before it can reach a kernel, and a loss that is not finite stops with a
+#' `retorch_error_nan_loss`. If the device runs out of memory, batches are split and their gradients accumulated, except
+#' under [pt_launch()]. Ctrl-C returns the fit so far.
+#'
+#' @section Data frames:
+#' A formula goes through hardhat, with no intercept, so the first factor has a column for each level and the others
+#' one fewer. Text is read as a factor of at most 1,000 levels, and a logical as 0 and 1. Numeric predictors and
+#' outcomes are standardised by the training rows. The loss is on that scale; metrics and predictions are in the
+#' outcome's own units. A data frame as `x`, with `y`, is treated as `y ~ .`. Arrays and data sets are not standardised.
+#'
+#' @section Checkpoints:
+#' With `checkpoint`, each epoch replaces one file in that folder. The same call then goes on from there, with more
+#' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
+#' since it depends on `epochs`.) A checkpoint of another model, data in memory, seed, loss, optimizer, learning rate,
+#' batch size or precision is refused.
+#'
+#' @param model A module, or a `function(inputs, outputs)` that builds one. `inputs` is the shape of a row, and
+#'   `outputs` the number of levels or of outcome columns.
+#' @param x A formula, an array, a tensor, a data frame, a list of these for a model of several inputs, a data set or
+#'   a `DataLoader`.
+#' @param y The outcome, unless `x` holds it.
+#' @param data The data frame for a formula.
+#' @param loss `"cross_entropy"`, `"nll"`, `"bce"` (on logits), `"mse"`, `"mae"`, `"huber"`, `"poisson"` (on the log
+#'   scale), a loss module, or a `function(output, target)`. By default: cross-entropy for a factor, text, a logical or
+#'   integer labels from 0, if the model has a score for each class; `"bce"` for two classes and one output; else
+#'   `"mse"`.
+#' @param optimizer The name of one in `torch$optim`, in any case, or a function of the parameters that makes one.
+#' @param lr The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.
+#' @param scheduler `"plateau"`, `"cosine"`, or a function of the optimizer. It steps after each epoch, but `OneCycleLR`
+#'   and `CyclicLR` after each batch.
+#' @param epochs The number of passes over the data.
+#' @param batch_size The rows in a batch, over all processes. With batch normalisation, a last batch of one row joins
+#'   the one before. A `DataLoader` keeps its own size and order.
+#' @param shuffle Whether each epoch takes the rows in a new order.
+#' @param validation The share of rows to hold out; or more data, as a data frame, `list(x, y)`, a data set or a
+#'   `DataLoader`.
+#' @param patience Stop after this many epochs without a lower validation loss (or loss, without `validation`), and
+#'   restore the best weights.
+#' @param metrics Any of `"accuracy"`, `"mae"` and `"rmse"`, and named `function(output, target)`s, which are averaged
+#'   over the batches.
+#' @param callbacks Functions to call after each epoch with a list of `epoch`, `loss` and the other new values of the
+#'   history, `history`, `model` and `optimizer`. One that returns `"stop"` ends the training.
+#' @param clip The largest norm of the gradient.
+#' @param precision `"float32"` or `"float64"` converts the model. `"bfloat16"` and `"float16"` train in mixed
+#'   precision, and `"mixed"` picks whichever suits the device.
+#' @param device A device: see [pt_device()].
+#' @param seed A number for [pt_seed()], which is called before the model is built.
+#' @param checkpoint A folder to save to and resume from.
+#' @param verbose Whether to show the device and a progress bar.
+#' @return A fit, with `$model`, `$history` (a data frame of `epoch`, `loss`, the metrics, their `valid_` twins, and
+#'   `lr` under a scheduler), `$device`, `$best_epoch` and `$ending` (`"epochs"`, `"patience"`, `"callback"` or
+#'   `"interrupt"`). It has `print()`, `plot()` and [predict()][predict.retorch_fit].
+#'
+#'   It survives `saveRDS()` with the weights that it had when training ended. After a later change to `$model`, use
+#'   [pt_save()].
+#' @examplesIf retorch:::can_run_examples() && requireNamespace("hardhat", quietly = TRUE)
+#' mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+#' fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
+#' fit
+#' predict(fit, iris[c(1, 51, 101), ])
+#' @export
+pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "adam", lr = NULL, scheduler = NULL,
+                   epochs = 20, batch_size = 32, shuffle = TRUE, validation = NULL, patience = NULL, metrics = NULL,
+                   callbacks = NULL, clip = NULL, precision = NULL, device = "auto", seed = NULL, checkpoint = NULL,
+                   verbose = TRUE) {
+  call <- sys.call()
+  if (missing(model) || !is.function(model)) abort_argument("model", "a module, or a function that builds one", call)
+  if (missing(x)) abort_argument("x", "a formula or the data", call)
+  wishes <- fit_wishes(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, verbose, call)
+  if (!is.null(seed)) seed <- helper("tensors.creation.seed", seed, call = call)
+  if (!is.null(seed)) set.seed(seed)
+  is_module <- inherits(model, "torch.nn.modules.module.Module")
+  is_double <- identical(wishes$precision, "float64") || (is_module && holds_doubles(model, call))
+  prepared <- fit_data(x, y, data, validation, is_double, call)
+  progress <- fit_progress(epochs)
+  wishes <- c(wishes, list(
+    loss = loss, optimizer = optimizer, scheduler = scheduler, device = device, standardise = !is.null(prepared$frame),
+    seed = seed %||% sample.int(.Machine$integer.max, 1L), is_seeded = !is.null(seed),
+    checkpoint = checkpoint_folder(checkpoint, call), r_random_state = r_random_state, inform = inform_retorch,
+    progress = if (verbose) progress$update
+  ))
+  run <- helper("training.fit.Fit", prepared$training, prepared$validation, wishes, call = call)
+  is_leader <- run$team$rank == 0L
+  dropped <- prepared$dropped + run$dropped
+  if (dropped && is_leader) inform_retorch(sprintf("Dropped %s with NA.", count_of(dropped, "row")))
+
+  if (!is_module) model <- model(run$input_size, run$output_size %||% abort_unknown_outputs(call))
+  started <- helper("training.fit.start", run, model, call = call)
+  if (verbose && is_leader) progress$start(started)
+  on.exit(progress$close())
+  tryCatch(invoke(run, "run", list(), call), interrupt = function(interrupt) NULL)
+  progress$close()
+  fit <- new_fit(invoke(run, "result", list(), call), prepared$frame, call)
+  if (fit$ending == "interrupt") {
+    inform_retorch(sprintf("Interrupted after %s. This is the fit so far.", count_of(nrow(fit$history), "epoch")))
+  }
+  fit
+}
+
+fit_wishes <- function(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, verbose, call) {
+  check_count(epochs, call)
+  check_count(batch_size, call)
+  check_flag(shuffle, call)
+  check_flag(verbose, call)
+  if (!is.null(lr)) check_positive(lr, call, most = Inf)
+  if (!is.null(clip)) check_positive(clip, call, most = Inf)
+  if (!is.null(patience)) check_count(patience, call)
+  callbacks <- if (is.function(callbacks)) list(callbacks) else as.list(callbacks)
+  if (!all(vapply(callbacks, is.function, TRUE))) abort_argument("callbacks", "a list of functions", call)
+  list(
+    lr = if (!is.null(lr)) as.double(lr), clip = if (!is.null(clip)) as.double(clip), epochs = as.integer(epochs),
+    batch_size = as.integer(batch_size), shuffle = isTRUE(shuffle),
+    patience = if (!is.null(patience)) as.integer(patience),
+    metrics = named_metrics(metrics), precision = precision_name(precision, call),
+    after_epoch = if (length(callbacks)) after_epoch(callbacks)
+  )
+}
+
+named_metrics <- function(metrics) {
+  metrics <- if (is.function(metrics)) list(metric = metrics) else as.list(metrics)
+  labels <- rlang::names2(metrics)
+  is_own_name <- labels == "" & vapply(metrics, rlang::is_string, TRUE)
+  stats::setNames(metrics, replace(labels, is_own_name, unlist(metrics[is_own_name])))
+}
+
+precision_name <- function(precision, call) {
+  if (is.null(precision)) {
+    return(NULL)
+  }
+  known <- c("float32", "float64", "bfloat16", "float16", "mixed")
+  known <- c(rlang::set_names(known), fp32 = "float32", double = "float64", bf16 = "bfloat16", fp16 = "float16")
+  name <- sub("^torch[.]", "", tolower(as.character(precision)))
+  if (!rlang::is_string(name, names(known))) abort_argument("precision", paste("one of", toString(known[1:5])), call)
+  known[[name]]
+}
+
+holds_doubles <- function(model, call) helper("training.fit.holds_doubles", model, call = call)
+
+after_epoch <- function(callbacks) {
+  function(history, model, optimizer) {
+    history <- as_history(history)
+    state <- c(as.list(history[nrow(history), ]), list(history = history, model = model, optimizer = optimizer))
+    any(vapply(callbacks, function(callback) identical(callback(state), "stop"), TRUE))
+  }
+}
+
+as_history <- function(columns) {
+  columns <- lapply(columns, function(column) as.double(unlist(column)))
+  columns$epoch <- as.integer(columns$epoch)
+  list2DF(columns)
+}
+
+checkpoint_folder <- function(checkpoint, call) {
+  if (!is.null(checkpoint)) {
+    check_text(checkpoint, call)
+    dir.create(checkpoint, recursive = TRUE, showWarnings = FALSE)
+    dirname(writable_file(file.path(checkpoint, "checkpoint.pt"), call))
+  }
+}
+
+# R's own random numbers, which a module or a data set written in R may draw. As text, since they may hold an NA.
+r_random_state <- function(state = NULL) {
+  if (!is.null(state) && nzchar(state)) assign(".Random.seed", scan(text = state, what = 0L, quiet = TRUE), globalenv())
+  paste(get0(".Random.seed", globalenv()), collapse = " ")
+}
+
+abort_unknown_outputs <- function(call) {
+  hint <- "Pass a module that is already built, or make the outcome a factor."
+  abort_retorch("argument", "The number of classes is not known before the data is read.", hint, call = call)
+}
+
+count_of <- function(count, thing) paste0(format(count, big.mark = ","), " ", thing, if (count != 1) "s")

@@ -1,0 +1,108 @@
+#' Train on several devices or machines
+#'
+#' `pt_launch()` runs an R script in several processes, under PyTorch's torchrun. There [pt_fit()] trains one model
+#' together, with `DistributedDataParallel`: over NCCL with a card for each process, or over gloo on CPUs.
+#'
+#' Every process runs the whole script, and reads the same data. Each takes its share of every batch, so `batch_size`
+#' is the global one, and the result is that of one process, up to rounding, dropout and batch normalisation. Rank 0
+#' alone shows progress, runs the callbacks and keeps the checkpoint. Every rank gets the fit, whose `$rank` tells them
+#' apart: `if (fit$rank == 0) pt_save(fit, "fit.pt")`.
+#'
+#' If a rank fails, all are ended, and its error is raised here as a `retorch_error_rank_failed` with the fields `rank`
+#' and `rank_class`. For several machines, make the same call on each, with its own `node_rank`. The processes trust
+#' whatever connects to their ports, so use a private network.
+#'
+#' @param script An R file.
+#' @param nproc The processes on this machine. By default, one for each card.
+#' @param nnodes The number of machines.
+#' @param node_rank The number of this machine, from 0.
+#' @param master_addr,master_port Where machine 0 listens. One machine needs neither.
+#' @param args Text for the script's `commandArgs(trailingOnly = TRUE)`.
+#' @param timeout The seconds after which the job is ended.
+#' @param verbose Whether to show what the processes print.
+#' @return What the processes printed, invisibly, as lines.
+#' @examplesIf retorch:::can_run_examples()
+#' script <- tempfile(fileext = ".R")
+#' writeLines('cat("This is rank", Sys.getenv("RANK"), "\\n")', script)
+#' pt_launch(script, nproc = 2)
+#' @export
+pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_addr = "127.0.0.1", master_port = NULL,
+                      args = character(), timeout = Inf, verbose = TRUE) {
+  call <- sys.call()
+  script <- existing_file(script, call, "script")
+  if (!is.null(nproc)) check_count(nproc, call)
+  if (!is.null(master_port)) check_count(master_port, call)
+  check_count(nnodes, call)
+  check_count(node_rank, call, least = 0L)
+  check_text(master_addr, call)
+  check_positive(timeout, call, most = Inf)
+  check_flag(verbose, call)
+  if (node_rank >= nnodes) abort_argument("node_rank", "below `nnodes`, since it counts from 0", call)
+  if (!is.atomic(args) || anyNA(args)) abort_argument("args", "text", call)
+  if (nzchar(Sys.getenv("RETORCH_JOB"))) {
+    abort_retorch("argument", "A launched script cannot launch another.", "Keep `pt_launch()` out of it.", call = call)
+  }
+  nproc <- nproc %||% max(helper("training.team.cards", call = call), 1L)
+  port <- master_port %||% if (nnodes > 1) 29500L else helper("training.team.free_port", call = call)
+  helper("training.team.check_built", call = call)
+
+  folder <- withr::local_tempdir()
+  saveRDS(list(script = script, folder = folder), file.path(folder, "job.rds"))
+  python <- reticulate::py_config()$python
+  counts <- c(nproc_per_node = nproc, nnodes = nnodes, node_rank = node_rank, master_port = port)
+  arguments <- c(
+    "-m", "torch.distributed.run", sprintf("--%s=%d", names(counts), as.integer(counts)),
+    paste0("--master_addr=", master_addr), paste0("--log_dir=", folder), "--no_python", "--",
+    rscript(), system.file("launch", "rank.R", package = "retorch"), as.character(args)
+  )
+  env <- launch_variables(python, folder, nproc, is_loopback = master_addr %in% c("127.0.0.1", "localhost"))
+  output <- character()
+  is_own_words <- TRUE
+  keep <- function(line, process) {
+    # What follows is torchrun's traceback, about its own child.
+    if (grepl("torch/distributed/elastic/multiprocessing/api.py", line, useBytes = TRUE)) is_own_words <<- FALSE
+    output[[length(output) + 1L]] <<- line
+    if (verbose && is_own_words) writeLines(line)
+  }
+  # The supervisor ends the job if this R is killed.
+  result <- withr::with_envvar(env, processx::run(
+    python, arguments,
+    error_on_status = FALSE, timeout = timeout, stdout_line_callback = keep, stderr_to_stdout = TRUE,
+    cleanup_tree = TRUE, supervise = TRUE
+  ))
+  if (!identical(result$status, 0L)) abort_job(result, folder, output, call)
+  invisible(output)
+}
+
+launch_variables <- function(python, folder, nproc, is_loopback) {
+  defaults <- c(
+    OMP_NUM_THREADS = max(torch$get_num_threads() %/% nproc, 1L),
+    # Hides a warning that DistributedDataParallel gives for every model that uses all its parameters.
+    TORCH_CPP_LOG_LEVEL = "ERROR",
+    # Else gloo looks up the host's name, which need not lead anywhere.
+    if (is_loopback) c(GLOO_SOCKET_IFNAME = if (Sys.info()[["sysname"]] == "Darwin") "lo0" else "lo")
+  )
+  c(
+    defaults[!nzchar(Sys.getenv(names(defaults)))],
+    RETORCH_JOB = file.path(folder, "job.rds"), RETICULATE_PYTHON = python, R_TESTS = "",
+    R_LIBS = paste(.libPaths(), collapse = .Platform$path.sep)
+  )
+}
+
+abort_job <- function(result, folder, output, call) {
+  failures <- lapply(dir(folder, "^failure-", full.names = TRUE), function(path) try(readRDS(path), silent = TRUE))
+  failures <- Filter(is.list, failures)
+  # The others fail after it, for want of its answer.
+  first <- if (length(failures)) failures[[which.min(vapply(failures, function(each) as.double(each$time), 0))]]
+  message <- if (result$timeout) {
+    "The job did not end within `timeout`."
+  } else if (is.null(first)) {
+    c("The job ended without an R error.", utils::tail(grep("^ *(rank|exitcode) *:|Error: ", output, value = TRUE), 3L))
+  } else {
+    sprintf("Rank %d failed: %s", first$rank, first$message)
+  }
+  abort_retorch(
+    "rank_failed", message[[1L]], c(trimws(message[-1L]), "The condition's `$output` holds all that was printed."),
+    call = call, rank = first$rank, rank_class = first$class, output = output
+  )
+}

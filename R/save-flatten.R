@@ -1,0 +1,140 @@
+# R values as JSON, beside the Python objects within them. Unlike unserialize(), reading this back evaluates nothing.
+# A function takes along the variables that it uses, and no others.
+
+flatten <- function(x, call) {
+  state <- list2env(list(objects = list(), frames = list(), copies = list(), call = call))
+  root <- flatten_value(x, state, 0L)
+  text <- jsonlite::toJSON(list(value = root, frames = state$copies), auto_unbox = TRUE, null = "null", na = "null")
+  list(as.character(text), state$objects)
+}
+
+flatten_value <- function(x, state, depth) {
+  check_depth(depth, state$call)
+  each <- function(values) lapply(values, flatten_value, state, depth + 1L)
+  if (reticulate::is_py_object(x)) {
+    check_alive(x, state$call)
+    state$objects <- c(state$objects, list(x))
+    return(list(type = "python", value = length(state$objects)))
+  }
+  if (inherits(x, "retorch_module_class")) {
+    return(list(type = "class", value = each(mget(c("name", "members", "inherit"), spec_of(x)))))
+  }
+  kept <- attributes(x)
+  if (is.data.frame(x)) kept$row.names <- .row_names_info(x, 0L)
+  kept <- kept[setdiff(names(kept), c("srcref", "srcfile", "wholeSrcref", ".Environment", ".internal.selfref"))]
+  bare <- if (is.atomic(x) || is.list(x) || is.call(x)) `attributes<-`(x, NULL) else x
+  node <- switch(typeof(x),
+    `NULL` = list(),
+    logical = ,
+    integer = ,
+    double = ,
+    complex = ,
+    raw = list(value = jsonlite::base64_enc(writeBin(bare, raw(), endian = "little"))),
+    character = list(value = as.list(enc2utf8(bare))),
+    list = list(value = each(bare)),
+    symbol = list(value = as.character(x)),
+    language = list(value = code_text(bare), frame = frame_number(attr(x, ".Environment"), all.names(x), state, depth)),
+    closure = list(value = code_text(`attributes<-`(x, NULL)), frame = closure_frame(x, state, depth)),
+    builtin = ,
+    special = list(value = rlang::prim_name(x)),
+    abort_retorch("argument", sprintf("An R value of class %s cannot be saved.", class(x)[[1L]]), call = state$call)
+  )
+  c(list(type = typeof(x)), node, if (length(kept)) list(attributes = each(kept)))
+}
+
+code_text <- function(code) {
+  paste(deparse(code, control = c("keepInteger", "keepNA", "niceNames", "showAttributes", "digits17")), collapse = "\n")
+}
+
+closure_frame <- function(f, state, depth) {
+  used <- suppressWarnings(codetools::findGlobals(f))
+  frame_number(environment(f), setdiff(used, c("self", "super")), state, depth)
+}
+
+# The number of the copy of `env`, after copying each of `used` into the copy of the frame that defines it.
+frame_number <- function(env, used, state, depth) {
+  if (is.null(env) || identical(env, emptyenv())) {
+    return(NULL)
+  }
+  if (isNamespace(env) || identical(env, baseenv())) {
+    return(environmentName(env))
+  }
+  number <- Position(function(frame) identical(frame, env), state$frames, nomatch = 0L)
+  if (!number) {
+    number <- length(state$frames) + 1L
+    state$frames[[number]] <- env
+    state$copies[[number]] <- list(values = list(), exports = list())
+  }
+  is_global <- identical(env, globalenv())
+  own <- used[vapply(used, exists, TRUE, envir = env, inherits = FALSE)]
+  for (name in setdiff(own, c("...", names(state$copies[[number]]$values)))) {
+    # Noted first, for a function that calls itself.
+    state$copies[[number]]$values[[name]] <- list(type = "NULL")
+    value <- flatten_value(env[[name]], state, depth + 1L)
+    state$copies[[number]]$values[[name]] <- value
+  }
+  for (name in if (is_global) setdiff(used, own)) {
+    package <- sub("^package:", "", grep("^package:", utils::find(name), value = TRUE))[1L]
+    if (!package %in% c(NA, "base")) state$copies[[number]]$exports[[name]] <- package
+  }
+  parent <- if (!is_global) frame_number(parent.env(env), setdiff(used, own), state, depth)
+  state$copies[[number]]$parent <- parent
+  number
+}
+
+unflatten <- function(text, objects) {
+  tryCatch(
+    {
+      flat <- jsonlite::parse_json(text)
+      state <- list(objects = objects, frames = lapply(flat$frames, function(copy) new.env(parent = globalenv())))
+      Map(fill_frame, state$frames, flat$frames, list(state))
+      unflatten_value(flat$value, state)
+    },
+    error = function(error) abort_retorch("file", "The file is damaged.", conditionMessage(error), call = NULL)
+  )
+}
+
+fill_frame <- function(frame, copy, state) {
+  if (!is.null(copy$parent)) {
+    parent <- frame_of(copy$parent, state)
+    if (any(vapply(c(parent, rlang::env_parents(parent)), identical, TRUE, frame))) stop("a frame is its own parent")
+    parent.env(frame) <- parent
+  }
+  list2env(lapply(copy$values, unflatten_value, state), frame)
+  # The package need not be attached here, and is loaded only if the function runs.
+  Map(
+    function(name, package) delayedAssign(name, getExportedValue(package, name), assign.env = frame),
+    names(copy$exports), copy$exports
+  )
+}
+
+frame_of <- function(frame, state) if (is.character(frame)) asNamespace(frame) else state$frames[[frame]]
+
+unflatten_value <- function(node, state) {
+  each <- function(nodes) lapply(nodes, unflatten_value, state)
+  value <- node[["value"]]
+  x <- switch(node$type,
+    `NULL` = NULL,
+    python = state$objects[[value]],
+    class = module_class(list2env(each(value), parent = emptyenv())),
+    character = vapply(value, function(text) text %||% NA_character_, ""),
+    list = each(value),
+    symbol = if (nzchar(value)) as.name(value) else NULL,
+    language = str2lang(value),
+    closure = as_closure(str2lang(value), if (is.null(node$frame)) emptyenv() else frame_of(node$frame, state)),
+    builtin = ,
+    special = .Primitive(value),
+    {
+      bytes <- jsonlite::base64_dec(value)
+      readBin(bytes, node$type, length(bytes), endian = "little")
+    }
+  )
+  if (!is.null(node$attributes)) attributes(x) <- each(node$attributes)
+  if (node$type == "language" && !is.null(node$frame)) attr(x, ".Environment") <- frame_of(node$frame, state)
+  x
+}
+
+as_closure <- function(code, env) {
+  stopifnot(identical(code[[1L]], quote(`function`)))
+  rlang::new_function(code[[2L]], code[[3L]], env)
+}

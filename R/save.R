@@ -1,0 +1,92 @@
+#' Save and load
+#'
+#' `pt_save()` writes tensors, modules, optimizers, fits, and lists of these and of other R values. `pt_load()` reads
+#' them, and files that Python wrote. A file is replaced whole or not at all.
+#'
+#' | Saved | In the file | Loaded |
+#' |---|---|---|
+#' | A tensor | The tensor | A tensor |
+#' | A module, an optimizer or a scheduler | Its state dict, as Python expects | A list, or filled into `into` |
+#' | A list | A dict or list | A list |
+#' | A vector without attributes or NA | A number, text or a list | The vector |
+#' | A fit, or another R value | retorch's own format, with a version | As it was |
+#'
+#' A path that ends in `.safetensors` has that format, which holds a tensor, a module's weights, or a flat named list
+#' of tensors. Lists may be nested 64 deep.
+#'
+#' Loading runs no code from the file. A fit whose model consists of PyTorch's layers and [pt_module()]s opens as it
+#' is. One with other Python classes needs `trust = TRUE`, or `into`. R functions are saved with the variables that
+#' they use, and they and a fit's formula do run when you call them or `predict()`.
+#'
+#' @param x What to save.
+#' @param path A file, such as `"model.pt"`.
+#' @param into A module, optimizer, scheduler or tensor to fill, or a list of them shaped like the saved one. If a
+#'   state does not fit, it is left unchanged. It also takes the weights of a fit or of a checkpoint.
+#' @param device Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
+#' @param trust Whether to allow pickled Python objects, which can run any code as they load.
+#' @return `pt_save()`: `path`, invisibly. `pt_load()`: the content, with `into` in its place.
+#' @examplesIf retorch:::can_run_examples()
+#' net <- nn$Linear(4, 3)
+#' path <- tempfile(fileext = ".pt")
+#' pt_save(list(model = net, classes = levels(iris$Species)), path)
+#' pt_load(path, into = list(model = nn$Linear(4, 3)))
+#' @export
+pt_save <- function(x, path) {
+  call <- sys.call()
+  target <- writable_file(path, call)
+  helper("storage.objects.save", as_stored(x, call), target, flatten_for_python, call = call)
+  invisible(path)
+}
+
+#' @rdname pt_save
+#' @export
+pt_load <- function(path, into = NULL, device = NULL, trust = FALSE) {
+  call <- sys.call()
+  check_flag(trust, call)
+  helper("storage.objects.load", existing_file(path, call), into, device, trust, unflatten_for_python, call = call)
+}
+
+# What Python has no form for goes as text, beside the Python objects that it holds.
+as_stored <- function(x, call, depth = 0L) {
+  if (inherits(x, "retorch_batch")) x <- batch_value(x)
+  if (is.null(x) || reticulate::is_py_object(x) || is_plain_vector(x)) {
+    return(x)
+  }
+  if (is_plain_list(x)) {
+    check_depth(depth, call)
+    return(`attributes<-`(lapply(plain_list(x), as_stored, call, depth + 1L), attributes(x)))
+  }
+  is_fit <- inherits(x, "retorch_fit")
+  flat <- flatten(if (is_fit) unclass(x)[setdiff(names(x), c("model", "stored"))] else x, call)
+  c(
+    list(retorch_format = if (is_fit) "fit" else "r_value", text = flat[[1L]], objects = flat[[2L]]),
+    if (is_fit) list(model = fit_model(x, call))
+  )
+}
+
+is_plain_vector <- function(x) {
+  # I() marks what was a list of one in Python.
+  is_bare <- is.null(attributes(x)) || identical(attributes(x), list(class = "AsIs"))
+  is_bare && typeof(x) %in% c("logical", "integer", "double", "character") && length(x) > 0L && !anyNA(x)
+}
+
+is_plain_list <- function(x) {
+  is_bare <- all(names(attributes(x)) == "names") || inherits(x, "retorch_list")
+  has_keys <- rlang::is_named(x) && !anyDuplicated(names(x)) && !"retorch_format" %in% names(x)
+  typeof(x) == "list" && is_bare && (is.null(names(x)) || has_keys || inherits(x, "retorch_list"))
+}
+
+flatten_for_python <- function(value) flatten(value, NULL)
+
+unflatten_for_python <- function(kind, text, objects) {
+  value <- unflatten(text, as.list(objects))
+  if (kind == "r_class") {
+    return(python_class(spec_of(value)))
+  }
+  if (kind == "fit") {
+    model <- objects[[length(objects)]]
+    value$device <- pt_device_of(model)[[1L]]
+    value <- with_stored_model(c(list(model = model), value), NULL)
+  }
+  boxed(value)
+}

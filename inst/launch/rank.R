@@ -1,0 +1,13 @@
+# One rank of pt_launch(). It runs the user's script, and leaves an error where the launcher will find it.
+local({
+  job <- readRDS(Sys.getenv("RETORCH_JOB"))
+  record <- function(error) {
+    failure <- list(rank = as.integer(Sys.getenv("RANK")), time = Sys.time(), message = conditionMessage(error))
+    failure$class <- class(error)
+    saveRDS(failure, file.path(job$folder, paste0("failure-", failure$rank, ".rds")))
+  }
+  withCallingHandlers(source(job$script, print.eval = TRUE), error = record)
+  # Python is never shut down under R, and the threads of a live process group would abort the exit.
+  if (reticulate::py_available() && isNamespaceLoaded("retorch")) retorch::pt_import("retorch.training.team")$leave()
+  invisible()
+})

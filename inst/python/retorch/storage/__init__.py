@@ -1,0 +1,1 @@
+"""Files: pt_save(), pt_load(), and the stored form of a fit."""

@@ -1,0 +1,67 @@
+"""Puts a stored state into a module, an optimizer or a tensor, or leaves it as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from retorch.conditions import RetorchError
+from retorch.rvalues import describe
+
+# The settings that tell the kinds of optimizer apart. Others come and go between releases.
+_TELLING = {"betas", "momentum", "alpha", "rho", "lr_decay", "history_size", "etas", "lambd"}
+
+
+def fill(into: Any, state: Any, where: str) -> Any:
+    if isinstance(state, torch.nn.Module):
+        state = state.state_dict()
+    if isinstance(into, torch.Tensor):
+        if not isinstance(state, torch.Tensor) or state.shape != into.shape:
+            raise RetorchError("shape", f"{where} does not hold a tensor of the shape of `into`.")
+        with torch.no_grad():
+            return into.copy_(state)
+    if not hasattr(into, "load_state_dict") or isinstance(into, type):
+        raise RetorchError(
+            "argument", f"`into` must be a module, an optimizer, a tensor or a list, not {describe(into)}."
+        )
+    if not isinstance(state, Mapping):
+        raise RetorchError("file", f"{where} holds {describe(state)}, and not the state of a {type(into).__name__}.")
+    # load_state_dict() changes what fits before it complains of the rest.
+    misfit = ""
+    if isinstance(into, torch.nn.Module):
+        misfit = _module_misfit(into, state)
+    elif isinstance(into, torch.optim.Optimizer):
+        misfit = _optimizer_misfit(into, state)
+    if misfit:
+        raise RetorchError("file", f"{where} does not fit this {type(into).__name__}: {misfit}.", "It is unchanged.")
+    into.load_state_dict(state)
+    return into
+
+
+def _module_misfit(module: torch.nn.Module, state: Mapping[Any, Any]) -> str:
+    own = module.state_dict()
+    if absent := [key for key in own if key not in state]:
+        return f"it has no `{absent[0]}`"
+    if extra := [key for key in state if key not in own]:
+        return f"the model has no `{extra[0]}`"
+    for key, value in own.items():
+        has_shape = torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value)
+        if has_shape and getattr(state[key], "shape", None) != value.shape:
+            return f"`{key}` is {list(getattr(state[key], 'shape', ()))} there, and {list(value.shape)} here"
+    return ""
+
+
+def _optimizer_misfit(optimizer: torch.optim.Optimizer, state: Mapping[Any, Any]) -> str:
+    groups = state.get("param_groups", ())
+    if [len(group["params"]) for group in groups] != [len(group["params"]) for group in optimizer.param_groups]:
+        return "it is not the state of an optimizer of these parameters"
+    if _TELLING & groups[0].keys() != _TELLING & optimizer.defaults.keys():
+        return "it is the state of another kind of optimizer"
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for index, held in state["state"].items():
+        for name in held.keys() & {"exp_avg", "square_avg", "momentum_buffer", "sum"}:
+            if torch.is_tensor(held[name]) and held[name].shape != parameters[index].shape:
+                return f"parameter {index + 1} has another shape"
+    return ""

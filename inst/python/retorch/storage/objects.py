@@ -1,0 +1,156 @@
+"""pt_save() and pt_load(): what is stored for each kind of object, and how it gets into one."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from retorch.bridge import callbacks, containers, results, wire
+from retorch.conditions import RetorchError
+from retorch.devices import selection
+from retorch.rvalues import RFunction, RNamedList, ROther, RVector, describe
+from retorch.storage import files, skeleton
+from retorch.storage.filling import fill
+from retorch.training.modules import r_methods_barred
+
+_DEEPEST = 64
+_SCALARS = (type(None), bool, int, float, complex, str)
+
+
+def save(value: object, path: str, flatten: RFunction) -> None:
+    content = _stored(value, _in_python(flatten))
+    files.write(files.as_safetensors(content) if files.is_safetensors(path) else content, path)
+
+
+def model_to_bytes(model: torch.nn.Module, flatten: RFunction) -> list[Any]:
+    """What a fit carries for saveRDS(), and why only the weights are in it, if so."""
+    content = _stored_model(model, _in_python(flatten))
+    buffer = io.BytesIO()
+    torch.save(files.with_format("fit", content), buffer)
+    return [bytearray(buffer.getbuffer()), content["problem"]]
+
+
+def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
+    """It came in an R object, which has to be trusted anyway."""
+    target = files.if_present(device)
+    content = files.read(io.BytesIO(raw.values.tobytes()), target, trust=False)
+    files.format_of(content, "The fit")
+    return _model(content, skeleton.Reader(_in_python(unflatten), target, True, "The fit"))
+
+
+def load(path: str, into: object, device: object, trust: bool, unflatten: RFunction) -> Any:
+    target = None if device is None else selection.resolve(device)
+    content = files.read(path, target, trust)
+    if files.is_safetensors(path) and list(content) == ["tensor"] and not isinstance(into, torch.nn.Module):
+        content = content["tensor"]
+    try:
+        return _Loader(path, target, trust, _in_python(unflatten)).load(content, into)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise RetorchError("file", f"{path} is damaged.", python_message=repr(error)) from error
+
+
+def _in_python(function: RFunction) -> Callable[..., Any]:
+    return callbacks.wrap(function, False, lambda value, _: wire.unhold(value))
+
+
+def _stored(value: Any, flatten: skeleton.Flatten, depth: int = 0) -> Any:
+    """Modules and optimizers become their state dicts, as Python expects them."""
+    if depth > _DEEPEST:
+        raise RetorchError("argument", f"Lists may be nested at most {_DEEPEST} deep.")
+
+    def each(items: Any) -> list[Any]:
+        return [_stored(item, flatten, depth + 1) for item in items]
+
+    if isinstance(value, wire.Held):
+        value = value.value
+    if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
+        name, text, objects, *model = value.values
+        content = {"r": text, "objects": skeleton.Writer(flatten).write(tuple(wire.unhold(objects)))}
+        return files.with_format(name, content | (_stored_model(model[0], flatten) if model else {}))
+    if isinstance(value, RNamedList):
+        return containers.rebuild(value, each(value.values), "x")
+    if isinstance(value, RVector | ROther):
+        return value.values.tolist() if isinstance(value, RVector) else value.value
+    if type(value) in (list, tuple):
+        # R would read a list of scalars back as a vector.
+        is_flat = value and all(type(item) in _SCALARS for item in value)
+        return tuple(value) if is_flat else each(value)
+    if isinstance(value, torch.Tensor):
+        # A view would bring all of its base along.
+        is_view = value.layout == torch.strided and value.untyped_storage().nbytes() > value.nbytes
+        return value.detach().clone().requires_grad_(value.requires_grad) if is_view else value
+    if hasattr(value, "state_dict") and not isinstance(value, type):
+        return value.state_dict()
+    if isinstance(value, Mapping):
+        return dict(zip(value, each(value.values()), strict=True))
+    if isinstance(value, np.ndarray):
+        return torch.tensor(value, device=selection.CPU)
+    if isinstance(value, (*_SCALARS, torch.dtype, torch.device, torch.Size)):
+        return value
+    hint = "`torch$save()` pickles any Python object, for `pt_load(trust = TRUE)`."
+    raise RetorchError("argument", f"Cannot save {describe(value)} so that it loads safely.", hint)
+
+
+def _stored_model(model: torch.nn.Module, flatten: skeleton.Flatten) -> dict[str, Any]:
+    try:
+        whole, problem = skeleton.Writer(flatten).write(model), ""
+    except Exception as error:
+        is_hook = "r_function" in str(error)
+        whole, problem = None, "it holds an R function as a hook" if is_hook else str(error).splitlines()[0]
+    # The two share their tensors, which are written once.
+    return {"weights": model.state_dict(), "model": whole, "problem": problem}
+
+
+def _model(content: dict[str, Any], reader: skeleton.Reader) -> Any:
+    if content["model"] is None:
+        message = f"Only the weights of this fit were kept, since {content['problem']}."
+        raise RetorchError("stale", message, "Build the model again, and use `pt_load(path, into = model)`.")
+    return reader.read(content["model"])
+
+
+class _Loader:
+    def __init__(self, path: str, device: torch.device | None, trust: bool, unflatten: skeleton.Unflatten) -> None:
+        self._path, self._device, self._trust, self._unflatten = path, device, trust, unflatten
+
+    def load(self, content: Any, into: Any, depth: int = 0) -> Any:
+        if depth > _DEEPEST:
+            raise RetorchError("file", f"{self._path} is nested more than {_DEEPEST} deep.")
+        own_format = files.format_of(content, self._path)
+        if own_format in ("fit", "r_value"):
+            return self._r_value(content, into, own_format)
+        if own_format == "checkpoint" and not isinstance(into, RNamedList | None):
+            content = content["optimizer" if isinstance(into, torch.optim.Optimizer) else "weights"]
+        if into is not None and not isinstance(into, RNamedList | list):
+            filled = fill(into, content, self._path)
+            return filled.to(self._device) if self._device and isinstance(filled, torch.nn.Module) else filled
+        targets = (
+            dict(zip(into.names, into.values, strict=True))
+            if isinstance(into, RNamedList)
+            else dict(enumerate(into or ()))
+        )
+        keys = content if isinstance(content, dict) else range(len(content)) if type(content) in (list, tuple) else ()
+        if absent := [key for key in targets if key not in keys]:
+            raise RetorchError("file", f"{self._path} has no part `{absent[0]}` for `into`.")
+        if not keys or isinstance(content, torch.Size):
+            return content
+        loaded = {key: self.load(content[key], targets.get(key), depth + 1) for key in keys}
+        if not isinstance(content, dict):
+            return type(content)(loaded.values())
+        # In place, since a state dict has attributes.
+        content.update(loaded)
+        return content
+
+    def _r_value(self, content: dict[str, Any], into: object, own_format: str) -> Any:
+        reader = skeleton.Reader(self._unflatten, self._device, self._trust, self._path)
+        if into is not None and own_format == "fit":
+            content["model"] = fill(into, content["weights"], self._path)
+        with r_methods_barred():
+            if into is None and own_format == "fit":
+                content["model"] = _model(content, reader)
+            objects = skeleton.Reader(self._unflatten, self._device, self._trust, self._path).read(content["objects"])
+        made = self._unflatten(own_format, content["r"], (*objects, content.get("model")))
+        return results.Packet(("r_value", made.value))

@@ -1,0 +1,112 @@
+"""A whole model as plain data, which PyTorch's safe loader reads.
+
+PyTorch's own layers and those written in R are built again without running any code. Anything else is pickled, and
+opens only with the caller's trust. Each node is a scalar, a tensor, or a list whose first item names its kind.
+"""
+
+from __future__ import annotations
+
+import io
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+from retorch.rvalues import RValue
+from retorch.storage import files
+from retorch.training.modules import RList, RModule
+
+_AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set}
+_MAPPINGS = {"dict": dict, "ordered": OrderedDict}
+_OPERATORS = ("relu", "tanh", "sigmoid", "exp", "sin", "cos", "abs", "softmax", "log_softmax", "flatten")
+
+# Takes an R value, and gives its text with the Python objects in it; and the reverse.
+Flatten = Callable[[RValue], Any]
+Unflatten = Callable[[str, str, tuple[Any, ...]], Any]
+
+
+@cache
+def _harmless() -> dict[str, Any]:
+    """The classes and functions that a file may name."""
+    layers = {f"nn.{k}": v for k, v in vars(torch.nn).items() if isinstance(v, type) and issubclass(v, torch.nn.Module)}
+    layers["nn.NonDynamicallyQuantizableLinear"] = torch.nn.modules.linear.NonDynamicallyQuantizableLinear
+    functions = {
+        f"{prefix}.{name}": value
+        for prefix, module in (("torch", torch), ("functional", torch.nn.functional))
+        for name, value in vars(module).items()
+        if callable(value) and not name.startswith("_") and (prefix == "functional" or name in _OPERATORS)
+        if (getattr(value, "__module__", None) or "").startswith("torch") and not isinstance(value, type)
+    }
+    return {**layers, **functions, "RList": RList, "Function": torch.autograd.Function}
+
+
+class Writer:
+    def __init__(self, flatten: Flatten) -> None:
+        self._flatten = flatten
+        self._names = {id(value): name for name, value in _harmless().items()}
+        # Holds each object too, so that its id is not used again.
+        self._numbers: dict[int, tuple[int, object]] = {}
+
+    def write(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _AS_THEY_ARE or (isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)):
+            return value
+        if kind in _SEQUENCES.values():
+            return [kind.__name__, *map(self.write, value)]
+        if kind in _MAPPINGS.values():
+            return ["dict" if kind is dict else "ordered", *([self.write(k), self.write(v)] for k, v in value.items())]
+        if id(value) in self._names:
+            return ["named", self._names[id(value)]]
+        if id(value) in self._numbers:
+            return ["again", self._numbers[id(value)][0]]
+        number = len(self._numbers)
+        self._numbers[id(value)] = (number, value)
+        if isinstance(value, type) and "r_spec" in vars(value):
+            return ["r_class", number, *self._r_value(vars(value)["r_spec"])]
+        if kind is RValue:
+            return ["r_value", number, *self._r_value(value)]
+        if isinstance(value, torch.nn.Module) and (id(kind) in self._names or isinstance(value, RModule)):
+            return ["module", number, self.write(kind), self.write(value.__getstate__())]
+        pickled = io.BytesIO()
+        torch.save(value, pickled)
+        described = value if isinstance(value, type) else kind
+        return ["pickled", number, described.__qualname__, torch.frombuffer(pickled.getbuffer(), dtype=torch.uint8)]
+
+    def _r_value(self, value: RValue) -> list[Any]:
+        text, objects = self._flatten(value)
+        return [text, self.write(tuple(objects))]
+
+
+class Reader:
+    def __init__(self, unflatten: Unflatten, device: torch.device | None, trust: bool, name: str) -> None:
+        self._unflatten, self._device, self._trust, self._name = unflatten, device, trust, name
+        self._numbered: dict[int, Any] = {}
+
+    def read(self, node: Any) -> Any:
+        if type(node) is not list:
+            return node
+        kind, *parts = node
+        if kind in _SEQUENCES:
+            return _SEQUENCES[kind](map(self.read, parts))
+        if kind in _MAPPINGS:
+            return _MAPPINGS[kind]((self.read(key), self.read(value)) for key, value in parts)
+        if kind == "named":
+            return _harmless()[parts[0]]
+        if kind == "again":
+            return self._numbered[parts[0]]
+        number, first, second = parts
+        if kind == "module":
+            cls = self.read(first)
+            self._numbered[number] = module = torch.nn.Module.__new__(cls)
+            cls.__setstate__(module, self.read(second))
+        elif kind == "pickled":
+            if not self._trust:
+                raise files.needs_trust(self._name, first)
+            self._numbered[number] = files.read(io.BytesIO(second.cpu().numpy()), self._device, trust=True)
+        else:
+            made = self._unflatten(kind, first, self.read(second))
+            self._numbered[number] = made if kind == "r_class" else RValue(made.value)
+        return self._numbered[number]

@@ -1,0 +1,1 @@
+"""Modules and data sets written in R, and the training loop."""

@@ -1,0 +1,141 @@
+"""pt_dataset(): data sets that give a whole batch at once. They are PyTorch data sets too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, get_worker_info
+
+from retorch.bridge import callbacks
+from retorch.conditions import RetorchError
+from retorch.devices.selection import CPU
+from retorch.rvalues import RFunction, RNamedList, ROther, RVector, as_vector
+from retorch.tensors.from_r import Place, to_tensor
+
+
+class Batched(Dataset[Any]):
+    """`names` are those of the parts, if all have one. `levels` are those of the outcome, if it is a factor."""
+
+    names: list[str]
+    levels: list[str]
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
+        raise NotImplementedError
+
+    def __getitem__(self, row: int) -> Any:
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"index {row} is out of range")
+        return self.as_batch([part[0] for part in self.take(slice(row % len(self), row % len(self) + 1))])
+
+    def as_batch(self, parts: list[torch.Tensor]) -> Any:
+        return dict(zip(self.names, parts, strict=True)) if self.names else tuple(parts)
+
+
+class Arrays(Batched):
+    def __init__(self, parts: Sequence[torch.Tensor], names: Sequence[str] = (), levels: Sequence[str] = ()) -> None:
+        self.parts, self.names, self.levels = list(parts), list(names), list(levels)
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def __repr__(self) -> str:
+        return f"<dataset of {len(self)} rows: {', '.join(' x '.join(map(str, p.shape)) for p in self.parts)}>"
+
+    def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
+        if isinstance(rows, slice):
+            # A copy, since a layer may work in place.
+            return [part[rows].clone() for part in self.parts]
+        return [part.index_select(0, rows.to(part.device)) for part in self.parts]
+
+    def with_parts(self, parts: Sequence[torch.Tensor]) -> Arrays:
+        return Arrays(parts, self.names, self.levels)
+
+
+class FromR(Batched):
+    def __init__(self, rows: int, fetch: Callable[..., Any]) -> None:
+        self._rows, self._fetch = rows, fetch
+        self.names, self.levels = [], []
+        self._dimensions: list[int] = []
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __repr__(self) -> str:
+        return f"<dataset of {len(self)} rows, from an R function>"
+
+    def __reduce__(self) -> Any:
+        raise ValueError(_NO_WORKERS)
+
+    def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
+        if get_worker_info() is not None:
+            raise ValueError(_NO_WORKERS)
+        numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
+        given, levels = self._fetch((numbers + 1).tolist())
+        self.names, parts = _parts(given, None, "the batch")
+        if self.levels and texts(levels) != self.levels:
+            hint = "Give `factor()` the same `levels` in every batch."
+            raise RetorchError("argument", "The levels of the outcome differ between batches.", hint)
+        self.levels = texts(levels)
+        if len(numbers) == 1:
+            parts = [self._with_row_dimension(part, index) for index, part in enumerate(parts)]
+        self._dimensions = [part.dim() for part in parts]
+        _check_rows(parts, self.names, len(numbers), "`batch` was asked for")
+        return parts
+
+    def _with_row_dimension(self, part: torch.Tensor, index: int) -> torch.Tensor:
+        """R drops it from `Z[i, ]` when there is one row."""
+        known = self._dimensions[index] if index < len(self._dimensions) else None
+        is_dropped = part.dim() < known if known else len(part) != 1
+        return part.unsqueeze(0) if is_dropped else part
+
+
+_NO_WORKERS = "A data set of R functions cannot run in a DataLoader's workers. Use `num_workers = 0`."
+
+
+def from_arrays(given: object, levels: object, is_double: bool) -> Arrays:
+    """Doubles are kept for a model of doubles, and until they are standardised."""
+    names, parts = _parts(given, torch.float64 if is_double else None, "the data")
+    _check_rows(parts, names, len(parts[0]), "the first has")
+    return Arrays(parts, names, texts(levels))
+
+
+def from_function(rows: int, fetch: RFunction) -> FromR:
+    return FromR(rows, callbacks.wrap(fetch, False, lambda value, _: value))
+
+
+def texts(value: object) -> list[str]:
+    """An R character vector, of any length."""
+    return [value] if isinstance(value, str) else list(value.value) if isinstance(value, ROther) else []
+
+
+def as_tensor(value: object, label: str, precision: torch.dtype | None) -> torch.Tensor:
+    if isinstance(value, np.ndarray):
+        value = torch.tensor(value, device=CPU)
+    if isinstance(value, torch.Tensor):
+        return value.detach().reshape(1) if value.dim() == 0 else value.detach()
+    if (vector := as_vector(value)) is not None:
+        value = RVector(vector.type, vector.values, is_array=True)
+    return to_tensor(value, label, Place(CPU, precision))
+
+
+def _parts(given: object, precision: torch.dtype | None, whole: str) -> tuple[list[str], list[torch.Tensor]]:
+    names, values = (given.names, given.values) if isinstance(given, RNamedList) else ([], given)
+    if not isinstance(values, list) or not values:
+        raise RetorchError("argument", f"There is nothing in {whole}.")
+    labels = [name or f"part {i}" for i, name in enumerate(names or [""] * len(values), 1)]
+    is_named = all(names) and len(set(names)) == len(names)
+    return names if is_named else [], [as_tensor(*each, precision) for each in zip(values, labels, strict=True)]
+
+
+def _check_rows(parts: list[torch.Tensor], names: list[str], rows: int, source: str) -> None:
+    for index, part in enumerate(parts):
+        if len(part) != rows:
+            label = f"`{names[index]}`" if names else f"Part {index + 1}"
+            hint = "The first dimension of every part counts its rows."
+            raise RetorchError("shape", f"{label} has {len(part)} rows, but {source} {rows}.", hint)

@@ -1,0 +1,142 @@
+"""pt_fit(): from R's arguments to a loop, and from the loop to what R keeps."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from retorch.bridge import arguments, callbacks
+from retorch.conditions import RetorchError
+from retorch.devices import selection
+from retorch.rvalues import RFunction, RNamedList, describe
+from retorch.tensors.creation import place_of
+from retorch.tensors.transfer import move_part
+from retorch.training import checkpoint, metrics, objective, optimizers, preparation, stepper, team
+from retorch.training.loop import Loop
+
+
+class Fit:
+    """R calls start(), run() and result() one by one, so that it still has a result after Ctrl-C."""
+
+    def __init__(self, data: object, validation: object, given: RNamedList) -> None:
+        self._wishes = wishes = _as_dict(given)
+        self.team, self._device = team.join(wishes["device"])
+        folder = wishes["checkpoint"]
+        self._checkpoint = checkpoint.Checkpoint(folder, self.team, wishes["r_random_state"]) if folder else None
+        found = self._checkpoint.found if self._checkpoint else None
+        self._seed = (
+            found["seed"] if found and not wishes["is_seeded"] else self.team.from_leader(lambda: wishes["seed"])
+        )
+        self._loss = objective.resolve(wishes["loss"])
+        self._metrics = metrics.check(_as_dict(wishes["metrics"]))
+        self._data = preparation.prepare(data, validation, wishes["batch_size"], self._seed, self.team)
+        self._data_digest = checkpoint.describe_data(self._data.training.data) if folder else []
+        if wishes["standardise"]:
+            preparation.standardise(self._data, self._loss)
+        self._inputs, self.input_size, self.output_size = preparation.sizes(self._data, self._loss)
+        self.dropped = self._data.dropped
+
+    def start(self, model: object) -> dict[str, Any]:
+        if not isinstance(model, torch.nn.Module):
+            raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
+        wishes, data = self._wishes, self._data
+        model.to(self._device, {"float32": torch.float32, "float64": torch.float64}.get(wishes["precision"]))
+        sources = [source for source in (data.training, data.validation) if source]
+        goal = objective.Objective(move_part(self._loss, self._device, place_of(model).precision), data.levels)
+        targets = [target for source in sources for target in preparation.all_targets(source)]
+        goal.all_targets = targets if len(targets) == len(sources) else []
+        for source in sources:
+            source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
+        data.training.avoids_lone_row = any(
+            isinstance(m, torch.nn.modules.batchnorm._BatchNorm) for m in model.modules()
+        )
+        preparation.materialise(model, self._inputs, self._device)
+
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        default_lr = 0.01 if wishes["standardise"] else 0.001
+        optimizer = optimizers.optimizer_for(wishes["optimizer"], parameters, wishes["lr"], default_lr)
+        move_part(optimizer, self._device, None)
+        autocast = stepper.autocast_for(wishes["precision"], self._device)
+        is_leader = self.team.rank == 0
+        self._loop = Loop(
+            stepper.Stepper(model, goal, optimizer, self.team, autocast, wishes["clip"], wishes["inform"]),
+            optimizers.scheduler_for(wishes["scheduler"], optimizer, wishes["epochs"]),
+            data.training, data.validation, self.team, wishes["epochs"], self._seed, wishes["shuffle"],
+            wishes["patience"], self._metrics, data.outcome, wishes["after_epoch"],
+            wishes["progress"] if is_leader else None,
+        )  # fmt: skip
+        if not is_leader:
+            # Else every rank would drop out the same units.
+            torch.manual_seed(self._seed + self.team.rank)
+        if self._checkpoint:
+            self._resume(self._checkpoint)
+        return {"device": selection.label(self._device), "done": len(self._loop.history), "processes": self.team.size}
+
+    def _resume(self, saved: checkpoint.Checkpoint) -> None:
+        loop, wishes = self._loop, self._wishes
+        optimizer = loop.stepper.optimizer
+        saved.identity = {
+            "model": checkpoint.describe_model(loop.stepper.model),
+            "seed": self._seed,
+            "data": self._data_digest,
+            "loss": loop.stepper.objective.name if self._loss else "the default",
+            "optimizer": type(optimizer).__name__,
+            "learning rate": [float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups],
+            "scheduler": type(loop.scheduler).__name__,
+            "batch size": wishes["batch_size"],
+            "use of `shuffle`": wishes["shuffle"],
+            "precision": wishes["precision"],
+            "use of `validation`": loop.validation is not None,
+            "use of `patience`": loop.patience is not None,
+        }
+        saved.resume(loop)
+        loop.save = saved.save
+
+    def run(self) -> None:
+        self._loop.run()
+
+    def result(self) -> dict[str, Any]:
+        loop, data = self._loop, self._data
+        model, goal = loop.stepper.model, loop.stepper.objective
+        if loop.best_weights is not None:
+            model.load_state_dict(loop.best_weights)
+        model.zero_grad()
+        model.eval()
+        return {
+            "model": model,
+            "history": loop.columns(),
+            "ending": loop.ending,
+            "best_epoch": loop.best_epoch() if loop.best_weights is not None else None,
+            "loss": goal.name,
+            "device": selection.label(self._device),
+            "rank": self.team.rank,
+            "levels": data.levels,
+            "outcome": goal.kind,
+            "link": goal.link,
+            "inputs": len(self._inputs),
+            "batch_size": loop.stepper.most_rows or self._wishes["batch_size"],
+            "predictor_scaling": data.predictors and asdict(data.predictors),
+            "outcome_scaling": data.outcome and asdict(data.outcome),
+        }
+
+
+def _as_dict(named: RNamedList | list[Any]) -> dict[str, Any]:
+    def callable_in_python(value: object) -> object:
+        return callbacks.wrap(value, False, arguments.convert_returned) if isinstance(value, RFunction) else value
+
+    return (
+        dict(zip(named.names, map(callable_in_python, named.values), strict=True))
+        if isinstance(named, RNamedList)
+        else {}
+    )
+
+
+def start(fit: Fit, model: object) -> dict[str, Any]:
+    """Takes `model` as R gave it, where a call of the method would convert it."""
+    return fit.start(model)
+
+
+def holds_doubles(model: torch.nn.Module) -> bool:
+    return place_of(model).precision == torch.float64

@@ -1,0 +1,74 @@
+"""The optimizer and the scheduler that pt_fit()'s arguments name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer, lr_scheduler
+
+from retorch.conditions import RetorchError
+from retorch.rvalues import describe
+from retorch.training.objective import quoted
+
+_OPTIMIZERS = {
+    name.lower(): cls
+    for name, cls in vars(torch.optim).items()
+    if isinstance(cls, type) and issubclass(cls, Optimizer) and cls is not Optimizer
+}
+_SCHEDULERS: dict[str, Callable[[Optimizer, int], Any]] = {
+    "plateau": lambda optimizer, _: lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=2),
+    "cosine": lambda optimizer, epochs: lr_scheduler.LambdaLR(
+        optimizer, lambda done: (1 + math.cos(math.pi * min(done / epochs, 1))) / 2
+    ),
+}
+
+
+def optimizer_for(wish: object, parameters: list[torch.nn.Parameter], lr: float | None, default_lr: float) -> Optimizer:
+    if not parameters:
+        raise RetorchError("argument", "The model has no parameters to train.", "Keep its layers in `self`.")
+    if isinstance(wish, str) and wish.lower() not in _OPTIMIZERS:
+        hint = f"Use {quoted(sorted(_OPTIMIZERS))}, or a function of the parameters."
+        raise RetorchError("argument", f'There is no optimizer "{wish}".', hint)
+    maker: Any = _OPTIMIZERS[wish.lower()] if isinstance(wish, str) else wish
+    if isinstance(maker, type):
+        # A quasi-Newton step is 1 by nature.
+        maker = maker(parameters, lr=lr or (1 if maker is torch.optim.LBFGS else default_lr))
+    optimizer = maker(tuple(parameters)) if callable(maker) else maker
+    if not isinstance(optimizer, Optimizer):
+        raise RetorchError("argument", f"`optimizer` must be or give an optimizer, not {describe(optimizer)}.")
+    held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    if held.isdisjoint(map(id, parameters)):
+        hint = "Pass a function, such as `\\(parameters) torch$optim$Adam(parameters)`."
+        raise RetorchError("argument", "The optimizer holds none of the model's parameters.", hint)
+    for group in optimizer.param_groups if lr else ():
+        group["lr"] = lr
+    return optimizer
+
+
+def scheduler_for(wish: object, optimizer: Optimizer, epochs: int) -> Any:
+    if wish is None:
+        return None
+    if isinstance(wish, str):
+        if wish.lower() not in _SCHEDULERS:
+            hint = f"Use {quoted(_SCHEDULERS)}, or a function of the optimizer."
+            raise RetorchError("argument", f'There is no scheduler "{wish}".', hint)
+        return _SCHEDULERS[wish.lower()](optimizer, epochs)
+    scheduler = wish(optimizer) if callable(wish) else wish
+    if getattr(scheduler, "optimizer", None) is not optimizer:
+        hint = "Pass a function, such as `\\(optimizer) torch$optim$lr_scheduler$StepLR(optimizer, 10)`."
+        raise RetorchError("argument", "`scheduler` must give a scheduler of the fit's optimizer.", hint)
+    return scheduler
+
+
+def steps_each_batch(scheduler: object) -> bool:
+    return isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
+
+
+def end_epoch(scheduler: Any, loss: float) -> None:
+    if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
+        scheduler.step(loss)
+    elif scheduler is not None and not steps_each_batch(scheduler):
+        scheduler.step()

@@ -1,0 +1,109 @@
+"""The data of a fit: held out, checked and standardised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.data import Subset
+
+from retorch.conditions import RetorchError
+from retorch.devices.selection import CPU
+from retorch.training import calling, objective
+from retorch.training.datasets import Arrays
+from retorch.training.scaling import Scaling
+from retorch.training.sources import Source, levels_of
+from retorch.training.team import Team
+
+
+@dataclass
+class Prepared:
+    training: Source
+    validation: Source | None
+    levels: list[str]
+    predictors: Scaling | None = None
+    outcome: Scaling | None = None
+    dropped: int = 0
+
+
+def prepare(data: object, validation: object, batch_size: int, seed: int, team: Team) -> Prepared:
+    training = Source(data, batch_size, team)
+    held_out = None if validation is None or isinstance(validation, float) else Source(validation, batch_size, team)
+    dropped = sum(_drop_missing(source) for source in (training, held_out) if source)
+    if training.count() == 0:
+        raise RetorchError("argument", "Every row of the data has NA." if dropped else "The data has no rows.")
+    if isinstance(validation, float):
+        training, held_out = _hold_out(training, validation, seed)
+    return Prepared(training, held_out, [], dropped=dropped)
+
+
+def _drop_missing(source: Source) -> int:
+    if not isinstance(source.data, Arrays):
+        return 0
+    is_missing = missing_rows(source.data.parts)
+    if is_missing.any():
+        source.data = source.data.with_parts(source.data.take((~is_missing).nonzero()[:, 0]))
+    return int(is_missing.sum())
+
+
+def missing_rows(parts: list[torch.Tensor]) -> torch.Tensor:
+    is_missing = torch.zeros(len(parts[0]), dtype=torch.bool, device=CPU)
+    for part in parts:
+        if part.is_floating_point() and part.numel() and part.sum().isnan():
+            is_missing |= part.isnan().reshape(len(part), -1).any(1).cpu()
+    return is_missing
+
+
+def _hold_out(source: Source, share: float, seed: int) -> tuple[Source, Source]:
+    if not source.is_indexed:
+        raise RetorchError("argument", "Rows cannot be held out of a DataLoader.", "Give `validation` one of its own.")
+    rows = len(source.data)
+    if rows < 2:
+        raise RetorchError("argument", "One row cannot be split for `validation`.")
+    order = torch.randperm(rows, generator=torch.Generator(CPU).manual_seed(seed % 2**32), device=CPU)
+    held = min(max(round(rows * share), 1), rows - 1)
+    training, validation = (Subset(source.data, part.sort()[0].tolist()) for part in (order[held:], order[:held]))
+    return Source(training, source.batch_size, source.team), Source(validation, source.batch_size, source.team)
+
+
+def standardise(prepared: Prepared, loss: object) -> None:
+    """By the training rows alone. The data is a data frame's: predictors, and the outcome."""
+    predictors, outcome = prepared.training.data.parts
+    prepared.predictors = Scaling.of(predictors, keeps_indicators=True)
+    if outcome.is_floating_point() and objective.allows_scaling(loss):
+        prepared.outcome = Scaling.of(outcome, keeps_indicators=False)
+    for source in filter(None, (prepared.training, prepared.validation)):
+        pairs = zip((prepared.predictors, prepared.outcome), source.data.parts, strict=True)
+        source.data = source.data.with_parts([scaling.apply(part) if scaling else part for scaling, part in pairs])
+
+
+def sizes(prepared: Prepared, loss: object) -> tuple[calling.Inputs, Any, int | None]:
+    """A few rows of input, and the sizes for a function that builds a model. The outputs may be unknown."""
+    data = prepared.training.data
+    inputs, target = calling.split(prepared.training.first_batch())
+    prepared.levels = levels_of(data)
+    first = calling.first_input(inputs)
+    shape = list(first.shape[1:]) or [1] if isinstance(first, torch.Tensor) else None
+    columns = target[0].numel()
+    if isinstance(loss, torch.nn.BCEWithLogitsLoss | torch.nn.BCELoss):
+        return inputs, shape, columns
+    if prepared.levels:
+        return inputs, shape, len(prepared.levels)
+    if not (objective.wants_labels(loss) and columns == 1):
+        return inputs, shape, columns
+    return inputs, shape, int(all_targets(prepared.training)[0].max()) + 1 if isinstance(data, Arrays) else None
+
+
+def all_targets(source: Source | None) -> list[torch.Tensor]:
+    """The whole outcome, if it is in memory."""
+    if source is None or not isinstance(source.data, Arrays):
+        return []
+    return [calling.split(source.data.as_batch(source.data.parts))[1]]
+
+
+def materialise(model: torch.nn.Module, inputs: calling.Inputs, device: torch.device) -> None:
+    """A lazy layer gets its size, which a checkpoint and the other ranks need, from its first input."""
+    if any(map(torch.nn.parameter.is_lazy, model.parameters())):
+        with torch.no_grad():
+            calling.Caller(model.eval(), device)(model, inputs)

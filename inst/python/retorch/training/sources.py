@@ -1,0 +1,170 @@
+"""Batches from any data set or DataLoader, and this process's share of each."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    default_collate,
+)
+
+from retorch.conditions import RetorchError
+from retorch.devices import inventory
+from retorch.devices.selection import CPU
+from retorch.rvalues import describe
+from retorch.training.datasets import Arrays, Batched
+from retorch.training.team import ALONE, Team
+
+
+class Share(NamedTuple):
+    batch: Any
+    rows: int  # 0 if the batch only stands in for a share that is empty
+    all_rows: int  # in the whole batch, over all ranks
+
+
+class Source:
+    def __init__(self, data: object, batch_size: int, team: Team = ALONE) -> None:
+        self.data: Any = simplified(data)
+        self.batch_size, self.team = batch_size, team
+        self.avoids_lone_row = False
+        self.is_indexed = not isinstance(self.data, DataLoader | IterableDataset)
+
+    def count(self) -> int | None:
+        """How many batches a pass has, if that is known."""
+        if self.is_indexed:
+            return len(self._bounds())
+        try:
+            return len(self._loader())
+        except TypeError:
+            return None
+
+    def shares(self, seed: int | None, epoch: int = 0) -> Iterator[Share]:
+        """One pass. Rows are shuffled if there is a seed; a DataLoader keeps its own order."""
+        if not self.is_indexed:
+            yield from self._streamed(seed or 0, epoch)
+            return
+        order = self.order(seed, epoch)
+        rank, size = self.team.rank, self.team.size
+        for start, stop in self._bounds():
+            own = slice(start + rank, stop, size) if start + rank < stop else slice(start, start + 1)
+            yield Share(self.fetch(own, order), len(range(start + rank, stop, size)), stop - start)
+
+    def order(self, seed: int | None, epoch: int = 0) -> torch.Tensor | None:
+        if seed is None:
+            return None
+        generator = torch.Generator(CPU).manual_seed((seed + 1_000_003 * epoch) % 2**32)
+        order = torch.randperm(len(self.data), generator=generator, device=CPU)
+        return order.to(self.data.parts[0].device) if isinstance(self.data, Arrays) else order
+
+    def fetch(self, positions: slice, order: torch.Tensor | None) -> Any:
+        return _take(self.data, positions if order is None else order[positions])
+
+    def first_batch(self) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            batch = self.fetch(slice(0, 2), None) if self.is_indexed else next(iter(self._loader()), None)
+        if batch is None:
+            raise RetorchError("argument", "The data has no rows.")
+        return batch
+
+    def settle_on(self, device: torch.device, precision: torch.dtype) -> None:
+        """Moves data that is in memory once and for all, if that leaves the device most of its room."""
+        if isinstance(self.data, Arrays):
+            parts = [part.to(precision) if part.is_floating_point() else part for part in self.data.parts]
+            free = inventory.memory(device)[0]
+            if free is not None and sum(part.nbytes for part in parts) < free / 4:
+                parts = [part.to(device) for part in parts]
+            self.data = self.data.with_parts(parts)
+
+    def _bounds(self) -> list[tuple[int, int]]:
+        edges = [*range(0, len(self.data), self.batch_size), len(self.data)]
+        if self.avoids_lone_row and len(edges) > 2 and edges[-1] - edges[-2] == 1:
+            del edges[-2]
+        return list(itertools.pairwise(edges))
+
+    def _loader(self) -> DataLoader[Any]:
+        return self.data if isinstance(self.data, DataLoader) else DataLoader(self.data, self.batch_size)
+
+    def _streamed(self, seed: int, epoch: int) -> Iterator[Share]:
+        loader, team = self._loader(), self.team
+        if isinstance(loader.sampler, DistributedSampler):
+            loader.sampler.set_epoch(epoch)
+            yield from (Share(batch, rows_of(batch), rows_of(batch) * team.size) for batch in loader)
+        elif team.size == 1:
+            yield from (Share(batch, rows_of(batch), rows_of(batch)) for batch in loader)
+        else:
+            # Every rank draws the same batches, and keeps its own rows.
+            for batch in seeded_pass(loader, seed + epoch):
+                rows = range(rows_of(batch))
+                own = slice(team.rank, None, team.size) if team.rank < len(rows) else slice(0, 1)
+                yield Share(some_rows(batch, own), len(rows[team.rank :: team.size]), len(rows))
+
+
+def seeded_pass(loader: Iterable[Any], seed: int) -> Iterator[Any]:
+    """A pass whose order depends on `seed` alone. A sampler draws its own seed by the first batch."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        batches = iter(loader)
+        first = list(itertools.islice(batches, 1))
+    return itertools.chain(first, batches)
+
+
+def simplified(data: object) -> object:
+    """`data` as Arrays if it is tensors in memory, which are then sliced and not collated."""
+    if type(data) is TensorDataset:
+        return Arrays(data.tensors)
+    if type(data) is Subset and isinstance(inner := simplified(data.dataset), Arrays):
+        return inner.with_parts(inner.take(torch.as_tensor(data.indices, dtype=torch.int64, device=CPU)))
+    if not (isinstance(data, Dataset | DataLoader) or (isinstance(data, Sized) and hasattr(data, "__getitem__"))):
+        raise RetorchError(
+            "argument", f"Cannot take batches from {describe(data)}.", "`pt_dataset()` makes a data set."
+        )
+    return data
+
+
+def levels_of(data: object) -> list[str]:
+    while isinstance(data, DataLoader | Subset):
+        data = data.dataset
+    return data.levels if isinstance(data, Batched) else []
+
+
+def _take(data: Any, rows: torch.Tensor | slice) -> Any:
+    if isinstance(data, Batched):
+        return data.as_batch(data.take(rows))
+    numbers = range(len(data))[rows] if isinstance(rows, slice) else rows.tolist()
+    if isinstance(data, Subset):
+        return _take(data.dataset, torch.tensor([int(data.indices[i]) for i in numbers], device=CPU))
+    return default_collate([data[number] for number in numbers])
+
+
+def rows_of(batch: Any) -> int:
+    leaves = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
+    return next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim()), 1)
+
+
+def some_rows(batch: Any, rows: slice | torch.Tensor) -> Any:
+    batch = dict(batch) if isinstance(batch, Mapping) else batch
+    return tree_map_only(torch.Tensor, lambda part: part[rows] if part.dim() else part, batch)
+
+
+def moved(value: Any, device: torch.device, precision: torch.dtype | None = None) -> Any:
+    """Floats take `precision`."""
+    if not isinstance(value, torch.Tensor):
+        value = dict(value) if isinstance(value, Mapping) else value
+        return tree_map_only(torch.Tensor, lambda part: moved(part, device, precision), value)
+    if precision is not None and value.dtype != precision and value.is_floating_point():
+        value = value.to(precision)
+    if value.device == device:
+        return value
+    # From pinned memory the copy is queued behind the GPU's work, and the CPU goes on.
+    is_queued = device.type == "cuda" and value.device == CPU and value.layout == torch.strided
+    return value.pin_memory().to(device, non_blocking=True) if is_queued else value.to(device)

@@ -1,0 +1,136 @@
+"""One step of training, or of validation, on one batch."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from retorch.conditions import RetorchError
+from retorch.memory import collector, retry
+from retorch.tensors.creation import place_of
+from retorch.training import calling, sources
+from retorch.training.metrics import Tally
+from retorch.training.objective import Objective
+from retorch.training.sources import Share
+from retorch.training.team import Team
+
+Piece = tuple[int, float, Any, torch.Tensor]  # what a Tally takes
+
+
+class DivergedError(Exception):
+    """The loss is not finite. The weights are still those from before the batch."""
+
+
+class Stepper:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        objective: Objective,
+        optimizer: torch.optim.Optimizer,
+        team: Team,
+        autocast: torch.dtype | None,
+        clip: float | None,
+        inform: Callable[[str], object],
+    ) -> None:
+        self.model, self.objective, self.optimizer = model, objective, optimizer
+        self._team, self._autocast, self._clip, self._inform = team, autocast, clip, inform
+        self.device = place_of(model).device or torch.get_default_device()
+        self._shared = team.wrap(model, self.device)
+        self._call = calling.Caller(model, self.device)
+        self.scaler = torch.GradScaler(self.device.type) if autocast == torch.float16 else None
+        # The most rows that go through the model at once, since it ran out of memory.
+        self.most_rows: int | None = None
+
+    def train(self, share: Share, tally: Tally) -> None:
+        pieces = self._within_memory(self._find_gradients, share)
+        if isinstance(self.optimizer, torch.optim.LBFGS):
+            self.optimizer.step(lambda: self._mean_loss(self._find_gradients(share), share))  # type: ignore[no-untyped-call]
+        elif self.scaler:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            self.optimizer.step()
+        for piece in pieces:
+            tally.add(*piece)
+
+    def evaluate(self, share: Share, tally: Tally) -> None:
+        with torch.no_grad():
+            for piece in self._within_memory(self._score, share):
+                tally.add(*piece)
+
+    def _within_memory(self, work: Callable[[Share], list[Piece]], share: Share) -> list[Piece]:
+        has_collected = False
+        while True:
+            rows = min(self.most_rows or share.rows, share.rows)
+            try:
+                return work(share)
+            except Exception as error:
+                # The other ranks are already waiting for this one's gradients.
+                if not retry.is_out_of_memory(error) or self._team.size > 1 or (rows <= 1 and has_collected):
+                    raise
+            # Outside the handler, whose traceback holds the activations.
+            self.optimizer.zero_grad()
+            collector.collect_everything()
+            if has_collected:
+                self.most_rows = math.ceil(rows / 2)
+                self._inform(
+                    f"Out of memory on {self.device}: each batch is split into parts of {self.most_rows} rows, "
+                    "and their gradients are accumulated."
+                )
+            has_collected = True
+
+    def _parts(self, share: Share) -> list[tuple[Any, int]]:
+        if self.most_rows is None or share.rows <= self.most_rows:
+            return [(share.batch, share.rows)]
+        count = math.ceil(share.rows / self.most_rows)
+        edges = [share.rows * index // count for index in range(count + 1)]
+        return [
+            (sources.some_rows(share.batch, slice(*edges[i : i + 2])), edges[i + 1] - edges[i]) for i in range(count)
+        ]
+
+    def _forward(self, model: torch.nn.Module, batch: Any) -> tuple[torch.Tensor, Any, torch.Tensor]:
+        inputs, target = calling.split(batch)
+        with torch.autocast(self.device.type, self._autocast) if self._autocast else contextlib.nullcontext():
+            output = self._call(model, inputs)
+            target = self.objective.target_for(output, target, self.device)
+            return self.objective(output, target), output, target
+
+    def _score(self, share: Share) -> list[Piece]:
+        scored = ((rows, *self._forward(self.model, part)) for part, rows in self._parts(share))
+        return [(rows, loss.item(), output, target) for rows, loss, output, target in scored]
+
+    def _find_gradients(self, share: Share) -> list[Piece]:
+        self.optimizer.zero_grad()
+        pieces = []
+        for part, rows in self._parts(share):
+            loss, output, target = self._forward(self._shared, part)
+            # The ranks' gradients are averaged, and their shares may differ in size.
+            weight = self._team.size * (bool(rows) if self.objective.is_sum else rows / share.all_rows)
+            weighted = loss if weight == 1 else loss * weight
+            (self.scaler.scale(weighted) if self.scaler else weighted).backward()  # type: ignore[no-untyped-call]
+            pieces.append((rows, loss.item(), output, target))
+            if not math.isfinite(pieces[-1][1]):
+                raise DivergedError(pieces[-1][1])
+        if self._clip:
+            if self.scaler:
+                self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._clip)
+        return pieces
+
+    def _mean_loss(self, pieces: list[Piece], share: Share) -> float:
+        own = sum(loss * (bool(rows) if self.objective.is_sum else rows / share.all_rows) for rows, loss, *_ in pieces)
+        return self._team.total([own])[0]
+
+
+def autocast_for(precision: str | None, device: torch.device) -> torch.dtype | None:
+    if precision == "mixed":
+        lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "float16" if lacks_bfloat16 else "bfloat16"
+    dtype = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(precision or "")
+    if dtype and device.type not in ("cpu", "cuda", "mps", "xpu"):
+        raise RetorchError("unsupported_dtype", f"{device} has no mixed precision.", "Leave `precision` out.")
+    return dtype

@@ -1,0 +1,100 @@
+"""The processes that train together under torchrun. A team of one does nothing."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from retorch.conditions import RetorchError
+from retorch.devices import availability, names, selection
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+    is_launched: bool = False
+
+    def from_leader(self, compute: Callable[[], T]) -> T:
+        """What `compute` gives on rank 0, where alone it runs."""
+        box: list[Any] = [compute() if self.rank == 0 else None]
+        if self.size > 1:
+            dist.broadcast_object_list(box, device=selection.CPU)
+        result: T = box[0]
+        return result
+
+    def from_all(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def total(self, amounts: list[float]) -> list[float]:
+        if self.size == 1:
+            return amounts
+        summed = torch.tensor(amounts, dtype=torch.float64, device=selection.CPU)
+        dist.all_reduce(summed)
+        return summed.tolist()
+
+    def wrap(self, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+        if not self.is_launched:
+            return model
+        return torch.nn.parallel.DistributedDataParallel(
+            model, device_ids=[device] if device.type == "cuda" else None, find_unused_parameters=True
+        )
+
+
+ALONE = Team()
+
+
+def join(wish: object) -> tuple[Team, torch.device]:
+    """The team of this process, and its device."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return ALONE, selection.resolve(wish)
+    device = _own_device(wish)
+    if not dist.is_initialized():
+        # Gradients go through NCCL, and the few numbers that are on the CPU through gloo.
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    return Team(dist.get_rank(), dist.get_world_size(), is_launched=True), device
+
+
+def _own_device(wish: object) -> torch.device:
+    device = selection.resolve(wish)
+    if device.type != "cuda":
+        return device
+    if wish is None or names.parse(wish)[1] is None:
+        processes, cards = int(os.environ["LOCAL_WORLD_SIZE"]), availability.count("cuda")
+        if processes > cards:
+            message = f"Each of the {processes} processes on this machine needs a card, and there are {cards}."
+            raise RetorchError("invalid_device", message, 'Lower `nproc`, or train with `device = "cpu"`.')
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
+    return device
+
+
+def leave() -> None:
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])
+
+
+def cards() -> int:
+    return availability.count("cuda")
+
+
+def check_built() -> None:
+    if not dist.is_available():
+        raise RetorchError("setup", "This build of PyTorch has no torch.distributed.", "`pt_install()` installs one.")

@@ -1,0 +1,84 @@
+# Every source of chance at once: shuffling, the held-out rows, PyTorch's dropout and R's own numbers.
+noisy_fit <- quote(function(epochs, ..., seed = 1) {
+  noisy <- pt_module(
+    initialize = function(inputs, outputs) self$fc <- nn$Sequential(nn$Dropout(0.2), nn$Linear(inputs, outputs)),
+    forward = function(x) self$fc(if (self$training) x + rnorm(1) / 10 else x)
+  )
+  pt_fit(
+    noisy, scale(iris[1:4]), iris$Species,
+    epochs = epochs, validation = 0.2, scheduler = "plateau", patience = 50, lr = 0.1, seed = seed, device = "cpu",
+    verbose = FALSE, ...
+  )
+})
+train <- eval(noisy_fit)
+
+test_that("a resumed fit is the unbroken one, bit for bit", {
+  folder <- withr::local_tempdir()
+  whole <- train(9)
+  train(3, checkpoint = folder)
+  pt_seed(99)
+  for (fit in list(train(9, checkpoint = folder, seed = NULL), train(9, checkpoint = folder))) {
+    expect_identical(fit$history, whole$history)
+    expect_identical(predict(fit, flowers(), "prob"), predict(whole, flowers(), "prob"))
+  }
+  expect_identical(dir(folder, all.files = TRUE, no.. = TRUE), "checkpoint.pt")
+})
+
+test_that("a shuffled DataLoader resumes too", {
+  folder <- withr::local_tempdir()
+  loader <- torch$utils$data$DataLoader(pt_dataset(flowers(), iris$Species), batch_size = 50, shuffle = TRUE)
+  history <- function(...) quiet_fit(mlp, loader, seed = 1, device = "cpu", ...)$history
+  history(epochs = 2, checkpoint = folder)
+  expect_identical(history(epochs = 4, checkpoint = folder), history(epochs = 4))
+})
+
+test_that("a fit that is killed at any moment resumes", {
+  folder <- withr::local_tempdir()
+  script <- local_script(bquote((.(noisy_fit))(40, checkpoint = .(folder))))
+  path <- file.path(folder, "checkpoint.pt")
+  for (delay in c(0.013, 0.047)) {
+    before <- file.mtime(path)
+    child <- processx::process$new(rscript(), script)
+    while (child$is_alive() && identical(file.mtime(path), before)) Sys.sleep(0.005)
+    Sys.sleep(delay)
+    child$kill()
+  }
+  expect_lt(length(pt_load(path)$history), 40)
+  writeLines("half", file.path(folder, ".checkpoint.pt.1.draft"))
+  expect_identical(train(40, checkpoint = folder)$history, train(40)$history)
+  expect_identical(dir(folder, all.files = TRUE, no.. = TRUE), "checkpoint.pt")
+})
+
+test_that("a checkpoint of something else is refused, and kept", {
+  folder <- withr::local_tempdir()
+  again <- function(model = mlp, x = flowers(), ...) quiet_fit(model, x, iris$Species, checkpoint = folder, ...)
+  fit <- again()
+  relu <- nn$Sequential(nn$Linear(4, 8), nn$ReLU(), nn$Linear(8, 3))
+  expect_error(again(nn$Linear), "another model", class = "retorch_error_file")
+  expect_error(again(relu), "another model", class = "retorch_error_file")
+  expect_error(again(x = -flowers()), "another data", class = "retorch_error_file")
+  expect_error(again(batch_size = 8), "it was 32, and is now 8", class = "retorch_error_file")
+  expect_identical(weights_of(pt_load(file.path(folder, "checkpoint.pt"), into = relu)), weights_of(fit$model))
+  writeLines("notes", file.path(folder, "checkpoint.pt"))
+  expect_error(again(), class = "retorch_error_file")
+  expect_identical(readLines(file.path(folder, "checkpoint.pt")), "notes")
+})
+
+test_that("Ctrl-C keeps the fit so far", {
+  skip_on_os("windows")
+  folder <- withr::local_tempdir()
+  child <- callr::r_bg(
+    function(folder) {
+      fit <- retorch::pt_fit(retorch::nn$Linear, scale(iris[1:4]), iris$Species, epochs = 1e6, checkpoint = folder)
+      list(fit$ending, nrow(fit$history), predict(fit, scale(iris[1:4])))
+    },
+    list(folder)
+  )
+  withr::defer(child$kill())
+  while (child$is_alive() && !file.exists(file.path(folder, "checkpoint.pt"))) Sys.sleep(0.05)
+  child$interrupt()
+  child$wait(60000)
+  expect_match(child$read_all_error(), "Training on .*Interrupted after")
+  result <- child$get_result()
+  expect_identical(list(result[[1]], result[[2]] > 0, length(result[[3]])), list("interrupt", TRUE, 150L))
+})

@@ -1,0 +1,81 @@
+skip_if_not_installed("hardhat")
+
+survey <- function() {
+  withr::local_seed(1)
+  data <- data.frame(
+    `2nd dose` = rnorm(60, 1e6, 1e3), region = sample(
+      c("north", "s\u00fcd", "a, b"), 60, TRUE
+    ), smoker = runif(60) > 0.5,
+    cylinders = sample(c(4L, 6L, 8L), 60, TRUE), country = "NZ", id = paste0("p", 1:60), check.names = FALSE
+  )
+  data$`cost ($)` <- 3 * data$`2nd dose` + 2000 * data$smoker + 500 * (data$region == "north") + rnorm(60, 0, 100)
+  data
+}
+
+# A linear model that is trained to the end is lm().
+least_squares <- function(...) {
+  quiet_fit(nn$Linear, ..., optimizer = "lbfgs", batch_size = 1000, precision = "float64", device = "cpu")
+}
+
+test_that("predictions are lm()'s, in the outcome's units, whatever the columns and their order", {
+  data <- survey()
+  formula <- `cost ($)` ~ `2nd dose` + region + smoker + factor(cylinders)
+  fit <- least_squares(formula, data, metrics = "rmse")
+  expected <- unname(fitted(lm(formula, data)))
+  expect_equal(predict(fit, rev(data)) - 3e6, expected - 3e6, tolerance = 1e-3)
+  expect_equal(fit$history$rmse[[3]], sqrt(mean((expected - data$`cost ($)`)^2)), tolerance = 1e-3)
+  for (row in 1:3) expect_equal(predict(fit, newdata = data[row, 1:4]), predict(fit, data)[[row]])
+})
+
+test_that("`.` takes a constant column, and does not need what is taken away", {
+  data <- survey()
+  data$id[1:5] <- NA
+  fit <- expect_no_message(least_squares(`cost ($)` ~ . - id, data = data))
+  expect_equal(predict(fit, data[1:5]), predict(least_squares(data[1:5], data$`cost ($)`), data), tolerance = 1e-6)
+})
+
+test_that("each row gets one result, and NA gives NA", {
+  data <- survey()
+  data$region[[2]] <- NA
+  data$smoker[[3]] <- NA
+  expect_message(fit <- quiet_fit(mlp, smoker ~ region + cylinders, data), "Dropped 2 rows")
+  predicted <- predict(fit, data)
+  expect_identical(list(levels(predicted), which(is.na(predicted))), list(c("FALSE", "TRUE"), 2L))
+  expect_equal(rowSums(predict(fit, data[1:3, ], "prob")), c(1, NA, 1))
+  expect_identical(predict(fit, data[0, ]), predicted[0])
+  expect_identical(predict(fit, data.frame(region = NA, cylinders = NA)), predicted[2])
+})
+
+test_that("several outcomes, counts and unused levels come back as they went in", {
+  both <- predict(least_squares(mpg + hp ~ wt, mtcars), mtcars)
+  expect_equal(both, fitted(lm(cbind(mpg, hp) ~ wt, mtcars)), tolerance = 1e-3, ignore_attr = TRUE)
+  expect_identical(colnames(both), c("mpg", "hp"))
+  rates <- predict(least_squares(carb ~ wt, mtcars, loss = "poisson"), mtcars)
+  expect_equal(rates, unname(fitted(glm(carb ~ wt, poisson, mtcars))), tolerance = 1e-3)
+  fit <- quiet_fit(mlp, Species ~ ., iris[c(1:50, 101:150), ], validation = iris[c(1, 150), ], seed = 1)
+  expect_identical(predict(fit, iris[c(1, 150), ]), iris$Species[c(1, 150)])
+})
+
+test_that("what is wrong with a column is named", {
+  data <- survey()
+  fit <- quiet_fit(mlp, `cost ($)` ~ region + `2nd dose` + factor(cylinders), data)
+  changed <- function(name, value) `[[<-`(data, name, value = value)
+  expect_error(predict(fit, changed("region", "west")), "`region`.*\"west\"", class = "retorch_error_argument")
+  expect_error(predict(fit, changed("cylinders", 5)), "cylinders.*\"5\"", class = "retorch_error_argument")
+  expect_error(predict(fit, data[-1]), "no column `2nd dose`", class = "retorch_error_argument")
+  expect_error(predict(fit, changed("2nd dose", "n/a")), "`2nd dose`.*n/a", class = "retorch_error_dtype")
+  expect_error(predict(fit, changed("2nd dose", Inf)), "2nd dose.*infinite", class = "retorch_error_argument")
+  train <- function(data) quiet_fit(mlp, smoker ~ . - id, data)
+  expect_error(train(changed("cost ($)", c("n/a", 2:60))), "cost.*\"n/a\"", class = "retorch_error_dtype")
+  expect_error(train(changed("cost ($)", paste0(1:60, ",5"))), "looks like numbers", class = "retorch_error_dtype")
+  expect_error(train(changed("country", NA)), "`country`", class = "retorch_error_missing_value")
+  expect_error(train(cbind(data, region = 1)), "two columns named `region`", class = "retorch_error_argument")
+})
+
+test_that("a fit does not carry the place where its formula was written", {
+  fit <- local({
+    ballast <- runif(1e6)
+    quiet_fit(nn$Linear, mpg ~ wt, mtcars)
+  })
+  expect_lt(length(serialize(fit, NULL)), 1e6)
+})

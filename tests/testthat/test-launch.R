@@ -1,0 +1,72 @@
+skip_on_os("windows")
+
+# 129 training rows leave a last batch of one row, and so one rank with none.
+team_fit <- quote(function(epochs, ...) {
+  net <- pt_module(inherit = nn$Linear, forward = function(x) super$forward(x$tanh()))
+  pt_fit(
+    net, scale(iris[1:4]), iris$Species,
+    epochs = epochs, validation = 0.14, metrics = "accuracy", optimizer = "sgd", lr = 0.1, seed = 1, device = "cpu", ...
+  )
+})
+
+expect_like_one_process <- function(folder) {
+  alone <- eval(team_fit)(4, verbose = FALSE)
+  for (rank in 0:1) {
+    fit <- readRDS(file.path(folder, rank))
+    testthat::expect_equal(weights_of(fit$model), weights_of(alone$model), tolerance = 1e-5)
+    testthat::expect_equal(fit$history, alone$history, tolerance = 1e-5)
+  }
+}
+
+test_that("two ranks give the weights of one process, also when resumed", {
+  folder <- file.path(withr::local_tempdir(), "a b; $HOME")
+  script <- local_script(bquote({
+    folder <- commandArgs(trailingOnly = TRUE)
+    for (epochs in c(2, 4)) fit <- (.(team_fit))(epochs, checkpoint = folder)
+    saveRDS(fit, file.path(folder, fit$rank))
+  }))
+  output <- pt_launch(script, 2, args = folder, verbose = FALSE, timeout = 300)
+  expect_like_one_process(folder)
+  expect_length(grep("Training on cpu, with 2 processes", output), 2)
+})
+
+test_that("so do two nodes", {
+  folder <- withr::local_tempdir()
+  script <- local_script(bquote({
+    fit <- (.(team_fit))(4)
+    saveRDS(fit, file.path(.(folder), fit$rank))
+  }))
+  port <- pt_import("retorch.training.team")$free_port()
+  node <- function(script, port, rank) retorch::pt_launch(
+    script, 1, 2, rank, master_port = port, timeout = 300, verbose = FALSE
+  )
+  other <- callr::r_bg(node, list(script, port, 1))
+  withr::defer(other$kill_tree())
+  node(script, port, 0)
+  other$wait()
+  expect_like_one_process(folder)
+})
+
+test_that("a failing rank ends the job with its error, and leaves no process", {
+  folder <- withr::local_tempdir()
+  script <- local_script(bquote({
+    file.create(file.path(.(folder), Sys.getpid()))
+    loss <- function(output, target) {
+      if (Sys.getenv("RANK") == "1") rlang::abort("my own words", "mine")
+      nn$functional$cross_entropy(output, target)
+    }
+    (.(team_fit))(4, loss = loss)
+  }))
+  error <- expect_error(pt_launch(script, 2, verbose = FALSE, timeout = 300), class = "retorch_error_rank_failed")
+  expect_match(conditionMessage(error), "Rank 1 failed: my own words")
+  expect_contains(error$rank_class, "mine")
+  expect_identical(tools::pskill(as.integer(dir(folder)), 0), c(FALSE, FALSE))
+})
+
+test_that("bad arguments start nothing", {
+  script <- local_script(quote(1))
+  expect_error(pt_launch(tempfile()), class = "retorch_error_file")
+  for (call in alist(pt_launch(script, 0), pt_launch(script, node_rank = 1), pt_launch(script, args = NA))) {
+    expect_error(eval(call), class = "retorch_error_argument")
+  }
+})
