@@ -1,6 +1,6 @@
 #' Move to a device
 #'
-#' `pt_to()` moves or converts a tensor, a module, an optimizer's state, R data, or a list of any of these.
+#' `pt_to()` moves or converts a tensor, a module, a fit, an optimizer's state, R data, or a list of any of these.
 #' `pt_device_of()` says where they are.
 #'
 #' As in PyTorch, a module or an optimizer is changed in place and a tensor is not, so always keep the result. Move a
@@ -24,6 +24,11 @@
 pt_to <- function(x, device = NULL, dtype = NULL) {
   call <- sys.call()
   if (inherits(x, "retorch_batch")) x <- batch_value(x)
+  if (inherits(x, "retorch_fit")) {
+    x$model <- pt_to(x$model, device, dtype)
+    x$device <- pt_device_of(x$model)[[1L]]
+    return(x)
+  }
   if (!is_collection(x)) {
     return(helper("tensors.transfer.move", x, device, dtype, call = call))
   }
@@ -33,7 +38,17 @@ pt_to <- function(x, device = NULL, dtype = NULL) {
 
 #' @rdname pt_to
 #' @export
-pt_device_of <- function(x) helper("tensors.transfer.devices_of", x)
+pt_device_of <- function(x) helper("tensors.transfer.devices_of", python_parts(x, sys.call()), call = sys.call())
+
+python_parts <- function(x, call, depth = 0L) {
+  if (inherits(x, "retorch_fit")) x <- fit_model(x, call)
+  if (inherits(x, "retorch_batch")) x <- batch_value(x)
+  if (!is_collection(x)) {
+    return(if (reticulate::is_py_object(x)) x)
+  }
+  check_depth(depth, call)
+  lapply(unname(unclass(x)), python_parts, call, depth + 1L)
+}
 
 is_collection <- function(x) is.list(x) && !inherits(x, c("data.frame", "POSIXlt", "retorch_module"))
 
@@ -44,7 +59,9 @@ move_collection <- function(x, device, dtype, call, depth = 0L) {
   is_setting <- if (setequal(names(x), c("state", "param_groups"))) names(x) == "param_groups" else FALSE
   for (i in which(rep_len(!is_setting, length(x)))) {
     part <- x[[i]]
-    if (is_collection(part)) {
+    if (inherits(part, c("retorch_fit", "retorch_batch"))) {
+      x[[i]] <- pt_to(part, device, dtype)
+    } else if (is_collection(part)) {
       x[[i]] <- move_collection(part, device, dtype, call, depth + 1L)
     } else if (is_movable(part)) {
       x[[i]] <- helper("tensors.transfer.move_part", part, device, dtype, call = call)

@@ -166,7 +166,11 @@ checkpoint_folder <- function(checkpoint, call) {
 
 # R's own random numbers, which a module or a data set written in R may draw. As text, since they may hold an NA.
 r_random_state <- function(state = NULL) {
-  if (!is.null(state) && nzchar(state)) assign(".Random.seed", scan(text = state, what = 0L, quiet = TRUE), globalenv())
+  if (!is.null(state) && nzchar(state)) {
+    assign(".Random.seed", scan(text = state, what = 0L, quiet = TRUE), globalenv())
+    # Makes R read it now. reticulate writes back what R last read, when the call returns.
+    sample.int(1L, 0L)
+  }
   paste(get0(".Random.seed", globalenv()), collapse = " ")
 }
 

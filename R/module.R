@@ -78,7 +78,7 @@ is_r_method <- function(x) {
 python_class <- function(spec, call = NULL) {
   if (is.null(spec$class) || reticulate::py_is_null_xptr(spec$class)) {
     is_method <- vapply(spec$members, is_r_method, TRUE)
-    methods <- lapply(rlang::set_names(names(which(is_method))), function(name) {
+    methods <- lapply(rlang::set_names(rlang::names2(spec$members)[is_method]), function(name) {
       function(...) {
         if (!inherits(..1, "torch.nn.modules.module.Module")) {
           return(spec$members[[name]](...))

@@ -21,7 +21,7 @@ pt_device_of(x)
 it has none.
 }
 \description{
-\code{pt_to()} moves or converts a tensor, a module, an optimizer's state, R data, or a list of any of these.
+\code{pt_to()} moves or converts a tensor, a module, a fit, an optimizer's state, R data, or a list of any of these.
 \code{pt_device_of()} says where they are.
 }
 \details{

@@ -56,6 +56,7 @@ test_that("validation and metrics are what the predictions give", {
   expect_equal(last$valid_accuracy, mean(predict(fit, flowers()[-odd, ]) == iris$Species[-odd]), tolerance = 1e-6)
   expect_equal(last$first, 1 / 3, tolerance = 1e-6)
   expect_output(print(fit), "3 epochs on")
+  expect_identical(pt_device_of(pt_to(list(fit), "cpu")), "cpu")
   skip_if_not_installed("ggplot2")
   withr::local_pdf(NULL)
   expect_setequal(ggplot2::layer_data(plot(fit))$y, unlist(fit$history[-1]))
@@ -90,7 +91,7 @@ test_that("a label out of range never reaches the loss", {
 test_that("a NaN loss stops with its place, and spares the weights", {
   net <- mlp(4, 3)
   calls <- 0
-  loss <- function(output, target) nn$functional$cross_entropy(output, target) * if ((calls <<- calls + 1) == 8) NaN else 1
+  loss <- function(output, target) output$sum() * if ((calls <<- calls + 1) == 8) NaN else 1
   error <- expect_error(quiet_fit(net, flowers(), iris$Species, loss = loss), class = "retorch_error_nan_loss")
   expect_identical(c(error$epoch, error$batch), c(2L, 3L))
   expect_true(all(is.finite(weights_of(net))))

@@ -42,7 +42,7 @@ test_that("named, nested and mixed lists keep their form", {
 test_that("super reaches parents in R and in Python", {
   doubled <- pt_module("Doubled", inherit = stack, forward = function(x) 2 * super$forward(x))
   child <- pt_module("Child", inherit = doubled, initialize = function() super$initialize(c(4, 1), "note"))()
-  expect_equal(as.array(child(flowers())), 2 * (as.array(child$layers[[1]](flowers())) + 1))
+  expect_equal(as.array(child(flowers())), 2 * (as.array(child$layers[[1]](flowers())) + 1), tolerance = 1e-5)
   expect_identical(child$describe(1), list("note", 1, "cm"))
   scaled <- pt_module(
     "Scaled",

@@ -139,7 +139,9 @@ class _Loader:
             return content
         loaded = {key: self.load(content[key], targets.get(key), depth + 1) for key in keys}
         if not isinstance(content, dict):
-            return type(content)(loaded.values())
+            items = type(content)(loaded.values())
+            # Written here, so that a list around it need not remember that it was a tuple.
+            return results.Packet(results.write(items)) if type(items) is tuple else items
         # In place, since a state dict has attributes.
         content.update(loaded)
         return content
