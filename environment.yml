@@ -19,6 +19,7 @@ dependencies:
   - r-jsonlite
   - r-callr
   - r-cli
+  - r-codetools
   - r-processx
   - r-hardhat
   - r-ggplot2
