@@ -59,10 +59,11 @@ class Checkpoint:
         for what, now in self.identity.items():
             if (then := found["identity"].get(what)) != now:
                 shown = f": it was {then}, and is now {now}" if what not in ("model", "data") else ""
+                load = f'pt_load("{self._path.as_posix()}", into = model)'
                 raise RetorchError(
                     "file",
                     f"The checkpoint in {self._path.parent} is of another {what}{shown}.",
-                    f'Choose another folder. To start from its weights, use `pt_load("{self._path.as_posix()}", into = model)`.',
+                    f"Choose another folder. To start from its weights, use `{load}`.",
                 )
         for name, part in _stateful(loop).items():
             part.load_state_dict(found[name])
