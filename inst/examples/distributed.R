@@ -1,5 +1,5 @@
-# An ordinary training script, which also runs on several cards or CPU processes:
-#   pt_launch(system.file("examples", "distributed.R", package = "retorch"), nproc = 2)
+# An ordinary training script, which also runs on several cards or CPU processes when its path is given
+# to `pt_launch()`.
 library(retorch)
 
 mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))

@@ -9,11 +9,9 @@ encoder <- transformers$AutoModel$from_pretrained(name) |> pt_to("auto")
 
 embed <- function(sentences) {
   tokens <- tokenizer(sentences, padding = TRUE, truncation = TRUE, return_tensors = "pt") |> pt_to("auto")
-  with(torch$no_grad(), {
-    mask <- tokens$attention_mask$unsqueeze(-1)
-    means <- (encoder(!!!tokens)$last_hidden_state * mask)$sum(dim = 1) / mask$sum(dim = 1)
-    as.matrix(nn$functional$normalize(means, dim = 1))
-  })
+  words <- with(torch$no_grad(), encoder(!!!tokens)$last_hidden_state)
+  mask <- tokens$attention_mask$unsqueeze(-1)
+  as.matrix(nn$functional$normalize((words * mask)$sum(dim = 1) / mask$sum(dim = 1), dim = 1))
 }
 
 # Made up for this example.

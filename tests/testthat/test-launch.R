@@ -37,9 +37,9 @@ test_that("so do two nodes", {
     saveRDS(fit, file.path(.(folder), fit$rank))
   }))
   port <- pt_import("retorch.training.team")$free_port()
-  node <- function(script, port, rank) retorch::pt_launch(
-    script, 1, 2, rank, master_port = port, timeout = 300, verbose = FALSE
-  )
+  node <- function(script, port, rank) {
+    retorch::pt_launch(script, 1, 2, rank, master_port = port, timeout = 300, verbose = FALSE)
+  }
   other <- callr::r_bg(node, list(script, port, 1))
   withr::defer(other$kill_tree())
   node(script, port, 0)

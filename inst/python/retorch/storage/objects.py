@@ -127,7 +127,7 @@ class _Loader:
         if into is not None and not isinstance(into, RNamedList | list):
             filled = fill(into, content, self._path)
             return filled.to(self._device) if self._device and isinstance(filled, torch.nn.Module) else filled
-        targets = (
+        targets: dict[Any, Any] = (
             dict(zip(into.names, into.values, strict=True))
             if isinstance(into, RNamedList)
             else dict(enumerate(into or ()))

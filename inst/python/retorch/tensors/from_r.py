@@ -51,7 +51,7 @@ def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None 
         indices = torch.from_numpy(np.stack([data.rows.values, data.columns.values]).astype(np.int64) - 1)
         entries = to_tensor(data.entries, label, Place(indices.device, place.precision), dtype)
         # torch 2.11 warns that the checks are off, even when the call asks for them.
-        with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
+        with torch.sparse.check_sparse_tensor_invariants():
             return torch.sparse_coo_tensor(indices, entries, data.shape, device="cpu").coalesce().to(device)
     vector = gather(data, label)
     dtype = dtype or place.dtype_for(vector.type)

@@ -48,7 +48,7 @@ class Stepper:
     def train(self, share: Share, tally: Tally) -> None:
         pieces = self._within_memory(self._find_gradients, share)
         if isinstance(self.optimizer, torch.optim.LBFGS):
-            self.optimizer.step(lambda: self._mean_loss(self._find_gradients(share), share))  # type: ignore[no-untyped-call]
+            self.optimizer.step(lambda: self._mean_loss(self._find_gradients(share), share))
         elif self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -111,7 +111,7 @@ class Stepper:
             # The ranks' gradients are averaged, and their shares may differ in size.
             weight = self._team.size * (bool(rows) if self.objective.is_sum else rows / share.all_rows)
             weighted = loss if weight == 1 else loss * weight
-            (self.scaler.scale(weighted) if self.scaler else weighted).backward()  # type: ignore[no-untyped-call]
+            (self.scaler.scale(weighted) if self.scaler else weighted).backward()
             pieces.append((rows, loss.item(), output, target))
             if not math.isfinite(pieces[-1][1]):
                 raise DivergedError(pieces[-1][1])
