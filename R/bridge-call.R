@@ -2,11 +2,12 @@
 # promise that only an error or a warning forces.
 invoke <- function(target, name, args, call) {
   labels <- names(args)
-  names(args) <- NULL
+  if (!is.null(labels)) names(args) <- NULL
   for (i in seq_along(args)) {
     if (!inherits(args[[i]], "torch.Tensor")) args[i] <- list(encode(args[[i]], call))
   }
-  dispatch <- the$dispatch %||% start_bridge(call)
+  dispatch <- the$dispatch
+  if (is.null(dispatch)) dispatch <- start_bridge(call)
   reply <- withCallingHandlers(
     {
       reply <- py_call(dispatch, target, name, args, labels)
@@ -16,11 +17,8 @@ invoke <- function(target, name, args, call) {
     interrupt = hold_interrupt
   )
   if (the$interrupted) release_interrupt()
-  if (is.environment(reply)) {
-    return(reply)
-  }
-  value <- decode(reply, call, name)
-  if (is.null(value)) invisible(value) else value
+  if (is.list(reply)) reply <- decode(reply, call, name)
+  if (is.null(reply)) invisible(reply) else reply
 }
 
 # reticulate runs R code of its own between Python's frames, and a jump out of there crashes R. So a Ctrl-C that R
@@ -85,7 +83,7 @@ py_to_r_wrapper.torch.nn.modules.module.Module <- function(x) {
 # Whether the calling code belongs to a package that was written against reticulate and knows nothing of retorch.
 keeps_reticulate <- function(frame) {
   home <- topenv(frame, NULL)
-  if (!isNamespace(home)) {
+  if (identical(home, .GlobalEnv) || !isNamespace(home)) {
     return(FALSE)
   }
   package <- environmentName(home)

@@ -12,6 +12,7 @@ decode <- function(reply, call, name = NULL) {
     reference = adopt(unbox(body)),
     module = module_handle(body),
     integer64 = decode_integer64(body, reply[[3L]], call),
+    order = filled_array(body, reply[[3L]], call),
     method = structure(body, class = "retorch_method_found"),
     r_method = structure(list(body$value), class = "retorch_r_method_found"),
     r_value = body$value,
@@ -23,6 +24,13 @@ decode <- function(reply, call, name = NULL) {
     error = abort_python(body, reply[[3L]], reply[[4L]], decode(reply[[5L]], call), call, name),
     condition = resignal(body)
   )
+}
+
+filled_array <- function(tensor, shape, call) {
+  values <- numeric(prod(shape))
+  dim(values) <- shape
+  helper("tensors.to_r.fill", tensor, values, call = call)
+  values
 }
 
 unbox <- function(box) reticulate::py_get_attr(box, "value")

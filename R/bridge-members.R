@@ -11,7 +11,10 @@ member <- function(x, name, call) {
   # PyTorch's own methods are the same for every object of a type, so the next `$` need not ask.
   # Classes written in R may share a name and differ.
   if (unclass(value) && !inherits(x, "retorch_object") && !is_r_module(x)) {
-    the$methods[[oldClass(x)[[1L]]]][[name]] <- TRUE
+    type <- oldClass(x)[[1L]]
+    if (is.null(the$methods[[type]])) the$methods[[type]] <- new.env(parent = emptyenv())
+    shortcut <- if (inherits(x, "torch.Tensor")) helper("bridge.shortcuts.for_method", name, call = call)
+    assign(name, shortcut %||% TRUE, envir = the$methods[[type]])
   }
   bridge_method(x, name)
 }
@@ -20,8 +23,12 @@ object_dollar <- function(x, name) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  known <- the$methods[[oldClass(x)[[1L]]]][[name]]
+  if (is.environment(known)) {
+    return(shortcut_method(x, name, known))
+  }
   if (endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, generic_call("$"))
-  if (!is.null(the$methods[[oldClass(x)[[1L]]]][[name]])) {
+  if (!is.null(known)) {
     return(bridge_method(x, name))
   }
   if (name == "py" && inherits(x, "torch.Tensor")) python_view(x) else member(x, name, generic_call("$"))

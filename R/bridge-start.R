@@ -19,6 +19,7 @@ start_bridge <- function(call) {
   add_helper_to_path()
   problem <- reticulate::import("retorch.startup")$import_torch(r_torch_loaded())
   if (length(problem)) abort_setup(problem[[1]], problem[[2]], call)
+  the$operators <- list2env(reticulate::import("retorch.bridge.shortcuts")$for_operators())
   the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
     home = path.expand("~"),
     collect_in_r = function(full) is.null(gc(verbose = FALSE, full = full)),

@@ -1,5 +1,5 @@
 #' @keywords internal
-#' @importFrom reticulate py_call py_to_r py_to_r_wrapper r_to_py
+#' @importFrom reticulate py_call py_get_item py_to_r py_to_r_wrapper r_to_py
 #' @importFrom rlang %||% .data list2
 #' @importFrom stats predict
 #' @importFrom utils .DollarNames

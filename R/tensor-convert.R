@@ -1,10 +1,10 @@
 tensor_values <- function(x, generic) {
-  helper("tensors.to_r.array", x, call = generic_call(generic, sys.call(sys.parent())))
+  helper("tensors.to_r.array_or_order", x, call = generic_call(generic, sys.call(sys.parent())))
 }
 
 # R data for a tensor, with one dimension as a plain vector. Anything else is left as it is.
 plain_values <- function(x, call = sys.call(sys.parent())) {
-  if (inherits(x, "torch.Tensor")) x <- helper("tensors.to_r.array", x, call = call)
+  if (inherits(x, "torch.Tensor")) x <- helper("tensors.to_r.array_or_order", x, call = call)
   if (is.array(x) && length(dim(x)) == 1L) dim(x) <- NULL
   x
 }

@@ -1,5 +1,8 @@
 # The subscripts of a call to `[`, with each gap marked.
 subscripts <- function(...) {
+  if (...length() == 1L && !missing(..1)) {
+    return(list(..1))
+  }
   frame <- environment()
   lapply(seq_len(...length()), function(i) {
     if (eval(call("missing", as.name(paste0("..", i))), frame)) "\001gap" else eval(call("...elt", i), frame)

@@ -1,16 +1,4 @@
 # Each operator is registered by itself: another package's `+.torch.Tensor` would beat an Ops method.
-operator <- function(symbol) {
-  force(symbol)
-  function(e1, e2) {
-    if (keeps_reticulate(parent.frame())) {
-      return(NextMethod())
-    }
-    if (missing(e2)) {
-      return(invoke(NULL, "tensors.operators.unary", list(e1, symbol), generic_call(symbol)))
-    }
-    invoke(NULL, "tensors.operators.binary", list(e1, e2, symbol), generic_call(symbol))
-  }
-}
 
 #' @export
 `+.torch.Tensor` <- operator("+")
@@ -53,6 +41,12 @@ operator <- function(symbol) {
 
 #' @export
 `%*%.torch.Tensor` <- function(x, y) {
+  if (!is.null(the$operators) && takes_shortcut(x) && takes_shortcut(y)) {
+    result <- py_get_item(the$operators[["%*%"]], list(x, y))
+    if (oldClass(result)[[1L]] == "torch.Tensor") {
+      return(result)
+    }
+  }
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }

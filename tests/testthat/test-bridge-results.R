@@ -185,3 +185,20 @@ test_that("iterators follow the rules for results", {
   expect_identical(builtins$`next`(iterator, NULL), 3e9)
   expect_null(builtins$`next`(iterator, NULL))
 })
+
+test_that("a call gives the same the hundredth time, when it takes a shortcut, as the first", {
+  x <- pt_tensor(matrix(1:4 / 2, 2), requires_grad = TRUE)
+  m <- as.array(x)
+  stale <- unserialize(serialize(x, NULL))
+  column <- pt_ones(2, 1)
+  for (i in 1:3) {
+    values <- lapply(1:30, function(i) list(as.array(2^x - x$t() %*% x$mm(x)), x$sum()$item(), x$argmax()$item()))
+    expect_equal(unique(values), list(list(2^m - t(m) %*% m %*% m, 5, 3L)), tolerance = 1e-6)
+    expect_error(for (i in 1:30) x + pt_ones(3, 3), class = "retorch_error_shape")
+    expect_error(x$mm(pt_ones(3, 3)), class = "retorch_error_shape")
+    expect_error(x + stale, class = "retorch_error_stale")
+    expect_error(stale$mm(x), class = "retorch_error_stale")
+    expect_warning(column + c(column), "broadcast", class = "retorch_warning")
+    expect_warning(column[1]$std(), "degrees of freedom", class = "retorch_warning")
+  }
+})

@@ -55,3 +55,15 @@ test_that("pt_seed() seeds R, NumPy and PyTorch", {
   pt_seed(7)
   expect_identical(pt_rand(1)$item(), python("torch.rand(1, generator=torch.Generator().manual_seed(7)).item()"))
 })
+
+test_that("large arrays come back whole, each in memory of its own", {
+  withr::local_seed(1)
+  for (shape in list(3e5, c(701, 403), c(1, 3e5), c(5, 7, 9001), c(1500, 1500))) {
+    values <- array(sample(2^20, prod(shape), TRUE) / 8, shape)
+    x <- pt_tensor(values, device = pt_device(), requires_grad = TRUE)
+    first <- as.array(x)
+    second <- as.array(x * 2)
+    expect_true(identical(first, values) && identical(second, values * 2))
+    expect_true(identical(as.array(aperm(x)), aperm(values)) && identical(as.vector(x), as.vector(values)))
+  }
+})

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import os
 import types
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from os import getpid
+from time import perf_counter
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from retorch.bridge import arguments, callbacks, failure, forks, interrupts, results, wire
 from retorch.bridge.signatures import signature_of
@@ -19,7 +21,6 @@ from retorch.devices import names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
 from retorch.tensors.creation import whole_number
-from retorch.tensors.from_r import to_tensor
 
 _FINITE_GENERATORS = frozenset(
     prefix + name for prefix in ("", "named_") for name in ("parameters", "buffers", "children", "modules")
@@ -47,20 +48,31 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     warnings.showwarning = _collect_warning
     callee = owner = None
     try:
-        values = [wire.read(value) for value in values]
-        if os.getpid() != forks.first_pid:
+        are_tensors = True
+        for each in values:
+            if not isinstance(each, Tensor):
+                values, are_tensors = wire.read(values), False
+                break
+        if getpid() != forks.first_pid:
             forks.check_child([target, *values])
-        collector.collect_if_due()
+        if perf_counter() >= collector.next_check:
+            collector.collect_if_due()
         if target is None:
             assert name is not None
             callee = _own_function(name)
-            # bridge.members converts its later arguments itself.
-            values = wire.unhold(values[:1]) + values[1:] if name.startswith("bridge.") else wire.unhold(values)
-            value = retry.run(partial(callee, *values), callee)
+            if not are_tensors:
+                # bridge.members converts its later arguments itself.
+                values = wire.unhold(values[:1]) + values[1:] if name.startswith("bridge.") else wire.unhold(values)
+            value = retry.run(callee, values)
         else:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
-            value = _call(callee, owner, values, [labels] if isinstance(labels, str) else labels)
+            if are_tensors and labels is None and callee is not torch.device:
+                value = retry.run(callee, values)
+            else:
+                value = _convert_and_call(callee, owner, values, [labels] if isinstance(labels, str) else labels)
+            if type(value) is types.GeneratorType and getattr(callee, "__name__", "") in _FINITE_GENERATORS:
+                value = list(value)
         reply = results.write(value)
     except (Exception, SystemExit) as error:
         reply = failure.write(error, callee, owner, values)
@@ -74,27 +86,14 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     return ("warned", reply, raised) if raised else reply
 
 
-def _call(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> Any:
+def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> Any:
     if callee is torch.device:
         callee = _device_descriptor
-    elif any(not isinstance(each, torch.Tensor) for each in values):
+    elif any(not isinstance(each, Tensor) for each in values):
         converter = arguments.Converter(signature_of(callee), owner, values)
-        values = retry.run(partial(converter.convert_all, labels or [""] * len(values)), to_tensor)
-    value = retry.run(_bind(callee, values, labels), callee, labels)
-    is_finite = type(value) is types.GeneratorType and getattr(callee, "__name__", "") in _FINITE_GENERATORS
-    return list(value) if is_finite else value
-
-
-@cache
-def _own_function(path: str) -> Callable[..., Any]:
-    module, _, function = path.rpartition(".")
-    found: Callable[..., Any] = getattr(importlib.import_module(f"retorch.{module}"), function)
-    return found
-
-
-def _bind(callee: Callable[..., Any], values: list[Any], labels: list[str] | None) -> Callable[[], Any]:
+        values = retry.run(converter.convert_all, [labels or [""] * len(values)], is_repeatable=True)
     if labels is None:
-        return lambda: callee(*values)
+        return retry.run(callee, values)
     positional, keywords = [], {}
     for label, value in zip(labels, values, strict=True):
         if not label:
@@ -103,7 +102,14 @@ def _bind(callee: Callable[..., Any], values: list[Any], labels: list[str] | Non
             raise RetorchError("argument", f"`{label}` is given twice.", argument=label)
         else:
             keywords[label] = value
-    return lambda: callee(*positional, **keywords)
+    return retry.run(callee, positional, keywords)
+
+
+@cache
+def _own_function(path: str) -> Callable[..., Any]:
+    module, _, function = path.rpartition(".")
+    found: Callable[..., Any] = getattr(importlib.import_module(f"retorch.{module}"), function)
+    return found
 
 
 def _device_descriptor(type: object = None, index: object = None, device: object = None) -> torch.device:

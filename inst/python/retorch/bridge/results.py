@@ -18,7 +18,7 @@ import torch
 from retorch.bridge import containers
 from retorch.memory import collector
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RValue
-from retorch.tensors.to_r import Integer64, exact
+from retorch.tensors.to_r import Integer64, Order, exact
 
 _DEEPEST = 64
 _AS_THEY_ARE = (type(None), bool, float, complex, str)
@@ -53,6 +53,8 @@ def write(value: Any, within: tuple[int, ...] = ()) -> Any:
         return ("r_value", value.capsule)
     if kind is Integer64:
         return ("integer64", value.bits, None)
+    if kind is Order:
+        return ("order", value.tensor, list(value.tensor.shape))
     if kind is np.ndarray and value.dtype.kind in "iu":
         array = exact(value)
         return write(array) if isinstance(array, Integer64) else array

@@ -50,6 +50,8 @@ class Surroundings:
 
     def are_integers(self, of_any_width: bool) -> bool:
         """Whether a whole number should be an int here. Beside a narrow integer it would wrap, so it is a float."""
+        if self.dtype is None and isinstance(self.owner, torch.Tensor) and self.owner.is_floating_point():
+            return False
         dtype = self.dtype or (None if self.neighbour is None else self.neighbour.dtype)
         if dtype is None or dtypes.is_inexact(dtype):
             return False

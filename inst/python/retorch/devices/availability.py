@@ -14,6 +14,7 @@ from retorch.errors.advice import explain
 
 GPU_TYPES = ["cuda", "mps", "xpu"]  # in order of preference
 
+_TORCH_MEMBERS = vars(torch)
 # The driver gives its reason to the first caller; later ones may hear only "no device".
 _problems: dict[str, RetorchError | None] = {}
 
@@ -25,7 +26,8 @@ def backend(device_type: str) -> Any:
 def plugin_type() -> str | None:
     """The device type that another library has added to PyTorch, if any."""
     name = torch._C._get_privateuse1_backend_name()
-    return name if backend(name) is not None else None
+    # Not getattr(), which takes microseconds to fail, and this runs on every call.
+    return name if name in _TORCH_MEMBERS else None
 
 
 def why_unavailable(device_type: str) -> RetorchError | None:

@@ -40,12 +40,12 @@ collections = 0
 _accounts: dict[torch.device, _Account] = {}
 _unchecked_bytes = 0
 _check_bytes: float = _CHECK_BYTES
-_next_check = 0.0
+next_check = 0.0
 
 
 def note(tensor: torch.Tensor) -> None:
     """Takes note of a tensor that is handed to R."""
-    global _unchecked_bytes, _next_check
+    global _unchecked_bytes, next_check
     try:
         is_small = tensor.nbytes < gauges.SMALLEST_TRACKED
     except (RuntimeError, ValueError):  # sparse, or not yet initialized
@@ -53,17 +53,17 @@ def note(tensor: torch.Tensor) -> None:
     if not is_small:
         _unchecked_bytes += gauges.track(tensor)
         if _unchecked_bytes >= _check_bytes:
-            _next_check = 0.0
+            next_check = 0.0
 
 
 def collect_if_due() -> None:
     """Runs before a call, when the result of the last one has replaced whatever it was assigned over."""
-    global _unchecked_bytes, _next_check
-    if (start := perf_counter()) < _next_check:
+    global _unchecked_bytes, next_check
+    if (start := perf_counter()) < next_check:
         return
     crowded = [device for device in devices_in_use() if _fullness(device) > 1]
     # Reading the gauges must stay under a hundredth of the time.
-    _unchecked_bytes, _next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
+    _unchecked_bytes, next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
     # A partial collection is some ten times cheaper, and often enough.
     for step in (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect):
         if not crowded:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,32 +23,37 @@ def is_out_of_memory(error: BaseException) -> bool:
     return classify([cls.__name__ for cls in type(error).__mro__], str(error)) == "out_of_memory"
 
 
-def run(call: Callable[[], Any], callee: object, labels: Sequence[str] | None = None) -> Any:
-    """Runs `call`, which has the side effects of `callee` with the keywords in `labels`."""
-    if _has_blind_device() and not _is_repeatable(callee, labels) and not _is_context_method(callee):
+def run(
+    callee: Callable[..., Any], values: Sequence[Any], keywords: Mapping[str, Any] = {}, is_repeatable: bool = False
+) -> Any:
+    """Calls `callee`. `is_repeatable` vouches that it has no side effects."""
+    may_be_blind = availability.plugin_type() and not is_repeatable
+    if may_be_blind and _is_blind() and not _is_repeatable(callee, values, keywords) and not _is_context_method(callee):
         # Autograd's own threads could not call R's collector.
         with _RetryEachOperator(), torch.autograd.set_multithreading_enabled(False):  # type: ignore[no-untyped-call]
-            return call()
+            return callee(*values, **keywords)
     try:
-        return call()
+        return callee(*values, **keywords) if keywords else callee(*values)
     except (RuntimeError, MemoryError) as error:
-        if not (is_out_of_memory(error) and _is_repeatable(callee, labels)):
+        if not (is_out_of_memory(error) and (is_repeatable or _is_repeatable(callee, values, keywords))):
             raise
     # Outside the handler, whose traceback holds the tensors of the first try.
     collector.collect_everything()
-    return call()
+    return callee(*values, **keywords)
 
 
-def _is_repeatable(callee: Any, labels: Sequence[str] | None) -> bool:
+def _is_repeatable(callee: Any, values: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
     module = getattr(callee, "__module__", None) or ""
     if isinstance(owner, torch.nn.Module):
         return name in ("to", "cuda", "cpu") and module.startswith("torch.")
-    if name.endswith("_") or any(word in name for word in _IMPURE_WORDS) or {"out", "inplace"} & set(labels or ()):
+    if name.endswith("_") or any(word in name for word in _IMPURE_WORDS) or {"out", "inplace"} & keywords.keys():
         return False
     if isinstance(callee, types.BuiltinFunctionType):
         return isinstance(owner, torch.Tensor) or module.partition(".")[0] == "torch"
-    return isinstance(callee, types.FunctionType) and module.startswith(_PURE_MODULES)
+    if not (isinstance(callee, types.FunctionType) and module.startswith(_PURE_MODULES)):
+        return False
+    return "inplace" not in callee.__code__.co_varnames[: len(values)]
 
 
 def _is_context_method(callee: object) -> bool:
@@ -56,10 +61,9 @@ def _is_context_method(callee: object) -> bool:
     return getattr(callee, "__name__", "") in ("__enter__", "__exit__", "leave_context")
 
 
-def _has_blind_device() -> bool:
-    """Whether there is a device that cannot say how full it is, so that garbage cannot be kept to a share of it."""
-    plugin = availability.plugin_type()
-    return plugin is not None and not hasattr(availability.backend(plugin), "mem_get_info")
+def _is_blind() -> bool:
+    """Whether the added device cannot say how full it is, so that garbage cannot be kept to a share of it."""
+    return not hasattr(availability.backend(availability.plugin_type() or ""), "mem_get_info")
 
 
 class _RetryEachOperator(TorchDispatchMode):

@@ -58,7 +58,7 @@ def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None 
     values = _checked_values(vector, dtype, label, data if isinstance(data, RFrame) else None)
     tensor = torch.empty(values.shape, dtype=dtype, device="cpu")
     if values.size:
-        tensor.copy_(_borrow(values))
+        tensor.copy_(borrow(values))
         if vector.type in ("double", "complex") or dtype.itemsize < 4:
             _warn_of_overflow(vector, tensor, label)
         if isinstance(data, RFrame) and dtype.is_floating_point:
@@ -166,8 +166,8 @@ def _checked_values(vector: RVector, dtype: torch.dtype, label: str, frame: RFra
     return values
 
 
-def _borrow(values: NDArray[Any]) -> torch.Tensor:
-    """A tensor over the memory of `values`, only to copy from. PyTorch warns of read-only arrays, and R's are."""
+def borrow(values: NDArray[Any]) -> torch.Tensor:
+    """A tensor over the memory of `values`. PyTorch warns of read-only arrays, and R's are."""
     # R aligns a complex to 8 bytes, and PyTorch's kernels crash on less than 16.
     if values.ctypes.data % values.itemsize:
         values = values.copy(order="K")

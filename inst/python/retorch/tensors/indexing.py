@@ -55,9 +55,13 @@ def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor
             "To change it in place, write `x$py[i] <- value`, counting from 0.",
             "For a copy, start from `x$detach()`.",
         )
+    is_one_mask = len(indices) == 1 and _is_mask_for(tensor, indices[0])
+    # Even float16 holds such a number.
+    if is_one_mask and type(value) is float and abs(value) < 65000 and tensor.is_floating_point():
+        return torch.where(indices[0].to(tensor.device), value, dense(tensor))
     tensor, values = common([dense(tensor), value], ["x", "value"])
     values = flat(values)
-    if len(indices) == 1 and _is_mask_for(tensor, indices[0]) and values.numel() == 1:
+    if is_one_mask and values.numel() == 1:
         return torch.where(indices[0].to(tensor.device), values[0], tensor)
     if _selects_all(indices):
         where = np.arange(tensor.numel())

@@ -45,7 +45,7 @@ _COMPARISON: dict[str, Operator] = {
     ">=": operator.ge,
 }
 _LOGIC: dict[str, Operator] = {"&": torch.logical_and, "|": torch.logical_or}
-_ON_FLOATS = _ARITHMETIC | _COMPARISON
+ON_FLOATS = _ARITHMETIC | _COMPARISON
 _SIDES = ("the left side", "the right side")
 
 
@@ -54,8 +54,8 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
         left, right = _keeping_zeros(left, right, symbol)
     elif isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor) and left.dim() + right.dim() == 3:
         _warn_of_outer_result(left, right)
-    if symbol in _ON_FLOATS and _is_float(left) and _is_float(right):
-        return _ON_FLOATS[symbol](left, right)
+    if symbol in ON_FLOATS and _is_float(left) and _is_float(right):
+        return ON_FLOATS[symbol](left, right)
     tensor = left if isinstance(left, torch.Tensor) else right
     # Beside integers, R's doubles keep their precision where that decides the answer.
     is_exact = symbol in (*_COMPARISON, *_LOGIC, "%%", "%/%") and not dtypes.is_inexact(tensor.dtype)
@@ -66,7 +66,7 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
         return _LOGIC[symbol](left, right)
     if dtypes.is_inexact(left.dtype) or dtypes.is_inexact(right.dtype):
         left, right = (each.long() if each.dtype == torch.bool else each for each in (left, right))
-        return _ON_FLOATS[symbol](left, right)
+        return ON_FLOATS[symbol](left, right)
     if symbol in _COMPARISON:
         return _COMPARISON[symbol](left.long(), right.long())
     if symbol in ("/", "^"):

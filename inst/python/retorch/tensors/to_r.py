@@ -10,7 +10,18 @@ import torch
 from numpy.typing import NDArray
 
 from retorch.conditions import RetorchError
-from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER
+from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RVector
+from retorch.tensors.from_r import borrow
+from retorch.tensors.layout import reverse_dims
+
+_TILE, _PART = 512, 2**21
+
+
+@dataclass
+class Order:
+    """Asks R for an empty array of the tensor's shape, and for a call of fill()."""
+
+    tensor: torch.Tensor
 
 
 @dataclass
@@ -67,6 +78,34 @@ def exact(array: NDArray[Any]) -> NDArray[Any] | Integer64:
 
 def array(tensor: torch.Tensor) -> NDArray[Any] | Integer64:
     return exact(values(tensor))
+
+
+def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order:
+    """A NumPy array would be copied twice more on its way into R, so a large one is ordered instead."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    if is_plain and tensor.is_floating_point() and has_values(tensor) and not tensor.is_nested:
+        is_large = _TILE**2 <= tensor.numel() <= LARGEST_INTEGER
+        return Order(tensor) if is_large else array(tensor)
+    return array(tensor)
+
+
+def fill(tensor: torch.Tensor, ordered: RVector) -> None:
+    """Writes into R's own memory: an array that R has just made for the purpose, and that nothing else can see."""
+    if ordered.values.flags.owndata:
+        raise RetorchError("setup", "This reticulate copies R's arrays.", "Report it, and use an earlier reticulate.")
+    _copy_in_tiles(reverse_dims(borrow(ordered.values)), reverse_dims(tensor.detach()))
+
+
+def _copy_in_tiles(target: torch.Tensor, source: torch.Tensor) -> None:
+    """A transposing copy is several times faster in tiles that fit the cache. A GPU transposes each part itself."""
+    is_on_cpu = source.device.type == "cpu"
+    if source.numel() <= (_TILE**2 if is_on_cpu else _PART) or (is_on_cpu and source.is_contiguous()):
+        # To the CPU before the cast, because MPS has no float64.
+        target.copy_(source if is_on_cpu else source.contiguous().cpu())
+        return
+    longest = max(range(source.dim()), key=source.size if is_on_cpu else lambda dim: source.size(dim) > 1)
+    for halves in zip(target.chunk(2, longest), source.chunk(2, longest), strict=True):
+        _copy_in_tiles(*halves)
 
 
 def shape(tensor: torch.Tensor) -> torch.Size | None:

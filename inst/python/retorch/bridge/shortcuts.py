@@ -1,0 +1,95 @@
+"""The commonest calls at a fraction of the dispatcher's cost: operators on floats, and methods that take tensors.
+
+A shortcut never calls R and never raises, so R needs no handlers around it. Whenever there is anything more to do (a
+collection, a warning, an error, a fork) it answers None, and R asks the dispatcher. Only calls that change nothing
+have one, so to run them twice is safe.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from os import getpid
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor, strided
+
+from retorch.bridge import forks
+from retorch.memory import collector
+from retorch.memory.gauges import SMALLEST_TRACKED
+from retorch.tensors.operators import ON_FLOATS
+
+_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+
+
+class Shortcut:
+    """R subscripts it with the operands, which is reticulate's cheapest way in."""
+
+    def __init__(self, function: Callable[..., Any], is_operator: bool) -> None:
+        self._function, self._is_operator = function, is_operator
+
+    def __getitem__(self, operands: list[Any]) -> Any:
+        if perf_counter() >= collector.next_check or getpid() != forks.first_pid:
+            return None
+        shown_before, warnings.showwarning = warnings.showwarning, _give_up
+        try:
+            for each in operands:
+                if type(each) not in _TENSORS:
+                    if not (self._is_operator and type(each) is float):
+                        return None
+                # R has rules of its own for integers, for zeros that are not stored, and for vectors.
+                elif self._is_operator and not (
+                    each.is_floating_point()
+                    and each.layout is strided
+                    and (each.ndim != 1 or self._takes_vector(*operands))
+                ):
+                    return None
+            result = self._function(*operands)
+            if type(result) is float:
+                return result
+            if result.layout is not strided or result.nbytes >= SMALLEST_TRACKED:
+                collector.note(result)
+            return result
+        except Exception:
+            return None
+        finally:
+            warnings.showwarning = shown_before
+
+    def _takes_vector(self, left: Any, right: Any) -> bool:
+        return self._function is not torch.matmul and getattr(left, "ndim", 0) + getattr(right, "ndim", 0) != 3
+
+
+def _give_up(message: Warning | str, *_: Any, **__: Any) -> None:
+    # Makes Python forget that it has shown the warning, so that the dispatcher's try gives it again.
+    with warnings.catch_warnings():
+        raise RuntimeError(message)
+
+
+def for_operators() -> dict[str, Shortcut]:
+    """Those in which R and Python agree, so that it does not matter who calls."""
+    functions = {**ON_FLOATS, "%*%": torch.matmul}
+    return {symbol: Shortcut(function, True) for symbol, function in functions.items() if symbol != "%/%"}
+
+
+def for_method(name: str) -> Shortcut | None:
+    """For a method that is an operator of PyTorch's, gives one tensor, and neither writes nor draws."""
+    if name == "item":
+        return Shortcut(_float_item, False)
+    method, operator = getattr(Tensor, name, None), getattr(torch.ops.aten, name, None)
+    if method is None or method is not getattr(torch._C.TensorBase, name, None) or name.endswith("_") or not operator:
+        return None
+    forms = [getattr(operator, form) for form in operator.overloads()]
+    on_tensors = [form for form in forms if [str(each.type) for each in form._schema.arguments[:1]] == ["Tensor"]]
+    is_plain = all(
+        [str(each.type) for each in form._schema.returns] == ["Tensor"]
+        and torch.Tag.nondeterministic_seeded not in form.tags
+        for form in on_tensors
+    )
+    return Shortcut(method, False) if on_tensors and is_plain else None
+
+
+def _float_item(tensor: Tensor) -> float | None:
+    """An int may be too large for reticulate."""
+    return float(tensor.item()) if tensor.is_floating_point() else None
