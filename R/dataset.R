@@ -45,7 +45,18 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
 
 array_dataset <- function(parts, is_double, call) {
   parts <- as_parts(parts)
-  helper("training.datasets.from_arrays", parts, outcome_levels(parts), is_double, call = call)
+  helper("training.datasets.from_arrays", parts, outcome_levels(parts), codings_of(parts), is_double, call = call)
+}
+
+# For inst/python/retorch/training/coding.py.
+codings_of <- function(parts) {
+  describe <- function(part, name) {
+    is_table <- is.matrix(part) || (is.data.frame(part) && all(lengths(lapply(part, dim)) == 0L))
+    columns <- if (is_table && !anyDuplicated(colnames(part))) colnames(part)
+    levels <- if (is.factor(part)) levels(part)
+    list(name = name, levels = I(as.character(levels)), columns = I(as.character(columns)))
+  }
+  as.character(jsonlite::toJSON(unname(Map(describe, parts, rlang::names2(parts))), auto_unbox = TRUE))
 }
 
 as_parts <- function(parts) {
@@ -64,7 +75,10 @@ as_parts <- function(parts) {
 is_numbers <- function(x) is.numeric(x) || is.logical(x)
 
 # Sorted the same way in every locale, so that the codes are.
-as_factor <- function(x) factor(x, sort(unique(enc2utf8(as.character(x))), method = "radix"))
+as_factor <- function(x) {
+  values <- unique(as.character(x))
+  factor(x, values[order(enc2utf8(values), method = "radix", na.last = NA)])
+}
 
 outcome_levels <- function(parts) {
   named <- if (rlang::is_named(parts)) intersect(c("y", "labels", "label", "target", "targets"), names(parts))

@@ -17,6 +17,7 @@ pick_columns <- function(data, wanted, label, call) {
     )
   }
   columns <- lapply(as.list(data)[wanted], function(column) {
+    if (is.factor(column) && anyNA(levels(column))) levels(column)[is.na(levels(column))] <- "<NA>"
     # bit64's numbers, and those with labels or units, are plain ones to a model.
     if (is.numeric(column) && is.object(column) && is.null(dim(column))) as.double(column) else column
   })
@@ -45,7 +46,7 @@ abort_column <- function(name, problem, hint, call, kind = "dtype") {
 training_column <- function(column, name, is_predictor, call) {
   if (is.character(column)) {
     column <- as_factor(column)
-    check_text_levels(levels(column), name, call)
+    check_text_levels(enc2utf8(levels(column)), name, call)
   }
   if (is.logical(column)) column <- if (is_predictor) column + 0 else factor(column, c(FALSE, TRUE))
   if (is.factor(column) && is_predictor) column <- with_contrasts(column)
@@ -76,7 +77,7 @@ like_column <- function(column, trained, name, call) {
   if (is.numeric(trained) && !is_numbers(column)) {
     values <- as.character(column)
     odd <- encodeString(c(values[is.na(suppressWarnings(as.numeric(values)))], values)[[1L]], quote = "\"")
-    abort_column(name, paste("held numbers in training, and now holds", odd), "Read it as numbers.", call)
+    abort_column(name, paste("held numbers in training, and now holds text, such as", odd), "Read it as numbers.", call)
   }
   if (is.numeric(trained)) column + 0 else column
 }

@@ -2,16 +2,16 @@
 
 mold_frame <- function(formula, data, call) {
   if (length(formula) != 3L) abort_argument("x", "a formula with an outcome, as in `y ~ .`", call)
-  formula <- expand_formula(formula, data, call)
+  formula <- with_constants(expand_formula(formula, data, call), data)
   predictors <- all.vars(formula[[3L]])
   data <- pick_columns(data, all.vars(formula), "data", call)
   is_complete <- complete_rows(data)
   if (!any(is_complete)) abort_no_rows(data, call)
   if (!all(is_complete)) data <- data[is_complete, , drop = FALSE]
   for (name in names(data)) data[[name]] <- training_column(data[[name]], name, name %in% predictors, call)
-  frame <- list(columns = data[0L, , drop = FALSE], predictors = predictors, made = factors_made_by(formula, data))
-  data <- with_made_factors(data, frame$made, call)
-  formula[[3L]] <- naming_factors(formula[[3L]], names(frame$made))
+  frame <- list(columns = data[0L, , drop = FALSE], predictors = predictors, made = made_columns(formula, data, call))
+  data <- with_made_columns(data, frame$made, call)
+  for (side in 2:3) formula[[side]] <- naming_columns(formula[[side]], names(frame$made))
   blueprint <- hardhat::default_formula_blueprint(composition = "matrix")
   molded <- through_hardhat(hardhat::mold(formula, data, blueprint = blueprint), call)
   # Or the fit would carry along everything that is defined where the formula was written.
@@ -36,60 +36,16 @@ forge_frame <- function(frame, data, call, outcomes = FALSE) {
     return(list(predictors = matrix(0, 0L, frame$width), is_complete = is_complete))
   }
   for (name in names(data)) data[[name]] <- like_column(data[[name]], frame$columns[[name]], name, call)
-  data <- with_made_factors(data, frame$made, call)
+  data <- with_made_columns(data, frame$made, call)
   forged <- through_hardhat(hardhat::forge(data, frame$blueprint, outcomes = outcomes), call)
   finite_rows(forged$predictors, if (outcomes) as_outcome(forged$outcomes, frame$levels, call), is_complete, call)
-}
-
-# hardhat does not keep the levels of a term such as factor(cyl), so each of those is made a column first.
-factors_made_by <- function(formula, data) {
-  terms <- Filter(is.call, as.list(attr(stats::terms(formula[-2L]), "variables"))[-1L])
-  made <- lapply(terms, function(term) {
-    value <- tryCatch(suppressWarnings(eval(term, data, globalenv())), error = function(error) NULL)
-    if (is.character(value)) value <- as_factor(value)
-    if (is.factor(value)) list(term = term, levels = levels(with_contrasts(value)))
-  })
-  Filter(Negate(is.null), stats::setNames(made, vapply(terms, deparse1, "")))
-}
-
-with_made_factors <- function(data, made, call) {
-  for (name in names(made)) {
-    values <- through_hardhat(eval(made[[name]]$term, data, globalenv()), call)
-    data[[name]] <- with_levels(values, made[[name]]$levels, name, call)
-  }
-  data
-}
-
-naming_factors <- function(terms, names) {
-  if (!length(names) || !is.call(terms)) {
-    return(terms)
-  }
-  text <- deparse1(terms)
-  if (text %in% names) as.name(text) else as.call(c(terms[[1L]], lapply(as.list(terms)[-1L], naming_factors, names)))
-}
-
-# Spells out `.`, so that a column which the formula takes away is neither needed nor checked for NA.
-expand_formula <- function(formula, data, call) {
-  if ("." %in% all.vars(formula) && !rlang::is_named(data)) {
-    hint <- "Name it, or leave it out. It may hold the row names of a file."
-    abort_retorch("argument", sprintf("Column %d has no name.", match("", rlang::names2(data))), hint, call = call)
-  }
-  pick_columns(data, if ("." %in% all.vars(formula)) names(data), "data", call)
-  terms <- through_hardhat(stats::terms(formula, data = data[0L, nzchar(names(data)), drop = FALSE]), call)
-  labels <- attr(terms, "term.labels")
-  if (!length(labels) || !is.null(attr(terms, "offset"))) {
-    abort_argument("x", "a formula with at least one predictor, and no offset", call)
-  }
-  formula[[3L]] <- stats::reformulate(labels)[[2L]]
-  formula
 }
 
 as_outcome <- function(outcomes, levels, call) {
   first <- outcomes[[1L]]
   if (length(outcomes) == 1L && (is.factor(first) || is.character(first) || is.logical(first))) {
-    levels <- levels %||% if (is.logical(first)) c("FALSE", "TRUE") else levels(
-      if (is.factor(first)) first else as_factor(first)
-    )
+    if (is.character(first)) first <- as_factor(first)
+    levels <- levels %||% levels(first) %||% c("FALSE", "TRUE")
     return(with_levels(first, levels, names(outcomes), call))
   }
   if (!all(vapply(outcomes, is.numeric, TRUE))) {
@@ -118,10 +74,7 @@ finite_rows <- function(predictors, outcome, is_complete, call) {
 through_hardhat <- function(code, call) {
   result <- tryCatch(code, error = identity)
   if (inherits(result, "error")) {
-    hint <- "A formula may use the data's columns, and the functions of attached packages."
-    abort_retorch(
-      "argument", "The formula cannot be applied to the data.", c(conditionMessage(result), hint), call = call
-    )
+    abort_retorch("argument", "The formula cannot be applied to the data.", conditionMessage(result), call = call)
   }
   result
 }

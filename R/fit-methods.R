@@ -12,17 +12,21 @@ with_stored_model <- function(fit, call) {
     message <- sprintf("This fit will not survive `saveRDS()`, since %s. `pt_save()` keeps its weights.", packed[[2L]])
     warn_retorch(message, "fit", call)
   }
-  fit$stored <- list2env(list(bytes = packed[[1L]]), parent = emptyenv())
+  fit$stored <- list2env(list(bytes = packed[[1L]], times = times_trained(fit$model, call)), parent = emptyenv())
   structure(fit, class = "retorch_fit")
 }
 
+times_trained <- function(model, call) helper("training.fit.times_trained", model, call = call)
+
 fit_model <- function(fit, call) {
-  is_alive <- function(model) !is.null(model) && !reticulate::py_is_null_xptr(model)
-  if (is_alive(.subset2(fit, "model"))) {
-    return(.subset2(fit, "model"))
+  is_own <- function(model, times) {
+    !is.null(model) && !reticulate::py_is_null_xptr(model) && times_trained(model, call) <= times
   }
   stored <- .subset2(fit, "stored")
-  if (!is_alive(stored$model)) {
+  if (is_own(.subset2(fit, "model"), stored$times)) {
+    return(.subset2(fit, "model"))
+  }
+  if (!is_own(stored$model, 0L)) {
     stored$model <- helper(
       "storage.objects.model_from_bytes", stored$bytes, fit$device, unflatten_for_python, call = call
     )

@@ -31,7 +31,7 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
   values <- helper(
     "training.predict.predict",
     model, rows$data, object$inputs, as.integer(batch_size), if (type == "raw") "identity" else object$link,
-    object$predictor_scaling, if (type != "raw") object$outcome_scaling,
+    object$predictor_scaling, if (type != "raw") object$outcome_scaling, object$codings,
     call = call
   )
   values[is.nan(values)] <- NA
@@ -71,7 +71,8 @@ as_classes <- function(chances, fit, type) {
     }
     chances <- cbind(1 - as.vector(chances), as.vector(chances))
   }
-  levels <- if (length(fit$levels)) fit$levels else as.character(seq_len(ncol(chances)) - 1L)
+  levels <- fit$frame$levels %||% fit$levels
+  if (!length(levels)) levels <- as.character(seq_len(ncol(chances)) - 1L)
   if (length(dim(chances)) > 2L) {
     best <- function(scores) c(which.max(scores), NA)[[1L]] - 1L
     return(if (type == "prob") chances else apply(chances, seq_along(dim(chances))[-2L], best))

@@ -9,16 +9,20 @@
 #' under [pt_launch()]. Ctrl-C returns the fit so far.
 #'
 #' @section Data frames:
-#' A formula goes through hardhat, with no intercept, so the first factor has a column for each level and the others
-#' one fewer. Text is read as a factor of at most 1,000 levels, and a logical as 0 and 1. Numeric predictors and
-#' outcomes are standardised by the training rows. The loss is on that scale; metrics and predictions are in the
-#' outcome's own units. A data frame as `x`, with `y`, is treated as `y ~ .`. Arrays and data sets are not standardised.
+#' A formula goes through hardhat, and may use your own functions and constants. It has no intercept, so the first
+#' factor has a column for each level and the others one fewer. `y + z ~ x` has two outcomes. Text is read as a factor
+#' of at most 1,000 levels, and a logical predictor as 0 and 1. A numeric outcome is numbers, so make classes a factor.
+#' A data frame as `x`, with `y`, is treated as `y ~ .`.
+#'
+#' Numeric predictors are standardised by the training rows, and one that is constant there has no effect. So is a
+#' numeric outcome under the losses `"mse"`, `"mae"` and `"huber"`, whose values are then on that scale. Any other
+#' loss, metrics and predictions have the outcome's own units. Arrays and data sets are not standardised.
 #'
 #' @section Checkpoints:
 #' With `checkpoint`, each epoch replaces one file in that folder. The same call then goes on from there, with more
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
-#' since it depends on `epochs`.) A checkpoint of another model, data in memory, seed, loss, optimizer, learning rate,
-#' batch size or precision is refused.
+#' since it depends on `epochs`.) A checkpoint of another model, data in memory, seed, loss, optimizer or its
+#' settings, batch size, `clip` or precision is refused. An R function is known by its code and the numbers it uses.
 #'
 #' @param model A module, or a `function(inputs, outputs)` that builds one. `inputs` is the shape of a row, and
 #'   `outputs` the number of levels or of outcome columns.
@@ -50,15 +54,16 @@
 #' @param precision `"float32"` or `"float64"` converts the model. `"bfloat16"` and `"float16"` train in mixed
 #'   precision, and `"mixed"` picks whichever suits the device.
 #' @param device A device: see [pt_device()].
-#' @param seed A number for [pt_seed()], which is called before the model is built.
+#' @param seed A number for [pt_seed()], which is called before the model is built. R's own random numbers go
+#'   on afterwards from where they were.
 #' @param checkpoint A folder to save to and resume from.
 #' @param verbose Whether to show the device and a progress bar.
 #' @return A fit, with `$model`, `$history` (a data frame of `epoch`, `loss`, the metrics, their `valid_` twins, and
 #'   `lr` under a scheduler), `$device`, `$best_epoch` and `$ending` (`"epochs"`, `"patience"`, `"callback"` or
 #'   `"interrupt"`). It has `print()`, `plot()` and [predict()][predict.retorch_fit].
 #'
-#'   It survives `saveRDS()` with the weights that it had when training ended. After a later change to `$model`, use
-#'   [pt_save()].
+#'   It keeps the weights that it had when training ended, for `saveRDS()` and for when `pt_fit()` trains the same
+#'   module again. To save a later change of your own to `$model`, use [pt_save()].
 #' @examplesIf retorch:::can_run_examples() && requireNamespace("hardhat", quietly = TRUE)
 #' mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
 #' fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
@@ -74,6 +79,9 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   if (missing(x)) abort_argument("x", "a formula or the data", call)
   wishes <- fit_wishes(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, verbose, call)
   if (!is.null(seed)) seed <- helper("tensors.creation.seed", seed, call = call)
+  drawn <- sample.int(.Machine$integer.max, 1L)
+  # Or each round of a simulation would draw the same data after its fit.
+  if (!is.null(seed) || !is.null(checkpoint)) withr::local_preserve_seed()
   if (!is.null(seed)) set.seed(seed)
   is_module <- inherits(model, "torch.nn.modules.module.Module")
   is_double <- identical(wishes$precision, "float64") || (is_module && holds_doubles(model, call))
@@ -81,7 +89,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   progress <- fit_progress(epochs)
   wishes <- c(wishes, list(
     loss = loss, optimizer = optimizer, scheduler = scheduler, device = device, standardise = !is.null(prepared$frame),
-    seed = seed %||% sample.int(.Machine$integer.max, 1L), is_seeded = !is.null(seed),
+    seed = seed %||% drawn, is_seeded = !is.null(seed), loss_digest = if (is_r_method(loss)) code_digest(loss),
     checkpoint = checkpoint_folder(checkpoint, call), r_random_state = r_random_state, inform = inform_retorch,
     progress = if (verbose) progress$update
   ))
@@ -93,7 +101,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   if (!is_module) model <- model(run$input_size, run$output_size %||% abort_unknown_outputs(call))
   started <- helper("training.fit.start", run, model, call = call)
   if (verbose && is_leader) progress$start(started)
-  on.exit(progress$close())
+  withr::defer(progress$close())
   tryCatch(invoke(run, "run", list(), call), interrupt = function(interrupt) NULL)
   progress$close()
   fit <- new_fit(invoke(run, "result", list(), call), prepared$frame, call)

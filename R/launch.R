@@ -3,10 +3,11 @@
 #' `pt_launch()` runs an R script in several processes, under PyTorch's torchrun. There [pt_fit()] trains one model
 #' together, with `DistributedDataParallel`: over NCCL with a card for each process, or over gloo on CPUs.
 #'
-#' Every process runs the whole script, and reads the same data. Each takes its share of every batch, so `batch_size`
-#' is the global one, and the result is that of one process, up to rounding, dropout and batch normalisation. Rank 0
-#' alone shows progress, runs the callbacks and keeps the checkpoint. Every rank gets the fit, whose `$rank` tells them
-#' apart: `if (fit$rank == 0) pt_save(fit, "fit.pt")`.
+#' Every process runs the whole script, and must call `pt_fit()` with the same data, so set a seed before a random
+#' split. Each takes its share of every batch, so `batch_size` is the global one, and the result is that of one
+#' process, up to rounding, dropout and batch normalisation. Rank 0 alone shows progress, keeps the checkpoint and runs
+#' the callbacks, whose changes to the weights and to the optimizer's settings reach the others. Every rank gets the
+#' fit, whose `$rank` tells them apart: `if (fit$rank == 0) pt_save(fit, "fit.pt")`.
 #'
 #' If a rank fails, all are ended, and its error is raised here as a `retorch_error_rank_failed` with the fields `rank`
 #' and `rank_class`. For several machines, make the same call on each, with its own `node_rank`. The processes trust

@@ -58,6 +58,11 @@ pt_module <- function(name = "Module", initialize = NULL, forward = NULL, ..., i
   if (length(members) && (!rlang::is_named(members) || anyDuplicated(names(members)))) {
     abort_argument("...", "methods and fields, each with a name of its own", call)
   }
+  is_weight <- function(x) inherits(x, c("torch.nn.modules.module.Module", "torch.nn.parameter.Parameter"))
+  for (field in names(Filter(function(x) any(vapply(c(list(x), if (is.list(x)) x), is_weight, TRUE)), members))) {
+    message <- sprintf("`%s` would be shared by every module of the class, and trained in none.", field)
+    abort_retorch("argument", message, sprintf("Assign `self$%s` in `initialize`.", field), call = call)
+  }
   if (!is.null(inherit) && !is.function(inherit)) abort_argument("inherit", "a class", call)
   module_class(list2env(list(name = name, members = members, inherit = inherit), parent = emptyenv()))
 }
@@ -73,6 +78,17 @@ parent_spec <- function(spec) if (inherits(spec$inherit, "retorch_module_class")
 
 is_r_method <- function(x) {
   rlang::is_closure(x) && !inherits(x, c("python.builtin.object", "retorch_module_class", "retorch_method"))
+}
+
+# Tells one version of a function from another: by its code, and by the constants outside that it only reads.
+code_digest <- function(f) {
+  code <- deparse(f)
+  is_written <- function(name) any(grepl(paste(name, "<<-"), code, fixed = TRUE))
+  used <- sort(Filter(Negate(is_written), suppressWarnings(codetools::findGlobals(f, merge = FALSE)$variables)))
+  values <- mget(used, environment(f), ifnotfound = list(NULL), inherits = TRUE)
+  constants <- Filter(function(value) is.atomic(value) && length(value) %in% 1:100, values)
+  text <- paste(c(trimws(code), names(constants), unlist(lapply(constants, as.character))), collapse = " ")
+  rlang::hash(utf8ToInt(enc2utf8(text)))
 }
 
 python_class <- function(spec, call = NULL) {
@@ -91,7 +107,7 @@ python_class <- function(spec, call = NULL) {
       "training.modules.define",
       spec$name, spec$inherit, methods, lapply(spec$members[!is_method], as_field, call),
       boxed(module_class(spec)),
-      as.list(if (is_r_method(forward)) c(rlang::hash(deparse(forward)), names(formals(forward)))),
+      as.list(if (is_r_method(forward)) c(code_digest(forward), names(formals(forward)))),
       call = call
     )
   }

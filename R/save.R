@@ -21,7 +21,7 @@
 #' @param x What to save.
 #' @param path A file, such as `"model.pt"`.
 #' @param into A module, optimizer, scheduler or tensor to fill, or a list of them shaped like the saved one. If a
-#'   state does not fit, it is left unchanged. It also takes the weights of a fit or of a checkpoint.
+#'   state does not fit, all are left unchanged. It also takes the weights of a fit or of a checkpoint.
 #' @param device Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
 #' @param trust Whether to allow pickled Python objects, which can run any code as they load.
 #' @return `pt_save()`: `path`, invisibly. `pt_load()`: the content, with `into` in its place.

@@ -77,7 +77,8 @@ precision, and \code{"mixed"} picks whichever suits the device.}
 
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}.}
 
-\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built.}
+\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. R's own random numbers go
+on afterwards from where they were.}
 
 \item{checkpoint}{A folder to save to and resume from.}
 
@@ -88,8 +89,8 @@ A fit, with \verb{$model}, \verb{$history} (a data frame of \code{epoch}, \code{
 \code{lr} under a scheduler), \verb{$device}, \verb{$best_epoch} and \verb{$ending} (\code{"epochs"}, \code{"patience"}, \code{"callback"} or
 \code{"interrupt"}). It has \code{print()}, \code{plot()} and \link[=predict.retorch_fit]{predict()}.
 
-It survives \code{saveRDS()} with the weights that it had when training ended. After a later change to \verb{$model}, use
-\code{\link[=pt_save]{pt_save()}}.
+It keeps the weights that it had when training ended, for \code{saveRDS()} and for when \code{pt_fit()} trains the same
+module again. To save a later change of your own to \verb{$model}, use \code{\link[=pt_save]{pt_save()}}.
 }
 \description{
 \code{pt_fit()} trains a module on the best device, from arrays, a data frame, a data set or a \code{DataLoader}. The loop
@@ -103,18 +104,22 @@ under \code{\link[=pt_launch]{pt_launch()}}. Ctrl-C returns the fit so far.
 }
 \section{Data frames}{
 
-A formula goes through hardhat, with no intercept, so the first factor has a column for each level and the others
-one fewer. Text is read as a factor of at most 1,000 levels, and a logical as 0 and 1. Numeric predictors and
-outcomes are standardised by the training rows. The loss is on that scale; metrics and predictions are in the
-outcome's own units. A data frame as \code{x}, with \code{y}, is treated as \code{y ~ .}. Arrays and data sets are not standardised.
+A formula goes through hardhat, and may use your own functions and constants. It has no intercept, so the first
+factor has a column for each level and the others one fewer. \code{y + z ~ x} has two outcomes. Text is read as a factor
+of at most 1,000 levels, and a logical predictor as 0 and 1. A numeric outcome is numbers, so make classes a factor.
+A data frame as \code{x}, with \code{y}, is treated as \code{y ~ .}.
+
+Numeric predictors are standardised by the training rows, and one that is constant there has no effect. So is a
+numeric outcome under the losses \code{"mse"}, \code{"mae"} and \code{"huber"}, whose values are then on that scale. Any other
+loss, metrics and predictions have the outcome's own units. Arrays and data sets are not standardised.
 }
 
 \section{Checkpoints}{
 
 With \code{checkpoint}, each epoch replaces one file in that folder. The same call then goes on from there, with more
 \code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
-since it depends on \code{epochs}.) A checkpoint of another model, data in memory, seed, loss, optimizer, learning rate,
-batch size or precision is refused.
+since it depends on \code{epochs}.) A checkpoint of another model, data in memory, seed, loss, optimizer or its
+settings, batch size, \code{clip} or precision is refused. An R function is known by its code and the numbers it uses.
 }
 
 \examples{

@@ -15,7 +15,7 @@ pt_load(path, into = NULL, device = NULL, trust = FALSE)
 \item{path}{A file, such as \code{"model.pt"}.}
 
 \item{into}{A module, optimizer, scheduler or tensor to fill, or a list of them shaped like the saved one. If a
-state does not fit, it is left unchanged. It also takes the weights of a fit or of a checkpoint.}
+state does not fit, all are left unchanged. It also takes the weights of a fit or of a checkpoint.}
 
 \item{device}{Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.}
 

@@ -56,7 +56,10 @@ test_that("a checkpoint of something else is refused, and kept", {
   relu <- nn$Sequential(nn$Linear(4, 8), nn$ReLU(), nn$Linear(8, 3))
   expect_error(again(nn$Linear), "another model", class = "retorch_error_file")
   expect_error(again(relu), "another model", class = "retorch_error_file")
-  expect_error(again(x = -flowers()), "another data", class = "retorch_error_file")
+  expect_error(again(x = -flowers()), "another set of training rows", class = "retorch_error_file")
+  decaying <- function(parameters) torch$optim$Adam(parameters, weight_decay = 10)
+  expect_error(again(optimizer = decaying), "weight_decay was 0, and is now 10", class = "retorch_error_file")
+  expect_error(again(clip = 1), "it was NULL", class = "retorch_error_file")
   expect_error(again(batch_size = 8), "it was 32, and is now 8", class = "retorch_error_file")
   expect_identical(weights_of(pt_load(file.path(folder, "checkpoint.pt"), into = relu)), weights_of(fit$model))
   writeLines("notes", file.path(folder, "checkpoint.pt"))
@@ -81,4 +84,12 @@ test_that("Ctrl-C keeps the fit so far", {
   expect_match(child$read_all_error(), "Training on .*Interrupted after")
   result <- child$get_result()
   expect_identical(list(result[[1]], result[[2]] > 0, length(result[[3]])), list("interrupt", TRUE, 150L))
+})
+
+test_that("an R function is known by the numbers that it uses", {
+  folder <- withr::local_tempdir()
+  power <- function(p) function(output, target) mean(abs(output - target)^p)
+  again <- function(p) quiet_fit(nn$Linear, flowers(), flowers()[, 1], loss = power(p), checkpoint = folder)$history
+  expect_identical(again(2), again(2))
+  expect_error(again(4), "another loss", class = "retorch_error_file")
 })

@@ -79,3 +79,35 @@ test_that("a fit does not carry the place where its formula was written", {
   })
   expect_lt(length(serialize(fit, NULL)), 1e6)
 })
+
+test_that("a formula may use constants and the user's own functions, and a saved fit keeps them", {
+  degree <- 2
+  shift <- 50
+  scale <- function(x) sqrt(x + shift)
+  formula <- scale(mpg) ~ poly(scale(hp), degree) + sin(pi * wt)
+  expected <- unname(fitted(lm(formula, mtcars)))
+  path <- withr::local_tempfile()
+  pt_save(least_squares(formula, mtcars, validation = mtcars), path)
+  shift <- 0
+  expect_equal(predict(pt_load(path), mtcars[1:2, c("hp", "wt")]), expected[1:2], tolerance = 1e-4)
+  expect_error(least_squares(mpg ~ wt + degree, mtcars), "no column `degree`", class = "retorch_error_argument")
+  expect_error(least_squares(mpg ~ wt + (1 | cyl), mtcars), "random effect", class = "retorch_error_argument")
+})
+
+test_that("a loss written in R sees the outcome as it is", {
+  fit <- least_squares(carb ~ wt, mtcars, loss = function(output, target) mean(exp(output) - target * output))
+  expect_equal(predict(fit, mtcars), unname(predict(glm(carb ~ wt, poisson, mtcars))), tolerance = 1e-3)
+})
+
+test_that("the outcome on the right, a constant column and a level for NA are read as lm() reads them", {
+  data <- transform(mtcars, year = 1974, gear = addNA(factor(gear, 3:4)))
+  fit <- least_squares(mpg ~ wt + mpg + year + gear, data)
+  expected <- unname(fitted(lm(mpg ~ wt + gear, data)))
+  expect_equal(predict(fit, transform(data, year = 2000)[-1]), expected, tolerance = 1e-3)
+})
+
+test_that("accented labels are kept in the C locale", {
+  withr::local_locale(c(LC_CTYPE = "C"))
+  data <- data.frame(region = rep(c("north", rawToChar(as.raw(c(0x73, 0xc3, 0xbc, 0x64)))), 5), y = c(1, 3))
+  expect_equal(predict(least_squares(y ~ region, data), data), data$y, tolerance = 1e-3)
+})

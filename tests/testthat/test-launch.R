@@ -70,3 +70,25 @@ test_that("bad arguments start nothing", {
     expect_error(eval(call), class = "retorch_error_argument")
   }
 })
+
+test_that("ranks follow a callback, and refuse different data", {
+  out <- withr::local_tempfile()
+  script <- local_script(bquote({
+    train <- function(x, ...) pt_fit(nn$Linear, x, iris$Species, epochs = 3, device = "cpu", verbose = FALSE, ...)
+    meddle <- function(state) {
+      state$optimizer$param_groups[[1]]$lr <- 0.5
+      state$model$bias$data$zero_()
+    }
+    fit <- train(scale(iris[1:4]), callbacks = meddle)
+    refusal <- tryCatch(train(scale(iris[1:4]) + fit$rank), retorch_error_argument = conditionMessage)
+    saveRDS(list(predict(fit, iris[1:4], "raw"), refusal), paste0(.(out), fit$rank))
+  }))
+  pt_launch(script, 2, timeout = 300, verbose = FALSE)
+  expect_identical(readRDS(paste0(out, 0)), readRDS(paste0(out, 1)))
+  expect_match(readRDS(paste0(out, 0))[[2]], "different data")
+})
+
+test_that("a rank that never calls pt_fit() ends the job", {
+  script <- local_script(quote(if (Sys.getenv("RANK") == "0") pt_fit(nn$Linear, diag(2), 1:2 / 2, device = "cpu")))
+  expect_error(pt_launch(script, 2, timeout = 300, verbose = FALSE), "Rank 1.*without", class = "retorch_error_rank_failed")
+})

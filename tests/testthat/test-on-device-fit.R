@@ -157,3 +157,29 @@ test_that("bad arguments are refused", {
   for (call in calls) expect_error(eval(call), class = "retorch_error_argument")
   expect_error(quiet_fit(mlp, flowers(), 1:3), class = "retorch_error_shape")
 })
+
+test_that("other data is coded as the training data was: levels, columns and parts", {
+  species <- as.character(iris$Species)
+  later <- pt_dataset(y = species[51:150], x = flowers()[51:150, 4:1])
+  fit <- quiet_fit(nn$Linear, pt_dataset(x = flowers(), y = species), validation = later, metrics = "accuracy", lr = 0.1)
+  predicted <- predict(fit, flowers())
+  expect_equal(fit$history$valid_accuracy[[3]], mean(predicted[51:150] == species[51:150]), tolerance = 1e-6)
+  expect_identical(predict(fit, cbind(as.data.frame(flowers())[4:1], more = 1)), predicted)
+  expect_error(predict(fit, flowers()[, 2:4]), "no column `Sepal.Length`", class = "retorch_error_argument")
+
+  fit <- quiet_fit(nn$Embedding(3, 1), list(group = c("a", "b", "c")), c(10, 20, 30))
+  expect_equal(predict(fit, list(group = c("c", "b"))), as.vector(fit$model$weight)[3:2])
+  expect_error(predict(fit, list(group = "d")), "did not see: \"d\"", class = "retorch_error_argument")
+})
+
+test_that("a later fit leaves an earlier one, and R's random numbers, alone", {
+  net <- nn$Linear(4, 3)
+  first <- quiet_fit(net, flowers(), iris$Species, device = "cpu")
+  before <- predict(first, flowers(), "prob")
+  draws <- replicate(2, {
+    quiet_fit(first$model, flowers(), rev(iris$Species), lr = 0.1, seed = 1, device = "cpu")
+    runif(1)
+  })
+  expect_identical(predict(first, flowers(), "prob"), before)
+  expect_true(draws[[1]] != draws[[2]])
+})

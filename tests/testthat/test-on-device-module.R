@@ -103,3 +103,8 @@ test_that("a class that cannot be made is refused", {
   )
   for (call in calls) expect_error(eval(call), class = "retorch_error_argument")
 })
+
+test_that("a layer cannot be a field's default, nor a field hide a method", {
+  expect_error(pt_module(layer = nn$Linear(1, 1)), "self\\$layer", class = "retorch_error_argument")
+  expect_error(pt_module(initialize = function() self$train <- "all")(), "`train`", class = "retorch_error_argument")
+})

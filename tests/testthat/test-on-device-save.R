@@ -150,3 +150,19 @@ test_that("a model with an R hook says that only its weights can be kept", {
   expect_error(pt_load(path), "into = model", class = "retorch_error_stale")
   expect_identical(weights_of(pt_load(path, into = mlp(4, 3))$model), weights_of(net))
 })
+
+test_that("changed bytes are noticed, and one misfit leaves every target as it was", {
+  path <- withr::local_tempfile(fileext = ".pt")
+  pt_save(list(first = nn$Linear(50, 50), second = nn$Linear(2, 2)), path)
+  first <- nn$Linear(50, 50)
+  before <- weights_of(first)
+  expect_error(pt_load(path, list(first = first, second = nn$Linear(3, 3))), class = "retorch_error_file")
+  expect_identical(weights_of(first), before)
+  writeBin(replace(readBin(path, raw(), 1e6), 5000:5100, as.raw(85)), path)
+  expect_error(pt_load(path), "checksum", class = "retorch_error_file")
+})
+
+test_that("a reference that saveRDS() could not keep names pt_save()", {
+  stale <- unserialize(serialize(pt_ones(1), NULL))
+  expect_error(stale + 1, "pt_save()", fixed = TRUE, class = "retorch_error_stale")
+})

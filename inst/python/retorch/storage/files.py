@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,8 @@ def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> 
         if isinstance(source, str) and is_safetensors(source):
             # Copied, since the loader maps the file, which may be written again.
             return {k: v.to(device, copy=True) for k, v in _safetensors().load_file(source).items()}
+        if isinstance(source, str):
+            _check_sums(source)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
             return torch.load(source, place, weights_only=not trust)  # type: ignore[arg-type]
@@ -100,6 +103,14 @@ def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> 
         hint = "It may be cut short, or be another kind of file. An .rds file is for `readRDS()`."
         message = f"{name} is not a whole {'safetensors' if is_safetensors(name) else 'PyTorch'} file."
         raise RetorchError("file", message, hint, python_message=essence(str(error))) from None
+
+
+def _check_sums(path: str) -> None:
+    """torch.load() does not. A sum of 0 was not computed."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if all(entry.CRC or not entry.file_size for entry in archive.infolist()) and archive.testzip():
+                raise RetorchError("file", f"{path} is damaged: its checksum is wrong.", "Copy or download it again.")
 
 
 def if_present(device: str) -> torch.device:

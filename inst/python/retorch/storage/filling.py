@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,13 +15,18 @@ _TELLING = {"betas", "momentum", "alpha", "rho", "lr_decay", "history_size", "et
 
 
 def fill(into: Any, state: Any, where: str) -> Any:
+    checked(into, state, where)()
+    return into
+
+
+def checked(into: Any, state: Any, where: str) -> Callable[[], object]:
+    """What fills `into`, once nothing else in the call can be refused."""
     if isinstance(state, torch.nn.Module):
         state = state.state_dict()
     if isinstance(into, torch.Tensor):
         if not isinstance(state, torch.Tensor) or state.shape != into.shape:
             raise RetorchError("shape", f"{where} does not hold a tensor of the shape of `into`.")
-        with torch.no_grad():
-            return into.copy_(state)
+        return lambda: into.detach().copy_(state.detach())
     if not hasattr(into, "load_state_dict") or isinstance(into, type):
         raise RetorchError(
             "argument", f"`into` must be a module, an optimizer, a tensor or a list, not {describe(into)}."
@@ -36,8 +41,7 @@ def fill(into: Any, state: Any, where: str) -> Any:
         misfit = _optimizer_misfit(into, state)
     if misfit:
         raise RetorchError("file", f"{where} does not fit this {type(into).__name__}: {misfit}.", "It is unchanged.")
-    into.load_state_dict(state)
-    return into
+    return lambda: into.load_state_dict(state)
 
 
 def _module_misfit(module: torch.nn.Module, state: Mapping[Any, Any]) -> str:

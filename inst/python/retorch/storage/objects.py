@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector, describe
 from retorch.storage import files, skeleton
-from retorch.storage.filling import fill
+from retorch.storage.filling import checked, fill
 from retorch.training.modules import r_methods_barred
 
 _DEEPEST = 64
@@ -48,7 +49,11 @@ def load(path: str, into: object, device: object, trust: bool, unflatten: RFunct
     if files.is_safetensors(path) and list(content) == ["tensor"] and not isinstance(into, torch.nn.Module):
         content = content["tensor"]
     try:
-        return _Loader(path, target, trust, _in_python(unflatten)).load(content, into)
+        loader = _Loader(path, target, trust, _in_python(unflatten))
+        loaded = loader.load(content, into)
+        for change in loader.changes:
+            change()
+        return loaded
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise RetorchError("file", f"{path} is damaged.", python_message=repr(error)) from error
 
@@ -100,7 +105,7 @@ def _stored_model(model: torch.nn.Module, flatten: skeleton.Flatten) -> dict[str
         whole, problem = skeleton.Writer(flatten).write(model), ""
     except Exception as error:
         is_hook = "r_function" in str(error)
-        whole, problem = None, "it holds an R function as a hook" if is_hook else str(error).splitlines()[0]
+        whole, problem = None, "it holds an R function as a hook" if is_hook else re.split(r"\.\s|\n", str(error))[0]
     # The two share their tensors, which are written once.
     return {"weights": model.state_dict(), "model": whole, "problem": problem}
 
@@ -115,6 +120,7 @@ def _model(content: dict[str, Any], reader: skeleton.Reader) -> Any:
 class _Loader:
     def __init__(self, path: str, device: torch.device | None, trust: bool, unflatten: skeleton.Unflatten) -> None:
         self._path, self._device, self._trust, self._unflatten = path, device, trust, unflatten
+        self.changes: list[Callable[[], object]] = []
 
     def load(self, content: Any, into: Any, depth: int = 0) -> Any:
         if depth > _DEEPEST:
@@ -125,8 +131,10 @@ class _Loader:
         if own_format == "checkpoint" and not isinstance(into, RNamedList | None):
             content = content["optimizer" if isinstance(into, torch.optim.Optimizer) else "weights"]
         if into is not None and not isinstance(into, RNamedList | list):
-            filled = fill(into, content, self._path)
-            return filled.to(self._device) if self._device and isinstance(filled, torch.nn.Module) else filled
+            self.changes.append(checked(into, content, self._path))
+            if self._device and isinstance(into, torch.nn.Module):
+                self.changes.append(lambda: into.to(self._device))
+            return into
         targets: dict[Any, Any] = (
             dict(zip(into.names, into.values, strict=True))
             if isinstance(into, RNamedList)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.storage import files
-from retorch.training.datasets import Arrays
+from retorch.training import identity
 from retorch.training.loop import Loop
 from retorch.training.team import Team
 
@@ -57,8 +56,7 @@ class Checkpoint:
             return
         found, self.found = self.found, None
         for what, now in self.identity.items():
-            if (then := found["identity"].get(what)) != now:
-                shown = f": it was {then}, and is now {now}" if what not in ("model", "data") else ""
+            if (shown := identity.difference(found["identity"].get(what, now), now)) is not None:
                 load = f'pt_load("{self._path.as_posix()}", into = model)'
                 raise RetorchError(
                     "file",
@@ -109,20 +107,3 @@ def _generators(loop: Loop) -> dict[str, torch.Generator]:
     elif device.type == "mps":
         generators["mps"] = torch.mps._get_default_mps_generator()
     return {name: generator for name, generator in generators.items() if isinstance(generator, torch.Generator)}
-
-
-def describe_model(model: torch.nn.Module) -> list[str]:
-    layers = [
-        f"{name} {type(layer).__name__}({layer.extra_repr()}) {getattr(layer, 'r_source', '')}"
-        for name, layer in model.named_modules()
-    ]
-    weights = model.state_dict().items()
-    return layers + [f"{name} {list(value.shape)}" for name, value in weights if isinstance(value, torch.Tensor)]
-
-
-def describe_data(data: object) -> list[str]:
-    """A checksum of data in memory. Of other data nothing is known without reading it."""
-    if not isinstance(data, Arrays):
-        return []
-    flat = (part.cpu().contiguous().flatten().view(torch.uint8).numpy() for part in data.parts)
-    return [f"{list(part.shape)} {zlib.crc32(raw.data)}" for part, raw in zip(data.parts, flat, strict=True)]

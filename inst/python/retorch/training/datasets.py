@@ -14,6 +14,8 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector, as_vector
 from retorch.tensors.from_r import Place, to_tensor
+from retorch.training import coding
+from retorch.training.coding import Coding
 
 
 class Batched(Dataset[Any]):
@@ -38,8 +40,14 @@ class Batched(Dataset[Any]):
 
 
 class Arrays(Batched):
-    def __init__(self, parts: Sequence[torch.Tensor], names: Sequence[str] = (), levels: Sequence[str] = ()) -> None:
-        self.parts, self.names, self.levels = list(parts), list(names), list(levels)
+    def __init__(
+        self,
+        parts: Sequence[torch.Tensor],
+        names: Sequence[str] = (),
+        levels: Sequence[str] = (),
+        codings: Sequence[Coding] = (),
+    ) -> None:
+        self.parts, self.names, self.levels, self.codings = list(parts), list(names), list(levels), list(codings)
 
     def __len__(self) -> int:
         return len(self.parts[0])
@@ -54,7 +62,17 @@ class Arrays(Batched):
         return [part.index_select(0, rows.to(part.device)) for part in self.parts]
 
     def with_parts(self, parts: Sequence[torch.Tensor]) -> Arrays:
-        return Arrays(parts, self.names, self.levels)
+        return Arrays(parts, self.names, self.levels, self.codings)
+
+    def coded_as(self, trained: list[Coding]) -> Arrays:
+        """With the parts, columns and factor codes in the order of the training data's."""
+        if not (trained and self.codings):
+            return self
+        pairs = coding.matches(trained, self.codings)
+        parts = [wanted.convert(self.parts[place], self.codings[place]) for place, wanted in pairs]
+        others = [place for place in range(len(self.parts)) if place not in dict(pairs)]
+        names = [self.names[place] for place in (*dict(pairs), *others)] if self.names else []
+        return Arrays(parts + [self.parts[place] for place in others], names, self.levels)
 
 
 class FromR(Batched):
@@ -98,11 +116,11 @@ class FromR(Batched):
 _NO_WORKERS = "A data set of R functions cannot run in a DataLoader's workers. Use `num_workers = 0`."
 
 
-def from_arrays(given: object, levels: object, is_double: bool) -> Arrays:
+def from_arrays(given: object, levels: object, codings: str, is_double: bool) -> Arrays:
     """Doubles are kept for a model of doubles, and until they are standardised."""
     names, parts = _parts(given, torch.float64 if is_double else None, "the data")
     _check_rows(parts, names, len(parts[0]), "the first has")
-    return Arrays(parts, names, texts(levels))
+    return Arrays(parts, names, texts(levels), coding.read(codings))
 
 
 def from_function(rows: int, fetch: RFunction) -> FromR:

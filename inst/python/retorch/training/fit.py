@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -13,8 +14,12 @@ from retorch.devices import selection
 from retorch.rvalues import RFunction, RNamedList, describe
 from retorch.tensors.creation import place_of
 from retorch.tensors.transfer import move_part
-from retorch.training import checkpoint, metrics, objective, optimizers, preparation, stepper, team
+from retorch.training import checkpoint, coding, identity, metrics, objective, optimizers, preparation, stepper, team
 from retorch.training.loop import Loop
+from retorch.training.sources import codings_of
+
+# How often pt_fit() has trained each module, by which an earlier fit knows that the module is no longer its own.
+_times_trained: WeakKeyDictionary[torch.nn.Module, int] = WeakKeyDictionary()
 
 
 class Fit:
@@ -32,7 +37,10 @@ class Fit:
         self._loss = objective.resolve(wishes["loss"])
         self._metrics = metrics.check(_as_dict(wishes["metrics"]))
         self._data = preparation.prepare(data, validation, wishes["batch_size"], self._seed, self.team)
-        self._data_digest = checkpoint.describe_data(self._data.training.data) if folder else []
+        if folder or self.team.size > 1:
+            sources = (self._data.training, self._data.validation)
+            self._digests = [identity.of_data(source and source.data) for source in sources]
+            self.team.check_same_data(self._digests)
         if wishes["standardise"]:
             preparation.standardise(self._data, self._loss)
         self._inputs, self.input_size, self.output_size = preparation.sizes(self._data, self._loss)
@@ -42,6 +50,7 @@ class Fit:
         if not isinstance(model, torch.nn.Module):
             raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
         wishes, data = self._wishes, self._data
+        _times_trained[model] = times_trained(model) + 1
         model.to(self._device, {"float32": torch.float32, "float64": torch.float64}.get(wishes["precision"]))
         sources = [source for source in (data.training, data.validation) if source]
         goal = objective.Objective(move_part(self._loss, self._device, place_of(model).precision), data.levels)
@@ -76,19 +85,19 @@ class Fit:
 
     def _resume(self, saved: checkpoint.Checkpoint) -> None:
         loop, wishes = self._loop, self._wishes
-        optimizer = loop.stepper.optimizer
         saved.identity = {
-            "model": checkpoint.describe_model(loop.stepper.model),
+            "model": identity.of_model(loop.stepper.model),
             "seed": self._seed,
-            "data": self._data_digest,
-            "loss": loop.stepper.objective.name if self._loss else "the default",
-            "optimizer": type(optimizer).__name__,
-            "learning rate": [float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups],
-            "scheduler": type(loop.scheduler).__name__,
+            "set of training rows": self._digests[0],
+            "loss": identity.of_settings(self._loss) | {"code": [wishes["loss_digest"]]},
+            "optimizer": identity.of_optimizer(loop.stepper.optimizer),
+            "scheduler": type(loop.scheduler).__name__ if loop.scheduler else "none",
             "batch size": wishes["batch_size"],
             "use of `shuffle`": wishes["shuffle"],
+            "`clip`": wishes["clip"],
             "precision": wishes["precision"],
             "use of `validation`": loop.validation is not None,
+            "set of validation rows": self._digests[1],
             "use of `patience`": loop.patience is not None,
         }
         saved.resume(loop)
@@ -115,6 +124,7 @@ class Fit:
             "levels": data.levels,
             "outcome": goal.kind,
             "link": goal.link,
+            "codings": coding.write(codings_of(data.training.data)),
             "inputs": len(self._inputs),
             "batch_size": loop.stepper.most_rows or self._wishes["batch_size"],
             "predictor_scaling": data.predictors and asdict(data.predictors),
@@ -136,6 +146,10 @@ def _as_dict(named: RNamedList | list[Any]) -> dict[str, Any]:
 def start(fit: Fit, model: object) -> dict[str, Any]:
     """Takes `model` as R gave it, where a call of the method would convert it."""
     return fit.start(model)
+
+
+def times_trained(model: torch.nn.Module) -> int:
+    return _times_trained.get(model, 0)
 
 
 def holds_doubles(model: torch.nn.Module) -> bool:

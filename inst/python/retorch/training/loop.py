@@ -77,6 +77,8 @@ class Loop:
                 for name, value in self.stepper.model.state_dict().items()
             }
         stops = bool(self.after_epoch) and self.team.from_leader(self._call_back)
+        if self.after_epoch:
+            self.team.follow_leader(self.stepper.model, self.stepper.optimizer)
         if self.save:
             self.save(self)
         return stops

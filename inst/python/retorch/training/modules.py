@@ -147,6 +147,8 @@ def new_list(names: ROther | list[str], items: list[Any]) -> Reference:
 def set_field(module: torch.nn.Module, name: str, value: Any) -> bool:
     """Keeps `value` as it is, unless it replaces something of Python's, whose type it then has to take."""
     current, value = getattr(module, name, None), _field(value)
+    if callable(getattr(torch.nn.Module, name, None)) and name != "forward":
+        raise RetorchError("argument", f"`{name}` is a method of every module.", "Give the field another name.")
     is_pythons = current is not None and not isinstance(current, RValue | RList | float | str)
     if is_pythons and not isinstance(value, torch.nn.Module | torch.Tensor):
         return False

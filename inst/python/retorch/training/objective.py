@@ -55,8 +55,8 @@ def quoted(names: Any) -> str:
 
 
 def allows_scaling(loss: object) -> bool:
-    """Whether a numeric outcome may be standardised: not if the loss reads it as counts, labels or chances."""
-    return not isinstance(loss, (*_FOR_CLASSES, *_FOR_TWO_CLASSES, nn.PoissonNLLLoss))
+    """Whether a numeric outcome may be standardised. Any other loss may read it as counts, labels or chances."""
+    return loss is None or isinstance(loss, _FOR_NUMBERS)
 
 
 def wants_labels(loss: object) -> bool:

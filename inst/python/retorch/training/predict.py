@@ -15,7 +15,8 @@ from retorch.devices.selection import CPU
 from retorch.memory import collector, retry
 from retorch.rvalues import RNamedList, as_vector
 from retorch.tensors.creation import place_of
-from retorch.training import calling, sources
+from retorch.training import calling, coding, sources
+from retorch.training.coding import Coding
 from retorch.training.datasets import Arrays
 from retorch.training.preparation import missing_rows
 from retorch.training.scaling import Scaling
@@ -29,10 +30,15 @@ def predict(
     link: str,
     predictors: RNamedList | None,
     outcome: RNamedList | None,
+    codings: str,
 ) -> Any:
     """A row of doubles for each row of `data`, NaN where it has one. `count` is the number of the model's inputs."""
+    data = sources.simplified(data)
     if predictors and isinstance(data, Arrays):
         data = data.with_parts([_scaling(predictors).apply(data.parts[0])])
+    elif isinstance(data, Arrays):
+        # The outcome may be there, with any levels.
+        data = data.coded_as([each if i < count else Coding(each.name) for i, each in enumerate(coding.read(codings))])
     was_training = {layer: layer.training for layer in model.modules()}
     model.eval()
     try:

@@ -13,7 +13,7 @@ from retorch.devices.selection import CPU
 from retorch.training import calling, objective
 from retorch.training.datasets import Arrays
 from retorch.training.scaling import Scaling
-from retorch.training.sources import Source, levels_of
+from retorch.training.sources import Source, codings_of, levels_of
 from retorch.training.team import Team
 
 
@@ -30,12 +30,29 @@ class Prepared:
 def prepare(data: object, validation: object, batch_size: int, seed: int, team: Team) -> Prepared:
     training = Source(data, batch_size, team)
     held_out = None if validation is None or isinstance(validation, float) else Source(validation, batch_size, team)
+    if held_out:
+        _code_alike(training, held_out)
     dropped = sum(_drop_missing(source) for source in (training, held_out) if source)
     if training.count() == 0:
         raise RetorchError("argument", "Every row of the data has NA." if dropped else "The data has no rows.")
     if isinstance(validation, float):
         training, held_out = _hold_out(training, validation, seed)
     return Prepared(training, held_out, [], dropped=dropped)
+
+
+def _code_alike(training: Source, held_out: Source) -> None:
+    codings = codings_of(training.data)
+    if codings and isinstance(held_out.data, Arrays):
+        held_out.data = held_out.data.coded_as(codings)
+        return
+    for source in (training, held_out):
+        # A data set of R functions shows its levels with its first batch.
+        if source.count() != 0:
+            source.first_batch()
+    levels = [levels_of(source.data) for source in (training, held_out)]
+    if all(levels) and levels[0] != levels[1]:
+        hint = "Give `factor()` the same `levels` in both."
+        raise RetorchError("argument", "The outcome has other levels in `validation` than in training.", hint)
 
 
 def _drop_missing(source: Source) -> int:
@@ -70,9 +87,9 @@ def _hold_out(source: Source, share: float, seed: int) -> tuple[Source, Source]:
 def standardise(prepared: Prepared, loss: object) -> None:
     """By the training rows alone. The data is a data frame's: predictors, and the outcome."""
     predictors, outcome = prepared.training.data.parts
-    prepared.predictors = Scaling.of(predictors, keeps_indicators=True)
+    prepared.predictors = Scaling.of(predictors, are_predictors=True)
     if outcome.is_floating_point() and objective.allows_scaling(loss):
-        prepared.outcome = Scaling.of(outcome, keeps_indicators=False)
+        prepared.outcome = Scaling.of(outcome, are_predictors=False)
     for source in filter(None, (prepared.training, prepared.validation)):
         pairs = zip((prepared.predictors, prepared.outcome), source.data.parts, strict=True)
         source.data = source.data.with_parts([scaling.apply(part) if scaling else part for scaling, part in pairs])

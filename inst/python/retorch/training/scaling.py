@@ -13,15 +13,17 @@ class Scaling:
     scale: list[float]
 
     @classmethod
-    def of(cls, values: torch.Tensor, keeps_indicators: bool) -> Scaling:
-        """A rare level's indicator is better left as 0 and 1 than made huge."""
+    def of(cls, values: torch.Tensor, are_predictors: bool) -> Scaling:
         columns = values.reshape(len(values), -1)
         center = columns.mean(0)
         spread = torch.linalg.vector_norm(columns - center, dim=0) / max(len(columns) - 1, 1) ** 0.5
         # The mean of a constant is not exact, so its spread is not quite 0.
-        scale = torch.where(spread > 1e-14 * center.abs(), spread, 1)
-        if keeps_indicators:
-            is_indicator = ((columns == 0) | (columns == 1)).all(0)
+        is_constant = spread <= 1e-14 * center.abs()
+        # Nothing is learnt of a constant predictor, so any other value of it has to count as that constant.
+        scale = spread.masked_fill(is_constant, torch.inf if are_predictors else 1)
+        if are_predictors:
+            # A rare level's indicator is better left as 0 and 1 than made huge.
+            is_indicator = ((columns == 0) | (columns == 1)).all(0) & ~is_constant
             center, scale = center.masked_fill(is_indicator, 0), scale.masked_fill(is_indicator, 1)
         return cls(center.tolist(), scale.tolist())
 

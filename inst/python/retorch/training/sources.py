@@ -22,6 +22,7 @@ from retorch.conditions import RetorchError
 from retorch.devices import inventory
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe
+from retorch.training.coding import Coding
 from retorch.training.datasets import Arrays, Batched
 from retorch.training.team import ALONE, Team
 
@@ -132,9 +133,17 @@ def simplified(data: object) -> object:
 
 
 def levels_of(data: object) -> list[str]:
+    return data.levels if isinstance(data := _innermost(data), Batched) else []
+
+
+def codings_of(data: object) -> list[Coding]:
+    return data.codings if isinstance(data := _innermost(data), Arrays) else []
+
+
+def _innermost(data: object) -> object:
     while isinstance(data, DataLoader | Subset):
         data = data.dataset
-    return data.levels if isinstance(data, Batched) else []
+    return data
 
 
 def _take(data: Any, rows: torch.Tensor | slice) -> Any:

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -44,6 +45,24 @@ class Team:
         dist.all_reduce(summed)
         return summed.tolist()
 
+    def check_same_data(self, digest: object) -> None:
+        if any(each != digest for each in self.from_all(digest)):
+            hint = "Each takes its share of the same rows. Call `pt_seed()` before anything random, such as a split."
+            raise RetorchError("argument", "The processes hold different data.", hint)
+
+    def follow_leader(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        """Takes over what a callback may have changed on rank 0."""
+        if self.size == 1:
+            return
+        for tensor in (*model.parameters(), *model.buffers()):
+            dist.broadcast(tensor.detach(), 0)
+        settings = [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
+        settings, is_trained = self.from_leader(lambda: (settings, [p.requires_grad for p in model.parameters()]))
+        for group, leaders in zip(optimizer.param_groups, settings, strict=True):
+            group.update(leaders)
+        for parameter, flag in zip(model.parameters(), is_trained, strict=True):
+            parameter.requires_grad_(flag)
+
     def wrap(self, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
         if not self.is_launched:
             return model
@@ -61,6 +80,9 @@ def join(wish: object) -> tuple[Team, torch.device]:
         return ALONE, selection.resolve(wish)
     device = _own_device(wish)
     if not dist.is_initialized():
+        if job := os.environ.get("RETORCH_JOB"):
+            # For inst/launch/rank.R.
+            Path(job).with_name(f"joined-{os.environ['RANK']}").touch()
         # Gradients go through NCCL, and the few numbers that are on the CPU through gloo.
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     return Team(dist.get_rank(), dist.get_world_size(), is_launched=True), device
