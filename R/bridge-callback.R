@@ -5,12 +5,12 @@ encode_function <- function(f, call) {
   if (inherits(f, "retorch_module_class")) {
     return(python_class(spec_of(f), call))
   }
-  list(kind = "function", call = function(args, labels) run_callback(f, args, labels))
+  list(kind = "function", call = function(args, labels, is_traced) run_callback(f, args, labels, is_traced))
 }
 
 # Runs `f` for Python. R must never jump across Python's frames, so whatever ends `f` early is handed to Python as
 # an exception, and signalled again once Python has unwound.
-run_callback <- function(f, args, labels) {
+run_callback <- function(f, args, labels, is_traced) {
   reply <- NULL
   signalled <- NULL
   # Returning from on.exit() cancels a jump, such as the one to an outer tryCatch(warning = ).
@@ -23,7 +23,7 @@ run_callback <- function(f, args, labels) {
         if (the$interrupted) release_interrupt()
         args <- lapply(args, decode, NULL)
         names(args) <- labels
-        result <- withVisible(call_with(f, args))
+        result <- withVisible(if (is_traced) without_r_chance(call_with(f, args)) else call_with(f, args))
         list(status = "value", value = encode(result$value, NULL), visible = result$visible)
       },
       condition = function(condition) signalled <<- condition
@@ -32,6 +32,16 @@ run_callback <- function(f, args, labels) {
     interrupt = function(interrupt) list(status = "interrupt")
   )
   reply
+}
+
+without_r_chance <- function(code) {
+  before <- globalenv()$.Random.seed
+  result <- withVisible(code)
+  if (!identical(globalenv()$.Random.seed, before)) {
+    message <- "Cannot compile: the function draws R's random numbers, which a graph would freeze."
+    abort_retorch("compile", message, "Draw PyTorch's, as with `pt_randn()`, or pass them in a tensor.", call = NULL)
+  }
+  if (result$visible) result$value else invisible(result$value)
 }
 
 # Like do.call(), but with names for the arguments, so that a traceback does not hold or print tensors.

@@ -33,7 +33,8 @@
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process), `setup` (Python, torch or another module is missing or unusable), `file`, `nan_loss` (from
-#' [pt_fit()]) and `rank_failed` (from [pt_launch()]). An NA given as a size is both `missing_value` and `argument`.
+#' [pt_fit()]), `rank_failed` (from [pt_launch()]) and `compile` (from [pt_compile()]).
+#' An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
 #' fault, and adds a reminder to any other error.

@@ -80,17 +80,6 @@ is_r_method <- function(x) {
   rlang::is_closure(x) && !inherits(x, c("python.builtin.object", "retorch_module_class", "retorch_method"))
 }
 
-# Tells one version of a function from another: by its code, and by the constants outside that it only reads.
-code_digest <- function(f) {
-  code <- deparse(f)
-  is_written <- function(name) any(grepl(paste(name, "<<-"), code, fixed = TRUE))
-  used <- sort(Filter(Negate(is_written), suppressWarnings(codetools::findGlobals(f, merge = FALSE)$variables)))
-  values <- mget(used, environment(f), ifnotfound = list(NULL), inherits = TRUE)
-  constants <- Filter(function(value) is.atomic(value) && length(value) %in% 1:100, values)
-  text <- paste(c(trimws(code), names(constants), unlist(lapply(constants, as.character))), collapse = " ")
-  rlang::hash(utf8ToInt(enc2utf8(text)))
-}
-
 python_class <- function(spec, call = NULL) {
   if (is.null(spec$class) || reticulate::py_is_null_xptr(spec$class)) {
     is_method <- vapply(spec$members, is_r_method, TRUE)

@@ -39,7 +39,8 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
 another R process), \code{setup} (Python, torch or another module is missing or unusable), \code{file}, \code{nan_loss} (from
-\code{\link[=pt_fit]{pt_fit()}}) and \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}). An NA given as a size is both \code{missing_value} and \code{argument}.
+\code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}) and \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}).
+An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
 fault, and adds a reminder to any other error.

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from retorch import recording
 from retorch.bridge import results, wire
 from retorch.rvalues import RFunction
 
@@ -30,7 +31,7 @@ def wrap(function: RFunction, is_hook: bool, convert: Callable[[Any, Sequence[An
     def r_function(*args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values())
         labels = [""] * len(args) + list(kwargs) if kwargs else None
-        reply = function.call(tuple(results.write(value) for value in values), labels)
+        reply = function.call(tuple(results.write(value) for value in values), labels, recording.recorder is not None)
         if reply["status"] == "interrupt":
             raise KeyboardInterrupt
         if reply["status"] == "condition":

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from retorch import recording
 from retorch.bridge import arguments, callbacks, failure, forks, interrupts, results, wire
 from retorch.bridge.signatures import signature_of
 from retorch.conditions import RetorchError
@@ -63,7 +64,7 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
             if not are_tensors:
                 # bridge.members converts its later arguments itself.
                 values = wire.unhold(values[:1]) + values[1:] if name.startswith("bridge.") else wire.unhold(values)
-            value = retry.run(callee, values)
+            value = recording.recorder.own(callee, values) if recording.recorder else retry.run(callee, values)
         else:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target

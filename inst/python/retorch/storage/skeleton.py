@@ -16,6 +16,7 @@ import torch
 
 from retorch.rvalues import RValue
 from retorch.storage import files
+from retorch.tracing.modules import original_of
 from retorch.training.modules import RList, RModule
 
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
@@ -51,6 +52,7 @@ class Writer:
         self._numbers: dict[int, tuple[int, object]] = {}
 
     def write(self, value: Any) -> Any:
+        value = original_of(value) if isinstance(value, torch.nn.Module) else value
         kind = type(value)
         if kind in _AS_THEY_ARE or (isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)):
             return value

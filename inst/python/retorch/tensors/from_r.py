@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
 from retorch.tensors import dtypes
@@ -46,6 +47,12 @@ class Place:
 
 def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None = None) -> torch.Tensor:
     """`data` as a new tensor. `label` names it in errors."""
+    if recording.recorder:
+        return recording.recorder.constant(lambda: _to_tensor(data, label, place, dtype))
+    return _to_tensor(data, label, place, dtype)
+
+
+def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None) -> torch.Tensor:
     device = place.device or torch.get_default_device()
     if isinstance(data, RSparse):
         indices = torch.from_numpy(np.stack([data.rows.values, data.columns.values]).astype(np.int64) - 1)

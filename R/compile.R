@@ -1,0 +1,144 @@
+#' Run an R function as a PyTorch graph
+#'
+#' `pt_compile()` records what a function or module does to tensors, and replays that on later calls without running
+#' its R code. It pays where tensors are small and calls are many, and on a GPU. `vignette("performance")` has figures.
+#'
+#' The first call of each *signature* runs as usual, and is recorded. The signature is the shape, layout, dtype, device
+#' and `requires_grad` of each tensor argument, in lists too; the value of every other argument; whether gradients and
+#' autocast are on; and the training mode, fields and hooks of each module that is called. The 32 latest signatures
+#' are kept. Pass data, and numbers that change, as tensors.
+#'
+#' Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
+#' and so still calls R if it is written in R.
+#'
+#' @section Variables from outside:
+#' | The function uses | Later calls |
+#' |---|---|
+#' | A tensor or a module's weight | See changes in place, such as an optimizer's |
+#' | A variable that it, or a function of yours that it calls, reads | Record again once the variable has another value |
+#' | A field of a module, `self$name` | Record again once the field has another value |
+#' | Another variable that a module's method reads, the content of an environment, or an option | Keep the old value |
+#' | `<<-`, `cat()`, or another side effect in R | Do not repeat it |
+#'
+#' @section What is refused:
+#' Whatever a graph would freeze is a `retorch_error_compile`: reading a tensor's values (`if (x$item() > 0)`,
+#' `as.array(x)`, `print(x)`), a size that depends on values (`x[x > 0]`), R's random numbers, an optimizer, and a
+#' module that assigns its own fields as it runs. To capture a whole training step, use `pt_fit(compile = TRUE)`.
+#'
+#' @param f A function of tensors, which returns a tensor or a list; or a module.
+#' @param backend `"eager"` replays PyTorch's own operators, and needs no compiler. `"inductor"` hands the graph to
+#'   `torch.compile()`, which fuses them. That needs a C++ compiler, and the second call takes many seconds.
+#' @return A function like `f`; or a module that shares all its state with `f`, and is saved as `f` is.
+#' @examplesIf retorch:::can_run_examples()
+#' descend <- pt_compile(function(w, x, y) w - 0.1 * t(x) %*% (x %*% w - y) / nrow(x))
+#' x <- pt_tensor(scale(mtcars[c("wt", "hp")]))
+#' y <- pt_tensor(scale(mtcars$mpg))
+#' w <- pt_zeros(2, 1)
+#' for (step in 1:500) w <- descend(w, x, y)
+#' w
+#' @export
+pt_compile <- function(f, backend = "eager") {
+  call <- sys.call()
+  if (missing(f) || !is.function(f) || inherits(f, "retorch_module_class")) {
+    abort_argument("f", "a function or a module", call)
+  }
+  if (!rlang::is_string(backend, c("eager", "inductor"))) abort_argument("backend", "\"eager\" or \"inductor\"", call)
+  if (inherits(f, "torch.nn.modules.module.Module")) {
+    return(helper("tracing.modules.compiled", f, backend, call = call))
+  }
+  if (inherits(f, "retorch_compiled")) f <- environment(f)$state$f
+  state <- list2env(list(f = f, backend = backend, others = list(), count = 0L), parent = emptyenv())
+  structure(function(...) run_compiled(state, list2(...), sys.call()), class = c("retorch_compiled", "function"))
+}
+
+run_compiled <- function(state, args, call) {
+  if (is.null(state$python) || identical(.subset2(state$python, "pyobj"), null_pointer)) {
+    state$python <- helper("tracing.functions.Function", function() trace_call(state), state$backend, call = call)
+    state$outside <- outside_variables(state$f)
+  } else if (!identical(values_of(state$outside), state$values)) {
+    helper("tracing.functions.forget", state$python, call = call)
+    state$outside <- outside_variables(state$f)
+  }
+  apart <- take_apart(args, call)
+  state$args <- args
+  on.exit(state$args <- NULL)
+  invoke(NULL, "tracing.functions.run", c(list(state$python, number_of(apart$layout, state)), apart$tensors), call)
+}
+
+trace_call <- function(state) {
+  result <- call_with(state$f, state$args)
+  state$values <- values_of(state$outside)
+  if (inherits(result, "torch.Tensor")) {
+    return(list(NULL, result))
+  }
+  apart <- take_apart(result, NULL, is_result = TRUE)
+  c(list(boxed(apart$layout)), apart$tensors)
+}
+
+# A number for each of the latest layouts of the arguments.
+number_of <- function(layout, state) {
+  for (known in state$others) {
+    if (identical(known[[1L]], layout)) {
+      return(known[[2L]])
+    }
+  }
+  state$count <- state$count + 1L
+  state$others <- c(list(list(layout, state$count)), utils::head(state$others, 31L))
+  state$count
+}
+
+tensor_slot <- quote(`<tensor>`)
+
+# The tensors in `x`, and `x` with a slot in the place of each.
+take_apart <- function(x, call, is_result = FALSE, depth = 0L) {
+  if (typeof(x) != "list" || inherits(x, "retorch_module")) {
+    # It may hold tensors that a replay would not compute.
+    if (is_result && (is.environment(x) || is.function(x))) {
+      abort_retorch("compile", "Cannot compile: the result must be tensors, R data, or lists of them.", call = call)
+    }
+    return(list(layout = x))
+  }
+  check_depth(depth, call)
+  if (inherits(x, "retorch_batch")) x <- as.list(x)
+  kept <- attributes(x)
+  attributes(x) <- NULL
+  tensors <- list()
+  for (i in seq_along(x)) {
+    if (inherits(x[[i]], "torch.Tensor")) {
+      tensors[[length(tensors) + 1L]] <- x[[i]]
+      x[[i]] <- tensor_slot
+    } else {
+      inner <- take_apart(x[[i]], call, is_result, depth + 1L)
+      tensors <- c(tensors, inner$tensors)
+      x[i] <- list(inner$layout)
+    }
+  }
+  # What a named tuple remembers of Python would be that of the recorded call.
+  if (!is.null(kept$python)) kept <- kept["names"]
+  attributes(x) <- kept
+  list(layout = x, tensors = tensors)
+}
+
+put_together <- function(layout, tensors) {
+  used <- 0L
+  fill <- function(x) {
+    kept <- attributes(x)
+    attributes(x) <- NULL
+    for (i in seq_along(x)) {
+      if (identical(x[[i]], tensor_slot)) {
+        x[[i]] <- tensors[[used <<- used + 1L]]
+      } else if (typeof(x[[i]]) == "list") {
+        x[[i]] <- fill(x[[i]])
+      }
+    }
+    `attributes<-`(x, kept)
+  }
+  if (typeof(layout) == "list") fill(layout) else layout
+}
+
+#' @export
+print.retorch_compiled <- function(x, ...) {
+  cat("<compiled, backend ", environment(x)$state$backend, ">\n", sep = "")
+  print(environment(x)$state$f)
+  invisible(x)
+}

@@ -1,0 +1,118 @@
+"""The traces of one function, by signature."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from retorch import recording
+from retorch.conditions import RetorchError
+from retorch.rvalues import describe
+from retorch.tracing import ambient, refusals
+from retorch.tracing.recorder import Trace, record
+
+MOST_TRACES = 32
+_PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
+
+# Gives the tensors of a result, and what it takes to put the result together from them.
+Flat = tuple[Sequence[Any], Any]
+
+
+@dataclass
+class _Entry:
+    signature: Hashable
+    trace: Trace
+    layout: Any
+
+
+class Cache:
+    def __init__(self, backend: str = "eager") -> None:
+        self.traced = 0
+        self._backend = backend
+        self._entries: list[_Entry] = []  # the latest used first
+
+    def run(self, function: Callable[[], Flat], others: Hashable, tensors: Sequence[torch.Tensor]) -> Flat:
+        """`function` computes from `tensors`, and `others` stands for its other arguments."""
+        if recording.recorder:
+            return function()
+        signature = (others, signature_of(tensors), ambient.current())
+        for place, entry in enumerate(self._entries):
+            if entry.signature == signature and entry.trace.watch.holds():
+                if place:
+                    self._entries.insert(0, self._entries.pop(place))
+                return entry.trace.graph(None, *tensors, *entry.trace.held), entry.layout
+        return self._trace(function, signature, tensors)
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """For a function whose arguments and result are Python's: tensors, plain values, and containers of them."""
+        leaves, structure = tree_flatten((args, kwargs))
+        others = [None if isinstance(each, torch.Tensor) else _key_of(each) for each in leaves]
+        tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
+        outputs, layout = self.run(lambda: _flat(function(*args, **kwargs)), (structure, *others), tensors)
+        return outputs[0] if layout.is_leaf() else tree_unflatten(outputs, layout)
+
+    def latest(self) -> Trace | None:
+        return self._entries[0].trace if self._entries else None
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+    def _trace(self, function: Callable[[], Flat], signature: Hashable, tensors: Sequence[torch.Tensor]) -> Flat:
+        layouts = []
+
+        def outputs_alone() -> Sequence[Any]:
+            outputs, layout = function()
+            layouts.append(layout)
+            return outputs
+
+        trace, outputs = record(outputs_alone, tensors)
+        if self._backend != "eager":
+            trace.graph = _through_backend(trace.graph, self._backend)
+        self._entries[:] = [_Entry(signature, trace, layouts[0]), *self._entries[: MOST_TRACES - 1]]
+        self.traced += 1
+        if self.traced == MOST_TRACES + 1:
+            cure = "Keep shapes fixed, and pass what changes, such as a learning rate, as a tensor argument."
+            warnings.warn(f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2)
+        return outputs, layouts[0]
+
+
+def signature_of(tensors: Sequence[torch.Tensor]) -> Hashable:
+    """It also says which of them are one and the same, since a trace cannot tell those apart."""
+    places = [id(each) for each in tensors]
+    return tuple(
+        (t.shape, t.dtype, t.device, t.requires_grad, t.stride() if t.layout is torch.strided else t.layout, first)
+        for t, first in zip(tensors, map(places.index, places), strict=True)
+    )
+
+
+def _key_of(value: Any) -> Hashable:
+    if isinstance(value, (*_PLAIN, torch.nn.Module, torch.Generator)):
+        return (type(value), value)
+    raise refusals.unseen(f"an argument that is {describe(value)}")
+
+
+def _flat(result: object) -> Flat:
+    leaves, structure = tree_flatten(result)
+    for each in leaves:
+        if not isinstance(each, (*_PLAIN, torch.Tensor)):
+            raise refusals.unseen(f"a result that holds {describe(each)}")
+    return leaves, structure
+
+
+def _through_backend(graph: Callable[..., Any], backend: str) -> Callable[..., Any]:
+    compiled = torch.compile(graph, backend=backend, dynamic=False)
+
+    def run(*args: Any) -> Any:
+        try:
+            return compiled(*args)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            hint = "It needs a C++ compiler, and Triton for a GPU. The default backend needs neither."
+            reason = str(error).strip().splitlines()[:2]
+            raise RetorchError("compile", f"The backend {backend} failed.", *reason, hint) from error
+
+    return run

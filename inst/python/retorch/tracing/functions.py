@@ -1,0 +1,38 @@
+"""A compiled R function. R takes its arguments and its result apart, so that only tensors cross."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from retorch.bridge import callbacks, wire
+from retorch.bridge.results import Packet
+from retorch.memory import collector
+from retorch.rvalues import RFunction
+from retorch.tracing.cache import Cache, Flat
+
+
+class Function:
+    def __init__(self, in_r: RFunction, backend: str) -> None:
+        """`in_r` runs the call that is under way, and gives the layout of its result, then its tensors."""
+        self.in_r = callbacks.wrap(in_r, False, lambda value, _: wire.unhold(value))
+        self.cache = Cache(backend)
+
+
+def run(function: Function, others: int, *tensors: torch.Tensor) -> Any:
+    def in_r() -> Flat:
+        layout, *outputs = function.in_r()
+        return outputs, layout
+
+    outputs, layout = function.cache.run(in_r, others, tensors)
+    # A lone tensor is by far the cheapest thing to hand to R.
+    if layout is None:
+        return outputs[0]
+    for each in outputs:
+        collector.note(each)
+    return Packet(("tensors", layout.value, *outputs))
+
+
+def forget(function: Function) -> None:
+    function.cache.clear()

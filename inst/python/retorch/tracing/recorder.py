@@ -1,0 +1,192 @@
+"""Runs a function once, for real, and records its calls of PyTorch.
+
+It records at the level of Python's API, and not of operators as make_fx() does. Only there can it see a value being
+read, and keep `no_grad()` and custom autograd functions, all of which make_fx() would silently get wrong.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.hooks import RemovableHandle
+
+from retorch import recording
+from retorch.conditions import RetorchError
+from retorch.tracing import ambient, refusals
+from retorch.tracing.graph import Builder
+from retorch.tracing.watch import Watch
+
+_READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
+# These look at values to follow R's rules, and give a tensor whatever they find.
+_OWN_READERS = ("retorch.tensors.operators.", "retorch.generics.", "retorch.tensors.indexing.put")
+
+
+@dataclass
+class Trace:
+    graph: Callable[..., Any]
+    held: list[Any]
+    watch: Watch
+    # Whether the same operators run whatever the values are, so that the trace can be traced again with its backward.
+    is_static: bool
+
+
+def record(function: Callable[[], Sequence[Any]], inputs: Sequence[torch.Tensor]) -> tuple[Trace, Sequence[Any]]:
+    recorder = Recorder(inputs)
+    with recorder.listening():
+        outputs = function()
+    return recorder.finish(outputs), outputs
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.watch = Watch()
+        self._builder, self._ambient = Builder(inputs), ambient.current()
+        self._is_static = True
+        # Set inside a call that is recorded whole.
+        self._is_inside = self._has_read = False
+        # Kept, since the function may catch it and go on.
+        self._refusal: RetorchError | None = None
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        apply = vars(torch.autograd.Function)["apply"]
+
+        def recorded_apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+            self._is_static = False
+            return self.__torch_function__(apply.__get__(None, cls), (), args, kwargs)
+
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(register_optimizer_step_pre_hook(lambda *_: self._refuse(refusals.training_step())))
+            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: self._see(m)))
+            # No mode is told of a custom autograd function, whose backward would be lost.
+            stack.callback(setattr, torch.autograd.Function, "apply", apply)
+            torch.autograd.Function.apply = classmethod(recorded_apply)  # type: ignore[assignment, method-assign]
+            stack.callback(setattr, recording, "recorder", None)
+            recording.recorder = self
+            with self, _Operators(self._see_operator):
+                yield
+
+    def finish(self, outputs: Sequence[Any]) -> Trace:
+        if self._refusal:
+            raise self._refusal
+        self.watch.settle()
+        return Trace(*self._builder.finish(outputs), self.watch, self._is_static)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if self._is_inside or name == "_set_grad_enabled":
+            return func(*args, **kwargs)
+        with self._inside():
+            result = func(*args, **kwargs)
+            has_tensors = any(isinstance(each, torch.Tensor) for each in tree_leaves(result))
+            if name in _READERS or (self._has_read and not has_tensors and result is not None):
+                self._refuse(refusals.value_read(f"`{name.strip('_')}()`"))
+            if name == "__get__" and result is None and getattr(func.__self__, "__name__", "") == "grad":
+                self._refuse(refusals.training_step())
+            # The rest is shapes and the like, which the signature fixes.
+            if has_tensors or isinstance(result, RemovableHandle) or (result is None and name != "__get__"):
+                self._add(func, args, kwargs, result, is_checked=self._has_read)
+        return result
+
+    def constant(self, make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """R data, which is converted once. Each run gets a copy, since it may change it."""
+        if self._is_inside:
+            return make()
+        with self._inside():
+            made = make()
+        return made.clone()
+
+    def own(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        """One of retorch's functions: recorded call by call, or whole if it has to look at values."""
+        path = f"{function.__module__}.{function.__name__}"
+        if self._is_inside or self._refusal or not path.startswith(_OWN_READERS):
+            return function(*values)
+        mark = self._builder.mark()
+        try:
+            return function(*values)
+        except RetorchError as error:
+            if error is not self._refusal or "reads a tensor" not in error.message:
+                raise
+            refusal, self._refusal = error, None
+        self._builder.undo_to(mark)
+        with self._inside():
+            result = function(*values)
+            if not isinstance(result, torch.Tensor):
+                self._refuse(refusal)
+            self._add(function, values, {}, result, is_checked=True)
+        return result
+
+    def _add(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any, is_checked: bool) -> None:
+        if is_checked or isinstance(result, RemovableHandle):
+            self._is_static = False
+        if is_checked:
+            function = _checking(function, _forms(result))
+        if (now := ambient.current()) != self._ambient:
+            function = ambient.within(self._ambient, now, function)
+        self._builder.call(function, args, kwargs, result)
+
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[None]:
+        self._is_inside, self._has_read = True, False
+        try:
+            yield
+        finally:
+            self._is_inside = False
+
+    def _see(self, module: torch.nn.Module) -> None:
+        if not self._is_inside:
+            self.watch.add(module)
+
+    def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
+        name = operator._schema.name.partition("::")[2]
+        if not self._is_inside:
+            if name != "lift_fresh" and operator.namespace != "profiler":
+                self._refuse(refusals.unseen(f"`{name}`, which ran outside PyTorch's Python API,"))
+        elif torch.Tag.data_dependent_output in operator.tags:
+            self._has_read = True
+        elif name == "index":
+            if any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1]):
+                self._refuse(refusals.dynamic_size("indexing by a mask"))
+        elif name.lstrip("_").startswith(("nonzero", "masked_select", "unique", "argwhere")) and "static" not in name:
+            self._refuse(refusals.dynamic_size(f"`{name.strip('_2')}()`"))
+        elif torch.Tag.dynamic_output_shape in operator.tags:
+            self._has_read = True
+
+    def _refuse(self, refusal: RetorchError) -> NoReturn:
+        self._refusal = self._refusal or refusal
+        raise refusal
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, see: Callable[[Any, Sequence[Any]], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._see = see
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._see(func, args)
+        return func(*args, **(kwargs or {}))
+
+
+def _forms(result: object) -> list[tuple[torch.Size, torch.dtype]]:
+    return [(each.shape, each.dtype) for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+
+
+def _checking(function: Callable[..., Any], forms: list[tuple[torch.Size, torch.dtype]]) -> Callable[..., Any]:
+    """For a call that looks at values itself. What follows it relies only on the shape and dtype of its result."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if _forms(result) != forms:
+            raise refusals.dynamic_size(f"`{getattr(function, '__name__', 'a call')}()`, or its dtype,")
+        return result
+
+    return checked

@@ -1,0 +1,57 @@
+"""What a trace has assumed of the modules that it ran: their mode, fields, weights and hooks."""
+
+from __future__ import annotations
+
+from operator import is_
+from typing import Any
+
+import torch
+
+from retorch.tracing import refusals
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._before: dict[torch.nn.Module, dict[str, Any]] = {}
+        self._after: list[Any] = []
+        self._kinds: list[Any] = []
+
+    def add(self, root: torch.nn.Module) -> None:
+        if root in self._before:
+            return
+        for module in root.modules():
+            if module._backward_hooks or module._backward_pre_hooks:
+                raise refusals.unseen("a module's backward hook")
+            if any(map(torch.nn.parameter.is_lazy, module._parameters.values())):
+                raise refusals.unseen("the first call of a lazy layer")
+            self._before.setdefault(module, _assignable(module))
+
+    def settle(self) -> None:
+        for module, before in self._before.items():
+            for name, value in _assignable(module).items():
+                if value is not before.get(name):
+                    raise refusals.changed_field(type(module).__name__, name)
+        self._after, self._kinds = self._state()
+
+    def holds(self) -> bool:
+        if not self._before:
+            return True
+        now, kinds = self._state()
+        return len(now) == len(self._after) and all(map(is_, now, self._after)) and kinds == self._kinds
+
+    def _state(self) -> tuple[list[Any], list[Any]]:
+        """What must be the very same objects, and what must be equal."""
+        same: list[Any] = []
+        equal: list[Any] = []
+        for module in self._before:
+            for members in (vars(module), module._parameters, module._buffers, module._modules):
+                same += members.values()
+            equal += (*module._forward_hooks, *module._forward_pre_hooks, len(module._backward_hooks))
+            equal += [(p.dtype, p.device, p.requires_grad) for p in module._parameters.values() if p is not None]
+        return same, equal
+
+
+def _assignable(module: torch.nn.Module) -> dict[str, Any]:
+    """PyTorch's own layers also assign, but only what they derive from their weights."""
+    is_torchs = type(module).__module__.startswith("torch.")
+    return {**module._buffers, **({} if is_torchs else vars(module))}

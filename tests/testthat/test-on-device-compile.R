@@ -1,0 +1,191 @@
+random <- function(...) pt_to(pt_randn(..., device = "cpu"), pt_device())
+as_r <- function(x) if (is.list(x)) lapply(x, as_r) else if (inherits(x, "torch.Tensor")) as.array(x) else x
+
+# `f` compiled, with the number of times that its R code has run in `runs()`.
+counted <- function(f) {
+  count <- 0
+  compiled <- pt_compile(function(...) {
+    count <<- count + 1
+    f(...)
+  })
+  list(f = compiled, runs = function() count)
+}
+
+test_that("a replay gives what the function gives, on new values, without running R", {
+  pt_seed(1)
+  weight <- random(3, 3)
+  functions <- list(
+    function(x, y) (x %*% t(y) / 2 - 1)$relu() %*% weight,
+    function(x, y) list(a = exp(x)[2:3, -1], more = list(sum(y), NULL, "text"), n = nrow(x), top = x$max(dim = 1)),
+    function(x, y) {
+      x[x < 0] <- 0
+      x[1, ] <- c(7, 8, 9, Inf)
+      cbind(first = x, y)
+    },
+    function(x, y) pt_tensor(c(1, 2, 3, 4), like = x)$add_(x[1, ]) + y$clamp(min = -Inf, max = 0.5),
+    function(x, y) list((x * 9)$long() %% 4 + 1, mean(x), max(y), cumsum(x), round(y, 1), x$py[0, "1:3"]),
+    function(x, y) nn$functional$one_hot(x$argmax(dim = 1), 4) * nn$functional$max_pool1d(torch$cat(list(x, y), 1), 2)
+  )
+  for (f in functions) {
+    compiled <- counted(f)
+    for (i in 1:3) {
+      x <- random(3, 4)
+      y <- random(3, 4)
+      expect_equal(as_r(compiled$f(x, y = y)), as_r(f(x, y)), tolerance = 1e-6)
+    }
+    expect_identical(compiled$runs(), 1)
+  }
+})
+
+test_that("each signature has a trace of its own", {
+  compiled <- counted(function(x, y, power = 1) (x - 2 * y)^power * nrow(x))
+  x <- random(2, 2)
+  calls <- list(
+    list(x, x), list(x, x + 1), list(random(3, 2), x[1, ]), list(x, x + 1, power = 2), list(x, x + 1, power = 3),
+    list(x$t(), x), list(x$long(), x)
+  )
+  for (args in c(calls, calls)) {
+    expected <- (args[[1]] - 2 * args[[2]])^(args$power %||% 1) * nrow(args[[1]])
+    expect_equal(as.array(do.call(compiled$f, args)), as.array(expected), tolerance = 1e-6)
+  }
+  expect_equal(compiled$runs(), length(calls))
+})
+
+test_that("the cache is bounded, and says when it is outgrown", {
+  compiled <- counted(function(x) x + 1)
+  for (size in 1:32) compiled$f(pt_ones(size))
+  compiled$f(pt_ones(1))
+  expect_warning(compiled$f(pt_ones(33)), "traced 33 times", class = "retorch_warning")
+  compiled$f(pt_ones(1))
+  expect_identical(compiled$runs(), 33)
+  compiled$f(pt_ones(2))
+  expect_identical(compiled$runs(), 34)
+})
+
+test_that("gradients flow, stop at no_grad(), and follow a custom backward", {
+  reversed <- pt_module(
+    inherit = torch$autograd$Function, forward = function(ctx, x) x * 1, backward = function(ctx, grad) -grad
+  )
+  weight <- pt_full(1, value = 3, device = pt_device(), requires_grad = TRUE)
+  f <- pt_compile(function(x) sum(weight * x^2 + with(torch$no_grad(), x * 100) + reversed$apply(x)))
+  for (i in 1:3) {
+    x <- random(4)$requires_grad_()
+    weight$grad <- NULL
+    f(x)$backward()
+    expect_equal(as.vector(x$grad), 6 * as.vector(x) - 1, tolerance = 1e-5)
+    expect_equal(as.vector(weight$grad), sum(as.vector(x)^2), tolerance = 1e-5)
+    expect_false(with(torch$no_grad(), f(x))$requires_grad)
+  }
+})
+
+test_that("a step with backward() inside changes its weights once a call", {
+  w <- pt_ones(1, device = pt_device(), requires_grad = TRUE)
+  step <- pt_compile(function() {
+    sum(w^2)$backward()
+    with(torch$no_grad(), w$sub_(0.25 * w$grad))
+    w$grad$zero_()
+    NULL
+  })
+  for (i in 1:4) expect_null(step())
+  expect_equal(as.vector(w), 0.5^4)
+})
+
+test_that("random operators stay random, and follow the seed", {
+  f <- function(x) nn$functional$dropout(x, 0.5) + pt_randn(50, like = x)
+  draws <- function(f) {
+    pt_seed(1)
+    replicate(3, as.vector(f(pt_ones(50, device = pt_device()))))
+  }
+  expect_identical(draws(pt_compile(f)), draws(f))
+  expect_false(anyDuplicated(t(draws(pt_compile(f)))) > 0)
+})
+
+test_that("a changed variable is seen, also through another function", {
+  rate <- 2
+  shift <- pt_zeros(1)
+  scaled <- function(x) x * rate
+  f <- pt_compile(function(x) scaled(x) + shift)
+  twice <- function() c(as.vector(f(pt_ones(1))), as.vector(f(pt_ones(1))))
+  expect_identical(twice(), c(2, 2))
+  rate <- 3
+  expect_identical(twice(), c(3, 3))
+  shift$add_(10)
+  expect_identical(twice(), c(13, 13))
+  shift <- pt_ones(1)
+  expect_identical(twice(), c(4, 4))
+  expect_identical(as.vector(pt_compile(function(x) f(f(x)))(pt_ones(1))), 13)
+  expect_identical(as.vector(unserialize(serialize(local(pt_compile(sqrt), globalenv()), NULL))(pt_tensor(9))), 3)
+})
+
+test_that("a compiled module shares its state, and follows its mode and its fields", {
+  runs <- 0
+  net <- pt_module(
+    initialize = function() {
+      self$layers <- nn$Sequential(nn$Linear(4, 3), nn$BatchNorm1d(3))
+      self$gain <- 2
+    },
+    forward = function(x) {
+      runs <<- runs + 1
+      self$layers(x) * self$gain
+    }
+  )() |> pt_to("auto")
+  plain <- twin_of(net)
+  compiled <- pt_compile(net)
+  agree <- function() {
+    for (i in 1:2) {
+      x <- matrix(rnorm(20), 5)
+      expect_equal(as.array(compiled(x)), as.array(plain(x)), tolerance = 1e-5)
+    }
+  }
+  agree()
+  for (each in list(net, plain)) each$eval()
+  agree()
+  for (each in list(compiled, plain)) each$gain <- 3
+  agree()
+  expect_identical(runs, 3 + 6)
+  expect_equal(weights_of(compiled), weights_of(plain), tolerance = 1e-5)
+})
+
+test_that("a compiled module is trained, copied and saved as the original is", {
+  compiled <- pt_compile(mlp(4, 3))
+  fit <- quiet_fit(compiled, flowers(), iris$Species, device = "cpu")
+  path <- withr::local_tempfile()
+  pt_save(fit, path)
+  expect_equal(predict(pt_load(path), flowers(), "raw"), as.array(twin_of(compiled)(flowers())), tolerance = 1e-6)
+})
+
+test_that("what a graph would freeze is refused", {
+  layer <- nn$Linear(2, 2) |> pt_to("auto")
+  optimizer <- torch$optim$SGD(layer$parameters())
+  counting <- pt_module(initialize = function() self$n <- 0, forward = function(x) x + (self$n <- self$n + 1))()
+  frozen <- list(
+    function(x) if (sum(x)$item() > 0) x else -x,
+    function(x) if (as.logical(any(x > 0))) x else -x,
+    function(x) x * as.array(x)[[1]],
+    function(x) x * x$tolist()[[1]][[1]],
+    function(x) if (torch$equal(x, x$t())) x else -x,
+    function(x) tryCatch(x * x$sum()$item(), error = function(error) x),
+    function(x) mean(x[x > 0]),
+    function(x) x[x[, 1] > 0, ],
+    function(x) x$nonzero(),
+    function(x) x + rnorm(1),
+    function(x) optimizer$step(),
+    function(x) optimizer$zero_grad(),
+    function(x) counting(x),
+    function(x) torch$distributions$Normal(x, 1, validate_args = FALSE),
+    function(x) torch$func$grad(function(x) x$sum())(x)
+  )
+  for (f in frozen) expect_error(pt_compile(f)(random(2, 2)), class = "retorch_error_compile", info = deparse1(f))
+  expect_identical(as.vector(pt_ones(1) + 1), 2)
+
+  codes <- pt_compile(function(x) nn$functional$one_hot(x))
+  codes(pt_tensor(0:1))
+  expect_error(codes(pt_tensor(1:2)), "depends on a tensor's values", class = "retorch_error_compile")
+})
+
+test_that("the function's own errors come out as themselves, and bad arguments are named", {
+  expect_error(pt_compile(function(x) rlang::abort("no", "mine"))(pt_ones(1)), class = "mine")
+  expect_error(pt_compile(function(x) x %*% x)(pt_ones(2, 3)), class = "retorch_error_shape")
+  expect_error(pt_compile(1), "`f`", class = "retorch_error_argument")
+  expect_error(pt_compile(identity, "xla"), "`backend`", class = "retorch_error_argument")
+})
