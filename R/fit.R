@@ -58,6 +58,10 @@
 #'   on afterwards from where they were.
 #' @param checkpoint A folder to save to and resume from.
 #' @param verbose Whether to show the device and a progress bar.
+#' @param compile Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
+#'   The model and the loss have to follow the rules of [pt_compile()]. Results are the same up to rounding. Under
+#'   [pt_launch()], and with `"float16"`, `"lbfgs"`, gradient hooks or custom autograd functions, only the model and
+#'   the loss are graphs.
 #' @return A fit, with `$model`, `$history` (a data frame of `epoch`, `loss`, the metrics, their `valid_` twins, and
 #'   `lr` under a scheduler), `$device`, `$best_epoch` and `$ending` (`"epochs"`, `"patience"`, `"callback"` or
 #'   `"interrupt"`). It has `print()`, `plot()` and [predict()][predict.retorch_fit].
@@ -73,11 +77,13 @@
 pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "adam", lr = NULL, scheduler = NULL,
                    epochs = 20, batch_size = 32, shuffle = TRUE, validation = NULL, patience = NULL, metrics = NULL,
                    callbacks = NULL, clip = NULL, precision = NULL, device = "auto", seed = NULL, checkpoint = NULL,
-                   verbose = TRUE) {
+                   verbose = TRUE, compile = FALSE) {
   call <- sys.call()
   if (missing(model) || !is.function(model)) abort_argument("model", "a module, or a function that builds one", call)
   if (missing(x)) abort_argument("x", "a formula or the data", call)
-  wishes <- fit_wishes(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, verbose, call)
+  check_flag(verbose, call)
+  check_flag(compile, call)
+  wishes <- fit_wishes(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, loss, call)
   if (!is.null(seed)) seed <- helper("tensors.creation.seed", seed, call = call)
   drawn <- sample.int(.Machine$integer.max, 1L)
   # Or each round of a simulation would draw the same data after its fit.
@@ -91,7 +97,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
     loss = loss, optimizer = optimizer, scheduler = scheduler, device = device, standardise = !is.null(prepared$frame),
     seed = seed %||% drawn, is_seeded = !is.null(seed), loss_digest = if (is_r_method(loss)) code_digest(loss),
     checkpoint = checkpoint_folder(checkpoint, call), r_random_state = r_random_state, inform = inform_retorch,
-    progress = if (verbose) progress$update
+    progress = if (verbose) progress$update, compile = isTRUE(compile)
   ))
   run <- helper("training.fit.Fit", prepared$training, prepared$validation, wishes, call = call)
   is_leader <- run$team$rank == 0L
@@ -111,11 +117,10 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   fit
 }
 
-fit_wishes <- function(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, verbose, call) {
+fit_wishes <- function(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, loss, call) {
   check_count(epochs, call)
   check_count(batch_size, call)
   check_flag(shuffle, call)
-  check_flag(verbose, call)
   if (!is.null(lr)) check_positive(lr, call, most = Inf)
   if (!is.null(clip)) check_positive(clip, call, most = Inf)
   if (!is.null(patience)) check_count(patience, call)
@@ -126,7 +131,7 @@ fit_wishes <- function(lr, epochs, batch_size, shuffle, patience, metrics, callb
     batch_size = as.integer(batch_size), shuffle = isTRUE(shuffle),
     patience = if (!is.null(patience)) as.integer(patience),
     metrics = named_metrics(metrics), precision = precision_name(precision, call),
-    after_epoch = if (length(callbacks)) after_epoch(callbacks)
+    after_epoch = if (length(callbacks)) after_epoch(callbacks, loss)
   )
 }
 
@@ -150,11 +155,14 @@ precision_name <- function(precision, call) {
 
 holds_doubles <- function(model, call) helper("training.fit.holds_doubles", model, call = call)
 
-after_epoch <- function(callbacks) {
+after_epoch <- function(callbacks, loss) {
+  outside <- outside_variables(loss)
   function(history, model, optimizer) {
     history <- as_history(history)
     state <- c(as.list(history[nrow(history), ]), list(history = history, model = model, optimizer = optimizer))
-    any(vapply(callbacks, function(callback) identical(callback(state), "stop"), TRUE))
+    before <- values_of(outside)
+    stops <- any(vapply(callbacks, function(callback) identical(callback(state), "stop"), TRUE))
+    list(stops, !identical(values_of(outside), before))
   }
 }
 

@@ -26,7 +26,7 @@ autocast are on; and the training mode, fields and hooks of each module that is 
 are kept. Pass data, and numbers that change, as tensors.
 
 Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
-and so still calls R if it is written in R.
+and so still calls R if it is written in R. Distributions do not check their arguments.
 }
 \section{Variables from outside}{
 \tabular{ll}{

@@ -25,7 +25,8 @@ pt_fit(
   device = "auto",
   seed = NULL,
   checkpoint = NULL,
-  verbose = TRUE
+  verbose = TRUE,
+  compile = FALSE
 )
 }
 \arguments{
@@ -83,6 +84,11 @@ on afterwards from where they were.}
 \item{checkpoint}{A folder to save to and resume from.}
 
 \item{verbose}{Whether to show the device and a progress bar.}
+
+\item{compile}{Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
+The model and the loss have to follow the rules of \code{\link[=pt_compile]{pt_compile()}}. Results are the same up to rounding. Under
+\code{\link[=pt_launch]{pt_launch()}}, and with \code{"float16"}, \code{"lbfgs"}, gradient hooks or custom autograd functions, only the model and
+the loss are graphs.}
 }
 \value{
 A fit, with \verb{$model}, \verb{$history} (a data frame of \code{epoch}, \code{loss}, the metrics, their \code{valid_} twins, and

@@ -24,6 +24,7 @@ test_that("a replay gives what the function gives, on new values, without runnin
     },
     function(x, y) pt_tensor(c(1, 2, 3, 4), like = x)$add_(x[1, ]) + y$clamp(min = -Inf, max = 0.5),
     function(x, y) list((x * 9)$long() %% 4 + 1, mean(x), max(y), cumsum(x), round(y, 1), x$py[0, "1:3"]),
+    function(x, y) torch$distributions$Normal(x, exp(y))$log_prob(y),
     function(x, y) nn$functional$one_hot(x$argmax(dim = 1), 4) * nn$functional$max_pool1d(torch$cat(list(x, y), 1), 2)
   )
   for (f in functions) {
@@ -172,7 +173,7 @@ test_that("what a graph would freeze is refused", {
     function(x) optimizer$step(),
     function(x) optimizer$zero_grad(),
     function(x) counting(x),
-    function(x) torch$distributions$Normal(x, 1, validate_args = FALSE),
+    function(x) torch$distributions$Normal(x, 1),
     function(x) torch$func$grad(function(x) x$sum())(x)
   )
   for (f in frozen) expect_error(pt_compile(f)(random(2, 2)), class = "retorch_error_compile", info = deparse1(f))

@@ -54,6 +54,8 @@ class Builder:
     def finish(self, outputs: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
         """A function of None, the inputs and the held values; and those values."""
         self._graph.output(self._argument(tuple(outputs)))
+        # A tensor with a weak reference to it cannot be swapped, as Module.to() may do.
+        self._nodes.clear()
         return fx.GraphModule(torch.nn.Module(), self._graph).forward, self._held
 
     def _computed(self) -> list[fx.Node]:

@@ -70,6 +70,10 @@ class Recorder(TorchFunctionMode):
             # No mode is told of a custom autograd function, whose backward would be lost.
             stack.callback(setattr, torch.autograd.Function, "apply", apply)
             torch.autograd.Function.apply = classmethod(recorded_apply)  # type: ignore[assignment, method-assign]
+            # A distribution checks its arguments by their values.
+            distribution = torch.distributions.Distribution
+            stack.callback(distribution.set_default_validate_args, distribution._validate_args)
+            distribution.set_default_validate_args(False)
             stack.callback(setattr, recording, "recorder", None)
             recording.recorder = self
             with self, _Operators(self._see_operator):

@@ -22,6 +22,8 @@ Inputs = tuple[Any, ...] | dict[str, Any]
 def split(batch: Any) -> tuple[Inputs, torch.Tensor]:
     """The target is the part that is named as one, or else the last."""
     inputs: Inputs
+    if type(batch) is tuple and len(batch) > 1 and type(batch[-1]) is torch.Tensor:
+        return batch[:-1], batch[-1]
     if not isinstance(batch, Mapping | list | tuple) or len(batch) < 2:
         hint = "Give `y`, or a data set whose batches end in the outcome. For an autoencoder, `y` is `x`."
         raise RetorchError("argument", "The data has no outcome to learn.", hint)
@@ -45,7 +47,7 @@ def inputs_of(batch: Any, count: int) -> Inputs:
 
 
 def first_input(inputs: Inputs) -> Any:
-    return next(iter(inputs.values() if isinstance(inputs, dict) else inputs))
+    return next(iter(inputs.values())) if isinstance(inputs, dict) else inputs[0]
 
 
 class Caller:
@@ -63,18 +65,20 @@ class Caller:
         self._wants_column = isinstance(first, torch.nn.Linear)
 
     def __call__(self, model: torch.nn.Module, inputs: Inputs) -> Any:
+        given, named = self.arguments(inputs)
+        return logits(model(*given, **named))
+
+    def arguments(self, inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Named inputs go by name if the model knows those names, and else in order."""
         if len(inputs) == 1:
             only = first_input(inputs)
             if isinstance(only, torch.Tensor):
-                return _logits(model(self._lone_input(only)))
+                return (self._lone_input(only),), {}
             inputs = dict(only) if isinstance(only, Mapping) and self._keywords & only.keys() else inputs
         inputs = moved(inputs, self._device, self._precision)
         if isinstance(inputs, tuple):
-            return _logits(model(*inputs))
-        return _logits(
-            model(**inputs) if len(self._keywords & inputs.keys()) > len(inputs) / 2 else model(*inputs.values())
-        )
+            return inputs, {}
+        return ((), inputs) if len(self._keywords & inputs.keys()) > len(inputs) / 2 else (tuple(inputs.values()), {})
 
     def _lone_input(self, values: torch.Tensor) -> torch.Tensor:
         if self._wants_indices:
@@ -99,7 +103,7 @@ def _keywords_of(model: torch.nn.Module) -> frozenset[str]:
         return frozenset()
 
 
-def _logits(output: Any) -> Any:
+def logits(output: Any) -> Any:
     """transformers' models give their scores under that name."""
     return output["logits"] if isinstance(output, dict) and "logits" in output else output
 

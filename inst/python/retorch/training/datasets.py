@@ -50,7 +50,7 @@ class Arrays(Batched):
         self.parts, self.names, self.levels, self.codings = list(parts), list(names), list(levels), list(codings)
 
     def __len__(self) -> int:
-        return len(self.parts[0])
+        return self.parts[0].shape[0]
 
     def __repr__(self) -> str:
         return f"<dataset of {len(self)} rows: {', '.join(' x '.join(map(str, p.shape)) for p in self.parts)}>"
@@ -58,7 +58,8 @@ class Arrays(Batched):
     def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
         if isinstance(rows, slice):
             # A copy, since a layer may work in place.
-            return [part[rows].clone() for part in self.parts]
+            is_all = rows.indices(len(self)) == (0, len(self), 1)
+            return [(part if is_all else part[rows]).clone() for part in self.parts]
         return [part.index_select(0, rows.to(part.device)) for part in self.parts]
 
     def with_parts(self, parts: Sequence[torch.Tensor]) -> Arrays:

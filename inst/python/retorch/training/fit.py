@@ -70,7 +70,7 @@ class Fit:
         autocast = stepper.autocast_for(wishes["precision"], self._device)
         is_leader = self.team.rank == 0
         self._loop = Loop(
-            stepper.Stepper(model, goal, optimizer, self.team, autocast, wishes["clip"], wishes["inform"]),
+            _stepper_class(wishes["compile"])(model, goal, optimizer, self.team, autocast, wishes["clip"], wishes["inform"]),
             optimizers.scheduler_for(wishes["scheduler"], optimizer, wishes["epochs"]),
             data.training, data.validation, self.team, wishes["epochs"], self._seed, wishes["shuffle"],
             wishes["patience"], self._metrics, data.outcome, wishes["after_epoch"],
@@ -130,6 +130,15 @@ class Fit:
             "predictor_scaling": data.predictors and asdict(data.predictors),
             "outcome_scaling": data.outcome and asdict(data.outcome),
         }
+
+
+def _stepper_class(is_compiled: bool) -> type[stepper.Stepper]:
+    if not is_compiled:
+        return stepper.Stepper
+    # Only now, since make_fx takes a second to import.
+    from retorch.training.whole_step import CompiledStepper
+
+    return CompiledStepper
 
 
 def _as_dict(named: RNamedList | list[Any]) -> dict[str, Any]:

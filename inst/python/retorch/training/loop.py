@@ -36,7 +36,8 @@ class Loop:
     patience: int | None
     metrics: Metrics
     outcome_scaling: Scaling | None
-    # Called on rank 0: with the history after each epoch, to ask whether to stop; and with the progress.
+    # Called on rank 0: with the history after each epoch, to ask whether to stop and whether the loss has
+    # changed; and with the progress.
     after_epoch: Callable[..., Any] | None
     progress: Callable[[float, float], object] | None
     save: Callable[[Loop], None] | None = None
@@ -45,7 +46,13 @@ class Loop:
     ending: str = "interrupt"  # or epochs, patience, callback
     _next_report: float = 0.0
 
+    def __post_init__(self) -> None:
+        self._steps_each_batch = optimizers.steps_each_batch(self.scheduler)
+        self._shuffling_seed = self.seed if self.shuffle or not self.training.is_indexed else None
+
+    @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
     def run(self) -> None:
+        self.stepper.model.train()
         ending = None
         while not ending:
             if len(self.history) >= self.epochs:
@@ -69,40 +76,40 @@ class Loop:
         """Whether a callback asks to stop."""
         lr = float(self.stepper.optimizer.param_groups[0]["lr"])
         row = {"epoch": number, **self._train(number), **self._validate(), "lr": lr}
-        optimizers.end_epoch(self.scheduler, row.get("valid_loss", row["loss"]))
+        if self.scheduler is not None:
+            optimizers.end_epoch(self.scheduler, row.get("valid_loss", row["loss"]))
         self.history.append(row)
         if self.patience is not None and self.best_epoch() == number:
             self.best_weights = {
                 name: value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
                 for name, value in self.stepper.model.state_dict().items()
             }
-        stops = bool(self.after_epoch) and self.team.from_leader(self._call_back)
+        stops = False
         if self.after_epoch:
+            stops, is_loss_changed = self.team.from_leader(self._call_back)
             self.team.follow_leader(self.stepper.model, self.stepper.optimizer)
+            self.stepper.model.train()
+            self.stepper.reconsider(is_loss_changed)
         if self.save:
             self.save(self)
         return stops
 
-    def _call_back(self) -> bool:
+    def _call_back(self) -> Any:
         assert self.after_epoch
-        return bool(self.after_epoch(self.columns(), self.stepper.model, self.stepper.optimizer))
+        return self.after_epoch(self.columns(), self.stepper.model, self.stepper.optimizer)
 
     def _train(self, epoch: int) -> dict[str, float]:
         stepper, tally = self.stepper, Tally(self.metrics, self.stepper.objective, self.outcome_scaling)
-        stepper.model.train()
-        count = self.training.count() if self.progress else None
-        steps_scheduler = optimizers.steps_each_batch(self.scheduler)
-        seed = self.seed if self.shuffle or not self.training.is_indexed else None
-        with torch.enable_grad():
-            for number, share in enumerate(self.training.shares(seed, epoch), 1):
-                try:
-                    stepper.train(share, tally)
-                except DivergedError as error:
-                    raise _diverged(error.args[0], epoch, number) from None
-                if steps_scheduler:
-                    self.scheduler.step()
-                if perf_counter() > self._next_report:
-                    self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
+        for number, share in enumerate(self.training.shares(self._shuffling_seed, epoch), 1):
+            try:
+                stepper.train(share, tally)
+            except DivergedError as error:
+                raise _diverged(error.args[0], epoch, number) from None
+            if self._steps_each_batch:
+                self.scheduler.step()
+            if perf_counter() > self._next_report:
+                count = self.training.count() if self.progress else None
+                self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
         return tally.means(self.team)
 
     def _report(self, done: float, loss: float) -> None:
@@ -119,6 +126,7 @@ class Loop:
         self.stepper.model.eval()
         for share in self.validation.shares(None):
             self.stepper.evaluate(share, tally)
+        self.stepper.model.train()
         return tally.means(self.team, "valid_")
 
 

@@ -53,6 +53,8 @@ class Tally:
         return self._loss / max(self._rows, 1)
 
     def means(self, team: Team, prefix: str = "") -> dict[str, float]:
+        if team.size == 1 and self._rows and not self._metrics:
+            return {prefix + "loss": self._loss / self._rows}
         rows, *sums = team.total([self._rows, self._loss, *self._sums.values()])
         if not rows:
             raise RetorchError("argument", f"The {'validation ' if prefix else ''}data gave no rows.")

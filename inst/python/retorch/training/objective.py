@@ -73,6 +73,7 @@ class Objective:
         # Set when all labels are known at the start, which spares a look at each batch.
         self.all_targets: list[torch.Tensor] = []
         self._is_checked = False
+        self._row_shape: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
@@ -89,16 +90,24 @@ class Objective:
 
     @property
     def is_sum(self) -> bool:
-        return getattr(self.loss, "reduction", "") == "sum"
+        return isinstance(self.loss, nn.Module) and vars(self.loss).get("reduction") == "sum"
 
     def target_for(self, output: Any, target: torch.Tensor, device: torch.device) -> torch.Tensor:
         """`target`, checked where it is, and then on the device in the form that the loss takes."""
         if not self.kind:
             self._settle(output, target)
         if not self._is_checked:
+            self._row_shape = getattr(output, "shape", ())[1:]
+            self.check(target)
+        return self.shaped_for(output, target, device)
+
+    def check(self, target: torch.Tensor) -> None:
+        if not self._is_checked:
             for each in self.all_targets or [target]:
-                self._check(output, each)
+                self._check(each)
             self._is_checked = bool(self.all_targets)
+
+    def shaped_for(self, output: Any, target: torch.Tensor, device: torch.device) -> torch.Tensor:
         if not isinstance(output, torch.Tensor):
             return target.to(device)
         if self.kind == "classes" and not (target.is_floating_point() and target.shape == output.shape):
@@ -114,7 +123,8 @@ class Objective:
             )
         keeps_integers = not target.is_floating_point() and target.shape != output.shape
         wide = torch.float64 if output.dtype == torch.float64 else torch.float32
-        return target.to(device, None if keeps_integers else wide)
+        is_ready = target.dtype is wide and target.device == device
+        return target if is_ready else target.to(device, None if keeps_integers else wide)
 
     def __call__(self, output: Any, target: torch.Tensor) -> torch.Tensor:
         assert self.loss is not None
@@ -150,12 +160,10 @@ class Objective:
             message = f"The model has {self.classes} outputs, but the outcome has {len(self.levels)} levels."
             raise RetorchError("shape", message, "Give it one output for each level.")
 
-    def _check(self, output: Any, target: torch.Tensor) -> None:
+    def _check(self, target: torch.Tensor) -> None:
         if self.kind == "numbers" or not target.numel():
             return
-        holds_chances = target.is_floating_point() and (
-            self.kind == "two_classes" or target.shape[1:] == output.shape[1:]
-        )
+        holds_chances = target.is_floating_point() and (self.kind == "two_classes" or target.shape[1:] == self._row_shape)
         values = target.cpu().double()
         values = values if holds_chances else values[values != getattr(self.loss, "ignore_index", -100)]
         largest = 1 if holds_chances else self.classes - 1

@@ -87,7 +87,8 @@ class Source:
             self.data = self.data.with_parts(parts)
 
     def _bounds(self) -> list[tuple[int, int]]:
-        edges = [*range(0, len(self.data), self.batch_size), len(self.data)]
+        rows = len(self.data)
+        edges = [*range(0, rows, self.batch_size), rows]
         if self.avoids_lone_row and len(edges) > 2 and edges[-1] - edges[-2] == 1:
             del edges[-2]
         return list(itertools.pairwise(edges))

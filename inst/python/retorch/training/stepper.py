@@ -18,6 +18,8 @@ from retorch.training.objective import Objective
 from retorch.training.sources import Share
 from retorch.training.team import Team
 
+_AS_IT_IS = contextlib.nullcontext()
+
 Piece = tuple[int, float, Any, torch.Tensor]  # what a Tally takes
 
 
@@ -39,11 +41,23 @@ class Stepper:
         self.model, self.objective, self.optimizer = model, objective, optimizer
         self._team, self._autocast, self._clip, self._inform = team, autocast, clip, inform
         self.device = place_of(model).device or torch.get_default_device()
-        self._shared = team.wrap(model, self.device)
+        self._shared = team.wrap(self.runnable(), self.device)
         self._call = calling.Caller(model, self.device)
         self.scaler = torch.GradScaler(self.device.type) if autocast == torch.float16 else None
         # The most rows that go through the model at once, since it ran out of memory.
         self.most_rows: int | None = None
+
+    def runnable(self) -> torch.nn.Module:
+        return self.model
+
+    def loss_of(self, output: Any, target: torch.Tensor) -> torch.Tensor:
+        return self.objective(output, target)
+
+    def reconsider(self, is_loss_changed: bool) -> None:
+        """After a callback, which may have changed anything."""
+
+    def autocasting(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self._autocast) if self._autocast else _AS_IT_IS
 
     def train(self, share: Share, tally: Tally) -> None:
         pieces = self._within_memory(self._find_gradients, share)
@@ -94,13 +108,13 @@ class Stepper:
 
     def _forward(self, model: torch.nn.Module, batch: Any) -> tuple[torch.Tensor, Any, torch.Tensor]:
         inputs, target = calling.split(batch)
-        with torch.autocast(self.device.type, self._autocast) if self._autocast else contextlib.nullcontext():
+        with self.autocasting():
             output = self._call(model, inputs)
             target = self.objective.target_for(output, target, self.device)
-            return self.objective(output, target), output, target
+            return self.loss_of(output, target), output, target
 
     def _score(self, share: Share) -> list[Piece]:
-        scored = ((rows, *self._forward(self.model, part)) for part, rows in self._parts(share))
+        scored = ((rows, *self._forward(self.runnable(), part)) for part, rows in self._parts(share))
         return [(rows, loss.item(), output, target) for rows, loss, output, target in scored]
 
     def _find_gradients(self, share: Share) -> list[Piece]:

@@ -1,0 +1,86 @@
+"""An optimizer's step as a function of the gradients, for the end of a captured graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.adam import adam
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
+
+Update = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
+
+
+def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
+    """Takes `trained`, detached, and their gradients. The settings are read at each step, and the state is the
+    optimizer's own, so schedulers and checkpoints see no difference.
+    """
+    make = {SGD: _sgd, Adam: _adam, AdamW: _adam}.get(type(optimizer))
+    has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    is_usual = all(p.is_floating_point() for p in trained) and trained[0].device.type in ("cpu", "cuda")
+    if make is None or has_hooks or not is_usual:
+        return _by_step(optimizer, trained)
+    # A scheduler warns if it has not seen the optimizer step.
+    optimizer._opt_called = True  # type: ignore[attr-defined]
+    parts, start = [], 0
+    for group in optimizer.param_groups:
+        own = [p for p in trained if any(p is each for each in group["params"])]
+        if own:
+            parts.append((make(optimizer, group, own), slice(start, start := start + len(own))))
+    if len(parts) == 1:
+        return parts[0][0]
+
+    def update(weights: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
+        for part, own in parts:
+            part(weights[own], gradients[own])
+
+    return update
+
+
+def _by_step(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
+    def update(_: object, gradients: Sequence[torch.Tensor]) -> None:
+        optimizer.zero_grad()
+        for parameter, gradient in zip(trained, gradients, strict=True):
+            parameter.grad = gradient
+        optimizer.step()
+
+    return update
+
+
+def _sgd(optimizer: Optimizer, group: dict[str, Any], own: list[torch.Tensor]) -> Update:
+    def update(weights: Any, gradients: Any) -> None:
+        if not (group["momentum"] or group["weight_decay"] or group["maximize"]):
+            torch._foreach_add_(weights, gradients, alpha=-float(group["lr"]))
+            return
+        buffers = [optimizer.state[p].get("momentum_buffer") for p in own]
+        settings = {name: group[name] for name in ("weight_decay", "momentum", "lr", "dampening", "nesterov")}
+        sgd(list(weights), list(gradients), buffers, foreach=True, maximize=group["maximize"], **settings)
+        for parameter, buffer in zip(own, buffers, strict=True):
+            optimizer.state[parameter]["momentum_buffer"] = buffer
+
+    return update
+
+
+def _adam(optimizer: Optimizer, group: dict[str, Any], own: list[torch.Tensor]) -> Update:
+    states = [optimizer.state[parameter] for parameter in own]
+    names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "step")
+    for parameter, state in zip(own, states, strict=True):
+        if not state:
+            state.update({name: torch.zeros_like(parameter) for name in names[: 2 + group["amsgrad"]]})
+            state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+    step: Any = adamw if type(optimizer) is AdamW or group.get("decoupled_weight_decay") else adam
+
+    def update(weights: Any, gradients: Any) -> None:
+        for state in states:
+            # The fused kernel counts on the device, and other code on the CPU.
+            if state["step"].device != weights[0].device:
+                state["step"] = state["step"].to(weights[0].device)
+        held = [[state[name] for state in states if name in state] for name in names]
+        settings = {name: group[name] for name in ("amsgrad", "lr", "weight_decay", "eps", "maximize")}
+        beta1, beta2 = group["betas"]
+        step(list(weights), list(gradients), *held, fused=True, beta1=beta1, beta2=beta2, **settings)
+
+    return update

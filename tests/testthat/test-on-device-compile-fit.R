@@ -1,0 +1,96 @@
+# The history and the weights of one fit, made twice from the same seed: as usual, and compiled.
+expect_same_compiled <- function(model, x = flowers(), y = iris$Species, ..., tolerance = 1e-4) {
+  fits <- lapply(c(FALSE, TRUE), function(compile) quiet_fit(model, x, y, ..., seed = 1, compile = compile))
+  expect_equal(fits[[2]]$history, fits[[1]]$history, tolerance = tolerance)
+  expect_equal(weights_of(fits[[2]]$model), weights_of(fits[[1]]$model), tolerance = tolerance)
+}
+
+test_that("every kind of optimizer takes the same steps", {
+  groups <- function(p) list(list(params = p[1:2], lr = 0.05), list(params = p[3:4], weight_decay = 0.1))
+  optimizers <- list(
+    "sgd", "adam", "adamw", "rmsprop", \(p) torch$optim$SGD(groups(p), 0.1, momentum = 0.9, nesterov = TRUE),
+    \(p) torch$optim$Adam(groups(p), amsgrad = TRUE)
+  )
+  for (optimizer in optimizers) expect_same_compiled(mlp, optimizer = optimizer, batch_size = 50, epochs = 2)
+  expect_same_compiled(nn$Linear, y = iris$Petal.Width^2, optimizer = "lbfgs", batch_size = 150, device = "cpu")
+})
+
+test_that("schedules, clipping, validation, dropout and batch normalisation are kept", {
+  noisy <- function(inputs, outputs) {
+    nn$Sequential(nn$Linear(inputs, 8, bias = FALSE), nn$BatchNorm1d(8), nn$Dropout(0.3), nn$Linear(8, outputs))
+  }
+  cycle <- function(optimizer) torch$optim$lr_scheduler$OneCycleLR(optimizer, 0.1, total_steps = 12)
+  expect_same_compiled(noisy, scheduler = cycle, clip = 0.5, validation = 0.2, metrics = "accuracy")
+  expect_same_compiled(noisy, scheduler = "cosine", optimizer = "sgd", lr = 0.1)
+})
+
+test_that("convolutions, recurrent layers, attention and mixed precision are captured", {
+  skip_if(is_simulated())
+  sequences <- pt_module(
+    initialize = function(inputs, outputs) {
+      self$conv <- nn$Conv1d(1, 4, 2)
+      self$lstm <- nn$LSTM(3, 4, batch_first = TRUE)
+      self$attend <- nn$TransformerEncoderLayer(4, 2, 8, dropout = 0, batch_first = TRUE)
+      self$out <- nn$Linear(4, outputs)
+    },
+    forward = function(x) self$out(self$attend(self$lstm(self$conv(x$unsqueeze(1)))[[1]])$mean(dim = 1))
+  )
+  expect_same_compiled(sequences, optimizer = "sgd", lr = 0.1, batch_size = 50, tolerance = 1e-3)
+  expect_same_compiled(mlp, precision = "bfloat16", optimizer = "sgd", lr = 0.1, batch_size = 50, tolerance = 1e-2)
+})
+
+test_that("neither R nor autograd runs after the first batch", {
+  runs <- 0
+  net <- pt_module(
+    initialize = function() self$fc <- nn$Linear(4, 1),
+    forward = function(x) {
+      runs <<- runs + 1
+      self$fc(x)
+    }
+  )
+  loss <- function(output, target) {
+    runs <<- runs + 1
+    mean(abs(output - target))
+  }
+  operators <- function(epochs) {
+    profile <- pt_profile(quiet_fit(
+      net(), flowers(), iris$Petal.Width,
+      loss = loss, batch_size = 50, epochs = epochs, compile = TRUE, device = "cpu"
+    ))
+    sum(profile$calls[grepl("AddmmBackward", profile$operator)])
+  }
+  expect_identical(operators(1), operators(5))
+  expect_identical(runs, 4)
+})
+
+test_that("what a callback changes is followed: a variable of the loss, a field, a frozen layer", {
+  penalty <- 0
+  loss <- function(output, target) nn$functional$cross_entropy(output, target) + penalty * mean(output^2)
+  meddle <- function(state) {
+    penalty <<- if (state$epoch == 1) 1 else if (state$epoch == 4) 0 else penalty
+    if (state$epoch == 2) state$model[[1]]$requires_grad_(FALSE)
+    if (state$epoch == 3) state$model[[2]]$negative_slope <- 0.5
+  }
+  leaky <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 8), nn$LeakyReLU(), nn$Linear(8, outputs))
+  expect_same_compiled(leaky, loss = loss, callbacks = meddle, epochs = 4, lr = 0.05, batch_size = 50)
+})
+
+test_that("a compiled fit resumes bit for bit", {
+  folder <- withr::local_tempdir()
+  train <- function(...) quiet_fit(mlp, flowers(), iris$Species, seed = 1, device = "cpu", scheduler = "plateau", ...)
+  train(epochs = 2, checkpoint = folder, compile = TRUE)
+  resumed <- train(epochs = 4, checkpoint = folder, compile = TRUE)
+  expect_identical(resumed$history, train(epochs = 4, compile = TRUE)$history)
+  expect_equal(train(epochs = 6, checkpoint = folder)$history, train(epochs = 6)$history, tolerance = 1e-5)
+})
+
+test_that("a bad label, a loss that is not finite and a branch on values are still errors", {
+  late_label <- pt_dataset(length = 40, batch = function(i) list(cbind(i / 40), ifelse(i == 40, 5L, 1L)))
+  compiled <- function(...) quiet_fit(..., compile = TRUE, shuffle = FALSE, batch_size = 10)
+  expect_error(compiled(nn$Linear(1, 2), late_label), "label 5", class = "retorch_error_argument")
+  net <- nn$Linear(1, 1)
+  expect_error(compiled(net, cbind(1:40), c(1:39, Inf)), "batch 4", class = "retorch_error_nan_loss")
+  expect_true(all(is.finite(weights_of(net))))
+  branch <- function(output, target) if (output$sum()$item() > 0) mean(output) else -mean(output)
+  expect_error(compiled(net, cbind(1:40), 1:40 / 2, loss = branch), class = "retorch_error_compile")
+})
