@@ -118,7 +118,10 @@ class Stepper:
         return [(rows, loss.item(), output, target) for rows, loss, output, target in scored]
 
     def _find_gradients(self, share: Share) -> list[Piece]:
-        self.optimizer.zero_grad()
+        # What zero_grad() does, without its wrappers, which cost a small model a tenth of its step.
+        for group in self.optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
         pieces = []
         for part, rows in self._parts(share):
             loss, output, target = self._forward(self._shared, part)
