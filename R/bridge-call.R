@@ -6,6 +6,11 @@ invoke <- function(target, name, args, call) {
   for (i in seq_along(args)) {
     if (!inherits(args[[i]], "torch.Tensor")) args[i] <- list(encode(args[[i]], call))
   }
+  cross(target, name, args, labels, call)
+}
+
+# `again` is a promise, and forcing it returns from here with the result of a second try.
+cross <- function(target, name, args, labels, call, again = return(cross(target, name, args, labels, call))) {
   dispatch <- the$dispatch
   if (is.null(dispatch)) dispatch <- start_bridge(call)
   reply <- withCallingHandlers(
@@ -13,7 +18,11 @@ invoke <- function(target, name, args, call) {
       reply <- py_call(dispatch, target, name, args, labels)
       if (inherits(reply, "torch.Tensor")) reply else py_to_r(reply)
     },
-    error = function(error) abort_crossing(error, call),
+    error = function(error) {
+      # A stale reference stops the call before it reaches Python. One from knitr's cache can be revived.
+      if (is_stale_error(error) && revive(references_of(list(target, args)))) again
+      abort_crossing(error, call)
+    },
     interrupt = hold_interrupt
   )
   if (the$interrupted) release_interrupt()

@@ -22,6 +22,10 @@ decode <- function(reply, call, name = NULL) {
       for (each in reply[[3L]]) warn_retorch(each[[1L]], each[[2L]], call)
       decode(body, call, name)
     },
+    printed = {
+      replay_printed(reply[[3L]])
+      decode(body, call, name)
+    },
     error = abort_python(body, reply[[3L]], reply[[4L]], decode(reply[[5L]], call), call, name),
     condition = resignal(body)
   )

@@ -78,12 +78,6 @@ r_to_py.retorch_module <- function(x, convert = FALSE) {
 }
 
 #' @export
-.DollarNames.retorch_module <- function(x, pattern = "") {
-  # Completion runs as the user types, where an error would only be noise.
-  tryCatch(.DollarNames(r_to_py(x, convert = TRUE), pattern), retorch_error = function(error) character())
-}
-
-#' @export
 format.retorch_module <- function(x, ...) sprintf("<Python module %s>", attr(x, "module"))
 
 #' @export

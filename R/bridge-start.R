@@ -25,6 +25,8 @@ start_bridge <- function(call) {
     collect_in_r = function(full) is.null(gc(verbose = FALSE, full = full)),
     seed_from_r = function() sample.int(.Machine$integer.max, 1L)
   )
+  if (isTRUE(getOption("knitr.in.progress"))) join_chunk()
+  the$dispatch
 }
 
 helper_folder <- function() system.file("python", package = "retorch")

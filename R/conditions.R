@@ -99,9 +99,11 @@ abort_crossing <- function(error, call) {
     return()
   }
   message <- conditionMessage(error)
-  if (grepl("previous session", message, fixed = TRUE)) abort_stale(call)
+  if (is_stale_error(error)) abort_stale(call)
   abort_retorch("argument", "An argument cannot be sent to Python.", message, call = call, python_message = message)
 }
+
+is_stale_error <- function(error) any(grepl("previous session", conditionMessage(error), fixed = TRUE))
 
 abort_stale <- function(call) {
   abort_retorch(
@@ -112,7 +114,7 @@ abort_stale <- function(call) {
 }
 
 check_alive <- function(x, call) {
-  if (reticulate::py_is_null_xptr(x)) abort_stale(call)
+  if (!is_live_reference(x) && !revive(references_of(x))) abort_stale(call)
 }
 
 warn_retorch <- function(message, category, call) {

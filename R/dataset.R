@@ -145,16 +145,17 @@ as.list.retorch_batch <- function(x, ...) {
 `[[<-.retorch_batch` <- function(x, i, value) `[[<-`(as.list(x), i, value = value)
 
 #' @export
-length.retorch_batch <- function(x) length(as.list(x))
+length.retorch_batch <- function(x) if (is_live_reference(environment(.subset2(x, 1L))$pass)) length(as.list(x)) else 0L
 
 #' @export
 names.retorch_batch <- function(x) names(as.list(x))
 
 #' @export
 print.retorch_batch <- function(x, ...) {
-  utils::str(x)
+  utils::str(as.list(x))
   invisible(x)
 }
 
+# Reads nothing, since RStudio calls it on every batch of a list.
 #' @exportS3Method utils::str
-str.retorch_batch <- function(object, ...) utils::str(as.list(object), ...)
+str.retorch_batch <- function(object, ...) cat(" <batch ", .subset2(object, 2L), ">\n", sep = "")

@@ -18,15 +18,19 @@ with_stored_model <- function(fit, call) {
 
 times_trained <- function(model, call) helper("training.fit.times_trained", model, call = call)
 
+is_own_model <- function(model, times, call = NULL) {
+  if (!is.null(model)) revive(references_of(model))
+  !is.null(model) && is_live_reference(model) && times_trained(model, call) <= times
+}
+
+holds_own_model <- function(fit) is_own_model(.subset2(fit, "model"), .subset2(fit, "stored")$times)
+
 fit_model <- function(fit, call) {
-  is_own <- function(model, times) {
-    !is.null(model) && !reticulate::py_is_null_xptr(model) && times_trained(model, call) <= times
-  }
-  stored <- .subset2(fit, "stored")
-  if (is_own(.subset2(fit, "model"), stored$times)) {
+  if (holds_own_model(fit)) {
     return(.subset2(fit, "model"))
   }
-  if (!is_own(stored$model, 0L)) {
+  stored <- .subset2(fit, "stored")
+  if (!is_own_model(stored$model, 0L, call)) {
     stored$model <- helper(
       "storage.objects.model_from_bytes", stored$bytes, fit$device, unflatten_for_python, call = call
     )
@@ -55,6 +59,11 @@ print.retorch_fit <- function(x, ...) {
   )
   if (nrow(history)) print(history[unique(c(1L, x$best_epoch, nrow(history))), ], digits = 4L, row.names = FALSE)
   invisible(x)
+}
+
+#' @exportS3Method utils::str
+str.retorch_fit <- function(object, ...) {
+  utils::str(unclass(object)[c("history", "loss", "device", "ending", "best_epoch", "levels")], ...)
 }
 
 #' @export

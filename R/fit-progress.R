@@ -1,8 +1,10 @@
-# The line that names the device, and the progress bar.
-fit_progress <- function(epochs) {
+# The line that names the device, the progress bar, and the live page in the folder `page`.
+fit_progress <- function(epochs, page) {
   bar <- NULL
+  began <- NULL
   list(
     start = function(started) {
+      began <<- Sys.time()
       where <- if (started$processes > 1L) sprintf(", with %d processes", started$processes) else ""
       from <- if (started$done) sprintf(", from the checkpoint of epoch %d", started$done) else ""
       inform_retorch(paste0("Training on ", started$device, where, from, "."))
@@ -12,6 +14,11 @@ fit_progress <- function(epochs) {
       }
     },
     update = function(done, loss) {
+      # A short fit does not take the pane from the plots.
+      if (!is.null(page) && Sys.time() > began + 1) {
+        open_viewer(page)
+        page <<- NULL
+      }
       status <- sprintf("epoch %d of %d, loss %.4g", as.integer(max(ceiling(done), 1)), as.integer(epochs), loss)
       # cli ends a bar that is full.
       if (!is.null(bar)) cli::cli_progress_update(set = min(done, epochs - 1e-6), status = status, id = bar)

@@ -57,7 +57,8 @@
 #' @param seed A number for [pt_seed()], which is called before the model is built. R's own random numbers go
 #'   on afterwards from where they were.
 #' @param checkpoint A folder to save to and resume from.
-#' @param verbose Whether to show the device and a progress bar.
+#' @param verbose Whether to show the device and a progress bar, and in RStudio the curve of a fit that takes over a
+#'   second.
 #' @param compile Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
 #'   The model and the loss have to follow the rules of [pt_compile()]. Results are the same up to rounding. Under
 #'   [pt_launch()], and with `"float16"`, `"lbfgs"`, gradient hooks or custom autograd functions, only the model and
@@ -92,12 +93,13 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   is_module <- inherits(model, "torch.nn.modules.module.Module")
   is_double <- identical(wishes$precision, "float64") || (is_module && holds_doubles(model, call))
   prepared <- fit_data(x, y, data, validation, is_double, call)
-  progress <- fit_progress(epochs)
+  page <- if (verbose) viewer_folder()
+  progress <- fit_progress(epochs, page)
   wishes <- c(wishes, list(
     loss = loss, optimizer = optimizer, scheduler = scheduler, device = device, standardise = !is.null(prepared$frame),
     seed = seed %||% drawn, is_seeded = !is.null(seed), loss_digest = if (is_r_method(loss)) code_digest(loss),
     checkpoint = checkpoint_folder(checkpoint, call), r_random_state = r_random_state, inform = inform_retorch,
-    progress = if (verbose) progress$update, compile = isTRUE(compile)
+    progress = if (verbose) progress$update, page = page, compile = isTRUE(compile)
   ))
   run <- helper("training.fit.Fit", prepared$training, prepared$validation, wishes, call = call)
   is_leader <- run$team$rank == 0L

@@ -1,7 +1,7 @@
 #' Watch the GPU while code runs
 #'
 #' `pt_watch()` samples how busy and how full each device is while `expr` runs, and shows the latest reading on one
-#' line. With no GPU it watches the CPU, and says so.
+#' line, or as a chart in RStudio's Viewer. With no GPU it watches the CPU, and says so.
 #'
 #' A card's utilisation and used memory count every process on it, and its driver averages them over up to a second.
 #' The CPU's count this R process alone, as a share of all its cores. Apple's GPU reports no utilisation. Past 100,000
@@ -30,10 +30,12 @@ pt_watch <- function(expr, interval = 0.25, log = NULL, device = NULL, live = is
   if (!is.null(log)) log <- writable_file(log, call, "log")
   lacks_gpu <- is.null(device) && helper("devices.selection.device_label", "auto", call = call) == "cpu"
   if (lacks_gpu) inform_retorch("PyTorch has no GPU to use, so this is the CPU. `pt_doctor()` says why.")
-  width <- if (live) getOption("width") - 1L else 0L
-  watch <- helper("monitor.watch.start", device, as.double(interval), log, width, call = call)
+  folder <- if (live) viewer_folder()
+  width <- if (live && is.null(folder)) getOption("width") - 1L else 0L
+  watch <- helper("monitor.watch.start", device, as.double(interval), log, width, folder, call = call)
   result <- NULL
   on.exit(if (is.null(result)) watch$stop())
+  if (!is.null(folder)) open_viewer(folder)
   value <- expr
   helper("devices.selection.synchronize", NULL, call = call)
   result <- watch$stop()

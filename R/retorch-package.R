@@ -15,4 +15,12 @@ the$callers <- new.env(parent = emptyenv())
 .onLoad <- function(libname, pkgname) {
   # Once reticulate's own Python runs, a new requirement is downloaded at once, so it waits for the first call.
   if (!reticulate::py_available()) declare_requirements()
+  if (isNamespaceLoaded("knitr")) hook_into_knitr() else setHook(packageEvent("knitr", "onLoad"), hook_into_knitr)
+  spare_environment_pane()
+}
+
+# The chunk that attaches the package has begun before its hooks were there.
+.onAttach <- function(libname, pkgname) {
+  options <- if (!is.null(chunk_frame())) knitr::opts_current$get()
+  if (!is.null(options[["device"]])) device_hook(TRUE, options)
 }

@@ -21,6 +21,10 @@ format.torch.Tensor <- function(x, ...) {
 
 #' @exportS3Method utils::str
 str.torch.Tensor <- function(object, ...) {
+  # RStudio calls this unasked, on a restored list too.
+  if (!is_live_reference(object) && is.null(.subset2(object, "cached"))) {
+    return(cat(" ", stale_label, "\n", sep = ""))
+  }
   preview <- helper("tensors.preview.first_values", object, call = generic_call("str"))
   values <- if (!is.null(preview$values)) trimws(format(preview$values, digits = 3L))
   cat("", preview$header, values, if (length(values) < preview$total) "...")
@@ -38,21 +42,4 @@ plot.torch.Tensor <- function(x, y = NULL, ..., xlab = NULL, ylab = NULL) {
   labels <- if (!is.null(y)) written else if (NCOL(x) == 1L) c("Index", written[[1L]]) else
     paste0(written[[1L]], c("[,1]", "[,2]"))
   plot(x, y, ..., xlab = xlab %||% labels[[1L]], ylab = ylab %||% labels[[2L]])
-}
-
-# reticulate's method reads every property to learn its type, and `x.T` warns.
-#' @export
-.DollarNames.torch.Tensor <- function(x, pattern = "") {
-  if (keeps_reticulate(parent.frame())) {
-    return(NextMethod())
-  }
-  warnings <- pt_import("warnings")
-  found <- with(warnings$catch_warnings(), {
-    warnings$simplefilter("ignore")
-    NextMethod()
-  })
-  if (!length(found) || !grepl(pattern, "py")) {
-    return(if (grepl(pattern, "py")) "py" else found)
-  }
-  structure(c(found, "py"), types = c(attr(found, "types"), 0L), helpHandler = attr(found, "helpHandler"))
 }

@@ -83,7 +83,8 @@ on afterwards from where they were.}
 
 \item{checkpoint}{A folder to save to and resume from.}
 
-\item{verbose}{Whether to show the device and a progress bar.}
+\item{verbose}{Whether to show the device and a progress bar, and in RStudio the curve of a fit that takes over a
+second.}
 
 \item{compile}{Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
 The model and the loss have to follow the rules of \code{\link[=pt_compile]{pt_compile()}}. Results are the same up to rounding. Under

@@ -24,7 +24,7 @@ A data frame that prints a summary, and that \code{plot()} draws with ggplot2. I
 }
 \description{
 \code{pt_watch()} samples how busy and how full each device is while \code{expr} runs, and shows the latest reading on one
-line. With no GPU it watches the CPU, and says so.
+line, or as a chart in RStudio's Viewer. With no GPU it watches the CPU, and says so.
 }
 \details{
 A card's utilisation and used memory count every process on it, and its driver averages them over up to a second.

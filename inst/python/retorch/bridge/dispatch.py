@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from retorch import recording
-from retorch.bridge import arguments, callbacks, failure, forks, interrupts, results, wire
+from retorch.bridge import arguments, callbacks, failure, forks, interrupts, printing, results, wire
 from retorch.bridge.signatures import signature_of
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
@@ -35,6 +35,7 @@ def start(home: str, collect_in_r: Callable[[bool], object], seed_from_r: Callab
     collector.collect_in_r = collect_in_r
     forks.seed_from_r = seed_from_r
     interrupts.install()
+    printing.allow_capture()
     # R functions also reach PyTorch past the bridge, through reticulate::PyClass().
     callbacks.keep_backward_on_this_thread()
     return dispatch
@@ -48,6 +49,7 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     shown_before, already_warned = warnings.showwarning, len(_warned)
     warnings.showwarning = _collect_warning
     callee = owner = None
+    is_capturing = printing.is_wanted and printing.begin()
     try:
         are_tensors = True
         for each in values:
@@ -80,11 +82,13 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     finally:
         if warnings.showwarning is _collect_warning:
             warnings.showwarning = shown_before
+        printed = printing.end() if is_capturing else None
         raised = _take_warnings(already_warned) if len(_warned) > already_warned else None
     if type(reply) is tuple and reply[0] == "error" and "retorch_error_out_of_memory" in reply[1]:
         # Only now is the traceback gone, so that the user's next try finds the memory free.
         collector.collect_everything()
-    return ("warned", reply, raised) if raised else reply
+    reply = ("warned", reply, raised) if raised else reply
+    return ("printed", reply, printed) if printed else reply
 
 
 def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> Any:

@@ -14,14 +14,18 @@ import torch
 from retorch.conditions import RetorchError, format_bytes
 from retorch.devices import availability, selection
 from retorch.monitor.meters import Meters, Sample
+from retorch.monitor.page import Page, Panels
 
 MOST_READINGS = 100_000
 _BAR = 10
 
 
 class Watch:
-    def __init__(self, devices: list[torch.device], interval: float, log: str | None, width: int) -> None:
-        """`width` is that of the live line, or 0 for none."""
+    def __init__(
+        self, devices: list[torch.device], interval: float, log: str | None, width: int, folder: str | None
+    ) -> None:
+        """`width` is that of the live line, or 0 for none. `folder` is for the live page."""
+        self._page = Page(folder, "Seconds") if folder else None
         self._meters, self._interval, self._width = Meters(devices), interval, width
         self._readings: list[list[Sample]] = []
         self._taken, self._stride = 0, 1
@@ -57,6 +61,10 @@ class Watch:
             self._readings, self._stride = self._readings[::2], self._stride * 2
         self._write([tuple("NA" if value != value else value for value in sample) for sample in reading], "a")
         self._show("  ".join(map(_describe, reading)))
+        if self._page and (is_last or self._page.is_due()):
+            has_gpu = any(sample.device != "cpu" for sample in reading)
+            title = ("Watched" if is_last else "Watching") + ("" if has_gpu else " the CPU")
+            self._page.draw(title, _panels(self._readings), is_last)
 
     def _write(self, rows: list[tuple[Any, ...]], mode: str) -> None:
         """Closed each time, so that the log is whole if R is killed."""
@@ -71,9 +79,9 @@ class Watch:
                 os.write(2, f"\r{line[: self._width]:<{self._width}}\r".encode())
 
 
-def start(device: object, interval: float, log: str | None, width: int) -> Watch:
+def start(device: object, interval: float, log: str | None, width: int, folder: str | None) -> Watch:
     try:
-        return Watch(watched_devices(device), interval, log, width)
+        return Watch(watched_devices(device), interval, log, width, folder)
     except OSError as error:
         raise RetorchError("file", f"Cannot write the log {log}: {error.strerror}.") from error
 
@@ -86,6 +94,15 @@ def watched_devices(device: object) -> list[torch.device]:
         return [best]
     gpus = [torch.device(best.type, index) for index in range(availability.count(best.type))]
     return [*gpus, selection.CPU]
+
+
+def _panels(readings: list[list[Sample]]) -> Panels:
+    by_device = list(zip(*readings, strict=True))
+    measures = {"Utilisation (%)": ("utilisation", 1), "Memory in use (GiB)": ("used_bytes", 2**30)}
+    return {
+        label: {own[0].device: ([s.seconds for s in own], [getattr(s, field) / unit for s in own]) for own in by_device}
+        for label, (field, unit) in measures.items()
+    }
 
 
 def _describe(sample: Sample) -> str:

@@ -12,6 +12,7 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.memory import collector
+from retorch.monitor.page import Page, Panels
 from retorch.rvalues import describe
 from retorch.training import optimizers
 from retorch.training.metrics import Metrics, Tally
@@ -40,6 +41,7 @@ class Loop:
     # changed; and with the progress.
     after_epoch: Callable[..., Any] | None
     progress: Callable[[float, float], object] | None
+    page: Page | None = None
     save: Callable[[Loop], None] | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     best_weights: dict[str, Any] | None = None
@@ -53,6 +55,12 @@ class Loop:
     @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
     def run(self) -> None:
         self.stepper.model.train()
+        try:
+            self.ending = self._run_epochs()
+        finally:
+            self._draw(is_over=True)
+
+    def _run_epochs(self) -> str:
         ending = None
         while not ending:
             if len(self.history) >= self.epochs:
@@ -61,7 +69,7 @@ class Loop:
                 ending = "patience"
             elif self._epoch(len(self.history) + 1):
                 ending = "callback"
-        self.ending = ending
+        return ending
 
     def best_epoch(self) -> int:
         losses = [row.get("valid_loss", row["loss"]) for row in self.history]
@@ -115,9 +123,21 @@ class Loop:
     def _report(self, done: float, loss: float) -> None:
         # R functions in the loop leave tensors behind.
         collector.collect_if_due()
+        if self.page and self.page.is_due():
+            self._draw(is_over=False)
         if self.progress:
             self.progress(float(done), loss)
         self._next_report = perf_counter() + _PROGRESS_SECONDS
+
+    def _draw(self, is_over: bool) -> None:
+        if self.page is None:
+            return
+        columns, rows = self.columns(), {"training": "", "validation": "valid_"}
+        panels: Panels = {
+            name: {who: (columns["epoch"], columns[mark + name]) for who, mark in rows.items() if mark + name in columns}
+            for name in ("loss", *self.metrics)
+        }
+        self.page.draw(f"{'Trained' if is_over else 'Training'} on {self.stepper.device}", panels, is_over)
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:

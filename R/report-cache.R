@@ -1,0 +1,99 @@
+# knitr's cache keeps a reference's environment, but not its pointer, and has no hook for serialising. So while the
+# cache is written, each reference holds `cached`: the bytes of all the chunk's objects, and its own place in them.
+
+# knitr also caches any global variable that is new, which is how this one rides along.
+random_state_name <- ".retorch_random_state"
+
+prepare_cache <- function(options, envir) {
+  assigned <- options$cache.vars %||% c(xfun::find_locals(options$code), setdiff(ls(globalenv()), the$globals))
+  found <- references_in(assigned, envir)
+  revive(unlist(found))
+  references <- Filter(is_live_reference, unique(unlist(found, use.names = FALSE)))
+  if (length(references)) {
+    packed <- helper("storage.bundles.pack", references, flatten_for_python, call = NULL)
+    # Reading the namespace back loads it, with its methods, even if `library()` was in a cached chunk.
+    bundle <- list2env(list(bytes = packed[[1L]], namespace = topenv()), parent = emptyenv())
+    for (i in which(packed[[2L]])) assign("cached", list(bundle = bundle, place = i), references[[i]])
+    # Or a later saveRDS() would bring back these values, whatever had become of them.
+    after_chunk(for (each in references[packed[[2L]]]) rm("cached", envir = each))
+    is_lost <- function(each) is_live_reference(each) && is.null(.subset2(each, "cached"))
+    for (name in names(Filter(function(own) any(vapply(own, is_lost, TRUE)), found))) {
+      text <- "`%s` holds a Python object that cannot be cached. Set `cache = FALSE` for the chunk `%s`."
+      warn_retorch(sprintf(text, name, options$label), "cache", NULL)
+    }
+  }
+  rlang::env_poke(globalenv(), random_state_name, helper("storage.bundles.random_state", call = NULL))
+  after_chunk(for (frame in c(envir, globalenv())) rlang::env_unbind(frame, random_state_name))
+}
+
+# The bridge revives what it meets. This is for Python chunks and plain reticulate, which do not.
+revive_for_chunk <- function(code, envir) {
+  if (exists(random_state_name, envir, inherits = FALSE)) {
+    the$cached_random_state <- envir[[random_state_name]]
+    rlang::env_unbind(envir, random_state_name)
+    the$has_read_cache <- TRUE
+  }
+  the$globals <- ls(globalenv())
+  if (isTRUE(the$has_read_cache)) {
+    words <- unlist(c(strsplit(code, "[^[:alnum:]._]+"), strsplit(code, "[^[:alnum:]_]+")))
+    revive(unlist(references_in(words, envir)))
+  }
+}
+
+# For each of these variables, the environments of the references within it.
+references_in <- function(names, envir) {
+  names <- intersect(names, names(envir))
+  lapply(mget(names[!rlang::env_binding_are_active(envir, names)], envir), references_of)
+}
+
+references_of <- function(x) {
+  found <- list()
+  seen <- utils::hashtab("address")
+  visit <- function(x, depth) {
+    if (missing(x) || depth > deepest_list || !(is.recursive(x) && !is.language(x))) {
+      return()
+    }
+    parts <- if (reticulate::is_py_object(x)) {
+      found[[length(found) + 1L]] <<- attr(x, "py_object") %||% x
+      NULL
+    } else if (inherits(x, "retorch_compiled")) {
+      list(environment(x)$state$f)
+    } else if (inherits(x, "retorch_fit")) {
+      if (holds_own_model(x)) list(.subset2(x, "model"))
+    } else if (inherits(x, "retorch_module_class")) {
+      mget(c("members", "inherit"), spec_of(x))
+    } else if (is.function(x)) {
+      list(environment(x))
+    } else if (!is.environment(x)) {
+      c(unclass(x), list(attr(x, "python")))
+    } else if (!nzchar(environmentName(x)) && !identical(x, knitr_globals()) && is.null(utils::gethash(seen, x))) {
+      utils::sethash(seen, x, TRUE)
+      names <- setdiff(ls(x, all.names = TRUE), "...")
+      mget(names[!rlang::env_binding_are_lazy(x, names) & !rlang::env_binding_are_active(x, names)], x)
+    }
+    lapply(parts, visit, depth + 1L)
+  }
+  visit(x, 0L)
+  found
+}
+
+knitr_globals <- function() if (isNamespaceLoaded("knitr")) knitr::knit_global()
+
+is_live_reference <- function(x) !reticulate::py_is_null_xptr(x)
+
+# Gives each stale reference that has its bytes a pointer again. Returns whether there was any.
+revive <- function(references) {
+  is_due <- function(each) !is.null(.subset2(each, "cached")) && !is_live_reference(each)
+  due <- Filter(is_due, unique(references))
+  for (reference in due) {
+    bundle <- .subset2(reference, "cached")$bundle
+    if (is.null(bundle$objects)) {
+      bundle$objects <- helper("storage.bundles.unpack", bundle$bytes, unflatten_for_python, call = NULL)
+      bundle$bytes <- NULL
+    }
+    revived <- bundle$objects[[.subset2(reference, "cached")$place]]
+    assign("pyobj", .subset2(attr(revived, "py_object") %||% revived, "pyobj"), reference)
+    rm("cached", envir = reference)
+  }
+  length(due) > 0L
+}

@@ -1,0 +1,89 @@
+"""The Python objects of a cached chunk, as one pickle, so that an optimizer still holds its model's very weights.
+
+It is unpickled without restriction: knitr's cache is R's own serialisation, which has to be trusted anyway.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from retorch.bridge import callbacks, wire
+from retorch.bridge.results import Reference
+from retorch.devices import inventory
+from retorch.rvalues import RFunction, RValue, RVector
+from retorch.storage import files
+
+_unflatten: Callable[..., Any] | None = None
+
+
+def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]:
+    """The bytes, and whether each object is in them."""
+    module = _pickling(callbacks.wrap(flatten, False, lambda value, _: wire.unhold(value)))
+
+    def attempt(chosen: list[Any]) -> bytearray | None:
+        holders = [each.parameters() if isinstance(each, torch.nn.Module) else [each] for each in chosen]
+        leaves = [t for holder in holders for t in holder if isinstance(t, torch.Tensor) and t.is_leaf]
+        content = {"objects": chosen, "gradients": [(t, t.grad) for t in leaves if t.grad is not None]}
+        buffer = io.BytesIO()
+        try:
+            torch.save(files.with_format("bundle", content), buffer, pickle_module=module)
+        except (pickle.PicklingError, AttributeError, TypeError, ValueError, RuntimeError, callbacks.RConditionError):
+            return None
+        return bytearray(buffer.getbuffer())
+
+    if whole := attempt(objects):
+        return whole, [True] * len(objects)
+    is_kept = [attempt([each]) is not None for each in objects]
+    return attempt([each if kept else None for each, kept in zip(objects, is_kept, strict=True)]) or bytearray(), is_kept
+
+
+def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:
+    global _unflatten
+    _unflatten = callbacks.wrap(unflatten, False, lambda value, _: wire.unhold(value))
+    content = files.read(io.BytesIO(raw.values.tobytes()), None, trust=True)
+    files.format_of(content, "knitr's cache")
+    for tensor, gradient in content["gradients"]:
+        tensor.grad = gradient
+    return tuple(map(Reference, content["objects"]))
+
+
+def from_r(kind: str, text: str, objects: tuple[Any, ...]) -> Any:
+    """Pickles name this function."""
+    assert _unflatten is not None
+    made = _unflatten(kind, text, objects)
+    return made if kind == "r_class" else RValue(made.value)
+
+
+def _pickling(flatten: Callable[[RValue], Any]) -> Any:
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            is_class = isinstance(value, type) and "r_spec" in vars(value)
+            if not (is_class or type(value) is RValue):
+                return NotImplemented
+            text, objects = flatten(value.r_spec if is_class else value)
+            return from_r, ("r_class" if is_class else "r_value", text, tuple(objects))
+
+    return types.SimpleNamespace(__name__="pickle", Pickler=Pickler)
+
+
+def random_state() -> bytearray:
+    """That of each device in use, and NumPy's."""
+    gpus = {str(device): getattr(torch, device.type) for device in inventory.in_use()}
+    states = {name: backend.get_rng_state(name) for name, backend in gpus.items() if hasattr(backend, "get_rng_state")}
+    return bytearray(pickle.dumps((torch.get_rng_state(), states, np.random.get_state())))
+
+
+def restore_random_state(raw: RVector) -> None:
+    on_cpu, on_gpus, in_numpy = pickle.loads(raw.values.tobytes())
+    torch.set_rng_state(on_cpu)
+    np.random.set_state(in_numpy)
+    for name, state in on_gpus.items():
+        if (device := files.if_present(name)).type != "cpu":
+            getattr(torch, device.type).set_rng_state(state, device)
