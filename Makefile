@@ -3,7 +3,8 @@ RUN := tools/in-env
 INSTALLED := build/library/retorch/DESCRIPTION
 SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
 
-.PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-pt-install test-install install clean
+.PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-quarto test-rstudio \
+	test-pt-install test-install install clean
 .NOTPARALLEL:
 
 example: install
@@ -39,12 +40,19 @@ conformance: install
 	$(RUN) Rscript tools/conformance.R
 
 bench: install
+	$(RUN) Rscript bench/speed.R
 	$(RUN) Rscript bench/memory.R
 	$(RUN) Rscript bench/doctor.R
 	$(RUN) Rscript bench/scaling.R
 
 test-drivers: install
 	$(RUN) tools/test-drivers
+
+test-quarto: install
+	$(RUN) tools/test-quarto
+
+test-rstudio: install
+	$(RUN) tools/test-rstudio
 
 test-pt-install: install
 	RETORCH_INSTALL_VERSION=$(TORCH) $(RUN) Rscript tools/run-tests.R '^install$$'

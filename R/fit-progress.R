@@ -1,4 +1,4 @@
-# The line that names the device, the progress bar, and the live page in the folder `page`.
+# The line that names the device, the progress bar, and the live page.
 fit_progress <- function(epochs, page) {
   bar <- NULL
   began <- NULL
@@ -15,10 +15,7 @@ fit_progress <- function(epochs, page) {
     },
     update = function(done, loss) {
       # A short fit does not take the pane from the plots.
-      if (!is.null(page) && Sys.time() > began + 1) {
-        open_viewer(page)
-        page <<- NULL
-      }
+      if (Sys.time() > began + 1) page$open()
       status <- sprintf("epoch %d of %d, loss %.4g", as.integer(max(ceiling(done), 1)), as.integer(epochs), loss)
       # cli ends a bar that is full.
       if (!is.null(bar)) cli::cli_progress_update(set = min(done, epochs - 1e-6), status = status, id = bar)
@@ -27,6 +24,7 @@ fit_progress <- function(epochs, page) {
     close = function() {
       if (!is.null(bar)) cli::cli_progress_done(bar)
       bar <<- NULL
+      page$close()
     }
   )
 }

@@ -93,13 +93,13 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   is_module <- inherits(model, "torch.nn.modules.module.Module")
   is_double <- identical(wishes$precision, "float64") || (is_module && holds_doubles(model, call))
   prepared <- fit_data(x, y, data, validation, is_double, call)
-  page <- if (verbose) viewer_folder()
+  page <- viewer_page(verbose, "Epoch", call)
   progress <- fit_progress(epochs, page)
   wishes <- c(wishes, list(
     loss = loss, optimizer = optimizer, scheduler = scheduler, device = device, standardise = !is.null(prepared$frame),
     seed = seed %||% drawn, is_seeded = !is.null(seed), loss_digest = if (is_r_method(loss)) code_digest(loss),
     checkpoint = checkpoint_folder(checkpoint, call), r_random_state = r_random_state, inform = inform_retorch,
-    progress = if (verbose) progress$update, page = page, compile = isTRUE(compile)
+    progress = if (verbose) progress$update, page = page$python, compile = isTRUE(compile)
   ))
   run <- helper("training.fit.Fit", prepared$training, prepared$validation, wishes, call = call)
   is_leader <- run$team$rank == 0L

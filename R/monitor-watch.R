@@ -30,12 +30,13 @@ pt_watch <- function(expr, interval = 0.25, log = NULL, device = NULL, live = is
   if (!is.null(log)) log <- writable_file(log, call, "log")
   lacks_gpu <- is.null(device) && helper("devices.selection.device_label", "auto", call = call) == "cpu"
   if (lacks_gpu) inform_retorch("PyTorch has no GPU to use, so this is the CPU. `pt_doctor()` says why.")
-  folder <- if (live) viewer_folder()
-  width <- if (live && is.null(folder)) getOption("width") - 1L else 0L
-  watch <- helper("monitor.watch.start", device, as.double(interval), log, width, folder, call = call)
+  page <- viewer_page(live, "Seconds", call)
+  width <- if (live && is.null(page$python)) getOption("width") - 1L else 0L
+  watch <- helper("monitor.watch.start", device, as.double(interval), log, width, page$python, call = call)
   result <- NULL
-  on.exit(if (is.null(result)) watch$stop())
-  if (!is.null(folder)) open_viewer(folder)
+  withr::defer(page$close())
+  withr::defer(if (is.null(result)) watch$stop())
+  page$open()
   value <- expr
   helper("devices.selection.synchronize", NULL, call = call)
   result <- watch$stop()

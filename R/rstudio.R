@@ -8,13 +8,15 @@
 # reticulate's method reads every property to learn its type, and `x.T` warns.
 #' @export
 .DollarNames.torch.Tensor <- function(x, pattern = "") {
+  # RStudio calls a method directly, where NextMethod() fails.
+  reticulates <- utils::getS3method(".DollarNames", "python.builtin.object")
   if (keeps_reticulate(parent.frame()) || !is_live_reference(x)) {
-    return(NextMethod())
+    return(reticulates(x, pattern))
   }
   warnings <- pt_import("warnings")
   found <- with(warnings$catch_warnings(), {
     warnings$simplefilter("ignore")
-    NextMethod()
+    reticulates(x, pattern)
   })
   if (grepl(pattern, "py")) found <- structure(c(found, "py"), types = c(attr(found, "types"), 0L))
   with_own_help(found)
@@ -74,9 +76,29 @@ spare_environment_pane <- function() {
 
 stale_label <- "<stale: from another R process>"
 
-# A folder for a live page, if there is a pane to show it in.
-viewer_folder <- function() {
-  if (is.function(getOption("viewer")) && !isTRUE(getOption("knitr.in.progress"))) tempfile("retorch-")
+# A live page, if there is a pane to show it in: `python` draws it, open() shows it, and close() leaves it as a file.
+viewer_page <- function(is_wanted, x_label, call) {
+  viewer <- getOption("viewer")
+  if (!is_wanted || !is.function(viewer) || isTRUE(getOption("knitr.in.progress"))) {
+    return(list(open = function() NULL, close = function() NULL))
+  }
+  python <- helper("monitor.page.Page", x_label, call = call)
+  is_open <- FALSE
+  open <- function() {
+    if (is_open) {
+      return()
+    }
+    is_open <<- TRUE
+    address <- python$serve()
+    if (!is.null(address)) viewer(address)
+  }
+  close <- function() {
+    if (is_open) {
+      is_open <<- FALSE
+      path <- tempfile("retorch-", fileext = ".html")
+      writeLines(enc2utf8(python$close()), path, useBytes = TRUE)
+      viewer(path)
+    }
+  }
+  list(python = python, open = open, close = close)
 }
-
-open_viewer <- function(folder) getOption("viewer")(file.path(folder, "index.html"))

@@ -1,104 +1,87 @@
-"""A page of line charts that follows a run, for RStudio's Viewer. It is two files, and needs no server of its own."""
+"""A page that follows a run, for RStudio's Viewer.
+
+RStudio serves no file while R is busy, so a thread serves the page: on loopback, under a path that cannot be guessed,
+and only while the run lasts. Then it becomes a file.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import json
-import math
-import os
-from collections.abc import Sequence
-from html import escape
-from pathlib import Path
+import secrets
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
 from time import perf_counter
 
-Line = tuple[Sequence[float], Sequence[float]]
-Panels = dict[str, dict[str, Line]]
+from retorch.monitor.charts import Panels, charts
 
 _SECONDS = 0.5
-_MOST_POINTS = 500
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 600, 150, 56, 16, 24, 20
-# A script, since a page opened as a file may not fetch.
-_SHELL = """<!DOCTYPE html>
+_HEAD = """<!DOCTYPE html>
 <meta charset="utf-8"><title>retorch</title>
 <style>
-body { font: 13px sans-serif; color: #333; background: white; margin: 10px }
-svg { display: block; width: 100%; max-width: 800px; font-size: 12px } p { margin: 4px 0 } .axis { text-align: center }
+body { font: 13px sans-serif; color: #333; background: white; margin: 10px; max-width: 800px }
+svg { display: block; width: 100%; font-size: 12px } p { margin: 4px 0 }
 </style>
-<div id="page"></div>
+"""
+_POLLING = """<div id="page"></div>
 <script>
-let isOver = false;
-function show(html, over) { document.getElementById("page").innerHTML = html; isOver = over; }
-function poll() {
-  const script = document.createElement("script");
-  script.src = "latest.js?" + Date.now();
-  script.onload = script.onerror = () => { script.remove(); if (!isOver) setTimeout(poll, 500); };
-  document.head.appendChild(script);
-}
+const poll = () => fetch("latest").then(reply => reply.text()).then(html => {
+  document.getElementById("page").innerHTML = html;
+  setTimeout(poll, 500);
+}, () => {});
 poll();
 </script>
 """
 
 
 class Page:
-    def __init__(self, folder: str, x_label: str) -> None:
-        self._folder, self._x_label, self._next = Path(folder), x_label, 0.0
-        self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / "index.html").write_text(_SHELL, encoding="utf-8")
+    def __init__(self, x_label: str) -> None:
+        self._x_label, self._latest, self._next = x_label, "", 0.0
+        self._server: socketserver.ThreadingTCPServer | None = None
 
     def is_due(self) -> bool:
-        return perf_counter() >= self._next
+        return self._server is not None and perf_counter() >= self._next
 
-    def draw(self, title: str, panels: Panels, is_over: bool = False) -> None:
+    def draw(self, title: str, panels: Panels) -> None:
         start = perf_counter()
-        names = list(dict.fromkeys(name for lines in panels.values() for name in lines))
-        colours = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(names)}
-        legend = " ".join(f'<span style="color: {colours[name]}">&#9632; {escape(name)}</span>' for name in names)
-        charts = "".join(_chart(label, lines, colours) for label, lines in panels.items())
-        html = f'<p><b>{escape(title)}</b> &nbsp; {legend}</p>{charts}<p class="axis">{escape(self._x_label)}</p>'
-        # The run must go on, whatever becomes of its picture.
-        with contextlib.suppress(OSError):
-            (self._folder / "draft.js").write_text(f"show({json.dumps(html)}, {json.dumps(is_over)});", encoding="utf-8")
-            os.replace(self._folder / "draft.js", self._folder / "latest.js")
+        self._latest = charts(title, panels, self._x_label)
         self._next = start + max(_SECONDS, 50 * (perf_counter() - start))
 
+    def serve(self) -> str | None:
+        """The page's address, or None where no port may be opened."""
+        page, root = self, f"/{secrets.token_hex(16)}/"
 
-def _chart(label: str, lines: dict[str, Line], colours: dict[str, str]) -> str:
-    points = {name: _thinned(*line) for name, line in lines.items()}
-    everything = [point for line in points.values() for point in line]
-    if not everything:
-        return ""
-    x_ticks, y_ticks = (_ticks([point[axis] for point in everything], count) for axis, count in ((0, 6), (1, 3)))
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
 
-    def across(x: float) -> float:
-        return _LEFT + (x - x_ticks[0]) / (x_ticks[-1] - x_ticks[0]) * (_WIDTH - _LEFT - _RIGHT)
+            def do_GET(self) -> None:
+                path = self.path.partition("?")[0]
+                html = {root: _HEAD + _POLLING, root + "latest": page._latest}.get(path)
+                self.send_response(404 if html is None else 200)
+                self.send_header("Content-Type", "text/html; charset=utf-8")
+                self.send_header("Cache-Control", "no-store")
+                self.end_headers()
+                self.wfile.write((html or "").encode())
 
-    def down(y: float) -> float:
-        return _HEIGHT - _BOTTOM - (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]) * (_HEIGHT - _TOP - _BOTTOM)
+            def log_message(self, *_: object) -> None:
+                """sys.stderr may call R, which this thread must not."""
 
-    parts = [f'<text x="{_LEFT}" y="14">{escape(label)}</text>']
-    for y in y_ticks:
-        parts.append(f'<path d="M{_LEFT} {down(y):.1f}H{_WIDTH - _RIGHT}" stroke="#e5e5e5"/>')
-        parts.append(f'<text x="{_LEFT - 6}" y="{down(y) + 4:.1f}" text-anchor="end" fill="#666">{y:g}</text>')
-    parts += [f'<text x="{across(x):.1f}" y="{_HEIGHT - 4}" text-anchor="middle" fill="#666">{x:g}</text>' for x in x_ticks]
-    for name, line in points.items():
-        # The first point twice, so that a line of one point is a dot.
-        path = " ".join(f"{across(x):.1f},{down(y):.1f}" for x, y in line[:1] + line)
-        style = f'fill="none" stroke="{colours[name]}" stroke-width="2" stroke-linecap="round"'
-        parts.append(f'<polyline points="{path}" {style}/>')
-    return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{"".join(parts)}</svg>'
+        class Server(socketserver.ThreadingTCPServer):
+            daemon_threads = True
 
+            def handle_error(self, *_: object) -> None:
+                """A reader that has gone is no concern of the run."""
 
-def _thinned(xs: Sequence[float], ys: Sequence[float]) -> list[tuple[float, float]]:
-    stride = len(xs) // _MOST_POINTS + 1
-    return [(x, y) for x, y in zip(xs[::-stride], ys[::-stride], strict=True) if abs(y) < 1e300]
+        try:
+            self._server = Server(("127.0.0.1", 0), Handler)
+        except OSError:
+            return None
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), name="retorch-page", daemon=True).start()
+        return f"http://127.0.0.1:{self._server.server_address[1]}{root}"
 
-
-def _ticks(values: list[float], count: int) -> list[float]:
-    """Round numbers that enclose the values."""
-    low, high = min(values), max(values)
-    span = max(high - low, 0.02 * abs(high)) or 1
-    unit = 10.0 ** math.floor(math.log10(max(span / count, 1e-300)))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 1.001 >= span / count)
-    first = math.floor(low / step)
-    return [index * step for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    def close(self) -> str:
+        """The page as it ended."""
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+        return _HEAD + self._latest

@@ -13,19 +13,18 @@ import torch
 
 from retorch.conditions import RetorchError, format_bytes
 from retorch.devices import availability, selection
+from retorch.monitor.charts import Panels
 from retorch.monitor.meters import Meters, Sample
-from retorch.monitor.page import Page, Panels
+from retorch.monitor.page import Page
 
 MOST_READINGS = 100_000
 _BAR = 10
 
 
 class Watch:
-    def __init__(
-        self, devices: list[torch.device], interval: float, log: str | None, width: int, folder: str | None
-    ) -> None:
-        """`width` is that of the live line, or 0 for none. `folder` is for the live page."""
-        self._page = Page(folder, "Seconds") if folder else None
+    def __init__(self, devices: list[torch.device], interval: float, log: str | None, width: int, page: Page | None):
+        """`width` is that of the live line, or 0 for none."""
+        self._page = page
         self._meters, self._interval, self._width = Meters(devices), interval, width
         self._readings: list[list[Sample]] = []
         self._taken, self._stride = 0, 1
@@ -64,7 +63,7 @@ class Watch:
         if self._page and (is_last or self._page.is_due()):
             has_gpu = any(sample.device != "cpu" for sample in reading)
             title = ("Watched" if is_last else "Watching") + ("" if has_gpu else " the CPU")
-            self._page.draw(title, _panels(self._readings), is_last)
+            self._page.draw(title, _panels(self._readings))
 
     def _write(self, rows: list[tuple[Any, ...]], mode: str) -> None:
         """Closed each time, so that the log is whole if R is killed."""
@@ -79,9 +78,9 @@ class Watch:
                 os.write(2, f"\r{line[: self._width]:<{self._width}}\r".encode())
 
 
-def start(device: object, interval: float, log: str | None, width: int, folder: str | None) -> Watch:
+def start(device: object, interval: float, log: str | None, width: int, page: Page | None) -> Watch:
     try:
-        return Watch(watched_devices(device), interval, log, width, folder)
+        return Watch(watched_devices(device), interval, log, width, page)
     except OSError as error:
         raise RetorchError("file", f"Cannot write the log {log}: {error.strerror}.") from error
 

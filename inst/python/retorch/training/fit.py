@@ -11,7 +11,6 @@ import torch
 from retorch.bridge import arguments, callbacks
 from retorch.conditions import RetorchError
 from retorch.devices import selection
-from retorch.monitor.page import Page
 from retorch.rvalues import RFunction, RNamedList, describe
 from retorch.tensors.creation import place_of
 from retorch.tensors.transfer import move_part
@@ -75,7 +74,7 @@ class Fit:
             optimizers.scheduler_for(wishes["scheduler"], optimizer, wishes["epochs"]),
             data.training, data.validation, self.team, wishes["epochs"], self._seed, wishes["shuffle"],
             wishes["patience"], self._metrics, data.outcome, wishes["after_epoch"],
-            wishes["progress"] if is_leader else None, Page(wishes["page"], "Epoch") if wishes["page"] else None,
+            wishes["progress"] if is_leader else None, wishes["page"],
         )  # fmt: skip
         if not is_leader:
             # Else every rank would drop out the same units.

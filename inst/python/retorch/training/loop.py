@@ -12,7 +12,8 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.memory import collector
-from retorch.monitor.page import Page, Panels
+from retorch.monitor.charts import Panels
+from retorch.monitor.page import Page
 from retorch.rvalues import describe
 from retorch.training import optimizers
 from retorch.training.metrics import Metrics, Tally
@@ -137,7 +138,7 @@ class Loop:
             name: {who: (columns["epoch"], columns[mark + name]) for who, mark in rows.items() if mark + name in columns}
             for name in ("loss", *self.metrics)
         }
-        self.page.draw(f"{'Trained' if is_over else 'Training'} on {self.stepper.device}", panels, is_over)
+        self.page.draw(f"{'Trained' if is_over else 'Training'} on {self.stepper.device}", panels)
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
