@@ -27,3 +27,11 @@ test_that("a checkpoint of version 1, from a GPU, resumes", {
   expect_identical(resumed$loss[[2]], saved)
   expect_equal(resumed, train(), tolerance = 1e-4)
 })
+
+test_that("knitr's cache of version 1 opens", {
+  bytes <- readBin(stored("bundle-1.pt"), "raw", 1e6)
+  cached <- helper("storage.bundles.unpack", bytes, unflatten_for_python)
+  expect_identical(as.vector(cached[[1]]), c(1, 2))
+  x <- pt_ones(1, 4, like = cached[[2]]$fc$weight)
+  expect_equal(as.vector(cached[[2]](x)), 2 * as.vector(cached[[2]]$fc(x)))
+})
