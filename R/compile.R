@@ -15,7 +15,7 @@
 #' | The function uses | Later calls |
 #' |---|---|
 #' | A tensor or a module's weight | See changes in place, such as an optimizer's |
-#' | A variable that it, or a function of yours that it calls, reads | Record again once the variable has another value |
+#' | A variable that it, or a function of yours that it calls, reads | Record again once that has another value |
 #' | A field of a module, `self$name` | Record again once the field has another value |
 #' | Another variable that a module's method reads, the content of an environment, or an option | Keep the old value |
 #' | `<<-`, `cat()`, or another side effect in R | Do not repeat it |
@@ -27,7 +27,8 @@
 #'
 #' @param f A function of tensors, which returns a tensor or a list; or a module.
 #' @param backend `"eager"` replays PyTorch's own operators, and needs no compiler. `"inductor"` hands the graph to
-#'   `torch.compile()`, which fuses them. That needs a C++ compiler, and the second call takes many seconds.
+#'   `torch.compile()`, which fuses them. That needs a C++ compiler and Python's headers, and the second call takes
+#'   many seconds.
 #' @return A function like `f`; or a module that shares all its state with `f`, and is saved as `f` is.
 #' @examplesIf retorch:::can_run_examples()
 #' descend <- pt_compile(function(w, x, y) w - 0.1 * t(x) %*% (x %*% w - y) / nrow(x))

@@ -32,7 +32,7 @@ hook_into_knitr <- function(...) {
 
 frames_of <- function(package, name) {
   wanted <- if (isNamespaceLoaded(package)) get0(name, asNamespace(package))
-  Filter(Negate(is.null), lapply(seq_len(sys.nframe()), function(i) if (identical(sys.function(i), wanted)) sys.frame(i)))
+  lapply(Filter(function(i) identical(sys.function(i), wanted), seq_len(sys.nframe())), sys.frame)
 }
 
 chunk_frame <- function() rev(frames_of("knitr", "block_exec"))[1L][[1L]]

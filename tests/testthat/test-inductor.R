@@ -1,6 +1,8 @@
 test_that("the inductor backend gives the same values and gradients", {
   skip_on_cran()
   skip_if(Sys.which("g++") == "", "needs a C++ compiler")
+  headers <- pt_import("sysconfig")$get_path("include")
+  skip_if_not(file.exists(file.path(headers, "Python.h")), "needs Python's headers")
   f <- function(x, y) sum(exp(-(x - y)^2) * pt_tensor(c(1, 2, 3), like = x))
   compiled <- pt_compile(f, backend = "inductor")
   for (i in 1:3) {

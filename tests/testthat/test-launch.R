@@ -90,5 +90,8 @@ test_that("ranks follow a callback, and refuse different data", {
 
 test_that("a rank that never calls pt_fit() ends the job", {
   script <- local_script(quote(if (Sys.getenv("RANK") == "0") pt_fit(nn$Linear, diag(2), 1:2 / 2, device = "cpu")))
-  expect_error(pt_launch(script, 2, timeout = 300, verbose = FALSE), "Rank 1.*without", class = "retorch_error_rank_failed")
+  expect_error(
+    pt_launch(script, 2, timeout = 300, verbose = FALSE), "Rank 1.*without",
+    class = "retorch_error_rank_failed"
+  )
 })

@@ -161,7 +161,8 @@ test_that("bad arguments are refused", {
 test_that("other data is coded as the training data was: levels, columns and parts", {
   species <- as.character(iris$Species)
   later <- pt_dataset(y = species[51:150], x = flowers()[51:150, 4:1])
-  fit <- quiet_fit(nn$Linear, pt_dataset(x = flowers(), y = species), validation = later, metrics = "accuracy", lr = 0.1)
+  data <- pt_dataset(x = flowers(), y = species)
+  fit <- quiet_fit(nn$Linear, data, validation = later, metrics = "accuracy", lr = 0.1)
   predicted <- predict(fit, flowers())
   expect_equal(fit$history$valid_accuracy[[3]], mean(predicted[51:150] == species[51:150]), tolerance = 1e-6)
   expect_identical(predict(fit, cbind(as.data.frame(flowers())[4:1], more = 1)), predicted)

@@ -58,7 +58,7 @@ test_that("what cannot be cached is named, and nothing stays behind in a referen
   chunk <- c("```{r a, cache = TRUE}", "x <- pt_ones(1)", "stream <- pt_import('sys')$`_getframe`()", "```")
   expect_warning(knitr::knit(text = chunk, envir = env, quiet = TRUE), "`stream` holds", class = "retorch_warning")
   expect_error(unserialize(serialize(env$x, NULL)) + 1, class = "retorch_error_stale")
-  expect_setequal(ls(env, all.names = TRUE), c("x", "stream", if (exists(".Random.seed", env, inherits = FALSE)) ".Random.seed"))
+  expect_setequal(setdiff(ls(env, all.names = TRUE), ".Random.seed"), c("x", "stream"))
 })
 
 test_that("the template renders, also where PyTorch does not work", {

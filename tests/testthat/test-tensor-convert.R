@@ -90,7 +90,8 @@ test_that("printing copies only what it shows", {
 
 test_that("a stale reference is stale in every method", {
   registered <- getNamespaceInfo("retorch", "S3methods")
-  generics <- setdiff(unlist(registered[registered[, 2] == "torch.Tensor", 1]), c("chooseOpsMethod", ".DollarNames", "str", "knit_print"))
+  for_tools <- c("chooseOpsMethod", ".DollarNames", "str", "knit_print")
+  generics <- setdiff(unlist(registered[registered[, 2] == "torch.Tensor", 1]), for_tools)
   x <- unserialize(serialize(pt_eye(2), NULL))
   special <- alist(
     `$` = x$shape, `$<-` = x$grad <- NULL, `[<-` = x[1] <- 1, `[[<-` = x[[1]] <- 1, `dim<-` = dim(x) <- 4,

@@ -1,4 +1,6 @@
-# The steps of tools/test-rstudio. Each is evaluated in the global environment, and may call check().
+# The steps of tools/test-rstudio. Each source() of this file takes the next one, in the global environment. A step's
+# value, if it is a number, is the seconds to wait before the next.
+source(file.path(Sys.getenv("RETORCH_STEPS"), "examples.R"), local = TRUE)
 
 result_file <- function(name) file.path(Sys.getenv("RETORCH_RESULTS"), name)
 
@@ -37,18 +39,19 @@ viewer_moved <- function(name) {
   system2("compare", c("-metric", "AE", parts, "null:"), stdout = FALSE, stderr = FALSE) == 1L
 }
 
-two_screenshots <- function(name) in_background("sleep 4", screenshot(paste0(name, 1)), "sleep 2", screenshot(paste0(name, 2)))
+two_screenshots <- function(name) {
+  in_background("sleep 4", screenshot(paste0(name, 1)), "sleep 2", screenshot(paste0(name, 2)))
+}
 
 steps <- expression(
   {
-    in_background("xdotool search --onlyvisible --name RStudio windowmove 0 0 windowsize 1500 950")
     library(retorch)
     handle <- torch
     layer <- pt_module("Layer", function(inputs, outputs) self$fc <- nn$Linear(inputs, outputs), \(x) self$fc(x))
     doubled <- pt_compile(function(x) x * 2)
   },
   check("attaching, and the Environment pane, start no Python", length(pane()) == 3 && !reticulate::py_available()),
-  check("the examples give what they give in Rscript", all.equal(example_results(), readRDS(result_file("rscript.rds")))),
+  check("the examples agree with Rscript", all.equal(example_results(), readRDS(result_file("rscript.rds")))),
   {
     x <- pt_tensor(matrix(1:6 / 2, 2))
     total <- sum(x)
@@ -86,22 +89,24 @@ steps <- expression(
     end <- Sys.time() + 9
     fit <- pt_fit(
       layer, Species ~ ., iris,
-      epochs = 5000, lr = 0.001, validation = 0.2, metrics = "accuracy", callbacks = \(state) if (Sys.time() > end) "stop"
+      epochs = 5000, lr = 0.001, validation = 0.2, metrics = "accuracy",
+      callbacks = \(state) if (Sys.time() > end) "stop"
     )
     predicted <- predict(fit, iris, "prob")
     check("the training curve shows live in the Viewer", viewer_moved("fit"))
   },
   {
     in_background(
-      "sleep 1", "xdotool mousemove 300 900 click 1 type --delay 80 'nn$Conv2'", "xdotool key Tab", "sleep 3",
-      screenshot("completion"), "xdotool key Escape ctrl+u", "xdotool type 'getOption(\"retorch.next_step\")()\n'"
+      "sleep 1", "xdotool type --delay 80 'nn$Conv'", "sleep 1", "xdotool key Tab", "sleep 3",
+      screenshot("completion"), "xdotool key Escape Escape ctrl+u"
     )
-    "waits"
+    10
   },
   {
-    rs("restartR")
-    "waits"
+    in_background("sleep 1", "xdotool key ctrl+shift+F10")
+    15
   },
+  check("R has restarted, with its workspace", exists("x") && !reticulate::py_available()),
   library(retorch),
   {
     check("a restored workspace starts no Python", length(pane()) > 10 && !reticulate::py_available())
@@ -115,18 +120,18 @@ steps <- expression(
   },
   {
     in_background("sleep 2", screenshot("restarted"), paste("touch", shQuote(result_file("done"))))
-    "waits"
+    6
   }
 )
 
-send_next <- function() rs("api.sendToConsole", "getOption(\"retorch.next_step\")()")
-
-next_step <- function() {
+take_next_step <- function(helpers) {
   counter <- result_file("steps-taken")
   cat(".", file = counter, append = TRUE)
   # The helpers are found behind the global environment, where the pane does not list them.
-  if (!"steps" %in% search()) attach(as.list(environment(next_step)), name = "steps", warn.conflicts = FALSE)
-  value <- tryCatch(eval(steps[[file.size(counter)]], globalenv()), error = function(error) check("a step:", error$message))
-  if (!identical(value, "waits")) send_next()
-  invisible()
+  attach(as.list(helpers), name = "steps", warn.conflicts = FALSE)
+  on.exit(detach("steps"))
+  step <- steps[file.size(counter)][[1L]]
+  value <- tryCatch(eval(step, globalenv()), error = function(error) check("a step:", conditionMessage(error)))
+  writeLines(format(if (is.double(value)) value else 2), result_file("pause"))
 }
+take_next_step(environment())

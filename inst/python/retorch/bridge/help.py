@@ -22,7 +22,9 @@ def describe(owner: object, name: str) -> dict[str, Any] | None:
         heading = re.match(rf"[\w.]*{re.escape(name)}(\(.*?\))\s*(->.*?)?(\n\n|$)", text, re.DOTALL)
         text = text[heading.end() :] if heading else text
         signature = name + (" ".join(heading[1].split()) if heading else _python_signature(member))
-        known = [label for form in signature_of(member).overloads for label, _ in (*form.positional, *form.keywords.items())]
+        known = [
+            label for form in signature_of(member).overloads for label, _ in (*form.positional, *form.keywords.items())
+        ]
         arguments = [label for label in dict.fromkeys(known) if label.isidentifier() and label != "self"]
     summary, _, details = re.sub(r":\w+:(?=`)", "", text).strip().partition("\n\n")
     return {

@@ -39,7 +39,9 @@ def _chart(label: str, lines: dict[str, Line], colours: dict[str, str]) -> str:
     for y in y_ticks:
         parts.append(f'<path d="M{_LEFT} {down(y):.1f}H{_WIDTH - _RIGHT}" stroke="#e5e5e5"/>')
         parts.append(f'<text x="{_LEFT - 6}" y="{down(y) + 4:.1f}" text-anchor="end" fill="#666">{y:g}</text>')
-    parts += [f'<text x="{across(x):.1f}" y="{_HEIGHT - 4}" text-anchor="middle" fill="#666">{x:g}</text>' for x in x_ticks]
+    parts += [
+        f'<text x="{across(x):.1f}" y="{_HEIGHT - 4}" text-anchor="middle" fill="#666">{x:g}</text>' for x in x_ticks
+    ]
     for name, line in points.items():
         # The first point twice, so that a line of one point is a dot.
         path = " ".join(f"{across(x):.1f},{down(y):.1f}" for x, y in line[:1] + line)

@@ -41,7 +41,9 @@ def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]
     if whole := attempt(objects):
         return whole, [True] * len(objects)
     is_kept = [attempt([each]) is not None for each in objects]
-    return attempt([each if kept else None for each, kept in zip(objects, is_kept, strict=True)]) or bytearray(), is_kept
+    return attempt(
+        [each if kept else None for each, kept in zip(objects, is_kept, strict=True)]
+    ) or bytearray(), is_kept
 
 
 def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:

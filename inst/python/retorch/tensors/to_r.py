@@ -103,7 +103,8 @@ def _copy_in_tiles(target: torch.Tensor, source: torch.Tensor) -> None:
         # To the CPU before the cast, because MPS has no float64.
         target.copy_(source if is_on_cpu else source.contiguous().cpu())
         return
-    longest = max(range(source.dim()), key=source.size if is_on_cpu else lambda dim: source.size(dim) > 1)
+    sizes = [size if is_on_cpu else min(size, 2) for size in source.shape]
+    longest = sizes.index(max(sizes))
     for halves in zip(target.chunk(2, longest), source.chunk(2, longest), strict=True):
         _copy_in_tiles(*halves)
 

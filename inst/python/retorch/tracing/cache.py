@@ -77,7 +77,9 @@ class Cache:
         self.traced += 1
         if self.traced == MOST_TRACES + 1:
             cure = "Keep shapes fixed, and pass what changes, such as a learning rate, as a tensor argument."
-            warnings.warn(f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2)
+            warnings.warn(
+                f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2
+            )
         return outputs, layouts[0]
 
 
@@ -111,7 +113,9 @@ def _through_backend(graph: Callable[..., Any], backend: str) -> Callable[..., A
         try:
             return compiled(*args)
         except torch._dynamo.exc.BackendCompilerFailed as error:
-            hint = "It needs a C++ compiler, and Triton for a GPU. The default backend needs neither."
+            hint = (
+                "It needs a C++ compiler, Python's headers (python3-dev), and Triton for a GPU. The default needs none."
+            )
             reason = str(error).strip().splitlines()[:2]
             raise RetorchError("compile", f"The backend {backend} failed.", *reason, hint) from error
 

@@ -47,7 +47,7 @@ def record(function: Callable[[], Sequence[Any]], inputs: Sequence[torch.Tensor]
 
 class Recorder(TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.watch = Watch()
         self._builder, self._ambient = Builder(inputs), ambient.current()
         self._is_static = True
@@ -69,7 +69,7 @@ class Recorder(TorchFunctionMode):
             stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: self._see(m)))
             # No mode is told of a custom autograd function, whose backward would be lost.
             stack.callback(setattr, torch.autograd.Function, "apply", apply)
-            torch.autograd.Function.apply = classmethod(recorded_apply)  # type: ignore[assignment, method-assign]
+            torch.autograd.Function.apply = classmethod(recorded_apply)
             # A distribution checks its arguments by their values.
             distribution = torch.distributions.Distribution
             stack.callback(distribution.set_default_validate_args, distribution._validate_args)

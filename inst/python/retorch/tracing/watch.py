@@ -22,7 +22,7 @@ class Watch:
         for module in root.modules():
             if module._backward_hooks or module._backward_pre_hooks:
                 raise refusals.unseen("a module's backward hook")
-            if any(map(torch.nn.parameter.is_lazy, module._parameters.values())):
+            if any(map(torch.nn.parameter.is_lazy, module.parameters(recurse=False))):
                 raise refusals.unseen("the first call of a lazy layer")
             self._before.setdefault(module, _assignable(module))
 

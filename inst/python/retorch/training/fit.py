@@ -69,8 +69,9 @@ class Fit:
         move_part(optimizer, self._device, None)
         autocast = stepper.autocast_for(wishes["precision"], self._device)
         is_leader = self.team.rank == 0
+        make_stepper = _stepper_class(wishes["compile"])
         self._loop = Loop(
-            _stepper_class(wishes["compile"])(model, goal, optimizer, self.team, autocast, wishes["clip"], wishes["inform"]),
+            make_stepper(model, goal, optimizer, self.team, autocast, wishes["clip"], wishes["inform"]),
             optimizers.scheduler_for(wishes["scheduler"], optimizer, wishes["epochs"]),
             data.training, data.validation, self.team, wishes["epochs"], self._seed, wishes["shuffle"],
             wishes["patience"], self._metrics, data.outcome, wishes["after_epoch"],

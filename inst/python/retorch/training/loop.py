@@ -53,7 +53,7 @@ class Loop:
         self._steps_each_batch = optimizers.steps_each_batch(self.scheduler)
         self._shuffling_seed = self.seed if self.shuffle or not self.training.is_indexed else None
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
+    @torch.enable_grad()
     def run(self) -> None:
         self.stepper.model.train()
         try:
@@ -135,7 +135,9 @@ class Loop:
             return
         columns, rows = self.columns(), {"training": "", "validation": "valid_"}
         panels: Panels = {
-            name: {who: (columns["epoch"], columns[mark + name]) for who, mark in rows.items() if mark + name in columns}
+            name: {
+                who: (columns["epoch"], columns[mark + name]) for who, mark in rows.items() if mark + name in columns
+            }
             for name in ("loss", *self.metrics)
         }
         self.page.draw(f"{'Trained' if is_over else 'Training'} on {self.stepper.device}", panels)

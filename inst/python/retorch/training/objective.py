@@ -163,7 +163,9 @@ class Objective:
     def _check(self, target: torch.Tensor) -> None:
         if self.kind == "numbers" or not target.numel():
             return
-        holds_chances = target.is_floating_point() and (self.kind == "two_classes" or target.shape[1:] == self._row_shape)
+        holds_chances = target.is_floating_point() and (
+            self.kind == "two_classes" or target.shape[1:] == self._row_shape
+        )
         values = target.cpu().double()
         values = values if holds_chances else values[values != getattr(self.loss, "ignore_index", -100)]
         largest = 1 if holds_chances else self.classes - 1

@@ -92,7 +92,7 @@ class CompiledStepper(Stepper):
         step = _Step(traces, list(dict.fromkeys([*trained, *held, *self.model.parameters()])))
         has_hooks = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in trained)
         # The twin's own hooks run outside its trace.
-        has_hooks = has_hooks or self.model._forward_hooks or self.model._forward_pre_hooks
+        has_hooks = has_hooks or bool(self.model._forward_hooks or self.model._forward_pre_hooks)
         is_dense = all(p.grad.layout == torch.strided for p in trained)
         if has_hooks or not (trained and is_dense and all(trace.is_static for trace in traces)):
             return step
