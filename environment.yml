@@ -26,6 +26,7 @@ dependencies:
   - r-testthat
   - r-knitr
   - r-rmarkdown
+  - r-httpuv # RStudio warns about live pages without it
   - r-remotes
   - r-roxygen2
   - r-lintr

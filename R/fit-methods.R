@@ -85,6 +85,9 @@ plot.retorch_fit <- function(x, ...) {
       (if (nrow(history) > 1L) ggplot2::geom_line(linewidth = 0.7) else ggplot2::geom_point()) +
       (if (nrow(history)) ggplot2::facet_wrap("measure", ncol = 1, scales = "free_y")) +
       ggplot2::scale_x_continuous(breaks = function(limits) unique(round(pretty(limits)))) +
-      ggplot2::labs(x = "Epoch", y = NULL, colour = NULL)
+      ggplot2::labs(
+        x = "Epoch", y = NULL, colour = NULL,
+        caption = if (!is.null(x$best_epoch)) "Dotted: the epoch whose weights were kept"
+      )
   )
 }

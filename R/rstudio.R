@@ -76,6 +76,12 @@ spare_environment_pane <- function() {
 
 stale_label <- "<stale: from another R process>"
 
+#' @exportS3Method utils::str
+str.torch.nn.modules.module.Module <- function(object, ...) {
+  is_stale <- !is_live_reference(object) && is.null(.subset2(attr(object, "py_object"), "cached"))
+  cat(" ", if (is_stale) stale_label else sprintf("<module %s>", class(object)[[1L]]), "\n", sep = "")
+}
+
 # A live page, if there is a pane to show it in: `python` draws it, open() shows it, and close() leaves it as a file.
 viewer_page <- function(is_wanted, x_label, call) {
   viewer <- getOption("viewer")

@@ -10,7 +10,8 @@ pt_compile(f, backend = "eager")
 \item{f}{A function of tensors, which returns a tensor or a list; or a module.}
 
 \item{backend}{\code{"eager"} replays PyTorch's own operators, and needs no compiler. \code{"inductor"} hands the graph to
-\code{torch.compile()}, which fuses them. That needs a C++ compiler, and the second call takes many seconds.}
+\code{torch.compile()}, which fuses them. That needs a C++ compiler and Python's headers, and the second call takes
+many seconds.}
 }
 \value{
 A function like \code{f}; or a module that shares all its state with \code{f}, and is saved as \code{f} is.
@@ -32,7 +33,7 @@ and so still calls R if it is written in R. Distributions do not check their arg
 \tabular{ll}{
    The function uses \tab Later calls \cr
    A tensor or a module's weight \tab See changes in place, such as an optimizer's \cr
-   A variable that it, or a function of yours that it calls, reads \tab Record again once the variable has another value \cr
+   A variable that it, or a function of yours that it calls, reads \tab Record again once that has another value \cr
    A field of a module, \code{self$name} \tab Record again once the field has another value \cr
    Another variable that a module's method reads, the content of an environment, or an option \tab Keep the old value \cr
    \verb{<<-}, \code{cat()}, or another side effect in R \tab Do not repeat it \cr

@@ -15,6 +15,7 @@ timings <- do.call(rbind, lapply(sizes, function(size) {
   seconds <- c(pt_time(solve(m), times = 3, warmup = 1)$median, on_devices)
   data.frame(size, where = c("base R", devices), seconds, row.names = NULL)
 }))
+cat("Milliseconds\n")
 print(xtabs(seconds * 1000 ~ size + where, timings), digits = 3)
 
 print(

@@ -43,6 +43,13 @@ two_screenshots <- function(name) {
   in_background("sleep 4", screenshot(paste0(name, 1)), "sleep 2", screenshot(paste0(name, 2)))
 }
 
+# Its screenshot is the README's picture.
+readme_example <- function() {
+  lines <- readLines(file.path(Sys.getenv("RETORCH_STEPS"), "..", "..", "README.md"))
+  fences <- grep("^```", lines)
+  sub(" +#.*", "", lines[(fences[[1L]] + 1L):(fences[[2L]] - 1L)])
+}
+
 steps <- expression(
   {
     library(retorch)
@@ -97,7 +104,7 @@ steps <- expression(
   },
   {
     in_background(
-      "sleep 1", "xdotool type --delay 80 'nn$Conv'", "sleep 1", "xdotool key Tab", "sleep 3",
+      "sleep 1", "xdotool type --delay 80 'nn$Conv'", "sleep 3",
       screenshot("completion"), "xdotool key Escape Escape ctrl+u"
     )
     10
@@ -118,9 +125,13 @@ steps <- expression(
     check("other references say that they are stale", all(is_stale(x + 1), is_stale(print(net)), is_stale(method())))
     print(fit)
   },
+  in_background("sleep 1", screenshot("restarted")),
   {
-    in_background("sleep 2", screenshot("restarted"), paste("touch", shQuote(result_file("done"))))
-    6
+    rm(list = ls(globalenv()), envir = globalenv())
+    typed <- paste("xdotool type --delay 20", shQuote(readme_example()), "; xdotool key Return; sleep 4")
+    done <- paste("touch", shQuote(result_file("done")))
+    in_background("sleep 1", "xdotool key ctrl+l", typed, screenshot("readme"), done)
+    50
   }
 )
 
