@@ -19,7 +19,6 @@ dependencies:
   - r-jsonlite
   - r-callr
   - r-cli
-  - r-codetools
   - r-processx
   - r-hardhat
   - r-ggplot2

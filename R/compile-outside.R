@@ -1,42 +1,40 @@
 # The variables that a function reads from outside itself, directly or through other functions of the user's.
 
-# A list of `frame` and `names`. What a function assigns with `<<-` is left out: it is an effect, not an input.
+# A list of `frame` and `names`, for a function or a list that holds some. What a function assigns with `<<-` is left
+# out: it is an effect, not an input.
 outside_variables <- function(f) {
   found <- list()
   visited <- list()
-  visit <- function(f) {
+  visit <- function(f, depth) {
+    if (missing(f)) {
+      return()
+    }
+    if (is_collection(f) && depth < deepest_list) {
+      return(lapply(unclass(f), visit, depth + 1L))
+    }
     if (!is_r_method(f) || any(vapply(visited, identical, TRUE, f))) {
       return()
     }
     if (inherits(f, "retorch_compiled")) {
-      return(visit(environment(f)$state$f))
+      return(visit(environment(f)$state$f, 0L))
     }
     visited[[length(visited) + 1L]] <<- f
-    used <- setdiff(suppressWarnings(codetools::findGlobals(f)), c("...", assigned_outside(f)))
+    read <- names_read(f)
+    read$variables <- setdiff(read$variables, read$effects)
     frame <- environment(f)
-    while (length(used) && !isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)) {
-      own <- intersect(used, names(frame))
+    while (!isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)) {
+      own <- defined_in(frame, read)
       if (length(own)) found[[length(found) + 1L]] <<- list(frame = frame, names = own)
-      lapply(mget(own, frame), function(value) if (!missing(value)) visit(value))
-      used <- setdiff(used, own)
+      lapply(mget(own, frame), visit, 0L)
+      read <- lapply(read, setdiff, own)
       frame <- parent.env(frame)
     }
   }
-  visit(f)
-  found
+  visit(f, 0L)
+  unique(found)
 }
 
 is_attached <- function(frame) identical(frame, parent.env(globalenv())) || identical(frame, baseenv())
-
-assigned_outside <- function(f) {
-  in_code <- function(code) {
-    if (missing(code) || !is.call(code)) {
-      return(NULL)
-    }
-    c(if (identical(code[[1L]], quote(`<<-`))) all.vars(code[[2L]])[[1L]], unlist(lapply(as.list(code), in_code)))
-  }
-  in_code(body(f))
-}
 
 values_of <- function(outside) {
   for (i in seq_along(outside)) outside[[i]] <- mget(outside[[i]]$names, outside[[i]]$frame, ifnotfound = list(NULL))

@@ -5,7 +5,7 @@
 #'
 #' The first call of each *signature* runs as usual, and is recorded. The signature is the shape, layout, dtype, device
 #' and `requires_grad` of each tensor argument, in lists too; the value of every other argument; whether gradients and
-#' autocast are on; and the training mode, fields and hooks of each module that is called. The 32 latest signatures
+#' autocast are on; and the training mode, fields and hooks of each module that is used. The 32 latest signatures
 #' are kept. Pass data, and numbers that change, as tensors.
 #'
 #' Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
@@ -22,8 +22,10 @@
 #'
 #' @section What is refused:
 #' Whatever a graph would freeze is a `retorch_error_compile`: reading a tensor's values (`if (x$item() > 0)`,
-#' `as.array(x)`, `print(x)`), a size that depends on values (`x[x > 0]`), R's random numbers, an optimizer, and a
-#' module that assigns its own fields as it runs. To capture a whole training step, use `pt_fit(compile = TRUE)`.
+#' `as.array(x)`, `print(x)`), a size that depends on values (`x[x > 0]`), R's random numbers, setting a seed, an
+#' optimizer, and a module that assigns its own fields as it runs. To capture a whole training step, use
+#' `pt_fit(compile = TRUE)`. A base function such as `sort()`, or `sum(na.rm = TRUE)`, looks at the values each time,
+#' and fails if the size of its result changes.
 #'
 #' @param f A function of tensors, which returns a tensor or a list; or a module.
 #' @param backend `"eager"` replays PyTorch's own operators, and needs no compiler. `"inductor"` hands the graph to
@@ -54,20 +56,20 @@ pt_compile <- function(f, backend = "eager") {
 
 run_compiled <- function(state, args, call) {
   if (is.null(state$python) || identical(.subset2(state$python, "pyobj"), null_pointer)) {
-    state$python <- helper("tracing.functions.Function", function() trace_call(state), state$backend, call = call)
-    state$outside <- outside_variables(state$f)
+    in_r <- function(...) trace_call(state, list(...))
+    state$python <- helper("tracing.functions.Function", in_r, state$backend, call = call)
   } else if (!identical(values_of(state$outside), state$values)) {
     helper("tracing.functions.forget", state$python, call = call)
-    state$outside <- outside_variables(state$f)
   }
   apart <- take_apart(args, call)
-  state$args <- args
-  on.exit(state$args <- NULL)
+  state$layout <- apart$layout
   invoke(NULL, "tracing.functions.run", c(list(state$python, number_of(apart$layout, state)), apart$tensors), call)
 }
 
-trace_call <- function(state) {
-  result <- call_with(state$f, state$args)
+trace_call <- function(state, tensors) {
+  result <- call_with(state$f, put_together(state$layout, tensors))
+  # Arguments may be functions too.
+  state$outside <- outside_variables(list(state$f, state$others))
   state$values <- values_of(state$outside)
   if (inherits(result, "torch.Tensor")) {
     return(list(NULL, result))

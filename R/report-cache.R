@@ -8,6 +8,7 @@ prepare_cache <- function(options, envir) {
   assigned <- options$cache.vars %||% c(xfun::find_locals(options$code), setdiff(ls(globalenv()), the$globals))
   found <- references_in(assigned, envir)
   revive(unlist(found))
+  found <- c(found, linked_variables(found, envir))
   references <- Filter(is_live_reference, unique(unlist(found, use.names = FALSE)))
   if (length(references)) {
     packed <- helper("storage.bundles.pack", references, flatten_for_python, call = NULL)
@@ -24,6 +25,23 @@ prepare_cache <- function(options, envir) {
   }
   rlang::env_poke(globalenv(), random_state_name, helper("storage.bundles.random_state", call = NULL))
   after_chunk(for (frame in c(envir, globalenv())) rlang::env_unbind(frame, random_state_name))
+}
+
+# The other variables that share weights with those `found`. Cached apart, an optimizer would train a copy of its model.
+linked_variables <- function(found, envir) {
+  live <- function(references) unname(Filter(is_live_reference, references))
+  own <- live(unlist(found))
+  others <- setdiff(ls(envir), names(found))
+  others <- if (length(own)) references_in(others[!rlang::env_binding_are_lazy(envir, others)], envir)
+  others <- Filter(length, lapply(others, live))
+  if (length(others)) others <- others[helper("storage.bundles.share_weights", own, unname(others), call = NULL)]
+  frame <- rev(frames_of("knitr", "eng_r"))[1L][[1L]]
+  if (length(others) && !is.null(frame)) {
+    # knitr is about to read one of these for the names to cache.
+    frame$code <- c(frame$code, paste(encodeString(names(others), quote = "`"), "<- NULL"))
+    if (!is.null(frame$options$cache.vars)) frame$options$cache.vars <- c(frame$options$cache.vars, names(others))
+  }
+  others
 }
 
 # The bridge revives what it meets. This is for Python chunks and plain reticulate, which do not.
@@ -50,7 +68,7 @@ references_of <- function(x) {
   found <- list()
   seen <- utils::hashtab("address")
   visit <- function(x, depth) {
-    if (missing(x) || depth > deepest_list || !(is.recursive(x) && !is.language(x))) {
+    if (missing(x) || depth > deepest_list || is.language(x)) {
       return()
     }
     parts <- if (reticulate::is_py_object(x)) {
@@ -65,7 +83,7 @@ references_of <- function(x) {
     } else if (is.function(x)) {
       list(environment(x))
     } else if (!is.environment(x)) {
-      c(unclass(x), list(attr(x, "python")))
+      c(if (is.list(x)) unclass(x), Filter(is.recursive, attributes(x)))
     } else if (!nzchar(environmentName(x)) && !identical(x, knitr_globals()) && is.null(utils::gethash(seen, x))) {
       utils::sethash(seen, x, TRUE)
       names <- setdiff(ls(x, all.names = TRUE), "...")

@@ -11,7 +11,11 @@
 #'
 #' @section What the cache does not keep:
 #' As with any R environment, a change in place to an object of an earlier chunk is lost, so make a model in the chunk
-#' that trains it, or name it in `cache.vars`. A tensor keeps its `grad`, but not the graph that led to it. What Python
+#' that trains it, or name it in `cache.vars`. The exception is a variable that shares weights with one that the chunk
+#' assigns, as a model does with its optimizer or its fit: it is cached too, so that they stay linked. Use `dependson`
+#' then, or a change to the earlier chunk is overruled.
+#'
+#' A tensor keeps its `grad`, but not the graph that led to it. What Python
 #' cannot pickle, such as a module with a hook written in R, gives a warning, and is stale in the next knit.
 #'
 #' @examplesIf retorch:::can_run_examples() && requireNamespace("knitr", quietly = TRUE)
@@ -84,4 +88,13 @@ replay_printed <- function(runs) {
 }
 
 #' @exportS3Method knitr::knit_print
-knit_print.torch.Tensor <- function(x, ..., inline = FALSE) if (inline) as.vector(x) else print(x)
+knit_print.torch.Tensor <- function(x, ..., inline = FALSE) {
+  if (!inline) {
+    return(print(x))
+  }
+  # knitr keeps 7 decimals, which would show 123.45 in float32 as 123.4499969.
+  if (x$is_floating_point() && x$element_size() < 8L) signif(as.vector(x), 7L) else as.vector(x)
+}
+
+#' @exportS3Method knitr::knit_print
+knit_print.retorch_object <- function(x, ..., inline = FALSE) if (inline) reticulate::py_str(x) else NextMethod()

@@ -47,7 +47,7 @@ code_text <- function(code) {
 }
 
 closure_frame <- function(f, state, depth) {
-  used <- suppressWarnings(codetools::findGlobals(f))
+  used <- unique(unlist(names_read(f)))
   frame_number(environment(f), setdiff(used, c("self", "super")), state, depth)
 }
 

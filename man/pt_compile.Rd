@@ -23,7 +23,7 @@ its R code. It pays where tensors are small and calls are many, and on a GPU. \c
 \details{
 The first call of each \emph{signature} runs as usual, and is recorded. The signature is the shape, layout, dtype, device
 and \code{requires_grad} of each tensor argument, in lists too; the value of every other argument; whether gradients and
-autocast are on; and the training mode, fields and hooks of each module that is called. The 32 latest signatures
+autocast are on; and the training mode, fields and hooks of each module that is used. The 32 latest signatures
 are kept. Pass data, and numbers that change, as tensors.
 
 Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
@@ -43,8 +43,10 @@ and so still calls R if it is written in R. Distributions do not check their arg
 \section{What is refused}{
 
 Whatever a graph would freeze is a \code{retorch_error_compile}: reading a tensor's values (\verb{if (x$item() > 0)},
-\code{as.array(x)}, \code{print(x)}), a size that depends on values (\code{x[x > 0]}), R's random numbers, an optimizer, and a
-module that assigns its own fields as it runs. To capture a whole training step, use \code{pt_fit(compile = TRUE)}.
+\code{as.array(x)}, \code{print(x)}), a size that depends on values (\code{x[x > 0]}), R's random numbers, setting a seed, an
+optimizer, and a module that assigns its own fields as it runs. To capture a whole training step, use
+\code{pt_fit(compile = TRUE)}. A base function such as \code{sort()}, or \code{sum(na.rm = TRUE)}, looks at the values each time,
+and fails if the size of its result changes.
 }
 
 \examples{

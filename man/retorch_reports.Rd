@@ -19,7 +19,11 @@ the state of PyTorch's random numbers. They come back on the CPU if their GPU is
 \section{What the cache does not keep}{
 
 As with any R environment, a change in place to an object of an earlier chunk is lost, so make a model in the chunk
-that trains it, or name it in \code{cache.vars}. A tensor keeps its \code{grad}, but not the graph that led to it. What Python
+that trains it, or name it in \code{cache.vars}. The exception is a variable that shares weights with one that the chunk
+assigns, as a model does with its optimizer or its fit: it is cached too, so that they stay linked. Use \code{dependson}
+then, or a change to the earlier chunk is overruled.
+
+A tensor keeps its \code{grad}, but not the graph that led to it. What Python
 cannot pickle, such as a module with a hook written in R, gives a warning, and is stale in the next knit.
 }
 

@@ -43,7 +43,7 @@ test_that("the choice reaches uv", {
   pythons$version_parts <- data.frame(major = 3, minor = 12, patch = 0)
   script <- c(
     "#!/bin/sh",
-    sprintf("[ \"$1\" = tool ] || { echo '%s'; exit; }", jsonlite::toJSON(pythons, na = "null")),
+    sprintf("[ \"$1\" = tool ] || [ \"$1\" = run ] || { echo '%s'; exit; }", jsonlite::toJSON(pythons, na = "null")),
     "echo \"$UV_TORCH_BACKEND $*\" >> \"$0.log\"; exit 1"
   )
   writeLines(script, uv)

@@ -94,3 +94,13 @@ test_that("a bad label, a loss that is not finite and a branch on values are sti
   branch <- function(output, target) if (output$sum()$item() > 0) mean(output) else -mean(output)
   expect_error(compiled(net, cbind(1:40), 1:40 / 2, loss = branch), class = "retorch_error_compile")
 })
+
+test_that("callbacks see the latest gradients", {
+  norms <- function(...) {
+    seen <- NULL
+    note <- function(state) seen <<- c(seen, state$model$weight$grad$norm()$item())
+    quiet_fit(nn$Linear, flowers(), iris$Species, seed = 1, callbacks = note, ...)
+    seen
+  }
+  expect_equal(norms(compile = TRUE), norms(), tolerance = 1e-4)
+})

@@ -24,6 +24,8 @@ test_that("a replay gives what the function gives, on new values, without runnin
     },
     function(x, y) pt_tensor(c(1, 2, 3, 4), like = x)$add_(x[1, ]) + y$clamp(min = -Inf, max = 0.5),
     function(x, y) list((x * 9)$long() %% 4 + 1, mean(x), max(y), cumsum(x), round(y, 1), x$py[0, "1:3"]),
+    function(x, y) torch$as_tensor(c(1, 2, 3, 4), device = x$device)$add_(x[1, ]) * y$new_tensor(2) + torch$tensor(3),
+    function(x, y) list(sort(x), sum(log(y), na.rm = TRUE)),
     function(x, y) torch$distributions$Normal(x, exp(y))$log_prob(y),
     function(x, y) nn$functional$one_hot(x$argmax(dim = 1), 4) * nn$functional$max_pool1d(torch$cat(list(x, y), 1), 2)
   )
@@ -118,6 +120,67 @@ test_that("a changed variable is seen, also through another function", {
   expect_identical(as.vector(unserialize(serialize(local(pt_compile(sqrt), globalenv()), NULL))(pt_tensor(9))), 3)
 })
 
+test_that("a variable is seen however it is reached", {
+  one <- pt_ones(1)
+  rate <- 1
+  scaled <- function(x) x * rate
+  helpers <- list(scaled = scaled)
+  format.rate <- function(x, ...) rate
+  functions <- list(
+    function(x, p) {
+      rate <- rate / length(x)
+      x * rate
+    },
+    function(x, p) {
+      if (length(x) > 1) rate <- 0
+      x * rate
+    },
+    function(x, p) p(x),
+    function(x, p, by = rate) x * by,
+    function(x, p) helpers$scaled(x),
+    function(x, p) do.call("scaled", list(x)) + 0 * get("one"),
+    function(x, p) x * format(structure(0, class = "rate")),
+    function(x, p) rlang::as_function(~ .x * rate)(x)
+  )
+  for (i in seq_along(functions)) {
+    f <- pt_compile(functions[[i]])
+    for (rate in c(2, 2, 5)) expect_identical(f(one, if (i == 3) scaled)$item(), rate, info = i)
+  }
+})
+
+test_that("a variable that only shares its name with a local or a function costs no new trace", {
+  quiet <- counted(function(x) {
+    for (i in 1:2) loss <- sum(t(x))
+    loss
+  })
+  for (t in 1:3) for (i in 1:2) loss <- quiet$f(pt_ones(1, 1))
+  expect_identical(quiet$runs(), 1)
+})
+
+test_that("an argument that is also a captured tensor is told apart from it", {
+  prior <- random(2)$requires_grad_()
+  away <- pt_compile(function(w) w$to(w$dtype) - prior)
+  expect_identical(as.vector(away(prior)), c(0, 0))
+  expect_equal(as.vector(away((prior + 4)$detach()$requires_grad_())), c(4, 4), tolerance = 1e-5)
+  raised <- pt_compile(function(x) x$add_(1))
+  x <- pt_zeros(1)
+  expect_identical(as.vector(raised(raised(x))$add_(x)), 4)
+})
+
+test_that("a module's fields are watched also when the module itself is not called", {
+  net <- pt_module(gain = 2, scale = function(x) x * (if (self$training) self$gain else 1))()
+  drop <- nn$Dropout(1)
+  f <- pt_compile(function(x) net$scale(x) + 10 * drop$forward(x))
+  seen <- function() c(f(pt_ones(1))$item(), f(pt_ones(1))$item())
+  expect_identical(seen(), c(2, 2))
+  net$gain <- 3
+  expect_identical(seen(), c(3, 3))
+  net$eval()
+  expect_identical(seen(), c(1, 1))
+  drop$eval()
+  expect_identical(seen(), c(11, 11))
+})
+
 test_that("a compiled module shares its state, and follows its mode and its fields", {
   runs <- 0
   net <- pt_module(
@@ -170,6 +233,8 @@ test_that("what a graph would freeze is refused", {
     function(x) x[x[, 1] > 0, ],
     function(x) x$nonzero(),
     function(x) x + rnorm(1),
+    function(x) list(torch$manual_seed(1)$initial_seed(), x),
+    function(x) list(pt_seed(1), x),
     function(x) optimizer$step(),
     function(x) optimizer$zero_grad(),
     function(x) counting(x),

@@ -20,7 +20,7 @@ from retorch.devices import names, selection
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList, ROther, RSparse, RVector
 from retorch.tensors import dtypes
 from retorch.tensors.creation import whole_number
-from retorch.tensors.from_r import Place, gather, to_numpy, to_tensor
+from retorch.tensors.from_r import Place, as_array, gather, to_numpy, to_tensor
 
 _R_DATA = (RVector, RFrame, RSparse)
 _DEVICE_SPELLINGS = (str, int, float, torch.device, RVector, ROther)
@@ -222,9 +222,13 @@ class Converter:
         dtype = self.around.dtype or (torch.get_default_dtype() if self.owner is torch.Tensor else None)
         owner_dtype = getattr(self.owner, "dtype", None)
         dtype = dtype or (owner_dtype if isinstance(owner_dtype, torch.dtype) else None)
-        tensor = to_tensor(data, label, Place(selection.CPU), dtype)
-        lacks_numpy_type = tensor.is_floating_point() and tensor.dtype.itemsize < 4
-        return (tensor.float() if lacks_numpy_type else tensor).numpy()
+
+        def make() -> torch.Tensor:
+            tensor = to_tensor(data, label, Place(selection.CPU), dtype)
+            lacks_numpy_type = tensor.is_floating_point() and tensor.dtype.itemsize < 4
+            return tensor.float() if lacks_numpy_type else tensor
+
+        return as_array(make)
 
 
 def convert_value(value: Any, want: Want, label: str, beside: object = None, uses_torch: bool = True) -> Any:

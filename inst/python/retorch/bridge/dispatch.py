@@ -70,6 +70,8 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
         else:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
+            if recording.recorder:
+                recording.recorder.see_call(callee, values)
             if are_tensors and labels is None and callee is not torch.device:
                 value = retry.run(callee, values)
             else:

@@ -46,6 +46,23 @@ def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]
     ) or bytearray(), is_kept
 
 
+def share_weights(objects: list[Any], others: list[list[Any]]) -> list[bool]:
+    """For each of `others`, whether it holds a trainable tensor that `objects` hold too."""
+    own = _weights_of(objects)
+    return [not own.isdisjoint(_weights_of(each)) for each in others]
+
+
+def _weights_of(objects: list[Any]) -> set[int]:
+    tensors: list[Any] = []
+    for each in objects:
+        holder = each.optimizer if isinstance(each, torch.optim.lr_scheduler.LRScheduler) else each
+        if isinstance(holder, torch.optim.Optimizer):
+            tensors += [p for group in holder.param_groups for p in group["params"]]
+        else:
+            tensors += holder.parameters() if isinstance(holder, torch.nn.Module) else [holder]
+    return {id(each) for each in tensors if isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf}
+
+
 def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:
     global _unflatten
     _unflatten = callbacks.wrap(unflatten, False, lambda value, _: wire.unhold(value))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -75,7 +76,12 @@ def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None
 
 def to_numpy(data: object, label: str) -> NDArray[Any]:
     """`data` as a new array at R's own precision."""
-    return to_tensor(data, label, Place(torch.device("cpu"), torch.float64)).numpy()
+    return as_array(lambda: to_tensor(data, label, Place(torch.device("cpu"), torch.float64)))
+
+
+def as_array(make: Callable[[], torch.Tensor]) -> NDArray[Any]:
+    """For a tensor made of R data, whose values a graph may keep."""
+    return recording.recorder.constant_array(lambda: make().numpy()) if recording.recorder else make().numpy()
 
 
 def gather(data: object, label: str) -> RVector:

@@ -21,6 +21,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
 
 # Gives the tensors of a result, and what it takes to put the result together from them.
 Flat = tuple[Sequence[Any], Any]
+OfTensors = Callable[[Sequence[torch.Tensor]], Flat]
 
 
 @dataclass
@@ -36,10 +37,10 @@ class Cache:
         self._backend = backend
         self._entries: list[_Entry] = []  # the latest used first
 
-    def run(self, function: Callable[[], Flat], others: Hashable, tensors: Sequence[torch.Tensor]) -> Flat:
-        """`function` computes from `tensors`, and `others` stands for its other arguments."""
+    def run(self, function: OfTensors, others: Hashable, tensors: Sequence[torch.Tensor]) -> Flat:
+        """`function` takes `tensors`, and `others` stands for its other arguments."""
         if recording.recorder:
-            return function()
+            return function(tensors)
         signature = (others, signature_of(tensors), ambient.current())
         for place, entry in enumerate(self._entries):
             if entry.signature == signature and entry.trace.watch.holds():
@@ -53,7 +54,14 @@ class Cache:
         leaves, structure = tree_flatten((args, kwargs))
         others = [None if isinstance(each, torch.Tensor) else _key_of(each) for each in leaves]
         tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
-        outputs, layout = self.run(lambda: _flat(function(*args, **kwargs)), (structure, *others), tensors)
+
+        def of_tensors(inputs: Sequence[torch.Tensor]) -> Flat:
+            left = iter(inputs)
+            filled = [next(left) if isinstance(each, torch.Tensor) else each for each in leaves]
+            given, named = tree_unflatten(filled, structure)
+            return _flat(function(*given, **named))
+
+        outputs, layout = self.run(of_tensors, (structure, *others), tensors)
         return outputs[0] if layout.is_leaf() else tree_unflatten(outputs, layout)
 
     def latest(self) -> Trace | None:
@@ -62,11 +70,11 @@ class Cache:
     def clear(self) -> None:
         self._entries.clear()
 
-    def _trace(self, function: Callable[[], Flat], signature: Hashable, tensors: Sequence[torch.Tensor]) -> Flat:
+    def _trace(self, function: OfTensors, signature: Hashable, tensors: Sequence[torch.Tensor]) -> Flat:
         layouts = []
 
-        def outputs_alone() -> Sequence[Any]:
-            outputs, layout = function()
+        def outputs_alone(inputs: Sequence[torch.Tensor]) -> Sequence[Any]:
+            outputs, layout = function(inputs)
             layouts.append(layout)
             return outputs
 

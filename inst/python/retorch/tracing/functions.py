@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,14 +16,14 @@ from retorch.tracing.cache import Cache, Flat
 
 class Function:
     def __init__(self, in_r: RFunction, backend: str) -> None:
-        """`in_r` runs the call that is under way, and gives the layout of its result, then its tensors."""
+        """`in_r` runs the current call on the given tensors, and gives its result's layout, then its tensors."""
         self.in_r = callbacks.wrap(in_r, False, lambda value, _: wire.unhold(value))
         self.cache = Cache(backend)
 
 
 def run(function: Function, others: int, *tensors: torch.Tensor) -> Any:
-    def in_r() -> Flat:
-        layout, *outputs = function.in_r()
+    def in_r(inputs: Sequence[torch.Tensor]) -> Flat:
+        layout, *outputs = function.in_r(*inputs)
         return outputs, layout
 
     outputs, layout = function.cache.run(in_r, others, tensors)

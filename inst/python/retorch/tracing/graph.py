@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch.utils.weak import WeakIdKeyDictionary
@@ -25,6 +26,7 @@ class Builder:
         self._graph = fx.Graph()
         self._nodes = WeakIdKeyDictionary()
         self._held: list[Any] = []
+        self._constants: dict[int, tuple[Any, Any]] = {}
         self._last_input = self._graph.placeholder("unused")
         for index, tensor in enumerate(inputs):
             self._nodes.setdefault(tensor, self._add_input(f"input_{index}"))
@@ -43,6 +45,11 @@ class Builder:
             node = self._graph.call_function(_apply, (self._hold(function), *given), named)
         self._bind(result, node)
         return node
+
+    def note_constant(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """R data. Each run gets a copy, since a tensor may share its memory and be changed."""
+        self._constants[id(array)] = (array, array.copy())
+        return array
 
     def mark(self) -> int:
         return len(self._computed())
@@ -86,6 +93,8 @@ class Builder:
             return {key: self._argument(each) for key, each in value.items()}
         if kind is slice:
             return slice(*self._argument((value.start, value.stop, value.step)))
+        if id(value) in self._constants:
+            return self._graph.call_method("copy", (self._hold(self._constants[id(value)][1]),))
         if kind is RNamedList:
             fields = (value.names, value.values, value.origin)
             return self._graph.call_function(_apply, self._argument((RNamedList, *fields)))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
@@ -22,9 +23,11 @@ from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.tracing import ambient, refusals
 from retorch.tracing.graph import Builder
+from retorch.tracing.stand_ins import StandIns
 from retorch.tracing.watch import Watch
 
 _READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
+_SEEDERS = frozenset({"seed", "manual_seed", "manual_seed_all", "set_rng_state"})
 # These look at values to follow R's rules, and give a tensor whatever they find.
 _OWN_READERS = ("retorch.tensors.operators.", "retorch.generics.", "retorch.tensors.indexing.put")
 
@@ -38,21 +41,25 @@ class Trace:
     is_static: bool
 
 
-def record(function: Callable[[], Sequence[Any]], inputs: Sequence[torch.Tensor]) -> tuple[Trace, Sequence[Any]]:
-    recorder = Recorder(inputs)
+def record(
+    function: Callable[[Sequence[torch.Tensor]], Sequence[Any]], inputs: Sequence[torch.Tensor]
+) -> tuple[Trace, Sequence[Any]]:
+    stand_ins = StandIns(inputs)
+    recorder = Recorder(stand_ins)
     with recorder.listening():
-        outputs = function()
-    return recorder.finish(outputs), outputs
+        outputs = function(stand_ins.tensors)
+    return recorder.finish(outputs), [stand_ins.real(each) for each in outputs]
 
 
 class Recorder(TorchFunctionMode):
-    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(self, stand_ins: StandIns) -> None:
         super().__init__()
         self.watch = Watch()
-        self._builder, self._ambient = Builder(inputs), ambient.current()
+        self._builder, self._ambient = Builder(stand_ins.tensors), ambient.current()
+        self._run = stand_ins.call
         self._is_static = True
         # Set inside a call that is recorded whole.
-        self._is_inside = self._has_read = False
+        self._is_inside = self._is_own = self._has_read = False
         # Kept, since the function may catch it and go on.
         self._refusal: RetorchError | None = None
 
@@ -88,12 +95,12 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if self._is_inside or name == "_set_grad_enabled":
-            return func(*args, **kwargs)
+            return self._run(func, args, kwargs)
         with self._inside():
-            result = func(*args, **kwargs)
+            result = self._run(func, args, kwargs)
             has_tensors = any(isinstance(each, torch.Tensor) for each in tree_leaves(result))
             if name in _READERS or (self._has_read and not has_tensors and result is not None):
-                self._refuse(refusals.value_read(f"`{name.strip('_')}()`"))
+                self._refuse(refusals.value_read(name))
             if name == "__get__" and result is None and getattr(func.__self__, "__name__", "") == "grad":
                 self._refuse(refusals.training_step())
             # The rest is shapes and the like, which the signature fixes.
@@ -109,8 +116,21 @@ class Recorder(TorchFunctionMode):
             made = make()
         return made.clone()
 
+    def constant_array(self, make: Callable[[], np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
+        with self._inside():
+            return self._builder.note_constant(make())
+
+    def see_call(self, callee: Any, values: Sequence[Any]) -> None:
+        """Any call that R makes, which may read a module's fields without calling the module."""
+        if getattr(callee, "__name__", "") in _SEEDERS and not self._is_inside:
+            self._refuse(refusals.unseen("setting a seed"))
+        for each in (getattr(callee, "__self__", None), *values):
+            if isinstance(each, torch.nn.Module):
+                self._see(each)
+
     def own(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         """One of retorch's functions: recorded call by call, or whole if it has to look at values."""
+        self.see_call(function, values)
         path = f"{function.__module__}.{function.__name__}"
         if self._is_inside or self._refusal or not path.startswith(_OWN_READERS):
             return function(*values)
@@ -118,11 +138,11 @@ class Recorder(TorchFunctionMode):
         try:
             return function(*values)
         except RetorchError as error:
-            if error is not self._refusal or "reads a tensor" not in error.message:
+            if error is not self._refusal or "a tensor's values" not in error.message:
                 raise
             refusal, self._refusal = error, None
         self._builder.undo_to(mark)
-        with self._inside():
+        with self._inside(is_own=True):
             result = function(*values)
             if not isinstance(result, torch.Tensor):
                 self._refuse(refusal)
@@ -139,8 +159,11 @@ class Recorder(TorchFunctionMode):
         self._builder.call(function, args, kwargs, result)
 
     @contextlib.contextmanager
-    def _inside(self) -> Iterator[None]:
-        self._is_inside, self._has_read = True, False
+    def _inside(self, is_own: bool = False) -> Iterator[None]:
+        if self._is_inside:
+            yield
+            return
+        self._is_inside, self._is_own, self._has_read = True, is_own, False
         try:
             yield
         finally:
@@ -155,7 +178,7 @@ class Recorder(TorchFunctionMode):
         if not self._is_inside:
             if name != "lift_fresh" and operator.namespace != "profiler":
                 self._refuse(refusals.unseen(f"`{name}`, which ran outside PyTorch's Python API,"))
-        elif torch.Tag.data_dependent_output in operator.tags:
+        elif self._is_own or torch.Tag.data_dependent_output in operator.tags:
             self._has_read = True
         elif name == "index":
             if any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1]):

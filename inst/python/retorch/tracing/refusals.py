@@ -11,7 +11,8 @@ def _refusal(reason: str, *hints: str) -> RetorchError:
     return RetorchError("compile", f"Cannot compile: {reason}.", *hints)
 
 
-def value_read(how: str) -> RetorchError:
+def value_read(method: str) -> RetorchError:
+    how = "a copy to R, as in `as.array()`, `print()` or `sd()`" if method == "numpy" else f"`{method.strip('_')}()`"
     hint = "For an `if`, use `torch$where()`. To print or keep a number, return the tensor."
     return _refusal(f"the function reads a tensor's values (by {how}), which a graph would freeze", hint, _OUTSIDE)
 

@@ -50,6 +50,7 @@ class Loop:
     _next_report: float = 0.0
 
     def __post_init__(self) -> None:
+        self.stepper.is_observed = self.after_epoch is not None
         self._steps_each_batch = optimizers.steps_each_batch(self.scheduler)
         self._shuffling_seed = self.seed if self.shuffle or not self.training.is_indexed else None
 

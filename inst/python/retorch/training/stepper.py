@@ -46,6 +46,7 @@ class Stepper:
         self.scaler = torch.GradScaler(self.device.type) if autocast == torch.float16 else None
         # The most rows that go through the model at once, since it ran out of memory.
         self.most_rows: int | None = None
+        self.is_observed = False  # by callbacks, which may read the gradients
 
     def runnable(self) -> torch.nn.Module:
         return self.model

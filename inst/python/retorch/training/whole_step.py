@@ -111,7 +111,8 @@ class CompiledStepper(Stepper):
         example = [each.detach() for each in (*given, *named.values(), target.to(self.device))]
         if traced := self._without_effect(lambda: make_fx(gradients_of)(*step.weights, *example)):
             update = updates.update_for(self.optimizer, trained)
-            step.graph = _with_update(traced, len(trained), update)
+            step.graph = _with_update(traced, len(trained), _showing(update, trained) if self.is_observed else update)
+            self.optimizer.zero_grad()
         return step
 
     def _clipped(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
@@ -134,6 +135,15 @@ class CompiledStepper(Stepper):
         finally:
             for buffer, before in buffers:
                 buffer.detach().copy_(before)
+
+
+def _showing(update: updates.Update, trained: Sequence[torch.Tensor]) -> updates.Update:
+    def show_and_update(weights: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
+        for parameter, gradient in zip(trained, gradients, strict=True):
+            parameter.grad = gradient
+        update(weights, gradients)
+
+    return show_and_update
 
 
 def _laid_out_as(weight: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
