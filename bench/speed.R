@@ -50,6 +50,7 @@ measure <- function(work, device) {
   seconds <- replicate(as.integer(given[[3]]), round(repeats))
   rownames(seconds) <- runs
   ratios <- seconds[3, ] / seconds[work$against, ]
+  message(work$work, " on ", device, ": ", signif(stats::median(ratios), 3))
   micros <- signif(1e6 * apply(seconds, 1, stats::median), 3)
   data.frame(
     work = work$work, python_us = micros[[1]], reticulate_us = micros[[2]], retorch_us = micros[[3]],

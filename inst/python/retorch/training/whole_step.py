@@ -170,9 +170,21 @@ def _with_update(traced: fx.GraphModule, trained: int, update: updates.Update) -
     loss, output, target, gradients = end.args[0]
     with graph.inserting_before(end):
         end.args = ((graph.call_function(finish, (loss, inputs[:trained], gradients)), output, target),)
+    _drop_double_transposes(graph)
     _call_directly(graph)
     traced.recompile()
     return traced.forward
+
+
+def _drop_double_transposes(graph: fx.Graph) -> None:
+    """The backward of each linear layer has two or three."""
+    transposes = [node for node in graph.nodes if node.target is _aten.t.default]
+    for node in transposes:
+        if isinstance(inner := node.args[0], fx.Node) and inner.target is _aten.t.default:
+            node.replace_all_uses_with(inner.all_input_nodes[0])
+    for node in reversed(transposes):
+        if not node.users:
+            graph.erase_node(node)
 
 
 def _call_directly(graph: fx.Graph) -> None:
