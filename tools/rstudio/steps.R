@@ -126,13 +126,13 @@ steps <- expression(
     print(fit)
   },
   in_background("sleep 1", screenshot("restarted")),
-  {
+  local({
     rm(list = ls(globalenv()), envir = globalenv())
     typed <- paste("xdotool type --delay 20", shQuote(readme_example()), "; xdotool key Return; sleep 4")
     done <- paste("touch", shQuote(result_file("done")))
     in_background("sleep 1", "xdotool key ctrl+l", typed, screenshot("readme"), done)
     50
-  }
+  })
 )
 
 take_next_step <- function(helpers) {
