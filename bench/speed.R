@@ -1,7 +1,7 @@
 # The cost of retorch beside plain Python and plain reticulate, on each device. Each runs in a process of its own with
 # one thread, and they take turns, so that a slow moment of the machine falls on all three.
 # Optional arguments: a pattern for the work, a pattern for the devices, and the number of rounds.
-given <- replace(c("", "", "7"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
+given <- replace(c("", "", "15"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
 
 # `against` is "worker case". A GPU takes `gpu_repeats` where the work is too quick there to time.
 works <- utils::read.csv(strip.white = TRUE, text = "
