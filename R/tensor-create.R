@@ -48,6 +48,7 @@ pt_tensor <- function(x, dtype = NULL, device = NULL, requires_grad = FALSE, lik
 #' @examplesIf retorch:::can_run_examples()
 #' x <- pt_randn(2, 3, device = "auto")
 #' pt_zeros(like = x)
+#' pt_ones(3) + pt_rand(3)
 #' pt_full(c(2, 2), value = 7)
 #' pt_eye(3, dtype = "int64")
 #' @export

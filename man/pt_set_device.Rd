@@ -31,6 +31,12 @@ the calling function ends.
 \dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
 pt_with_device("auto", pt_device_of(nn$Linear(2, 2)))
 
+noise <- function(n) {
+  pt_local_device("auto")
+  pt_randn(n)
+}
+noise(2)
+
 before <- pt_set_device("auto")
 pt_zeros(2)
 pt_set_device(before)

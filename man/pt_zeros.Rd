@@ -53,6 +53,7 @@ Zeros, ones, one value throughout, uniform numbers from 0 to 1, standard normal 
 \dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
 x <- pt_randn(2, 3, device = "auto")
 pt_zeros(like = x)
+pt_ones(3) + pt_rand(3)
 pt_full(c(2, 2), value = 7)
 pt_eye(3, dtype = "int64")
 \dontshow{\}) # examplesIf}
