@@ -35,7 +35,7 @@ linked_variables <- function(found, envir) {
   others <- if (length(own)) references_in(others[!rlang::env_binding_are_lazy(envir, others)], envir)
   others <- Filter(length, lapply(others, live))
   if (length(others)) others <- others[helper("storage.bundles.share_weights", own, unname(others), call = NULL)]
-  frame <- rev(frames_of("knitr", "eng_r"))[1L][[1L]]
+  frame <- knitr_frame("eng_r")
   if (length(others) && !is.null(frame)) {
     # knitr is about to read one of these for the names to cache.
     frame$code <- c(frame$code, paste(encodeString(names(others), quote = "`"), "<- NULL"))
@@ -98,6 +98,8 @@ references_of <- function(x) {
 knitr_globals <- function() if (isNamespaceLoaded("knitr")) knitr::knit_global()
 
 is_live_reference <- function(x) !reticulate::py_is_null_xptr(x)
+
+is_stale_for_good <- function(x) !is_live_reference(x) && is.null(.subset2(attr(x, "py_object") %||% x, "cached"))
 
 # Gives each stale reference that has its bytes a pointer again. Returns whether there was any.
 revive <- function(references) {

@@ -39,7 +39,10 @@ frames_of <- function(package, name) {
   lapply(Filter(function(i) identical(sys.function(i), wanted), seq_len(sys.nframe())), sys.frame)
 }
 
-chunk_frame <- function() rev(frames_of("knitr", "block_exec"))[1L][[1L]]
+# The innermost, or NULL.
+knitr_frame <- function(name) rev(frames_of("knitr", name))[1L][[1L]]
+
+chunk_frame <- function() knitr_frame("block_exec")
 
 # knitr calls no hook after a chunk that fails, nor after it has written the cache.
 after_chunk <- function(code) {

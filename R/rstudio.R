@@ -78,33 +78,5 @@ stale_label <- "<stale: from another R process>"
 
 #' @exportS3Method utils::str
 str.torch.nn.modules.module.Module <- function(object, ...) {
-  is_stale <- !is_live_reference(object) && is.null(.subset2(attr(object, "py_object"), "cached"))
-  cat(" ", if (is_stale) stale_label else sprintf("<module %s>", class(object)[[1L]]), "\n", sep = "")
-}
-
-# A live page, if there is a pane to show it in: `python` draws it, open() shows it, and close() leaves it as a file.
-viewer_page <- function(is_wanted, x_label, call) {
-  viewer <- getOption("viewer")
-  if (!is_wanted || !is.function(viewer) || isTRUE(getOption("knitr.in.progress"))) {
-    return(list(open = function() NULL, close = function() NULL))
-  }
-  python <- helper("monitor.page.Page", x_label, call = call)
-  is_open <- FALSE
-  open <- function() {
-    if (is_open) {
-      return()
-    }
-    is_open <<- TRUE
-    address <- python$serve()
-    if (!is.null(address)) viewer(address)
-  }
-  close <- function() {
-    if (is_open) {
-      is_open <<- FALSE
-      path <- tempfile("retorch-", fileext = ".html")
-      writeLines(enc2utf8(python$close()), path, useBytes = TRUE)
-      viewer(path)
-    }
-  }
-  list(python = python, open = open, close = close)
+  cat(" ", if (is_stale_for_good(object)) stale_label else sprintf("<module %s>", class(object)[[1L]]), "\n", sep = "")
 }

@@ -22,7 +22,7 @@ format.torch.Tensor <- function(x, ...) {
 #' @exportS3Method utils::str
 str.torch.Tensor <- function(object, ...) {
   # RStudio calls this unasked, on a restored list too.
-  if (!is_live_reference(object) && is.null(.subset2(object, "cached"))) {
+  if (is_stale_for_good(object)) {
     return(cat(" ", stale_label, "\n", sep = ""))
   }
   preview <- helper("tensors.preview.first_values", object, call = generic_call("str"))

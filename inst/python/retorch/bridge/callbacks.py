@@ -44,6 +44,11 @@ def wrap(function: RFunction, is_hook: bool, convert: Callable[[Any, Sequence[An
     return r_function
 
 
+def wrap_own(function: RFunction) -> Callable[..., Any]:
+    """For one of retorch's own R functions, whose result needs no conversion."""
+    return wrap(function, False, lambda value, _: wire.unhold(value))
+
+
 def r_condition_in(error: BaseException | None) -> object:
     """The R condition behind `error`, even if Python code has wrapped it in another exception."""
     for _ in range(100):

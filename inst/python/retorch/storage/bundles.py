@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from retorch.bridge import callbacks, wire
+from retorch.bridge import callbacks
 from retorch.bridge.results import Reference
 from retorch.devices import inventory
 from retorch.rvalues import RFunction, RValue, RVector
@@ -25,7 +25,7 @@ _unflatten: Callable[..., Any] | None = None
 
 def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]:
     """The bytes, and whether each object is in them."""
-    module = _pickling(callbacks.wrap(flatten, False, lambda value, _: wire.unhold(value)))
+    module = _pickling(callbacks.wrap_own(flatten))
 
     def attempt(chosen: list[Any]) -> bytearray | None:
         holders = [each.parameters() if isinstance(each, torch.nn.Module) else [each] for each in chosen]
@@ -65,7 +65,7 @@ def _weights_of(objects: list[Any]) -> set[int]:
 
 def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:
     global _unflatten
-    _unflatten = callbacks.wrap(unflatten, False, lambda value, _: wire.unhold(value))
+    _unflatten = callbacks.wrap_own(unflatten)
     content = files.read(io.BytesIO(raw.values.tobytes()), None, trust=True)
     files.format_of(content, "knitr's cache")
     for tensor, gradient in content["gradients"]:

@@ -59,7 +59,7 @@ def load(path: str, into: object, device: object, trust: bool, unflatten: RFunct
 
 
 def _in_python(function: RFunction) -> Callable[..., Any]:
-    return callbacks.wrap(function, False, lambda value, _: wire.unhold(value))
+    return callbacks.wrap_own(function)
 
 
 def _stored(value: Any, flatten: skeleton.Flatten, depth: int = 0) -> Any:

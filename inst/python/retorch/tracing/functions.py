@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks, wire
+from retorch.bridge import callbacks
 from retorch.bridge.results import Packet
 from retorch.memory import collector
 from retorch.rvalues import RFunction
@@ -17,7 +17,7 @@ from retorch.tracing.cache import Cache, Flat
 class Function:
     def __init__(self, in_r: RFunction, backend: str) -> None:
         """`in_r` runs the current call on the given tensors, and gives its result's layout, then its tensors."""
-        self.in_r = callbacks.wrap(in_r, False, lambda value, _: wire.unhold(value))
+        self.in_r = callbacks.wrap_own(in_r)
         self.cache = Cache(backend)
 
 

@@ -40,11 +40,15 @@ def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
     return update
 
 
+def set_gradients(trained: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
+    for parameter, gradient in zip(trained, gradients, strict=True):
+        parameter.grad = gradient
+
+
 def _by_step(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
     def update(_: object, gradients: Sequence[torch.Tensor]) -> None:
         optimizer.zero_grad()
-        for parameter, gradient in zip(trained, gradients, strict=True):
-            parameter.grad = gradient
+        set_gradients(trained, gradients)
         optimizer.step()
 
     return update

@@ -139,8 +139,7 @@ class CompiledStepper(Stepper):
 
 def _showing(update: updates.Update, trained: Sequence[torch.Tensor]) -> updates.Update:
     def show_and_update(weights: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
-        for parameter, gradient in zip(trained, gradients, strict=True):
-            parameter.grad = gradient
+        updates.set_gradients(trained, gradients)
         update(weights, gradients)
 
     return show_and_update
