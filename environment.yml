@@ -21,6 +21,7 @@ dependencies:
   - r-cli
   - r-processx
   - r-hardhat
+  - r-survival
   - r-ggplot2
   - r-testthat
   - r-knitr
