@@ -5,7 +5,13 @@ encode_function <- function(f, call) {
   if (inherits(f, "retorch_module_class")) {
     return(python_class(spec_of(f), call))
   }
-  list(kind = "function", call = function(args, labels, is_traced) run_callback(f, args, labels, is_traced))
+  list(kind = "function", call = callback_of(boxed(f)))
+}
+
+# Python keeps this frame, so it holds the box alone, and no promise that leads back to the caller.
+callback_of <- function(box) {
+  force(box)
+  function(args, labels, is_traced) run_callback(box$value, args, labels, is_traced)
 }
 
 # Runs `f` for Python. R must never jump across Python's frames, so whatever ends `f` early is handed to Python as

@@ -22,7 +22,7 @@ start_bridge <- function(call) {
   the$operators <- list2env(reticulate::import("retorch.bridge.shortcuts")$for_operators())
   the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
     home = path.expand("~"),
-    collect_in_r = function(full) is.null(gc(verbose = FALSE, full = full)),
+    collect_in_r = collect_in_r,
     seed_from_r = function() sample.int(.Machine$integer.max, 1L)
   )
   if (isTRUE(getOption("knitr.in.progress"))) join_chunk()

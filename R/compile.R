@@ -56,14 +56,20 @@ pt_compile <- function(f, backend = "eager") {
 
 run_compiled <- function(state, args, call) {
   if (is.null(state$python) || identical(.subset2(state$python, "pyobj"), null_pointer)) {
-    in_r <- function(...) trace_call(state, list(...))
-    state$python <- helper("tracing.functions.Function", in_r, state$backend, call = call)
+    tracer <- tracer_of(rlang::new_weakref(state))
+    state$python <- helper("tracing.functions.Function", tracer, state$backend, call = call)
   } else if (!identical(values_of(state$outside), state$values)) {
     helper("tracing.functions.forget", state$python, call = call)
   }
   apart <- take_apart(args, call)
   state$layout <- apart$layout
   invoke(NULL, "tracing.functions.run", c(list(state$python, number_of(apart$layout, state)), apart$tensors), call)
+}
+
+# Weakly, since the state holds the Python object that holds this function.
+tracer_of <- function(weak_state) {
+  force(weak_state)
+  function(...) trace_call(rlang::wref_key(weak_state), list(...))
 }
 
 trace_call <- function(state, tensors) {

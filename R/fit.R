@@ -102,7 +102,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
     progress = if (verbose) progress$update, page = page$python, compile = isTRUE(compile)
   ))
   run <- helper("training.fit.Fit", prepared$training, prepared$validation, wishes, call = call)
-  is_leader <- run$team$rank == 0L
+  is_leader <- run$world$rank == 0L
   dropped <- prepared$dropped + run$dropped
   if (dropped && is_leader) inform_retorch(sprintf("Dropped %s with NA.", count_of(dropped, "row")))
 

@@ -43,9 +43,9 @@ pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_ad
   if (nzchar(Sys.getenv("RETORCH_JOB"))) {
     abort_retorch("argument", "A launched script cannot launch another.", "Keep `pt_launch()` out of it.", call = call)
   }
-  nproc <- nproc %||% max(helper("training.team.cards", call = call), 1L)
-  port <- master_port %||% if (nnodes > 1) 29500L else helper("training.team.free_port", call = call)
-  helper("training.team.check_built", call = call)
+  nproc <- nproc %||% max(helper("training.distributed.cards", call = call), 1L)
+  port <- master_port %||% if (nnodes > 1) 29500L else helper("training.distributed.free_port", call = call)
+  helper("training.distributed.check_built", call = call)
 
   folder <- withr::local_tempdir()
   saveRDS(list(script = script, folder = folder), file.path(folder, "job.rds"))

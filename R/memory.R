@@ -14,6 +14,16 @@
 #' `retorch_error_out_of_memory`, with the garbage already collected. On a plug-in device that cannot say how full it
 #' is, each operator inside such a call is retried instead.
 #'
+#' @section R functions that PyTorch holds:
+#' A hook, a method of a [pt_module()] and the `batch` of a [pt_dataset()] keep the variables that their code names for
+#' as long as the module or data set lives. The other variables of the function in which they were written are freed
+#' once that function has returned, so a tuning loop may define them freely.
+#'
+#' One kind of cycle is never freed: a function that can reach the very object that holds it. That is a hook that names
+#' its own model, a function stored in `self` that names `self`, or one that looks up variables with `get()` or `eval()`
+#' beside its model. Use the hook's first argument in place of the model's name, write a method in place of the stored
+#' function, or call `$remove()` on the handle of the hook when you are done.
+#'
 #' @section Forks:
 #' In a child of `parallel::mclapply()`, PyTorch runs on the CPU with one thread, seeded from that child's R stream.
 #' A GPU that the parent has used gives a `retorch_error_forked`. Return `as.array(x)`, since a tensor would be stale.

@@ -67,8 +67,9 @@ pt_module <- function(name = "Module", initialize = NULL, forward = NULL, ..., i
   module_class(list2env(list(name = name, members = members, inherit = inherit), parent = emptyenv()))
 }
 
-# `spec` is an environment, so that it can keep the Python class once that is built.
+# `spec` is an environment, whose address tells one class from another.
 module_class <- function(spec) {
+  force(spec)
   structure(function(...) instantiate(spec, sys.call(), ...), class = c("retorch_module_class", "function"))
 }
 
@@ -80,39 +81,45 @@ is_r_method <- function(x) {
   rlang::is_closure(x) && !inherits(x, c("python.builtin.object", "retorch_module_class", "retorch_method"))
 }
 
+# The class holds `spec`, so `spec` must not hold the class. Python finds it by the address, while it is in use.
 python_class <- function(spec, call = NULL) {
-  if (is.null(spec$class) || reticulate::py_is_null_xptr(spec$class)) {
-    is_method <- vapply(spec$members, is_r_method, TRUE)
-    methods <- lapply(rlang::set_names(rlang::names2(spec$members)[is_method]), function(name) {
-      function(...) {
-        if (!inherits(..1, "torch.nn.modules.module.Module")) {
-          return(spec$members[[name]](...))
-        }
-        (function(.self, ...) bound_r_method(spec, name, .self)(...))(...)
-      }
-    })
-    forward <- spec$members[["forward"]]
-    spec$class <- helper(
-      "training.modules.define",
-      spec$name, spec$inherit, methods, lapply(spec$members[!is_method], as_field, call),
-      boxed(module_class(spec)),
-      as.list(if (is_r_method(forward)) c(code_digest(forward), names(formals(forward)))),
-      call = call
-    )
+  helper("classes.modules.defined", rlang::obj_address(spec), call = call) %||% define_class(spec, call)
+}
+
+define_class <- function(spec, call) {
+  is_method <- vapply(spec$members, is_r_method, TRUE)
+  forward <- spec$members[["forward"]]
+  helper(
+    "classes.modules.define",
+    rlang::obj_address(spec), spec$name, spec$inherit,
+    lapply(rlang::set_names(rlang::names2(spec$members)[is_method]), method_for_python, spec),
+    lapply(spec$members[!is_method], as_field, call), boxed(module_class(spec)),
+    as.list(if (is_r_method(forward)) c(code_digest(forward), names(formals(forward)))),
+    call = call
+  )
+}
+
+method_for_python <- function(name, spec) {
+  force(name)
+  force(spec)
+  function(...) {
+    if (!inherits(..1, "torch.nn.modules.module.Module")) {
+      return(spec$members[[name]](...))
+    }
+    (function(.self, ...) bound_r_method(spec, name, .self)(...))(...)
   }
-  spec$class
 }
 
 # The dots in the names keep a user's argument from being taken for one of these.
 instantiate <- function(.spec, .call, ...) {
-  module <- helper("training.modules.allocate", python_class(.spec, .call), call = .call)
+  module <- helper("classes.modules.allocate", python_class(.spec, .call), call = .call)
   initializer(.spec, module, .call)(...)
   module
 }
 
 initializer <- function(spec, self, call) {
   find_r_method(spec, "initialize", self) %||%
-    function(...) invisible(helper("training.modules.initialize_parent", self, list2(...), call = call))
+    function(...) invisible(helper("classes.modules.initialize_parent", self, list2(...), call = call))
 }
 
 find_r_method <- function(spec, name, self) {
@@ -137,14 +144,15 @@ bound_r_method <- function(spec, name, self) {
     return(initializer(parent_spec(spec), self, generic_call("$")))
   }
   find_r_method(parent_spec(spec), name, self) %||%
-    helper("training.modules.inherited", self, python_class(spec), name, call = generic_call("$"))
+    helper("classes.modules.inherited", self, rlang::obj_address(spec), name, call = generic_call("$"))
 }
 
-is_r_module <- function(x) inherits(x, "retorch.training.modules.RModule")
+# A reference from knitr's cache has the class names of the version that wrote it.
+is_r_module <- function(x) inherits(x, c("retorch.classes.modules.RModule", "retorch.training.modules.RModule"))
 
 # Whether the field was set. If not, it is one of Python's, and `value` has to be converted for it.
 set_field <- function(x, name, value, call) {
-  helper("training.modules.set_field", x, name, as_field(value, call), call = call)
+  helper("classes.modules.set_field", x, name, as_field(value, call), call = call)
 }
 
 as_field <- function(value, call, depth = 0L) {
@@ -157,11 +165,8 @@ as_field <- function(value, call, depth = 0L) {
     return(boxed(value))
   }
   items <- lapply(unname(unclass(value)), as_field, call, depth + 1L)
-  helper("training.modules.new_list", I(as.character(names(value))), items, call = call)
+  helper("classes.modules.new_list", I(as.character(names(value))), items, call = call)
 }
-
-# reticulate carries an environment through Python untouched. It comes back as its `value`.
-boxed <- function(value) list2env(list(value = value), parent = emptyenv())
 
 holds_python <- function(x, call, depth) {
   check_depth(depth, call)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -15,6 +16,8 @@ from retorch.conditions import RetorchError
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, describe
 
 _may_call_r = True
+# By the address of R's record of the class, which the class keeps alive.
+_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
 class RModule(torch.nn.Module):
@@ -60,7 +63,12 @@ def r_methods_barred() -> Iterator[None]:
         _may_call_r = before
 
 
+def defined(address: str) -> Reference | None:
+    return None if (cls := _classes.get(address)) is None else Reference(cls)
+
+
 def define(
+    address: str,
     name: str,
     parent: object,
     methods: RNamedList | list[Any],
@@ -82,7 +90,9 @@ def define(
         method = _method(label, function, body["r_spec"])
         body["__init__" if label == "initialize" else label] = method if is_module else staticmethod(method)
     bases = (parent,) if not is_module or issubclass(parent, RModule) else (RModule, parent)
-    return Reference(type(parent)(name, (RModule,) if parent is torch.nn.Module else bases, body))  # type: ignore[misc]
+    cls = type(parent)(name, (RModule,) if parent is torch.nn.Module else bases, body)  # type: ignore[misc]
+    _classes[address] = cls
+    return Reference(cls)
 
 
 def _entries(named: RNamedList | list[Any]) -> list[tuple[str, Any]]:
@@ -132,8 +142,9 @@ def initialize_parent(module: torch.nn.Module, given: RNamedList | list[Any]) ->
             getattr(module, name).setdefault(key, entry)
 
 
-def inherited(module: torch.nn.Module, cls: type, name: str) -> Any:
-    """`super$name` in a method of `cls`."""
+def inherited(module: torch.nn.Module, address: str, name: str) -> Any:
+    """`super$name` in a method of the class at `address`."""
+    cls = _classes[address]
     value = getattr(super(cls, module), name, None)
     if value is None:
         raise RetorchError("argument", f"No parent of {cls.__name__} has a member `{name}`.")

@@ -18,6 +18,7 @@ from retorch.memory import gauges
 _LEAST_ALLOWANCE = 350 * 2**20
 _CHECK_BYTES = 2**24
 _CHECK_SECONDS = 0.02
+_MOST_ROUNDS = 8
 
 
 @dataclass
@@ -34,8 +35,9 @@ class _Account:
         return min(by_growth, max(self.room / 2, _CHECK_BYTES)) if device == CPU else self.room * self.share
 
 
-# Set when the bridge starts. Its argument says whether to collect R's old objects too.
-collect_in_r: Callable[[bool], object] = bool
+# Set when the bridge starts. Its argument says whether to collect R's old objects too, and it gives the number of R
+# values that Python still holds.
+collect_in_r: Callable[[bool], int] = int
 collections = 0
 _accounts: dict[torch.device, _Account] = {}
 _unchecked_bytes = 0
@@ -75,9 +77,14 @@ def collect_if_due() -> None:
 
 def collect_everything() -> None:
     """Also hands the GPUs' cached blocks back to the driver."""
-    _collect_r(True)
-    if gc.collect():
-        _collect_r(True)  # the cycles may have held R functions, which hold tensors
+    held = _collect_r(True)
+    # What Python frees may have held R functions, which hold Python objects in turn.
+    for _ in range(_MOST_ROUNDS):
+        if not (gc.collect() or held):
+            break
+        before, held = held, _collect_r(True)
+        if held == before:
+            break
     for device_type in {device.type for device in devices_in_use()} - {"cpu"}:
         if empty_cache := getattr(availability.backend(device_type), "empty_cache", None):
             empty_cache()
@@ -100,10 +107,10 @@ def devices_in_use() -> list[torch.device]:
     return list(dict.fromkeys([*gpus, *(device for device in gauges.tracked_bytes() if device != CPU), CPU]))
 
 
-def _collect_r(full: bool) -> None:
+def _collect_r(full: bool) -> int:
     global collections
     collections += 1
-    collect_in_r(full)
+    return collect_in_r(full)
 
 
 def _fullness(device: torch.device) -> float:

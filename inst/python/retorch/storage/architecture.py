@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
+from retorch.classes.modules import RList, RModule
 from retorch.rvalues import RValue
 from retorch.storage import files
 from retorch.tracing.modules import original_of
-from retorch.training.modules import RList, RModule
 
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}

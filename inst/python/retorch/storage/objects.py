@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from retorch.bridge import callbacks, containers, results, wire
+from retorch.classes.modules import r_methods_barred
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector, describe
-from retorch.storage import files, skeleton
-from retorch.storage.filling import checked, fill
-from retorch.training.modules import r_methods_barred
+from retorch.storage import architecture, files
+from retorch.storage.state_dicts import checked, fill
 
 _DEEPEST = 64
 _SCALARS = (type(None), bool, int, float, complex, str)
@@ -40,7 +40,7 @@ def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
     target = files.if_present(device)
     content = files.read(io.BytesIO(raw.values.tobytes()), target, trust=False)
     files.format_of(content, "The fit")
-    return _model(content, skeleton.Reader(_in_python(unflatten), target, True, "The fit"))
+    return _model(content, architecture.Reader(_in_python(unflatten), target, True, "The fit"))
 
 
 def load(path: str, into: object, device: object, trust: bool, unflatten: RFunction) -> Any:
@@ -62,7 +62,7 @@ def _in_python(function: RFunction) -> Callable[..., Any]:
     return callbacks.wrap_own(function)
 
 
-def _stored(value: Any, flatten: skeleton.Flatten, depth: int = 0) -> Any:
+def _stored(value: Any, flatten: architecture.Flatten, depth: int = 0) -> Any:
     """Modules and optimizers become their state dicts, as Python expects them."""
     if depth > _DEEPEST:
         raise RetorchError("argument", f"Lists may be nested at most {_DEEPEST} deep.")
@@ -74,7 +74,7 @@ def _stored(value: Any, flatten: skeleton.Flatten, depth: int = 0) -> Any:
         value = value.value
     if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
         name, text, objects, *model = value.values
-        content = {"r": text, "objects": skeleton.Writer(flatten).write(tuple(wire.unhold(objects)))}
+        content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(wire.unhold(objects)))}
         return files.with_format(name, content | (_stored_model(model[0], flatten) if model else {}))
     if isinstance(value, RNamedList):
         return containers.rebuild(value, each(value.values), "x")
@@ -100,9 +100,9 @@ def _stored(value: Any, flatten: skeleton.Flatten, depth: int = 0) -> Any:
     raise RetorchError("argument", f"Cannot save {describe(value)} so that it loads safely.", hint)
 
 
-def _stored_model(model: torch.nn.Module, flatten: skeleton.Flatten) -> dict[str, Any]:
+def _stored_model(model: torch.nn.Module, flatten: architecture.Flatten) -> dict[str, Any]:
     try:
-        whole, problem = skeleton.Writer(flatten).write(model), ""
+        whole, problem = architecture.Writer(flatten).write(model), ""
     except Exception as error:
         is_hook = "r_function" in str(error)
         whole, problem = None, "it holds an R function as a hook" if is_hook else re.split(r"\.\s|\n", str(error))[0]
@@ -110,7 +110,7 @@ def _stored_model(model: torch.nn.Module, flatten: skeleton.Flatten) -> dict[str
     return {"weights": model.state_dict(), "model": whole, "problem": problem}
 
 
-def _model(content: dict[str, Any], reader: skeleton.Reader) -> Any:
+def _model(content: dict[str, Any], reader: architecture.Reader) -> Any:
     if content["model"] is None:
         message = f"Only the weights of this fit were kept, since {content['problem']}."
         raise RetorchError("stale", message, "Build the model again, and use `pt_load(path, into = model)`.")
@@ -118,7 +118,7 @@ def _model(content: dict[str, Any], reader: skeleton.Reader) -> Any:
 
 
 class _Loader:
-    def __init__(self, path: str, device: torch.device | None, trust: bool, unflatten: skeleton.Unflatten) -> None:
+    def __init__(self, path: str, device: torch.device | None, trust: bool, unflatten: architecture.Unflatten) -> None:
         self._path, self._device, self._trust, self._unflatten = path, device, trust, unflatten
         self.changes: list[Callable[[], object]] = []
 
@@ -155,12 +155,14 @@ class _Loader:
         return content
 
     def _r_value(self, content: dict[str, Any], into: object, own_format: str) -> Any:
-        reader = skeleton.Reader(self._unflatten, self._device, self._trust, self._path)
+        reader = architecture.Reader(self._unflatten, self._device, self._trust, self._path)
         if into is not None and own_format == "fit":
             content["model"] = fill(into, content["weights"], self._path)
         with r_methods_barred():
             if into is None and own_format == "fit":
                 content["model"] = _model(content, reader)
-            objects = skeleton.Reader(self._unflatten, self._device, self._trust, self._path).read(content["objects"])
+            objects = architecture.Reader(self._unflatten, self._device, self._trust, self._path).read(
+                content["objects"]
+            )
         made = self._unflatten(own_format, content["r"], (*objects, content.get("model")))
         return results.Packet(("r_value", made.value))

@@ -43,7 +43,7 @@ class Cache:
             return function(tensors)
         signature = (others, signature_of(tensors), ambient.current())
         for place, entry in enumerate(self._entries):
-            if entry.signature == signature and entry.trace.watch.holds():
+            if entry.signature == signature and entry.trace.guards.hold():
                 if place:
                     self._entries.insert(0, self._entries.pop(place))
                 return entry.trace.graph(None, *tensors, *entry.trace.held), entry.layout

@@ -10,7 +10,7 @@ import torch
 from retorch.tracing import refusals
 
 
-class Watch:
+class Guards:
     def __init__(self) -> None:
         self._before: dict[torch.nn.Module, dict[str, Any]] = {}
         self._after: list[Any] = []
@@ -33,7 +33,7 @@ class Watch:
                     raise refusals.changed_field(type(module).__name__, name)
         self._after, self._kinds = self._state()
 
-    def holds(self) -> bool:
+    def hold(self) -> bool:
         if not self._before:
             return True
         now, kinds = self._state()

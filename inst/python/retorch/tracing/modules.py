@@ -15,16 +15,16 @@ def compiled(module: torch.nn.Module, backend: str = "eager") -> torch.nn.Module
     module = original_of(module)
     cls, cache = type(module), Cache(backend)
 
-    def watched_forward(*args: Any, **kwargs: Any) -> Any:
+    def guarded_forward(*args: Any, **kwargs: Any) -> Any:
         if recording.recorder:
-            recording.recorder.watch.add(module)
+            recording.recorder.guards.add(module)
         return module.forward(*args, **kwargs)
 
     @functools.wraps(cls.forward)
     def forward(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         # A slice of a Sequential has this class too.
         is_twin = vars(self) is vars(module)
-        return cache.call(watched_forward, *args, **kwargs) if is_twin else cls.forward(self, *args, **kwargs)
+        return cache.call(guarded_forward, *args, **kwargs) if is_twin else cls.forward(self, *args, **kwargs)
 
     def reduce(self: torch.nn.Module, protocol: int) -> Any:
         """Copies and pickles are of the original's class."""

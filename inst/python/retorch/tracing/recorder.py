@@ -23,8 +23,8 @@ from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.tracing import ambient, refusals
 from retorch.tracing.graph import Builder
+from retorch.tracing.guards import Guards
 from retorch.tracing.stand_ins import StandIns
-from retorch.tracing.watch import Watch
 
 _READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
 _SEEDERS = frozenset({"seed", "manual_seed", "manual_seed_all", "set_rng_state"})
@@ -36,7 +36,7 @@ _OWN_READERS = ("retorch.tensors.operators.", "retorch.generics.", "retorch.tens
 class Trace:
     graph: Callable[..., Any]
     held: list[Any]
-    watch: Watch
+    guards: Guards
     # Whether the same operators run whatever the values are, so that the trace can be traced again with its backward.
     is_static: bool
 
@@ -54,7 +54,7 @@ def record(
 class Recorder(TorchFunctionMode):
     def __init__(self, stand_ins: StandIns) -> None:
         super().__init__()
-        self.watch = Watch()
+        self.guards = Guards()
         self._builder, self._ambient = Builder(stand_ins.tensors), ambient.current()
         self._run = stand_ins.call
         self._is_static = True
@@ -89,8 +89,8 @@ class Recorder(TorchFunctionMode):
     def finish(self, outputs: Sequence[Any]) -> Trace:
         if self._refusal:
             raise self._refusal
-        self.watch.settle()
-        return Trace(*self._builder.finish(outputs), self.watch, self._is_static)
+        self.guards.settle()
+        return Trace(*self._builder.finish(outputs), self.guards, self._is_static)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -171,7 +171,7 @@ class Recorder(TorchFunctionMode):
 
     def _see(self, module: torch.nn.Module) -> None:
         if not self._is_inside:
-            self.watch.add(module)
+            self.guards.add(module)
 
     def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
         name = operator._schema.name.partition("::")[2]

@@ -14,18 +14,18 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.storage import files
 from retorch.training import identity
+from retorch.training.distributed import World
 from retorch.training.loop import Loop
-from retorch.training.team import Team
 
 FILE = "checkpoint.pt"
 
 
 class Checkpoint:
-    def __init__(self, folder: str, team: Team, r_random_state: Callable[..., Any]) -> None:
+    def __init__(self, folder: str, world: World, r_random_state: Callable[..., Any]) -> None:
         """`r_random_state` gives R's as text, or sets it."""
-        self._path, self._team, self._r_random_state = Path(folder, FILE), team, r_random_state
+        self._path, self._world, self._r_random_state = Path(folder, FILE), world, r_random_state
         # Rank 0 alone has the file, so the ranks need no shared disk.
-        self.found = team.from_leader(self._read)
+        self.found = world.broadcast(self._read)
         self.identity: dict[str, Any] = {}
 
     def _read(self) -> dict[str, Any] | None:
@@ -39,8 +39,8 @@ class Checkpoint:
 
     def save(self, loop: Loop) -> None:
         stepper = loop.stepper
-        random_states = self._team.from_all(self._random_state(loop))
-        if self._team.rank:
+        random_states = self._world.all_gather(self._random_state(loop))
+        if self._world.rank:
             return
         parts = {name: part.state_dict() for name, part in _stateful(loop).items()}
         objective = stepper.objective
@@ -67,8 +67,8 @@ class Checkpoint:
             part.load_state_dict(found[name])
         loop.history, loop.best_weights, loop.stepper.most_rows = found["history"], found["best"], found["most_rows"]
         loop.stepper.objective.settle_as(*found["outcome"])
-        if self._team.rank < len(found["random"]):
-            self._restore_random_state(found["random"][self._team.rank], loop)
+        if self._world.rank < len(found["random"]):
+            self._restore_random_state(found["random"][self._world.rank], loop)
 
     def _random_state(self, loop: Loop) -> dict[str, Any]:
         name, keys, *rest = np.random.get_state()

@@ -1,4 +1,4 @@
-"""The processes that train together under torchrun. A team of one does nothing."""
+"""The processes that train together under torchrun. With one process, each collective does nothing."""
 
 from __future__ import annotations
 
@@ -19,47 +19,51 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     is_launched: bool = False
 
-    def from_leader(self, compute: Callable[[], T]) -> T:
+    @property
+    def is_main_process(self) -> bool:
+        return self.rank == 0
+
+    def broadcast(self, compute: Callable[[], T]) -> T:
         """What `compute` gives on rank 0, where alone it runs."""
-        box: list[Any] = [compute() if self.rank == 0 else None]
-        if self.size > 1:
+        box: list[Any] = [compute() if self.is_main_process else None]
+        if self.world_size > 1:
             dist.broadcast_object_list(box, device=selection.CPU)
         result: T = box[0]
         return result
 
-    def from_all(self, value: T) -> list[T]:
-        values = [value] * self.size
-        if self.size > 1:
+    def all_gather(self, value: T) -> list[T]:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def total(self, amounts: list[float]) -> list[float]:
-        if self.size == 1:
+    def all_reduce(self, amounts: list[float]) -> list[float]:
+        if self.world_size == 1:
             return amounts
         summed = torch.tensor(amounts, dtype=torch.float64, device=selection.CPU)
         dist.all_reduce(summed)
         return summed.tolist()
 
     def check_same_data(self, digest: object) -> None:
-        if any(each != digest for each in self.from_all(digest)):
+        if any(each != digest for each in self.all_gather(digest)):
             hint = "Each takes its share of the same rows. Call `pt_seed()` before anything random, such as a split."
             raise RetorchError("argument", "The processes hold different data.", hint)
 
-    def follow_leader(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def sync_from_main(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
         """Takes over what a callback may have changed on rank 0."""
-        if self.size == 1:
+        if self.world_size == 1:
             return
         for tensor in (*model.parameters(), *model.buffers()):
             dist.broadcast(tensor.detach(), 0)
         settings = [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
-        settings, is_trained = self.from_leader(lambda: (settings, [p.requires_grad for p in model.parameters()]))
-        for group, leaders in zip(optimizer.param_groups, settings, strict=True):
-            group.update(leaders)
+        settings, is_trained = self.broadcast(lambda: (settings, [p.requires_grad for p in model.parameters()]))
+        for group, on_main in zip(optimizer.param_groups, settings, strict=True):
+            group.update(on_main)
         for parameter, flag in zip(model.parameters(), is_trained, strict=True):
             parameter.requires_grad_(flag)
 
@@ -71,13 +75,13 @@ class Team:
         )
 
 
-ALONE = Team()
+SINGLE_PROCESS = World()
 
 
-def join(wish: object) -> tuple[Team, torch.device]:
-    """The team of this process, and its device."""
+def join(wish: object) -> tuple[World, torch.device]:
+    """The world of this process, and its device."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return ALONE, selection.resolve(wish)
+        return SINGLE_PROCESS, selection.resolve(wish)
     device = _own_device(wish)
     if not dist.is_initialized():
         if job := os.environ.get("RETORCH_JOB"):
@@ -85,7 +89,7 @@ def join(wish: object) -> tuple[Team, torch.device]:
             Path(job).with_name(f"joined-{os.environ['RANK']}").touch()
         # Gradients go through NCCL, and the few numbers that are on the CPU through gloo.
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    return Team(dist.get_rank(), dist.get_world_size(), is_launched=True), device
+    return World(dist.get_rank(), dist.get_world_size(), is_launched=True), device
 
 
 def _own_device(wish: object) -> torch.device:

@@ -14,7 +14,17 @@ from retorch.devices import selection
 from retorch.rvalues import RFunction, RNamedList, describe
 from retorch.tensors.creation import place_of
 from retorch.tensors.transfer import move_part
-from retorch.training import checkpoint, coding, identity, metrics, objective, optimizers, preparation, stepper, team
+from retorch.training import (
+    checkpoint,
+    coding,
+    distributed,
+    identity,
+    metrics,
+    objective,
+    optimizers,
+    preparation,
+    stepper,
+)
 from retorch.training.loop import Loop
 from retorch.training.sources import codings_of
 
@@ -27,20 +37,20 @@ class Fit:
 
     def __init__(self, data: object, validation: object, given: RNamedList) -> None:
         self._wishes = wishes = _as_dict(given)
-        self.team, self._device = team.join(wishes["device"])
+        self.world, self._device = distributed.join(wishes["device"])
         folder = wishes["checkpoint"]
-        self._checkpoint = checkpoint.Checkpoint(folder, self.team, wishes["r_random_state"]) if folder else None
+        self._checkpoint = checkpoint.Checkpoint(folder, self.world, wishes["r_random_state"]) if folder else None
         found = self._checkpoint.found if self._checkpoint else None
         self._seed = (
-            found["seed"] if found and not wishes["is_seeded"] else self.team.from_leader(lambda: wishes["seed"])
+            found["seed"] if found and not wishes["is_seeded"] else self.world.broadcast(lambda: wishes["seed"])
         )
         self._loss = objective.resolve(wishes["loss"])
         self._metrics = metrics.check(_as_dict(wishes["metrics"]))
-        self._data = preparation.prepare(data, validation, wishes["batch_size"], self._seed, self.team)
-        if folder or self.team.size > 1:
+        self._data = preparation.prepare(data, validation, wishes["batch_size"], self._seed, self.world)
+        if folder or self.world.world_size > 1:
             sources = (self._data.training, self._data.validation)
             self._digests = [identity.of_data(source and source.data) for source in sources]
-            self.team.check_same_data(self._digests)
+            self.world.check_same_data(self._digests)
         if wishes["standardise"]:
             preparation.standardise(self._data, self._loss)
         self._inputs, self.input_size, self.output_size = preparation.sizes(self._data, self._loss)
@@ -68,21 +78,25 @@ class Fit:
         optimizer = optimizers.optimizer_for(wishes["optimizer"], parameters, wishes["lr"], default_lr)
         move_part(optimizer, self._device, None)
         autocast = stepper.autocast_for(wishes["precision"], self._device)
-        is_leader = self.team.rank == 0
+        is_main_process = self.world.rank == 0
         make_stepper = _stepper_class(wishes["compile"])
         self._loop = Loop(
-            make_stepper(model, goal, optimizer, self.team, autocast, wishes["clip"], wishes["inform"]),
+            make_stepper(model, goal, optimizer, self.world, autocast, wishes["clip"], wishes["inform"]),
             optimizers.scheduler_for(wishes["scheduler"], optimizer, wishes["epochs"]),
-            data.training, data.validation, self.team, wishes["epochs"], self._seed, wishes["shuffle"],
+            data.training, data.validation, self.world, wishes["epochs"], self._seed, wishes["shuffle"],
             wishes["patience"], self._metrics, data.outcome, wishes["after_epoch"],
-            wishes["progress"] if is_leader else None, wishes["page"],
+            wishes["progress"] if is_main_process else None, wishes["page"],
         )  # fmt: skip
-        if not is_leader:
+        if not is_main_process:
             # Else every rank would drop out the same units.
-            torch.manual_seed(self._seed + self.team.rank)
+            torch.manual_seed(self._seed + self.world.rank)
         if self._checkpoint:
             self._resume(self._checkpoint)
-        return {"device": selection.label(self._device), "done": len(self._loop.history), "processes": self.team.size}
+        return {
+            "device": selection.label(self._device),
+            "done": len(self._loop.history),
+            "processes": self.world.world_size,
+        }
 
     def _resume(self, saved: checkpoint.Checkpoint) -> None:
         loop, wishes = self._loop, self._wishes
@@ -121,7 +135,7 @@ class Fit:
             "best_epoch": loop.best_epoch() if loop.best_weights is not None else None,
             "loss": goal.name,
             "device": selection.label(self._device),
-            "rank": self.team.rank,
+            "rank": self.world.rank,
             "levels": data.levels,
             "outcome": goal.kind,
             "link": goal.link,

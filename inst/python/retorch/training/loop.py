@@ -16,11 +16,11 @@ from retorch.monitor.charts import Panels
 from retorch.monitor.page import Page
 from retorch.rvalues import describe
 from retorch.training import optimizers
+from retorch.training.distributed import World
 from retorch.training.metrics import Metrics, Tally
 from retorch.training.scaling import Scaling
 from retorch.training.sources import Source
 from retorch.training.stepper import DivergedError, Stepper
-from retorch.training.team import Team
 
 _PROGRESS_SECONDS = 0.2
 
@@ -31,7 +31,7 @@ class Loop:
     scheduler: Any
     training: Source
     validation: Source | None
-    team: Team
+    world: World
     epochs: int
     seed: int
     shuffle: bool
@@ -96,8 +96,8 @@ class Loop:
             }
         stops = False
         if self.after_epoch:
-            stops, is_loss_changed = self.team.from_leader(self._call_back)
-            self.team.follow_leader(self.stepper.model, self.stepper.optimizer)
+            stops, is_loss_changed = self.world.broadcast(self._call_back)
+            self.world.sync_from_main(self.stepper.model, self.stepper.optimizer)
             self.stepper.model.train()
             self.stepper.reconsider(is_loss_changed)
         if self.save:
@@ -120,7 +120,7 @@ class Loop:
             if perf_counter() > self._next_report:
                 count = self.training.count() if self.progress else None
                 self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
-        return tally.means(self.team)
+        return tally.means(self.world)
 
     def _report(self, done: float, loss: float) -> None:
         # R functions in the loop leave tensors behind.
@@ -151,7 +151,7 @@ class Loop:
         for share in self.validation.shares(None):
             self.stepper.evaluate(share, tally)
         self.stepper.model.train()
-        return tally.means(self.team, "valid_")
+        return tally.means(self.world, "valid_")
 
 
 def _diverged(loss: float, epoch: int, batch: int) -> RetorchError:

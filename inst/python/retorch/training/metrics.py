@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.training.distributed import World
 from retorch.training.objective import Objective, quoted
 from retorch.training.scaling import Scaling
-from retorch.training.team import Team
 
 NAMES = ("accuracy", "mae", "rmse")
 _TAKEN = ("epoch", "loss", "lr")
@@ -52,10 +52,10 @@ class Tally:
     def loss_so_far(self) -> float:
         return self._loss / max(self._rows, 1)
 
-    def means(self, team: Team, prefix: str = "") -> dict[str, float]:
-        if team.size == 1 and self._rows and not self._metrics:
+    def means(self, world: World, prefix: str = "") -> dict[str, float]:
+        if world.world_size == 1 and self._rows and not self._metrics:
             return {prefix + "loss": self._loss / self._rows}
-        rows, *sums = team.total([self._rows, self._loss, *self._sums.values()])
+        rows, *sums = world.all_reduce([self._rows, self._loss, *self._sums.values()])
         if not rows:
             raise RetorchError("argument", f"The {'validation ' if prefix else ''}data gave no rows.")
         means = {name: total / rows for name, total in zip(("loss", *self._sums), sums, strict=True)}

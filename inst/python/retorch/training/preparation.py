@@ -12,9 +12,9 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training import calling, objective
 from retorch.training.datasets import Arrays
+from retorch.training.distributed import World
 from retorch.training.scaling import Scaling
 from retorch.training.sources import Source, codings_of, levels_of
-from retorch.training.team import Team
 
 
 @dataclass
@@ -27,9 +27,9 @@ class Prepared:
     dropped: int = 0
 
 
-def prepare(data: object, validation: object, batch_size: int, seed: int, team: Team) -> Prepared:
-    training = Source(data, batch_size, team)
-    held_out = None if validation is None or isinstance(validation, float) else Source(validation, batch_size, team)
+def prepare(data: object, validation: object, batch_size: int, seed: int, world: World) -> Prepared:
+    training = Source(data, batch_size, world)
+    held_out = None if validation is None or isinstance(validation, float) else Source(validation, batch_size, world)
     if held_out:
         _code_alike(training, held_out)
     dropped = sum(_drop_missing(source) for source in (training, held_out) if source)
@@ -81,7 +81,7 @@ def _hold_out(source: Source, share: float, seed: int) -> tuple[Source, Source]:
     order = torch.randperm(rows, generator=torch.Generator(CPU).manual_seed(seed % 2**32), device=CPU)
     held = min(max(round(rows * share), 1), rows - 1)
     training, validation = (Subset(source.data, part.sort()[0].tolist()) for part in (order[held:], order[:held]))
-    return Source(training, source.batch_size, source.team), Source(validation, source.batch_size, source.team)
+    return Source(training, source.batch_size, source.world), Source(validation, source.batch_size, source.world)
 
 
 def standardise(prepared: Prepared, loss: object) -> None:

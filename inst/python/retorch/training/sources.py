@@ -24,7 +24,7 @@ from retorch.devices.selection import CPU
 from retorch.rvalues import describe
 from retorch.training.coding import Coding
 from retorch.training.datasets import Arrays, Batched
-from retorch.training.team import ALONE, Team
+from retorch.training.distributed import SINGLE_PROCESS, World
 
 
 class Share(NamedTuple):
@@ -34,9 +34,9 @@ class Share(NamedTuple):
 
 
 class Source:
-    def __init__(self, data: object, batch_size: int, team: Team = ALONE) -> None:
+    def __init__(self, data: object, batch_size: int, world: World = SINGLE_PROCESS) -> None:
         self.data: Any = simplified(data)
-        self.batch_size, self.team = batch_size, team
+        self.batch_size, self.world = batch_size, world
         self.avoids_lone_row = False
         self.is_indexed = not isinstance(self.data, DataLoader | IterableDataset)
 
@@ -55,7 +55,7 @@ class Source:
             yield from self._streamed(seed or 0, epoch)
             return
         order = self.order(seed, epoch)
-        rank, size = self.team.rank, self.team.size
+        rank, size = self.world.rank, self.world.world_size
         for start, stop in self._bounds():
             own = slice(start + rank, stop, size) if start + rank < stop else slice(start, start + 1)
             yield Share(self.fetch(own, order), len(range(start + rank, stop, size)), stop - start)
@@ -97,18 +97,18 @@ class Source:
         return self.data if isinstance(self.data, DataLoader) else DataLoader(self.data, self.batch_size)
 
     def _streamed(self, seed: int, epoch: int) -> Iterator[Share]:
-        loader, team = self._loader(), self.team
+        loader, world = self._loader(), self.world
         if isinstance(loader.sampler, DistributedSampler):
             loader.sampler.set_epoch(epoch)
-            yield from (Share(batch, rows_of(batch), rows_of(batch) * team.size) for batch in loader)
-        elif team.size == 1:
+            yield from (Share(batch, rows_of(batch), rows_of(batch) * world.world_size) for batch in loader)
+        elif world.world_size == 1:
             yield from (Share(batch, rows_of(batch), rows_of(batch)) for batch in loader)
         else:
             # Every rank draws the same batches, and keeps its own rows.
             for batch in seeded_pass(loader, seed + epoch):
                 rows = range(rows_of(batch))
-                own = slice(team.rank, None, team.size) if team.rank < len(rows) else slice(0, 1)
-                yield Share(some_rows(batch, own), len(rows[team.rank :: team.size]), len(rows))
+                own = slice(world.rank, None, world.world_size) if world.rank < len(rows) else slice(0, 1)
+                yield Share(some_rows(batch, own), len(rows[world.rank :: world.world_size]), len(rows))
 
 
 def seeded_pass(loader: Iterable[Any], seed: int) -> Iterator[Any]:

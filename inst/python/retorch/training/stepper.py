@@ -13,10 +13,10 @@ from retorch.conditions import RetorchError
 from retorch.memory import collector, retry
 from retorch.tensors.creation import place_of
 from retorch.training import calling, sources
+from retorch.training.distributed import World
 from retorch.training.metrics import Tally
 from retorch.training.objective import Objective
 from retorch.training.sources import Share
-from retorch.training.team import Team
 
 _AS_IT_IS = contextlib.nullcontext()
 
@@ -33,15 +33,15 @@ class Stepper:
         model: torch.nn.Module,
         objective: Objective,
         optimizer: torch.optim.Optimizer,
-        team: Team,
+        world: World,
         autocast: torch.dtype | None,
         clip: float | None,
         inform: Callable[[str], object],
     ) -> None:
         self.model, self.objective, self.optimizer = model, objective, optimizer
-        self._team, self._autocast, self._clip, self._inform = team, autocast, clip, inform
+        self._world, self._autocast, self._clip, self._inform = world, autocast, clip, inform
         self.device = place_of(model).device or torch.get_default_device()
-        self._shared = team.wrap(self.runnable(), self.device)
+        self._shared = world.wrap(self.runnable(), self.device)
         self._call = calling.Caller(model, self.device)
         self.scaler = torch.GradScaler(self.device.type) if autocast == torch.float16 else None
         # The most rows that go through the model at once, since it ran out of memory.
@@ -85,7 +85,7 @@ class Stepper:
                 return work(share)
             except Exception as error:
                 # The other ranks are already waiting for this one's gradients.
-                if not retry.is_out_of_memory(error) or self._team.size > 1 or (rows <= 1 and has_collected):
+                if not retry.is_out_of_memory(error) or self._world.world_size > 1 or (rows <= 1 and has_collected):
                     raise
             # Outside the handler, whose traceback holds the activations.
             self.optimizer.zero_grad()
@@ -127,7 +127,7 @@ class Stepper:
         for part, rows in self._parts(share):
             loss, output, target = self._forward(self._shared, part)
             # The ranks' gradients are averaged, and their shares may differ in size.
-            weight = self._team.size * (bool(rows) if self.objective.is_sum else rows / share.all_rows)
+            weight = self._world.world_size * (bool(rows) if self.objective.is_sum else rows / share.all_rows)
             weighted = loss if weight == 1 else loss * weight
             (self.scaler.scale(weighted) if self.scaler else weighted).backward()
             pieces.append((rows, loss.item(), output, target))
@@ -141,7 +141,7 @@ class Stepper:
 
     def _mean_loss(self, pieces: list[Piece], share: Share) -> float:
         own = sum(loss * (bool(rows) if self.objective.is_sum else rows / share.all_rows) for rows, loss, *_ in pieces)
-        return self._team.total([own])[0]
+        return self._world.all_reduce([own])[0]
 
 
 def autocast_for(precision: str | None, device: torch.device) -> torch.dtype | None:

@@ -40,7 +40,7 @@ class CompiledStepper(Stepper):
         self._steps: dict[Hashable, _Step] = {}
         super().__init__(modules.original_of(model), *args)
         is_closure = isinstance(self.optimizer, torch.optim.LBFGS)
-        self._can_capture = not (self._team.is_launched or self.scaler or is_closure)
+        self._can_capture = not (self._world.is_launched or self.scaler or is_closure)
 
     def runnable(self) -> torch.nn.Module:
         return self._twin
@@ -55,7 +55,7 @@ class CompiledStepper(Stepper):
         self._steps = {
             signature: step
             for signature, step in self._steps.items()
-            if not is_loss_changed and all(trace.watch.holds() for trace in step.traces)
+            if not is_loss_changed and all(trace.guards.hold() for trace in step.traces)
         }
 
     def train(self, share: Share, tally: Tally) -> None:

@@ -1,0 +1,25 @@
+"""Where classes lived in released versions. Pickles, such as knitr's cache, name them there."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import ModuleType
+
+# For each module that is gone: the module of today, and the names that it had for its classes.
+_MOVED = {
+    "retorch.training.modules": ("retorch.classes.modules", {"RList": "RList", "RModule": "RModule"}),
+    "retorch.training.team": ("retorch.training.distributed", {"Team": "World"}),
+}
+
+
+class _Alias(ModuleType):
+    def __getattr__(self, name: str) -> object:
+        module, names = _MOVED[self.__name__]
+        if name not in names:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(module), names[name])
+
+
+def install() -> None:
+    sys.modules.update({name: _Alias(name) for name in _MOVED})

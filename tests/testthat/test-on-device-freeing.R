@@ -1,0 +1,129 @@
+# The bytes of tensors that three calls of `f` leave behind. Each call makes a megabyte or more.
+bytes_left_by <- function(f) {
+  held <- function() {
+    pt_gc()
+    sum(pt_memory()$allocated_bytes) + if (is_simulated()) test_module("simdev")$allocated() else 0
+  }
+  before <- held()
+  for (i in 1:3) f()
+  held() - before
+}
+
+layer <- function() pt_to(nn$Linear(500, 500), "auto")
+
+test_that("what is made inside a function is freed, though Python holds an R function from there", {
+  makers <- list(
+    module = function() {
+      width <- 500
+      class <- pt_module("Net", function() self$fc <- nn$Linear(width, width), function(x) self$fc(x))
+      net <- pt_to(class(), "auto")
+      net(pt_ones(1, 500, device = "auto"))
+    },
+    nested_classes = function() {
+      block <- pt_module("Block", function() self$fc <- layer(), function(x) self$fc(x))
+      unbuilt <- pt_module("Unbuilt", inherit = block)
+      net <- pt_module("Net", function(more) self$block <- if (more) unbuilt() else block())(FALSE)
+      list(net)
+    },
+    field = function() {
+      pt_module(initialize = function() {
+        self$fc <- layer()
+        self$steps <- list(function(x) x$relu())
+      })()
+    },
+    compiled = function() {
+      net <- layer()
+      f <- pt_compile(function(x) net(x))
+      f(pt_ones(1, 500, device = "auto"))
+    },
+    hook = function() {
+      net <- layer()
+      formula <- y ~ x
+      seen <- pt_ones(500, 500)
+      note <- function(output) seen <<- output
+      list(formula, net$register_forward_hook(function(module, input, output) note(output)))
+    },
+    data_set = function() {
+      big <- pt_ones(500, 500, device = "auto")
+      data <- pt_dataset(length = 500, batch = function(i) big[i, ])
+      length(data)
+    }
+  )
+  for (name in names(makers)) expect_lt(bytes_left_by(makers[[name]]), 1e4, label = name)
+})
+
+test_that("a function that Python holds keeps what it uses, and shares it for as long as R can see it", {
+  make <- function(gain, never = stop("forced")) {
+    calls <- 0
+    shift <- pt_ones(1)
+    unused <- pt_ones(1)
+    scaled <- function(x) x * gain + shift
+    net <- nn$Identity()
+    force(gain)
+    net$register_forward_hook(function(module, input, output) scaled(output) + (calls <<- calls + 1))
+    list(net = net, set = function(value) shift <<- value, get = function() list(calls, as.vector(unused)))
+  }
+  made <- make(10)
+  pt_gc()
+  made$set(100)
+  expect_identical(as.vector(made$net(pt_ones(1))), 111)
+  expect_identical(made$get(), list(1, 1))
+  made <- made["net"]
+  for (expected in c(112, 113)) {
+    pt_gc()
+    expect_identical(as.vector(made$net(pt_ones(1))), expected)
+  }
+})
+
+test_that("variables that are found by a computed name, in a template or lazily are kept", {
+  hooked <- function(make_hook) {
+    net <- nn$Identity()
+    net$register_forward_hook(make_hook())
+    net
+  }
+  fill <- function(text, frame = parent.frame()) get(gsub("[{}]", "", text), frame)
+  nets <- list(
+    hooked(function(w1 = NULL) {
+      w1 <- pt_ones(1)
+      function(module, input, output) output + get(paste0("w", 1))
+    }),
+    hooked(function(w1 = NULL) {
+      w1 <- pt_ones(1)
+      function(module, input, output) output + fill("{w1}")
+    }),
+    hooked(function(later = w1) {
+      w1 <- pt_ones(1)
+      function(module, input, output) output + later
+    }),
+    hooked(function(w1 = NULL) {
+      w1 <- pt_ones(1)
+      own <- environment()
+      function(module, input, output) output + own$w1
+    }),
+    (function(...) hooked(function() function(module, input, output) output + ..1))(pt_ones(1))
+  )
+  pt_gc()
+  for (net in nets) expect_identical(as.vector(net(pt_ones(1))), 2)
+})
+
+test_that("a variable that was freed says so, and is never taken from further out", {
+  hidden <- 5
+  net <- local({
+    hidden <- pt_ones(1)
+    net <- nn$Identity()
+    net$register_forward_hook(function(module, input, output) output + do.call(tolower("HIDDEN"), list()))
+    net
+  })
+  pt_gc()
+  expect_error(net(pt_ones(1)), "`hidden` was freed", class = "retorch_error_stale")
+})
+
+test_that("a hook that names its own model is freed once it is removed", {
+  hooked <- function() {
+    net <- layer()
+    net$register_forward_hook(function(module, input, output) output * net$in_features)
+  }
+  handles <- list()
+  expect_gt(bytes_left_by(function() handles <<- c(handles, hooked())), 3e6)
+  expect_lt(bytes_left_by(function() for (handle in handles) handle$remove()), -3e6)
+})
