@@ -2,6 +2,8 @@
 # number, a factor into text and a long vector into a slow Python list.
 
 deepest_list <- 64L
+# The names of a longer vector stay behind. Python needs them only for the weights of classes.
+most_names <- 25000L
 
 # `depth` counts the lists around a list.
 check_depth <- function(depth, call) {
@@ -56,10 +58,17 @@ encode_vector <- function(x, type) {
   shape <- attr(x, "dim")
   as_is <- inherits(x, "AsIs")
   has_names <- !is.null(attr(x, "names")) || !is.null(attr(x, "dimnames"))
+  labels <- if (has_names && length(shape) < 2L && length(x) <= most_names) enc2utf8(as.character(names(x)))
+  # A class may call other values missing, as haven's does the codes of SPSS.
+  is_missing <- if (is.object(x) && !identical(oldClass(x), "AsIs") && type %in% c("double", "integer")) is.na(x)
   if (is.object(x) || is.null(shape)) attributes(x) <- list(dim = shape %||% length(x))
+  if (any(is_missing)) x[is_missing & !is.na(x)] <- NA
   # NumPy's bool cannot show an NA, but R's integer NA survives the trip.
   if (type == "logical" && anyNA(x)) storage.mode(x) <- "integer"
-  list(kind = "vector", type = type, values = x, is_array = !is.null(shape), as_is = as_is, has_names = has_names)
+  list(
+    kind = "vector", type = type, values = x, is_array = !is.null(shape), as_is = as_is, has_names = has_names,
+    names = if (length(labels) && all(validUTF8(labels) & !is.na(labels))) as.list(labels)
+  )
 }
 
 encode_text <- function(x, call) {

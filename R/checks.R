@@ -1,42 +1,68 @@
 # Checks of the arguments that never reach Python.
 
-abort_argument <- function(name, wanted, call) {
-  abort_retorch("argument", sprintf("`%s` must be %s.", name, wanted), call = call, argument = name)
+# The innermost call of an exported function or of a fit's method, which is what the user wrote and is to be blamed.
+user_call <- function() {
+  home <- topenv()
+  public <- mget(c(getNamespaceExports(home), ls(home, pattern = "[.]retorch_fit$")), home)
+  for (frame in rev(seq_len(sys.nframe()))) {
+    f <- sys.function(frame)
+    if (identical(environment(f), home) && any(vapply(public, identical, TRUE, f))) {
+      generic <- get0(".Generic", sys.frame(frame), inherits = FALSE)
+      return(if (is.null(generic)) sys.call(frame) else generic_call(generic, sys.call(frame)))
+    }
+  }
 }
 
-check_flag <- function(x, call) {
-  if (!rlang::is_bool(x)) abort_argument(deparse1(substitute(x)), "TRUE or FALSE", call)
+# `value`, if it is given, is shown.
+abort_argument <- function(name, wanted, value, hints = character()) {
+  found <- if (missing(value)) "" else paste(", not", shown_value(value))
+  message <- sprintf("`%s` must be %s%s.", name, wanted, found)
+  abort_retorch("argument", message, hints, argument = name)
 }
 
-check_text <- function(x, call, name = deparse1(substitute(x))) {
-  if (!rlang::is_string(x) || !nzchar(x)) abort_argument(name, "one string", call)
+shown_value <- function(x) {
+  is_short <- is.atomic(x) && !is.object(x) && is.null(dim(x)) && length(x) %in% 1:3
+  if (is_short) toString(deparse1(x, control = "niceNames"), width = 60) else cli::format_inline("{.obj_type_friendly {x}}")
 }
 
-check_positive <- function(x, call, most = .Machine$integer.max) {
+check_flag <- function(x, name = rlang::caller_arg(x)) {
+  if (!rlang::is_bool(x)) abort_argument(name, "TRUE or FALSE", x)
+}
+
+check_text <- function(x, name = rlang::caller_arg(x)) {
+  if (!rlang::is_string(x) || !nzchar(x)) abort_argument(name, "one string", x)
+}
+
+check_choice <- function(x, choices, name = rlang::caller_arg(x)) {
+  if (!rlang::is_string(x, choices)) abort_argument(name, cli::format_inline("{.or {.val {choices}}}"), x)
+}
+
+check_positive <- function(x, most = .Machine$integer.max, name = rlang::caller_arg(x)) {
   if (!is.numeric(x) || length(x) != 1L || !isTRUE(x > 0 && x <= most)) {
-    abort_argument(deparse1(substitute(x)), paste("a number above 0, and at most", format(most)), call)
+    abort_argument(name, paste0("a number above 0", if (is.finite(most)) paste(", and at most", format(most))), x)
   }
 }
 
-check_count <- function(x, call, least = 1L) {
+check_count <- function(x, least = 1L, name = rlang::caller_arg(x)) {
   if (!rlang::is_scalar_integerish(x, finite = TRUE) || x < least || x > .Machine$integer.max) {
-    abort_argument(deparse1(substitute(x)), sprintf("a whole number, at least %d", least), call)
+    abort_argument(name, sprintf("a whole number of at least %d", least), x)
   }
 }
 
-check_installed <- function(package, purpose, call) {
+check_installed <- function(package, purpose) {
   if (!requireNamespace(package, quietly = TRUE)) {
-    abort_retorch(
-      "setup", sprintf("The package %s is needed to %s.", package, purpose),
-      sprintf("Run `install.packages(\"%s\")`.", package),
-      call = call
-    )
+    message <- sprintf("The package %s is needed to %s.", package, purpose)
+    abort_retorch("setup", message, sprintf("Run `install.packages(\"%s\")`.", package))
   }
 }
+
+count_of <- function(count, thing) paste0(format(count, big.mark = ","), " ", thing, if (count != 1) "s")
+
+quoted <- function(text, mark = "\"") toString(encodeString(utils::head(text, 50L), quote = mark), width = 200)
 
 # The full path of a file to read.
 existing_file <- function(path, call, name = "path") {
-  check_text(path, call, name)
+  check_text(path, name)
   if (!utils::file_test("-f", path)) {
     abort_retorch("file", sprintf("There is no file %s.", path), paste0("R is working in ", getwd(), "."), call = call)
   }
@@ -45,7 +71,7 @@ existing_file <- function(path, call, name = "path") {
 
 # The full path of a file to write, checked before the work that would fill it.
 writable_file <- function(path, call, name = "path") {
-  check_text(path, call, name)
+  check_text(path, name)
   folder <- dirname(path)
   problem <- if (dir.exists(path)) {
     "it is a folder"

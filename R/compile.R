@@ -43,9 +43,9 @@
 pt_compile <- function(f, backend = "eager") {
   call <- sys.call()
   if (missing(f) || !is.function(f) || inherits(f, "retorch_module_class")) {
-    abort_argument("f", "a function or a module", call)
+    abort_argument("f", "a function or a module", f)
   }
-  if (!rlang::is_string(backend, c("eager", "inductor"))) abort_argument("backend", "\"eager\" or \"inductor\"", call)
+  check_choice(backend, c("eager", "inductor"))
   if (inherits(f, "torch.nn.modules.module.Module")) {
     return(helper("tracing.modules.compiled", f, backend, call = call))
   }

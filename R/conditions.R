@@ -65,7 +65,7 @@
 #' @aliases retorch_warning
 NULL
 
-abort_retorch <- function(kind, message, hints = character(), ..., call, python_message = message) {
+abort_retorch <- function(kind, message, hints = character(), ..., call = user_call(), python_message = message) {
   classes <- c(if (kind != "other") paste0("retorch_error_", kind), "retorch_error")
   fields <- list(kind = kind, python_message = python_message, restart_needed = FALSE, ...)
   signal_error(classes, message, hints, fields, call)
@@ -117,8 +117,10 @@ check_alive <- function(x, call) {
   if (!is_live_reference(x) && !revive(references_of(x))) abort_stale(call)
 }
 
-warn_retorch <- function(message, category, call) {
-  warning(warningCondition(message, category = category, class = "retorch_warning", call = without_values(call)))
+# A category in lower case is retorch's own, and gives a class. The others are the names of Python's.
+warn_retorch <- function(message, category, call = user_call()) {
+  classes <- c(if (category == tolower(category)) paste0("retorch_warning_", category), "retorch_warning")
+  warning(warningCondition(message, category = category, class = classes, call = without_values(call)))
 }
 
 inform_retorch <- function(message) rlang::inform(message, class = "retorch_message")

@@ -31,36 +31,40 @@
 pt_dataset <- function(..., length = NULL, batch = NULL) {
   call <- sys.call()
   if (is.null(length) && is.null(batch)) {
-    return(array_dataset(list2(...), FALSE, call))
+    return(array_dataset(list2(...), call))
   }
-  if (...length() || !is.function(batch)) abort_argument("batch", "a function, given with `length` alone", call)
+  if (...length() || !is.function(batch)) abort_argument("batch", "a function, given with `length` alone")
   if (is.function(length)) length <- length()
-  check_count(length, call)
+  check_count(length)
   fetch <- function(rows) {
     parts <- as_parts(list(batch(as.vector(rows))))
-    list(parts, outcome_levels(parts))
+    list(parts, outcome_levels(parts), is.ordered(outcome_part(parts)))
   }
   helper("training.datasets.from_function", as.integer(length), fetch, call = call)
 }
 
-array_dataset <- function(parts, is_double, call) {
+array_dataset <- function(parts, call) {
   parts <- as_parts(parts)
-  helper("training.datasets.from_arrays", parts, outcome_levels(parts), codings_of(parts), is_double, call = call)
+  helper("training.datasets.from_arrays", parts, outcome_levels(parts), codings_of(parts), call = call)
 }
 
 # For inst/python/retorch/training/coding.py.
 codings_of <- function(parts) {
   describe <- function(part, name) {
-    is_table <- is.matrix(part) || (is.data.frame(part) && all(lengths(lapply(part, dim)) == 0L))
-    columns <- if (is_table && !anyDuplicated(colnames(part))) colnames(part)
-    levels <- if (is.factor(part)) levels(part)
-    list(name = name, levels = I(as.character(levels)), columns = I(as.character(columns)))
+    levels <- I(as.character(if (is.factor(part)) levels(part)))
+    list(name = name, levels = levels, columns = I(column_names(part)), is_ordered = is.ordered(part))
   }
   as.character(jsonlite::toJSON(unname(Map(describe, parts, rlang::names2(parts))), auto_unbox = TRUE))
 }
 
+column_names <- function(part) {
+  is_table <- is.matrix(part) || (is.data.frame(part) && all(lengths(lapply(part, dim)) == 0L))
+  as.character(if (is_table && !anyDuplicated(colnames(part))) colnames(part))
+}
+
 as_parts <- function(parts) {
   if (length(parts) == 1L && is_collection(parts[[1L]])) parts <- plain_list(parts[[1L]])
+  for (part in Filter(is.data.frame, parts)) refuse_case_weights(part)
   is_mixed <- function(part) is.data.frame(part) && !all(vapply(part, is_numbers, TRUE))
   split <- lapply(seq_along(parts), function(i) {
     if (!is_mixed(parts[[i]])) {
@@ -80,10 +84,15 @@ as_factor <- function(x) {
   factor(x, values[order(enc2utf8(values), method = "radix", na.last = NA)])
 }
 
-outcome_levels <- function(parts) {
-  named <- if (rlang::is_named(parts)) intersect(c("y", "labels", "label", "target", "targets"), names(parts))
-  I(as.character(if (length(parts)) attr(parts[[if (length(named)) named[[1L]] else length(parts)]], "levels")))
+# Among parts of these names.
+outcome_place <- function(names) {
+  named <- if (all(nzchar(names))) match(c("y", "labels", "label", "target", "targets"), names)
+  c(named[!is.na(named)], length(names))[[1L]]
 }
+
+outcome_part <- function(parts) if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
+
+outcome_levels <- function(parts) I(as.character(attr(outcome_part(parts), "levels")))
 
 # Whether Python can take batches from `x` as it is.
 is_dataset <- function(x) reticulate::is_py_object(x) && !inherits(x, c("torch.Tensor", "numpy.ndarray"))
@@ -94,10 +103,10 @@ most_streamed_batches <- 10000L
 #' @export
 pt_batches <- function(data, batch_size = 32, shuffle = FALSE, device = NULL, each = NULL) {
   call <- sys.call()
-  check_count(batch_size, call)
-  check_flag(shuffle, call)
-  if (!is.null(each) && !is.function(each)) abort_argument("each", "a function", call)
-  if (!is_dataset(data)) data <- array_dataset(list(data), FALSE, call)
+  check_count(batch_size)
+  check_flag(shuffle)
+  if (!is.null(each) && !is.function(each)) abort_argument("each", "a function", each)
+  if (!is_dataset(data)) data <- array_dataset(list(data), call)
   pass <- helper("training.passes.Pass", data, as.integer(batch_size), shuffle, device, call = call)
   count <- pass$count()
   latest <- list(0L)

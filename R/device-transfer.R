@@ -41,7 +41,7 @@ pt_to <- function(x, device = NULL, dtype = NULL) {
 pt_device_of <- function(x) helper("tensors.transfer.devices_of", python_parts(x, sys.call()), call = sys.call())
 
 python_parts <- function(x, call, depth = 0L) {
-  if (inherits(x, "retorch_fit")) x <- fit_model(x, call)
+  if (inherits(x, "retorch_fit")) x <- fit_model(x)
   if (inherits(x, "retorch_batch")) x <- batch_value(x)
   if (!is_collection(x)) {
     return(if (reticulate::is_py_object(x)) x)

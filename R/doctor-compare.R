@@ -19,7 +19,7 @@
 #' @export
 pt_compare <- function(x = NULL, y = NULL, timeout = 60) {
   call <- sys.call()
-  check_positive(timeout, call, most = 86400)
+  check_positive(timeout, most = 86400)
   facts_of <- function(side) if (inherits(side, "retorch_report")) side$facts else existing_file(side, call, "x` or `y")
   label_of <- function(side, name) if (is.null(side)) "this R" else if (is.character(side)) basename(side) else name
   sides <- list(x = if (!is.null(x)) facts_of(x), y = if (!is.null(y)) facts_of(y))

@@ -33,7 +33,7 @@
 #' @export
 pt_doctor <- function(path = NULL, timeout = 60) {
   call <- sys.call()
-  check_positive(timeout, call, most = 86400)
+  check_positive(timeout, most = 86400)
   reply <- if (is.null(path)) {
     examine(timeout, call)
   } else {
@@ -60,7 +60,7 @@ new_report <- function(reply) {
 pt_snapshot <- function(path = "retorch-snapshot.json", report = NULL, timeout = 60) {
   call <- sys.call()
   target <- writable_file(path, call)
-  check_positive(timeout, call, most = 86400)
+  check_positive(timeout, most = 86400)
   if (!is.null(report) && !inherits(report, "retorch_report")) {
     abort_retorch("argument", "`report` must be a result of `pt_doctor()`.", call = call)
   }

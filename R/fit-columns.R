@@ -1,104 +1,140 @@
 # The columns of a data frame as people read them in: checked, and coded the same way in training and afterwards.
+# A column of numbers has no `type`. Any other has a list whose `kind` is levels, date, time, duration or text.
 
 most_levels <- 1000L
 
-pick_columns <- function(data, wanted, label, call) {
+# As a list, since a data frame of 20,000 columns is slow to change.
+pick_columns <- function(data, wanted, label) {
   absent <- setdiff(wanted, names(data))
   if (length(absent)) {
-    message <- sprintf("`%s` has no column %s.", label, toString(paste0("`", absent, "`"), width = 200))
-    abort_retorch(
-      "argument", message, paste0("It has ", toString(names(data), width = 200), "."), call = call, column = absent
-    )
+    message <- sprintf("`%s` has no column %s.", label, quoted(absent, "`"))
+    abort_retorch("argument", message, paste0("It has ", toString(names(data), width = 200), "."), column = absent)
   }
   twice <- intersect(wanted, names(data)[duplicated(names(data))])
   if (length(twice)) {
-    abort_retorch(
-      "argument", sprintf("`%s` has two columns named `%s`.", label, twice[[1L]]), call = call, column = twice
-    )
+    abort_retorch("argument", sprintf("`%s` has two columns named `%s`.", label, twice[[1L]]), column = twice)
   }
-  columns <- lapply(as.list(data)[wanted], function(column) {
-    if (is.factor(column) && anyNA(levels(column))) levels(column)[is.na(levels(column))] <- "<NA>"
-    # bit64's numbers, and those with labels or units, are plain ones to a model.
-    if (is.numeric(column) && is.object(column) && is.null(dim(column))) as.double(column) else column
-  })
-  for (name in wanted[!vapply(columns, is.atomic, TRUE)]) abort_column(
-    name, "is a list", "Unnest it, or leave it out.", call
-  )
-  structure(columns, class = "data.frame", row.names = .set_row_names(nrow(data)))
+  columns <- lapply(.subset(data, wanted), plain_column)
+  for (name in wanted[!vapply(columns, is.atomic, TRUE)]) abort_column(name, "is a list", "Unnest it, or leave it out.")
+  columns
 }
 
-complete_rows <- function(data) {
-  with_gaps <- Filter(anyNA, data)
-  if (length(with_gaps)) stats::complete.cases(with_gaps) else rep(TRUE, nrow(data))
-}
-
-abort_no_rows <- function(data, call) {
-  if (!nrow(data)) abort_retorch("argument", "The data has no rows.", call = call)
-  worst <- names(data)[[which.max(vapply(data, function(column) sum(is.na(column)), 0))]]
-  hint <- sprintf("Column `%s` has the most. Leave it out, or fill it.", worst)
-  abort_retorch("missing_value", "Every row of the data has NA.", hint, call = call, column = worst)
-}
-
-abort_column <- function(name, problem, hint, call, kind = "dtype") {
-  abort_retorch(kind, sprintf("Column `%s` %s.", name, problem), hint, call = call, column = name)
-}
-
-training_column <- function(column, name, is_predictor, call) {
-  if (is.character(column)) {
-    column <- as_factor(column)
-    check_text_levels(enc2utf8(levels(column)), name, call)
+# Numbers and text with labels, units or 64 bits are plain ones to a model, and missing wherever is.na() says so.
+plain_column <- function(column) {
+  if (inherits(column, "POSIXlt")) column <- as.POSIXct(column)
+  if (is.factor(column) && anyNA(levels(column))) levels(column)[is.na(levels(column))] <- "<NA>"
+  if (!is.object(column) || !is.null(dim(column)) || !(is.numeric(column) || is.character(column))) {
+    return(column)
   }
-  if (is.logical(column)) column <- if (is_predictor) column + 0 else factor(column, c(FALSE, TRUE))
-  if (is.factor(column) && is_predictor) column <- with_contrasts(column)
-  if (is.integer(column)) column + 0 else column
+  replace(if (is.numeric(column)) as.double(column) else as.vector(unclass(column)), is.na(column), NA)
 }
 
-# One stray "n/a", a decimal comma or a unit makes text of a column of numbers, which as a factor would train quietly.
-check_text_levels <- function(levels, name, call) {
+is_case_weights <- function(column) inherits(column, "hardhat_case_weights")
+
+refuse_case_weights <- function(columns) {
+  for (name in names(Filter(is_case_weights, as.list(columns)))) {
+    abort_column(name, "holds case weights, which are no predictor", "Leave it out, and give it as `weights`.")
+  }
+}
+
+# Whether each of `count` rows has NA in one of `parts`, which may be R's or tensors.
+has_missing <- function(parts, count) {
+  is_missing <- logical(count)
+  for (part in parts) {
+    if (inherits(part, "torch.Tensor")) {
+      is_missing <- is_missing | as.vector(training("rows.missing_rows", list(part)))
+    } else if (is.data.frame(part)) {
+      is_missing <- is_missing | has_missing(part, count)
+    } else if (is.atomic(part) && (is.object(part) || anyNA(part))) {
+      gaps <- is.na(part)
+      is_missing <- is_missing | if (length(gaps) > count) rowSums(matrix(gaps, count)) > 0 else as.vector(gaps)
+    }
+  }
+  is_missing
+}
+
+some_rows <- function(x, rows) {
+  if (length(dim(x)) < 2L) x[rows] else do.call(`[`, c(list(x, rows), rep(TRUE, length(dim(x)) - 1L), drop = FALSE))
+}
+
+abort_column <- function(name, problem, hint, kind = "dtype") {
+  abort_retorch(kind, sprintf("Column `%s` %s.", name, problem), hint, column = name)
+}
+
+# `is_bare` says that the column is a predictor as it stands, and not only through a function of it.
+type_of <- function(column, name, is_bare, is_version_1) {
+  if (is.factor(column) || is.character(column)) {
+    return(if (is_version_1) levels_type(column) else type_of_labels(column, name, is_bare))
+  }
+  if (inherits(column, c("Date", "POSIXct", "difftime"))) {
+    return(time_type(column))
+  }
+  if (!is_numbers(column)) abort_column(name, paste("is of type", typeof(column)), "Make numbers of it, or leave it out.")
+}
+
+type_of_labels <- function(column, name, is_bare) {
+  values <- as.character(unique(column))
+  is_distinct <- length(values) > 10L && length(values) > 0.8 * length(column)
+  if ((is.character(column) || is_distinct) && (is_bare || is_iso_throughout(values)) && is_iso_mostly(values)) {
+    return(iso_type(values, name))
+  }
+  if (is.factor(column)) {
+    if (is_distinct && is_bare && !is.ordered(column)) {
+      text <- "Column `%s` is a factor with %s in %s, so the model can learn the rows by heart. If it is an identifier,"
+      text <- sprintf(text, name, count_of(length(values), "level"), count_of(length(column), "row"))
+      warn_retorch(paste(text, "leave it out."), "levels")
+    }
+    return(levels_type(column))
+  }
+  problem <- text_problem(enc2utf8(sort(values, method = "radix")), length(column))
+  if (is.null(problem)) {
+    return(levels_type(column))
+  }
+  if (is_bare) abort_column(name, problem[[1L]], problem[[2L]])
+  list(kind = "text")
+}
+
+# Why text with these distinct `values` is not categories, and what to do about it. As a factor it would train quietly.
+text_problem <- function(values, rows) {
+  otherwise <- "If it is categories, make it a `factor()`."
+  are_many <- function(is_such) sum(is_such) > 10L && mean(is_such) > 0.5
+  is_date <- grepl("^ *[0-9]{1,2}[-/. ]+([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]+([0-9]{2}){1,2}($|[ T])", values, useBytes = TRUE)
+  if (are_many(is_date)) {
+    hint <- "The day or the month may come first, so say which, as in `as.Date(x, \"%d/%m/%Y\")`."
+    return(list(sprintf("is text, such as %s, but looks like dates", quoted(values[is_date][[1L]])), hint))
+  }
+  # One stray "n/a", a decimal comma or a unit makes text of a column of numbers.
   signs <- "[-+(<>$%)\u00a3\u20ac\u2212\u00a0\u202f ]*"
-  is_number <- grepl(paste0("^", signs, "[0-9.,' \u00a0\u202f]*[0-9]([eE][-+]?[0-9]+)?", signs, "$"), levels)
-  if (sum(is_number) > 10L && mean(is_number) > 0.5) {
-    odd <- c(levels[is.na(suppressWarnings(as.numeric(levels)))], levels)[[1L]]
-    hint <- "Read it as numbers, with `na.strings` or `dec`. If it is categories, make it a `factor()`."
-    abort_column(
-      name, sprintf("is text, such as %s, but looks like numbers", encodeString(odd, quote = "\"")), hint, call
+  if (are_many(grepl(paste0("^", signs, "[0-9.,' \u00a0\u202f]*[0-9]([eE][-+]?[0-9]+)?", signs, "$"), values))) {
+    problem <- sprintf("is text, such as %s, but looks like numbers", odd_text(values))
+    return(list(problem, paste("Read it as numbers, with `na.strings` or `dec`.", otherwise)))
+  }
+  if (length(values) > most_levels || (length(values) > 10L && length(values) > 0.8 * rows)) {
+    problem <- sprintf("is text with %s in %s", count_of(length(values), "different value"), count_of(rows, "row"))
+    list(problem, paste("If it is an identifier, leave it out.", otherwise))
+  }
+}
+
+odd_text <- function(values) quoted(c(values[is.na(suppressWarnings(as.numeric(values)))], values)[[1L]])
+
+# `types` is named, and lacks the columns of numbers.
+code_columns <- function(columns, types, unseen) {
+  code <- function(column, type, name) {
+    switch(type$kind %||% "numbers",
+      levels = code_levels(column, type, name, unseen),
+      text = as.character(column),
+      numbers = code_numbers(column, name),
+      code_times(column, type, name)
     )
   }
-  if (length(levels) > most_levels) {
-    hint <- "If it is an identifier, leave it out. If it is categories, make it a `factor()`."
-    abort_column(name, sprintf("is text with %s", count_of(length(levels), "different value")), hint, call)
-  }
+  Map(code, columns, unname(types)[match(names(columns), names(types))], names(columns))
 }
 
-like_column <- function(column, trained, name, call) {
-  if (is.factor(trained)) {
-    return(factor(with_levels(column, levels(trained), name, call), levels(trained), ordered = is.ordered(trained)))
+code_numbers <- function(column, name) {
+  if (!is_numbers(column)) {
+    what <- if (is.character(column) || is.factor(column)) "text" else paste("a", class(column)[[1L]])
+    problem <- sprintf("held numbers in training, and now holds %s, such as %s", what, odd_text(as.character(column)))
+    abort_column(name, problem, "Read it as numbers.")
   }
-  if (is.numeric(trained) && !is_numbers(column)) {
-    values <- as.character(column)
-    odd <- encodeString(c(values[is.na(suppressWarnings(as.numeric(values)))], values)[[1L]], quote = "\"")
-    abort_column(name, paste("held numbers in training, and now holds text, such as", odd), "Read it as numbers.", call)
-  }
-  if (is.numeric(trained)) column + 0 else column
-}
-
-with_levels <- function(values, levels, name, call) {
-  coded <- factor(as.character(values), levels)
-  unseen <- unique(as.character(values)[is.na(coded) & !is.na(values)])
-  if (length(unseen)) {
-    quoted <- function(text) toString(encodeString(text, quote = "\""), width = 200)
-    abort_retorch(
-      "argument", sprintf("`%s` has a level that training did not see: %s.", name, quoted(unseen)),
-      sprintf("The model knows %s. Set others to NA to get NA for those rows.", quoted(levels)),
-      call = call, column = name, levels = unseen
-    )
-  }
-  coded
-}
-
-with_contrasts <- function(column) {
-  column <- droplevels(column)
-  # A factor of one level has none.
-  if (nlevels(column) == 1L) levels(column) <- c(levels(column), paste("not", levels(column)))
-  column
+  if (is.double(column)) column else column + 0
 }

@@ -1,91 +1,186 @@
-# The data of pt_fit() as data sets. `frame` is what predict() needs to treat a data frame the same way.
-fit_data <- function(x, y, data, validation, is_double, call) {
-  is_share <- is.numeric(validation) && length(validation) == 1L
-  if (is_share && !isTRUE(validation >= 0 && validation < 1)) abort_argument("validation", "a share below 1", call)
-  share <- if (is_share && validation > 0) as.double(validation)
-  more <- if (!is_share) validation
-  if (inherits(x, "formula") && is.null(data)) {
-    return(frame_data(x, y, more, share, call))
-  }
-  if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) {
-    abort_argument("data", "given with a formula alone", call)
-  }
-  if (inherits(x, "formula")) {
-    return(frame_data(x, data, more, share, call))
-  }
-  if (is.data.frame(x) && !is.null(y)) {
-    joined <- with_outcome(x, y, call)
-    if (!is.null(more)) more <- with_outcome(validation_pair(more, call)[[1L]], more[[2L]], call)$data
-    return(frame_data(joined$formula, joined$data, more, share, call))
-  }
-  training <- pair_data(x, y, is_double, call)
-  if (!is.null(more) && !is_dataset(more)) {
-    more <- pair_data(
-      validation_pair(more, call)[[1L]], like_outcome(more[[2L]], training$levels, call), is_double, call
-    )$data
-  }
-  list(training = training$data, validation = share %||% more, dropped = training$dropped)
-}
+# Turns the data of pt_fit() into arrays, all in this one pass: weights, coding, NA, and the split.
+#
+# `rows` is a list of `inputs`, `outcomes`, `weights` and `offset`, or of a `stream` that Python reads. Its `numbers`
+# say which of the `total` rows that were given these are. A `blueprint` is what other data is treated by: the `frame`
+# of a data frame or the `codings` of arrays, and the `targets`.
 
-validation_pair <- function(validation, call) {
-  if (!is_collection(validation) || length(validation) != 2L) {
-    abort_argument("validation", "a share, `list(x, y)`, a data set or a DataLoader", call)
-  }
-  validation
-}
+training <- function(path, ...) helper(paste0("training.", path), ..., call = user_call())
 
-pair_data <- function(x, y, is_double, call) {
-  if (is_dataset(x)) {
-    if (!is.null(y)) abort_argument("y", "left out, since the data set holds the outcome", call)
-    return(list(data = x, dropped = 0L))
+# `given` has `x`, `y`, `data`, `weights` and `validation`. `earlier` is what recalled() gives.
+fit_data <- function(given, earlier, session) {
+  rows <- training_rows(given, earlier, session$is_version_1)
+  blueprint <- rows$blueprint
+  is_share <- is.numeric(given$validation)
+  held <- if (!is_share && !is.null(given$validation)) validation_rows(given$validation, blueprint, rows$weights_column)
+  dropped <- sum(rows$total, held$total) - length(rows$numbers) - length(held$numbers)
+  seen <- if (is_share || !is.null(rows$weights) || !is.null(earlier$seen) || is_survival(blueprint)) identify_rows(rows)
+  is_same <- !is.null(seen) && identical(seen$digest, earlier$seen$digest)
+  if (isTRUE(given$reuses_weights)) rows$weights <- earlier_weights(earlier, seen, is_same)
+  seen[c("weights_column", "weights")] <- list(rows$weights_column, if (is.null(rows$weights_column)) rows$weights[seen$order])
+  if (is_share) {
+    is_kept <- is_same && identical(given$validation, earlier$seen$share)
+    places <- if (is_kept) sort(seen$order[earlier$seen$held]) else draw_validation(rows, given$validation, session$seed)
+    seen[c("share", "held")] <- list(given$validation, match(places, seen$order))
+    held <- take_rows(rows, places)
+    rows <- take_rows(rows, -places)
   }
-  if (is.data.frame(y) && length(y) == 1L) y <- y[[1L]]
-  if (is.character(y)) y <- as_factor(y)
-  if (is.logical(y) && !is.array(y)) y <- factor(y, c(FALSE, TRUE))
-  parts <- c(if (is_collection(x)) plain_list(x) else list(x), if (!is.null(y)) list(y = y))
-  # Python drops the rows with NA in doubles. It cannot hold the others.
-  gaps <- Filter(function(part) is.atomic(part) && !is.double(part) && anyNA(part), parts)
-  is_kept <- TRUE
-  if (length(gaps) && length(unique(vapply(parts, NROW, 0))) == 1L) {
-    is_kept <- Reduce(`&`, lapply(gaps, function(part) rowSums(matrix(is.na(part), NROW(part))) == 0))
-    parts <- lapply(parts, some_rows, which(is_kept))
-  }
+  seen$order <- NULL
   list(
-    data = array_dataset(parts, is_double, call), dropped = sum(!is_kept), is_kept = is_kept, levels = attr(y, "levels")
+    training = rows, validation = held, blueprint = with_training_levels(blueprint, rows), dropped = dropped,
+    seen = seen, is_same = is_same, validation_rows = if (is_share) held$numbers
   )
 }
 
-some_rows <- function(x, rows) {
-  if (length(dim(x)) < 2L) x[rows] else do.call(`[`, c(list(x, rows), rep(TRUE, length(dim(x)) - 1L), drop = FALSE))
-}
+is_survival <- function(blueprint) any(vapply(blueprint$targets, function(target) isTRUE(target$is_survival), TRUE))
 
-# Coded as the training outcome is.
-like_outcome <- function(y, levels, call) {
-  if (is.null(levels) || reticulate::is_py_object(y)) y else with_levels(y, levels, "y", call)
-}
-
-with_outcome <- function(x, y, call) {
-  y <- plain_values(y, call)
-  if (NROW(y) != NROW(x)) {
-    abort_retorch("shape", sprintf("`y` has %d rows, but `x` has %d.", NROW(y), NROW(x)), call = call)
+training_rows <- function(given, earlier, is_version_1) {
+  weights <- read_weights(given$weights, given$data)
+  rows <- if (is.null(given$data)) {
+    from_arrays(given$x, given$y, weights, earlier)
+  } else {
+    from_frame(given$formula, given$data, given$y, weights, earlier, is_version_1)
   }
-  outcomes <- as.list(as.data.frame(y))
-  names(outcomes) <- paste0(".y", seq_along(outcomes))
-  list(
-    formula = stats::reformulate(".", str2lang(paste(names(outcomes), collapse = "+"))),
-    data = list2DF(c(as.list(as.data.frame(x)), outcomes))
-  )
+  if (identical(rows$total, 0L)) abort_retorch("argument", "The data has no rows.")
+  targets <- rows$targets %||% unname(Map(target_of, rows$outcomes, rlang::names2(rows$outcomes)))
+  kept <- if (rows$is_same_outcome %||% TRUE) if_fitting(earlier, "targets", like_training(rows, earlier$targets))
+  rows <- kept %||% rows
+  rows$blueprint <- list(frame = rows$frame, codings = rows$codings, targets = if (is.null(kept)) targets else earlier$targets)
+  rows$blueprint$is_kept <- c(inputs = isTRUE(rows$are_inputs_kept), outcome = !is.null(kept))
+  rows$weights_column <- weights$column
+  rows
 }
 
-frame_data <- function(formula, data, more, share, call) {
-  check_installed("hardhat", "train on a data frame", call)
-  if (!is.data.frame(data)) abort_argument("data", "a data frame", call)
-  if (!is.null(more) && !is.data.frame(more)) abort_argument("validation", "a share or a data frame", call)
-  molded <- mold_frame(formula, data, call)
-  as_dataset <- function(rows) array_dataset(list(rows$predictors, y = rows$outcome), TRUE, call)
-  held_out <- if (!is.null(more)) forge_frame(molded$frame, more, call, outcomes = TRUE)
-  list(
-    training = as_dataset(molded), validation = if (is.null(more)) share else as_dataset(held_out),
-    dropped = sum(!molded$is_complete, !(held_out$is_complete %||% TRUE)), frame = molded$frame
-  )
+# A fit's data has to be like its earlier data. A module's need not be, and then Python warns.
+if_fitting <- function(earlier, part, code) {
+  if (is.null(earlier[[part]])) NULL else if (earlier$is_fit) code else tryCatch(code, retorch_error = function(error) NULL)
+}
+
+like_training <- function(rows, targets) {
+  if (is.null(rows$stream)) {
+    rows$outcomes <- like_targets(rows$outcomes, targets)
+  } else {
+    check_stream_codings(rows$targets, targets)
+  }
+  rows
+}
+
+from_arrays <- function(x, y, weights, earlier) {
+  rows <- with_weights(array_rows(x, y), weights$values)
+  kept <- if_fitting(earlier, "codings", like_codings(rows, earlier$codings, "drop"))
+  rows <- kept %||% rows
+  own <- if (is.null(rows$stream)) unname(Map(coding_of, rows$inputs, rlang::names2(rows$inputs))) else rows$codings
+  rows[c("codings", "are_inputs_kept")] <- list(if (is.null(kept)) own else earlier$codings, !is.null(kept))
+  complete_rows(rows, "x")
+}
+
+from_frame <- function(formula, data, y, weights, earlier, is_version_1) {
+  skipped <- c(weights$column, names(Filter(is_case_weights, as.list(data))))
+  frame <- if (!is.null(formula)) {
+    read_formula(formula, data, skipped)
+  } else if (!is.null(y)) {
+    `[<-`(read_formula(NULL ~ ., data, skipped), c("response", "outcomes"), list(NULL))
+  }
+  kept <- if_fitting(earlier, "frame", like_frame(frame, earlier))
+  is_same_outcome <- is_same_response(frame, earlier$response)
+  frame <- kept %||% frame
+  refuse_case_weights(.subset(data, intersect(frame$predictors, skipped)))
+  given <- list(outcomes = if (!is.null(y)) given_outcomes(y, nrow(data)), total = nrow(data))
+  given <- with_weights(given, weights$values)
+  rows <- frame_rows(frame, data, "data", given[setdiff(names(given), "total")], "drop", is_version_1)
+  c(rows, list(are_inputs_kept = !is.null(kept), is_same_outcome = is_same_outcome))
+}
+
+validation_rows <- function(validation, blueprint, weights_column) {
+  frame <- blueprint$frame
+  is_pair <- is_collection(validation) && length(validation) == 2L
+  x <- if (is_pair) validation[[1L]] else validation
+  if (is.null(frame)) {
+    if (!is_pair && !is_dataset(x)) abort_argument("validation", "a share, `list(x, y)`, a data set or a DataLoader", x)
+    rows <- array_rows(x, if (is_pair) validation[[2L]])
+    rows <- complete_rows(like_codings(rows, blueprint$codings, "error"), "validation")
+  } else {
+    if (!is.data.frame(x) || (!is_pair && is.null(frame$response))) {
+      abort_argument("validation", if (is.null(frame$response)) "a share or `list(x, y)`" else "a share or a data frame", x)
+    }
+    given <- list(outcomes = if (is_pair) given_outcomes(validation[[2L]], nrow(x)))
+    given$weights <- validation_weights(x, weights_column)
+    rows <- frame_rows(frame, x, "validation", given)
+  }
+  like_training(rows, blueprint$targets)
+}
+
+# Training and validation need at least one. Predictions do not.
+complete_rows <- function(rows, label) {
+  if (is.null(rows$numbers)) {
+    return(rows)
+  }
+  parts <- c(rows$columns, rows$inputs, rows$outcomes, list(weights = rows$weights, offset = rows$offset))
+  is_missing <- has_missing(parts, length(rows$numbers))
+  if (all(is_missing) && label != "new_data") {
+    if (!rows$total) abort_retorch("argument", sprintf("The %sdata has no rows.", if (label == "validation") "validation " else ""))
+    worst <- names(which.max(vapply(rows$columns, function(column) sum(is.na(column)), 0)))
+    hint <- if (length(worst)) sprintf("Column `%s` has the most. Leave it out, or fill it.", worst)
+    kind <- if (length(worst)) "missing_value" else "argument"
+    abort_retorch(kind, sprintf("Every row of `%s` has NA.", label), as.character(hint), column = worst)
+  }
+  if (any(is_missing)) take_rows(rows, which(!is_missing)) else rows
+}
+
+take_rows <- function(rows, places) {
+  places <- seq_along(rows$numbers)[places]
+  keeping_marks <- function(part) {
+    taken <- some_rows(part, places)
+    for (name in c("labels", "is_survival")) if (is.matrix(part)) attr(taken, name) <- attr(part, name, TRUE)
+    taken
+  }
+  for (name in intersect(c("columns", "inputs", "outcomes", "factors"), names(Filter(length, rows)))) {
+    rows[[name]] <- lapply(rows[[name]], keeping_marks)
+  }
+  for (name in c("weights", "offset", "numbers")) rows[[name]] <- rows[[name]][places]
+  rows
+}
+
+draw_validation <- function(rows, share, seed) {
+  if (is.null(rows$numbers)) {
+    abort_retorch("argument", "Rows cannot be held out of a DataLoader.", "Give `validation` one of its own.")
+  }
+  if (length(rows$numbers) < 2L) abort_retorch("argument", "One row cannot be split for `validation`.")
+  as.integer(training("rows.held_out", length(rows$numbers), share, seed))
+}
+
+# A `digest` by which the same rows are known again in any order, and the `order` in which it took them.
+identify_rows <- function(rows) {
+  if (!is.null(rows$stream)) {
+    return(list(digest = format(rows$total), order = seq_along(rows$numbers)))
+  }
+  found <- training("rows.fingerprint", unname(c(rows$inputs, rows$outcomes)))
+  list(digest = found[[1L]], order = as.integer(found[[2L]]))
+}
+
+# Notes the levels that the split, or weights of 0, left without training rows.
+with_training_levels <- function(blueprint, rows) {
+  counts <- if (is.null(rows$weights)) TRUE else rows$weights > 0
+  if (is.null(blueprint$frame)) {
+    for (i in which(vapply(rows$inputs, is.factor, TRUE))) {
+      coding <- blueprint$codings[[i]]
+      absent <- with_untrained(coding["levels"], rows$inputs[[i]][counts])$untrained
+      blueprint$codings[[i]]$untrained <- if (blueprint$is_kept[["inputs"]]) intersect(coding$untrained, absent) else absent
+    }
+  } else if (!blueprint$is_kept[["inputs"]]) {
+    for (part in c("types", "term_types")) {
+      names <- intersect(names(blueprint$frame[[part]]), names(rows$factors))
+      columns <- lapply(rows$factors[names], `[`, counts)
+      if (length(names)) blueprint$frame[[part]][names] <- Map(with_untrained, blueprint$frame[[part]][names], columns)
+    }
+  }
+  blueprint
+}
+
+# Doubles are kept for a model of doubles, and until they are standardised.
+rows_for_python <- function(rows, is_double) {
+  if (!is.null(rows$stream)) {
+    return(training("rows.subset", rows$stream, if (length(rows$numbers) < sum(rows$total)) I(rows$numbers), rows$weights))
+  }
+  names <- I(rlang::names2(rows$inputs))
+  training("rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
 }

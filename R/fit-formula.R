@@ -1,79 +1,128 @@
-# What a formula of lm() may hold and one of hardhat's may not: constants, the user's functions, and factor(x).
+# Reads a formula. terms() needs the square of the columns in time and memory, so it is shown only the terms that call
+# for it: functions and interactions. A column that stands alone is `plain`, and is coded without it.
 
-# Spells out `.`, so that a column which the formula takes away is neither needed nor checked for NA.
-expand_formula <- function(formula, data, call) {
-  if ("." %in% all.vars(formula) && !rlang::is_named(data)) {
-    hint <- "Name it, or leave it out. It may hold the row names of a file."
-    abort_retorch("argument", sprintf("Column %d has no name.", match("", rlang::names2(data))), hint, call = call)
-  }
-  pick_columns(data, if ("." %in% all.vars(formula)) names(data), "data", call)
-  terms <- through_hardhat(stats::terms(formula, data = data[0L, nzchar(names(data)), drop = FALSE]), call)
-  labels <- setdiff(attr(terms, "term.labels"), deparse1(formula[[2L]], backtick = TRUE))
-  has_bar <- any(vapply(labels, function(label) rlang::is_call(str2lang(label), c("|", "||")), TRUE))
-  if (!length(labels) || !is.null(attr(terms, "offset")) || has_bar) {
-    abort_argument("x", "a formula with at least one predictor, and no offset or random effect", call)
-  }
-  formula[[3L]] <- stats::reformulate(labels)[[2L]]
-  formula
-}
+most_terms <- 1000L
 
-# `poly(x, degree)` with the value of `degree`. A term that is a name alone has to be a column.
-with_constants <- function(formula, data) {
-  outside <- setdiff(all.vars(formula), c(names(data), as.character(Filter(is.name, variables_of(formula)))))
-  values <- mget(outside, home_of(formula), ifnotfound = list(NULL), inherits = TRUE)
-  values <- Filter(function(value) is.atomic(value) && length(value) && NROW(value) < nrow(data), values)
-  for (side in 2:3) formula[[side]] <- do.call(substitute, list(formula[[side]], values))
-  formula
-}
-
-variables_of <- function(formula) as.list(attr(stats::terms(formula), "variables"))[-1L]
-
-home_of <- function(formula) environment(formula) %||% globalenv()
-
-# The calls that are computed before hardhat sees them. It keeps no levels, and finds no function of the user's.
-made_columns <- function(formula, data, call) {
-  home <- home_of(formula)
-  made <- list()
-  visit <- function(term, is_whole) {
-    if (!is.call(term) || !length(all.vars(term))) {
-      return()
+# `skipped` names the columns that `.` does not stand for.
+read_formula <- function(formula, data, skipped) {
+  if (length(formula) != 3L) abort_argument("x", "a formula with an outcome, as in `y ~ .`")
+  left <- summands(formula[[2L]])
+  response <- if (all(left$is_added)) left$pieces else list(formula[[2L]])
+  right <- summands(formula[[3L]])
+  is_offset <- vapply(right$pieces, rlang::is_call, TRUE, "offset") & right$is_added
+  is_strata <- vapply(right$pieces, rlang::is_call, TRUE, "strata") & right$is_added
+  is_term <- !is_offset & !is_strata
+  dot <- function() {
+    if (!rlang::is_named(data)) {
+      hint <- "Name it, or leave it out. It may hold the row names of a file."
+      abort_retorch("argument", sprintf("Column %d has no name.", match("", rlang::names2(data))), hint)
     }
-    compute <- rlang::new_function(sapply(all.vars(term), function(name) NULL, simplify = FALSE), term, home)
-    value <- tryCatch(suppressWarnings(do.call(compute, data[all.vars(term)])), error = function(error) NULL)
-    if (is.character(value)) value <- as_factor(value)
-    name <- if (is.name(term[[1L]])) as.character(term[[1L]]) else "::"
-    is_users <- !identical(get0(name, home, "function"), get0(name, parent.env(globalenv()), "function"))
-    if (is_users || (is_whole && is.factor(value))) {
-      # A copy that holds what it uses, and nothing else of its surroundings.
-      compute <- do.call(unflatten, flatten(compute, call))
-      made[[deparse1(term)]] <<- list(compute = compute, levels = if (is.factor(value)) levels(with_contrasts(value)))
-    } else {
-      lapply(as.list(term)[-1L], visit, FALSE)
-    }
+    setdiff(names(data), c(variables_of(response), skipped))
   }
-  visit(formula[[2L]], FALSE)
-  lapply(variables_of(formula[-2L]), visit, TRUE)
-  made
+  terms <- expand_terms(right$pieces[is_term], right$is_added[is_term], dot, names(data))
+  terms <- lapply(terms, `[`, !terms$labels %in% c(if (length(response) == 1L) label_of(response[[1L]])))
+  calls <- lapply(terms$labels[!terms$is_plain], str2lang)
+  if (!length(terms$labels)) abort_argument("x", "a formula with at least one predictor")
+  if (any(vapply(calls, rlang::is_call, TRUE, c("|", "||", "cluster", "frailty", "tt")))) {
+    abort_argument("x", "a formula with no random effect, `cluster()` or `tt()`")
+  }
+  offsets <- lapply(right$pieces[is_offset], `[[`, 2L)
+  # Names that are no columns are constants, as `degree` in `poly(x, degree)`. A term that is a name alone is not.
+  columns_of <- function(calls) union(bare_names(calls), not_constant(variables_of(calls), formula, data))
+  spec <- c(terms, list(
+    has_dot = any(vapply(right$pieces, identical, TRUE, quote(.))),
+    predictors = unique(c(terms$labels[terms$is_plain], columns_of(c(calls, offsets)))),
+    response_columns = columns_of(c(response, right$pieces[is_strata]))
+  ))
+  home <- self_contained(c(calls, response, offsets, right$pieces[is_strata]), names(data), environment(formula))
+  as_formula <- function(calls) if (length(calls)) rlang::new_formula(NULL, as.call(c(quote(list), calls)), home)
+  c(spec, list(
+    home = rlang::new_formula(NULL, as.call(c(quote(list), calls)), home), offset = as_formula(offsets),
+    response = as_formula(response), strata = as_formula(right$pieces[is_strata]),
+    outcomes = vapply(response, label_of, "")
+  ))
 }
 
-with_made_columns <- function(data, made, call) {
-  for (name in names(made)) {
-    needed <- names(formals(made[[name]]$compute))
-    # New data need not hold the outcome.
-    if (!all(needed %in% names(data))) next
-    values <- through_hardhat(do.call(made[[name]]$compute, data[needed]), call)
-    if (NROW(values) != nrow(data)) {
-      abort_column(name, "does not have one value for each row", "Compute it before the call.", call, "shape")
-    }
-    data[[name]] <- if (is.null(made[[name]]$levels)) values else with_levels(values, made[[name]]$levels, name, call)
+label_of <- function(code) if (is.name(code)) as.character(code) else deparse1(code)
+
+bare_names <- function(calls) vapply(Filter(is.name, calls), as.character, "")
+
+variables_of <- function(calls) unique(unlist(lapply(calls, all.vars)))
+
+# The `pieces` of a sum, and whether each `is_added`. It loops, since a sum of 20,000 is nested as deep.
+summands <- function(code) {
+  pieces <- list()
+  is_added <- logical()
+  while (is.call(code) && length(code) == 3L && (identical(code[[1L]], quote(`+`)) || identical(code[[1L]], quote(`-`)))) {
+    pieces[[length(pieces) + 1L]] <- code[[3L]]
+    is_added[[length(pieces)]] <- identical(code[[1L]], quote(`+`))
+    code <- code[[2L]]
   }
-  data
+  list(pieces = rev(c(pieces, list(code))), is_added = rev(c(is_added, TRUE)))
 }
 
-naming_columns <- function(terms, names) {
-  if (!length(names) || !is.call(terms)) {
-    return(terms)
+# The `labels` of the terms, in the order that terms() would give them, and whether each `is_plain`.
+expand_terms <- function(pieces, is_added, dot, columns) {
+  is_dot <- vapply(pieces, identical, TRUE, quote(.))
+  involved <- variables_of(Filter(is.call, pieces))
+  all <- if (any(is_dot) || "." %in% involved) dot()
+  is_added <- rep(is_added, ifelse(is_dot, length(all), 1L))
+  pieces <- unlist(lapply(pieces, function(x) if (identical(x, quote(.))) lapply(all, as.name) else list(x)), FALSE)
+  names <- vapply(pieces, function(piece) if (is.name(piece)) as.character(piece) else NA_character_, "")
+  for (name in setdiff(names[!is_added], c(columns, NA))) {
+    warn_retorch(sprintf("The formula takes away `%s`, but the data has no such column.", name), "formula")
   }
-  text <- deparse1(terms)
-  if (text %in% names) as.name(text) else as.call(c(terms[[1L]], lapply(as.list(terms)[-1L], naming_columns, names)))
+  is_free <- !is.na(names) & !names %in% c(involved, if ("." %in% involved) all)
+  taken <- rev(which(is_free & !is_added))
+  is_kept <- is_free & is_added & !(seq_along(names) < taken[match(names, names[taken])]) %in% TRUE
+  is_kept[is_kept] <- !duplicated(names[is_kept])
+  # One name stands in for each run of free columns.
+  stand_ins <- paste0(".columns", cumsum(!is_free))
+  runs <- split(names[is_kept], stand_ins[is_kept])
+  is_first <- replace(is_kept, is_kept, !duplicated(stand_ins[is_kept]))
+  pieces[is_first] <- lapply(stand_ins[is_first], as.name)
+  labels <- term_labels(pieces[is_first | !is_free], is_added[is_first | !is_free], if ("." %in% involved) all)
+  expanded <- as.list(labels)
+  is_run <- labels %in% names(runs)
+  expanded[is_run] <- runs[labels[is_run]]
+  list(labels = as.character(unlist(expanded)), is_plain = rep(is_run, lengths(expanded)))
+}
+
+term_labels <- function(pieces, is_added, dot) {
+  if (length(pieces) + length(dot) > most_terms) {
+    message <- sprintf("The formula has over %s in functions and interactions.", count_of(most_terms, "term"))
+    abort_retorch("argument", message, "Compute them as columns first. Columns that stand alone have no limit.")
+  }
+  add <- function(sum, i) call(if (is_added[[i]]) "+" else "-", sum, pieces[[i]])
+  formula <- rlang::new_formula(NULL, Reduce(add, seq_along(pieces), 1), baseenv())
+  terms <- within_formula(stats::terms(formula, data = if (length(dot)) as_frame(rlang::rep_named(dot, list(0)), 1L)))
+  if (!is.null(attr(terms, "offset"))) abort_argument("x", "a formula that adds each `offset()` on its own")
+  attr(terms, "term.labels")
+}
+
+not_constant <- function(names, formula, data) {
+  outside <- setdiff(names, names(data))
+  values <- mget(as.character(outside), environment(formula) %||% globalenv(), ifnotfound = list(NULL), inherits = TRUE)
+  is_constant <- vapply(values, function(value) is.atomic(value) && length(value) && NROW(value) < nrow(data), TRUE)
+  setdiff(names, outside[is_constant])
+}
+
+# A copy of `home` with what `calls` use, and nothing else, so that a fit is small and does not change afterwards.
+self_contained <- function(calls, columns, home) {
+  if (all(vapply(calls, is.name, TRUE))) {
+    return(baseenv())
+  }
+  arguments <- rlang::rep_named(intersect(variables_of(calls), columns), list(NULL))
+  f <- rlang::new_function(as.list(arguments), as.call(c(quote(list), calls)), home %||% globalenv())
+  environment(do.call(unflatten, flatten(f, user_call())))
+}
+
+as_frame <- function(columns, rows) structure(columns, class = "data.frame", row.names = .set_row_names(rows))
+
+within_formula <- function(code) {
+  result <- tryCatch(code, error = identity)
+  if (inherits(result, "error")) {
+    abort_retorch("argument", "The formula cannot be applied to the data.", conditionMessage(result))
+  }
+  result
 }

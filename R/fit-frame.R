@@ -1,80 +1,141 @@
-# From a formula and a data frame to a matrix of predictors and an outcome, through hardhat.
+# From a data frame to a matrix of predictors. A `frame` is a formula as read_formula() reads it, with what the
+# training data showed: the `types` of the columns, the `terms` with their bases, and the `width`.
 
-mold_frame <- function(formula, data, call) {
-  if (length(formula) != 3L) abort_argument("x", "a formula with an outcome, as in `y ~ .`", call)
-  formula <- with_constants(expand_formula(formula, data, call), data)
-  predictors <- all.vars(formula[[3L]])
-  data <- pick_columns(data, all.vars(formula), "data", call)
-  is_complete <- complete_rows(data)
-  if (!any(is_complete)) abort_no_rows(data, call)
-  if (!all(is_complete)) data <- data[is_complete, , drop = FALSE]
-  for (name in names(data)) data[[name]] <- training_column(data[[name]], name, name %in% predictors, call)
-  frame <- list(columns = data[0L, , drop = FALSE], predictors = predictors, made = made_columns(formula, data, call))
-  data <- with_made_columns(data, frame$made, call)
-  for (side in 2:3) formula[[side]] <- naming_columns(formula[[side]], names(frame$made))
-  blueprint <- hardhat::default_formula_blueprint(composition = "matrix")
-  molded <- through_hardhat(hardhat::mold(formula, data, blueprint = blueprint), call)
-  # Or the fit would carry along everything that is defined where the formula was written.
-  environment(molded$blueprint$formula) <- baseenv()
-  frame[c("blueprint", "width")] <- list(molded$blueprint, ncol(molded$predictors))
-  outcome <- as_outcome(molded$outcomes, NULL, call)
-  frame[c("outcomes", "levels")] <- list(names(molded$outcomes), levels(outcome))
-  c(finite_rows(molded$predictors, outcome, is_complete, call), list(frame = frame))
+# The rows of `data`, and the `frame`, which learns from them if it has not yet. `given` holds `outcomes` and `weights`
+# that came apart from the data. `label` names the data in errors, and "new_data" need not hold the outcome.
+frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_version_1 = FALSE) {
+  has_response <- label != "new_data" && is.null(given$outcomes)
+  columns <- pick_columns(data, union(frame$predictors, if (has_response) frame$response_columns), label)
+  rows <- c(given, list(columns = columns, numbers = seq_len(nrow(data)), total = nrow(data)))
+  rows <- complete_rows(rows, label)
+  if (!length(rows$numbers)) {
+    return(no_rows(rows, frame))
+  }
+  is_new <- is.null(frame$width)
+  if (is_new) frame <- with_types(frame, rows$columns[frame$predictors], is_version_1)
+  rows$columns[frame$predictors] <- code_columns(rows$columns[frame$predictors], frame$types, unseen)
+  rows <- complete_rows(rows, label)
+  count <- length(rows$numbers)
+  if (!count) {
+    return(no_rows(rows, frame))
+  }
+  variables <- term_variables(frame$terms, rows$columns, count)
+  if (is_new && !is.null(variables)) frame <- with_bases(frame, variables, rows$columns)
+  for (name in names(frame$term_types)) {
+    variables[[name]] <- code_levels(variables[[name]], frame$term_types[[name]], name, unseen)
+  }
+  if (has_response) {
+    values <- evaluated(frame$response, rows$columns, count)
+    if (is_new) frame$response[[2L]][-1L] <- Map(stats::makepredictcall, values, as.list(frame$response[[2L]])[-1L])
+    strata <- evaluated(frame$strata, rows$columns, count)
+    rows$outcomes <- frame_outcomes(stats::setNames(values, frame$outcomes), are_heads = FALSE, strata)
+  } else if (!is.null(rows$outcomes)) {
+    rows$outcomes <- frame_outcomes(rows$outcomes, are_heads = rlang::is_named(rows$outcomes))
+  }
+  rows$offset <- summed_offset(frame$offset, rows$columns, count)
+  rows$factors <- Filter(is.factor, c(rows$columns[frame$predictors], as.list(variables)[names(frame$term_types)]))
+  rows$inputs <- list(design_matrix(frame, rows$columns, variables, count))
+  frame$width <- ncol(rows$inputs[[1L]])
+  rows$columns <- NULL
+  # A transformation such as log() can make NaN, which counts as NA.
+  c(complete_rows(rows, label), list(frame = frame))
 }
 
-# The rows of `data` that have no NA, as the training rows were treated.
-forge_frame <- function(frame, data, call, outcomes = FALSE) {
-  check_installed("hardhat", "predict from a data frame", call)
-  label <- if (outcomes) "validation" else "new_data"
-  if (is.matrix(data) && !is.null(colnames(data))) data <- as.data.frame(data)
-  if (!is.data.frame(data)) abort_argument(label, "a data frame, as the training data was", call)
-  data <- pick_columns(data, if (outcomes) names(frame$columns) else frame$predictors, label, call)
-  is_complete <- complete_rows(data)
-  if (!all(is_complete)) data <- data[is_complete, , drop = FALSE]
-  if (!any(is_complete)) {
-    if (outcomes) abort_no_rows(data, call)
-    return(list(predictors = matrix(0, 0L, frame$width), is_complete = is_complete))
+no_rows <- function(rows, frame) list(inputs = list(matrix(0, 0L, frame$width)), numbers = integer(), total = rows$total)
+
+with_types <- function(frame, columns, is_version_1) {
+  terms <- if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
+  bare <- c(frame$labels[frame$is_plain], bare_names(as.list(attr(terms, "variables"))[-1L]))
+  types <- Map(type_of, columns, names(columns), names(columns) %in% bare, is_version_1)
+  frame$types <- Filter(Negate(is.null), types)
+  frame$contrasts <- getOption("contrasts")
+  # With no intercept, the first factor has a column for each level. model.matrix() has to see it to know which that is.
+  factors <- names(Filter(function(type) type$kind == "levels", frame$types))
+  first <- utils::head(which(frame$is_plain & frame$labels %in% factors), 1L)
+  calls <- lapply(frame$labels[!frame$is_plain], str2lang)
+  calls <- append(calls, lapply(frame$labels[first], as.name), sum(!frame$is_plain[seq_len(max(first, 0L))]))
+  frame$is_plain[first] <- FALSE
+  if (length(calls)) {
+    sum <- Reduce(function(sum, term) call("+", sum, term), calls, 0)
+    frame$terms <- stats::terms(rlang::new_formula(NULL, sum, environment(frame$home)))
   }
-  for (name in names(data)) data[[name]] <- like_column(data[[name]], frame$columns[[name]], name, call)
-  data <- with_made_columns(data, frame$made, call)
-  forged <- through_hardhat(hardhat::forge(data, frame$blueprint, outcomes = outcomes), call)
-  finite_rows(forged$predictors, if (outcomes) as_outcome(forged$outcomes, frame$levels, call), is_complete, call)
+  frame$home <- NULL
+  frame
 }
 
-as_outcome <- function(outcomes, levels, call) {
-  first <- outcomes[[1L]]
-  if (length(outcomes) == 1L && (is.factor(first) || is.character(first) || is.logical(first))) {
-    if (is.character(first)) first <- as_factor(first)
-    levels <- levels %||% levels(first) %||% c("FALSE", "TRUE")
-    return(with_levels(first, levels, names(outcomes), call))
+term_variables <- function(terms, columns, count) {
+  if (!is.null(terms)) {
+    used <- intersect(all.vars(attr(terms, "predvars") %||% terms), names(columns))
+    variables <- within_formula(stats::model.frame(terms, as_frame(columns[used], count), na.action = stats::na.pass))
+    check_one_each(variables, count)
   }
-  if (!all(vapply(outcomes, is.numeric, TRUE))) {
-    abort_retorch("dtype", "The outcome must be one column of classes, or columns of numbers.", call = call)
-  }
-  as.matrix(outcomes) + 0
 }
 
-# A transformation such as log() can make NaN, which counts as NA, and Inf, which is an error.
-finite_rows <- function(predictors, outcome, is_complete, call) {
-  is_kept <- if (anyNA(predictors) || anyNA(outcome)) stats::complete.cases(predictors, outcome) else TRUE
-  if (!all(is_kept)) {
-    predictors <- predictors[is_kept, , drop = FALSE]
-    if (!is.null(outcome)) outcome <- some_rows(outcome, which(is_kept))
-    is_complete[is_complete] <- is_kept
+check_one_each <- function(values, count) {
+  for (name in names(values)[vapply(values, NROW, 0L) != count]) {
+    abort_column(name, "does not have one value for each row", "Compute it before the call.", "shape")
   }
-  for (values in Filter(is.matrix, list(predictors, outcome))) {
-    name <- colnames(values)[!is.finite(colSums(values))]
-    if (length(name)) {
-      abort_column(name[[1L]], "has an infinite value", "Set it to NA to drop the row.", call, "argument")
-    }
-  }
-  list(predictors = predictors, outcome = outcome, is_complete = is_complete)
+  values
 }
 
-through_hardhat <- function(code, call) {
-  result <- tryCatch(code, error = identity)
-  if (inherits(result, "error")) {
-    abort_retorch("argument", "The formula cannot be applied to the data.", conditionMessage(result), call = call)
+# Keeps what poly() and its kin computed from the training rows, and the levels of terms such as `factor(x)`.
+with_bases <- function(frame, variables, columns) {
+  frame$terms <- attr(variables, "terms")
+  calls <- as.list(attr(frame$terms, "predvars"))[-1L]
+  is_made <- vapply(calls, is.call, TRUE)
+  has_levels <- is_made & vapply(variables, function(x) is.factor(x) || is.character(x), TRUE)
+  frame$term_types <- lapply(as.list(variables)[has_levels], levels_type)
+  for (i in which(is_made)) warn_if_relative(calls[[i]], variables[i], columns, environment(frame$terms))
+  frame
+}
+
+# `x - mean(x)` and `cut(x, 3)` would be computed afresh from whatever rows are predicted together.
+warn_if_relative <- function(call, variable, columns, home) {
+  rows <- seq_len(min(nrow(variable) %/% 2L, 100L))
+  few <- lapply(columns[intersect(all.vars(call), names(columns))], some_rows, rows)
+  again <- tryCatch(suppressWarnings(eval(call, few, home)), error = function(error) NULL)
+  if (length(rows) && !is.null(again) && !isTRUE(all.equal(as.vector(again), as.vector(some_rows(variable[[1L]], rows))))) {
+    text <- "`%s` depends on the other rows of the data, so predictions will too. Compute it before the call."
+    warn_retorch(sprintf(text, names(variable)), "formula")
   }
-  result
+}
+
+# `formula` is `~list(...)`, or NULL.
+evaluated <- function(formula, columns, count) {
+  if (!is.null(formula)) {
+    used <- intersect(all.vars(formula), names(columns))
+    values <- within_formula(eval(formula[[2L]], columns[used], environment(formula)))
+    unname(check_one_each(stats::setNames(values, vapply(as.list(formula[[2L]])[-1L], label_of, "")), count))
+  }
+}
+
+summed_offset <- function(formula, columns, count) {
+  values <- evaluated(formula, columns, count)
+  if (!all(vapply(values, function(x) is.numeric(x) && length(x) == count, TRUE))) {
+    abort_retorch("dtype", "An offset must be one column of numbers.")
+  }
+  if (length(values)) check_finite(as.double(Reduce(`+`, values)), "offset()")
+}
+
+check_finite <- function(values, name) {
+  if (is.double(values) && !is.finite(sum(unclass(values), na.rm = TRUE)) && any(is.infinite(values))) {
+    abort_column(name, "has an infinite value", "Set it to NA to drop the row.", "argument")
+  }
+  values
+}
+
+design_matrix <- function(frame, columns, variables, count) {
+  withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
+  blocks <- vector("list", length(frame$labels))
+  blocks[frame$is_plain] <- lapply(columns[frame$labels[frame$is_plain]], function(column) {
+    if (is.factor(column)) within_formula(stats::contrasts(with_two_levels(column)))[unclass(column), ] else unclass(column)
+  })
+  if (!is.null(variables)) {
+    for (i in which(vapply(variables, is.factor, TRUE))) variables[[i]] <- with_two_levels(variables[[i]])
+    matrix <- within_formula(stats::model.matrix(frame$terms, variables))
+    blocks[!frame$is_plain] <- lapply(seq_len(sum(!frame$is_plain)), function(i) matrix[, attr(matrix, "assign") == i])
+  }
+  values <- as.double(unlist(Map(check_finite, blocks, frame$labels), use.names = FALSE))
+  dim(values) <- c(count, length(values) %/% count)
+  values
 }

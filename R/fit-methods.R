@@ -1,64 +1,142 @@
 # A fit is a list. Its model is a reference, which dies with the process, so `stored` keeps the bytes to revive it.
-new_fit <- function(result, frame, call) {
-  result <- plain_list(result)
+new_fit <- function(result, prepared, settings) {
   result$history <- as_history(result$history)
-  result$levels <- as.character(unlist(result$levels))
-  with_stored_model(c(result, list(frame = frame)), call)
+  first <- result$outcomes[[1L]]
+  is_single <- !nzchar(first$name)
+  each <- function(field) vapply(rlang::set_names(result$outcomes, if (!is_single) outcome_names(result)), field, "")
+  with_stored_model(c(result[setdiff(names(result), "notes")], prepared$blueprint[c("frame", "codings", "targets")], list(
+    validation_rows = prepared$validation_rows, seen = prepared$seen, settings = settings, version = 2L,
+    outcome = each(function(outcome) outcome$kind), loss = each(function(outcome) outcome$loss), link = each(link_of),
+    levels = as.character(if (is_single) unlist(first$levels)), predictor_scaling = result$scalings[[1L]],
+    outcome_scaling = if (is_single) first$scaling
+  )))
 }
 
-with_stored_model <- function(fit, call) {
-  packed <- helper("storage.objects.model_to_bytes", fit$model, flatten_for_python, call = call)
+outcome_names <- function(fit) vapply(fit$outcomes, `[[`, "", "name")
+
+# What turns the model's own output into a prediction.
+link_of <- function(outcome) switch(outcome$output, probs = "identity", log_probs = "exp", outcome$link)
+
+with_stored_model <- function(fit) {
+  packed <- helper("storage.objects.model_to_bytes", fit$model, flatten_for_python, call = user_call())
   if (nzchar(packed[[2L]])) {
     message <- sprintf("This fit will not survive `saveRDS()`, since %s. `pt_save()` keeps its weights.", packed[[2L]])
-    warn_retorch(message, "fit", call)
+    tell(list(list(text = message, category = "fit")), is_finished = TRUE)
   }
-  fit$stored <- list2env(list(bytes = packed[[1L]], times = times_trained(fit$model, call)), parent = emptyenv())
+  remember_in(fit$model, fit)
+  fit$stored <- list2env(list(bytes = packed[[1L]], times = times_trained(fit$model)), parent = emptyenv())
   structure(fit, class = "retorch_fit")
 }
 
-times_trained <- function(model, call) helper("training.fit.times_trained", model, call = call)
+times_trained <- function(model) training("lineage.times_trained", model)
 
-is_own_model <- function(model, times, call = NULL) {
+is_own_model <- function(model, times) {
   if (!is.null(model)) revive(references_of(model))
-  !is.null(model) && is_live_reference(model) && times_trained(model, call) <= times
+  !is.null(model) && is_live_reference(model) && times_trained(model) <= times
 }
 
 holds_own_model <- function(fit) is_own_model(.subset2(fit, "model"), .subset2(fit, "stored")$times)
 
-fit_model <- function(fit, call) {
+fit_model <- function(fit) {
   if (holds_own_model(fit)) {
     return(.subset2(fit, "model"))
   }
   stored <- .subset2(fit, "stored")
-  if (!is_own_model(stored$model, 0L, call)) {
+  if (!is_own_model(stored$model, 0L)) {
     stored$model <- helper(
-      "storage.objects.model_from_bytes", stored$bytes, fit$device, unflatten_for_python, call = call
+      "storage.objects.model_from_bytes", stored$bytes, fit$device, unflatten_for_python,
+      call = user_call()
     )
+    remember_in(stored$model, fit)
   }
   stored$model
 }
 
 #' @export
-`$.retorch_fit` <- function(x, name) if (name == "model") fit_model(x, generic_call("$")) else .subset2(x, name)
+`$.retorch_fit` <- function(x, name) {
+  switch(name,
+    model = fit_model(x),
+    loss_module = loss_module(x),
+    .subset2(x, name)
+  )
+}
+
+loss_module <- function(fit) {
+  kept <- .subset2(fit, "settings")$loss
+  modules <- Filter(is_module, lapply(Filter(is.raw, if (is.list(kept)) kept else list(kept)), revived_loss))
+  if (length(modules)) if (is.list(kept)) modules else modules[[1L]]
+}
 
 #' @export
-`[[.retorch_fit` <- function(x, i, ...) if (identical(i, "model")) fit_model(x, generic_call("[[")) else NextMethod()
+`[[.retorch_fit` <- function(x, i, ...) {
+  if (rlang::is_string(i, c("model", "loss_module"))) `$.retorch_fit`(x, i) else NextMethod()
+}
 
 #' @export
 print.retorch_fit <- function(x, ...) {
-  history <- x$history
+  fit <- as_current(x)
+  history <- fit$history
   endings <- c(
     epochs = "", patience = ", stopped early", callback = ", stopped by a callback", interrupt = ", interrupted"
   )
-  what <- if (length(x$levels)) paste0(count_of(length(x$levels), "level"), " (", toString(x$levels, width = 50), ")")
-  cat(
-    "<fit of ", what %||% sub("_", " ", x$outcome), ", loss ", x$loss, ">\n",
-    count_of(nrow(history), "epoch"), " on ", x$device, endings[[x$ending]],
-    if (!is.null(x$best_epoch)) paste(", with the weights of epoch", x$best_epoch), "\n",
-    sep = ""
-  )
-  if (nrow(history)) print(history[unique(c(1L, x$best_epoch, nrow(history))), ], digits = 4L, row.names = FALSE)
+  titles <- vapply(fit$outcomes, function(each) paste0(outcome_title(each), ", loss ", each$loss), "")
+  details <- vapply(fit$outcomes, outcome_details, "")
+  names <- outcome_names(fit)
+  best <- if (!is.null(fit$best_epoch)) {
+    paste0(", with the weights of epoch ", fit$best_epoch, if (!is.null(fit$monitor)) paste0(" (best ", fit$monitor, ")"))
+  }
+  writeLines(c(
+    if (any(nzchar(names))) {
+      c(sprintf("<fit of %s>", count_of(length(names), "outcome")), sprintf("Outcome %s: %s, %s", names, titles, details))
+    } else {
+      c(sprintf("<fit of %s>", titles), paste("Outcome:", details))
+    },
+    paste0("Predictors: ", if (any(lengths(fit$scalings))) "standardised" else "not standardised"),
+    weighting_line(fit),
+    paste0(count_of(nrow(history), "epoch"), " on ", fit$device, endings[[fit$ending]], best),
+    if (isTRUE(fit$captured)) "Each step ran as one graph.",
+    if (isFALSE(fit$captured)) paste0("The step was not captured as one graph, since ", fit$capture_problem, "."),
+    if (isFALSE(fit$beats_constant)) "This fit is worse than a constant prediction."
+  ))
+  if (nrow(history)) print(history[unique(c(1L, fit$best_epoch, nrow(history))), ], digits = 4L, row.names = FALSE)
   invisible(x)
+}
+
+outcome_title <- function(outcome) {
+  levels <- as.character(unlist(outcome$levels))
+  if (length(levels)) {
+    paste0(if (isTRUE(outcome$is_counts)) "counts of ", count_of(length(levels), "level"), " (", toString(levels, width = 50), ")")
+  } else if (outcome$kind == "quantiles") {
+    paste0("quantiles (", toString(percentages(outcome$quantiles), width = 50), ")")
+  } else {
+    sub("_", " ", outcome$kind)
+  }
+}
+
+percentages <- function(shares) sprintf("%g%%", 100 * shares)
+
+outcome_details <- function(outcome) {
+  shown <- function(values) toString(signif(values, 4L), width = 40)
+  link <- paste0("link ", link_of(outcome), if (outcome$output != "scores") ", since the model ends in probabilities")
+  scale <- if (outcome$kind == "survival") {
+    "on the scale of the log hazard"
+  } else if (is.null(outcome$scaling)) {
+    "not standardised"
+  } else {
+    sprintf("standardised (center %s; scale %s)", shown(outcome$scaling$center), shown(outcome$scaling$scale))
+  }
+  paste(sub("_", " ", outcome$kind), link, scale, sep = ", ")
+}
+
+weighting_line <- function(fit) {
+  by_class <- fit$settings$class_weights
+  parts <- c(
+    if (!is.null(fit$seen$weights)) "by row",
+    sprintf("by `%s`", fit$seen$weights_column),
+    if (length(by_class)) paste0("by class (", toString(paste(names(by_class), signif(by_class, 3L)), width = 50), ")")
+  )
+  offsets <- if (!is.null(fit$frame$offset)) vapply(as.list(fit$frame$offset[[2L]])[-1L], label_of, "")
+  c(if (length(parts)) paste("Weights:", toString(parts)), if (length(offsets)) paste("Offset:", toString(offsets)))
 }
 
 #' @exportS3Method utils::str
@@ -68,7 +146,7 @@ str.retorch_fit <- function(object, ...) {
 
 #' @export
 plot.retorch_fit <- function(x, ...) {
-  check_installed("ggplot2", "plot", generic_call("plot"))
+  check_installed("ggplot2", "plot")
   history <- x$history
   columns <- setdiff(names(history), c("epoch", "lr"))
   measures <- sub("^valid_", "", columns)

@@ -15,70 +15,119 @@
 #' fit <- pt_fit(nn$Linear, x, iris$Species, lr = 0.1, verbose = FALSE)
 #' predict(fit, x[c(1, 51, 101), ], type = "prob")
 #' @export
-predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(object$batch_size, 256), ...) {
-  call <- generic_call("predict")
-  if (!all(rlang::names2(list(...)) == "newdata")) abort_argument("...", "empty", call)
-  if (missing(new_data)) new_data <- list(...)$newdata %||% abort_argument("new_data", "the data to predict for", call)
-  check_count(batch_size, call)
-  if (!nzchar(object$outcome)) abort_argument("object", "a fit that has seen at least one batch", call)
-  types <- c(if (object$outcome != "numbers") c("class", "prob") else "numeric", "raw")
-  type <- type %||% types[[1L]]
-  if (!rlang::is_string(type, types)) {
-    abort_argument("type", paste("one of", toString(dQuote(types, FALSE)), "for this outcome"), call)
-  }
-  model <- fit_model(object, call)
-  rows <- prediction_rows(object, new_data, model, call)
-  values <- helper(
-    "training.predict.predict",
-    model, rows$data, object$inputs, as.integer(batch_size), if (type == "raw") "identity" else object$link,
-    object$predictor_scaling, if (type != "raw") object$outcome_scaling, object$codings,
-    call = call
+predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(object$batch_size, 256), ...,
+                                unseen = "error", interval = "none", level = NULL) {
+  if (!all(rlang::names2(list(...)) == "newdata")) abort_argument("...", "empty")
+  if (missing(new_data)) new_data <- list(...)$newdata %||% abort_argument("new_data", "the data to predict for")
+  check_count(batch_size)
+  check_choice(unseen, c("error", "na"))
+  check_choice(interval, c("none", "prediction"))
+  fit <- as_current(object)
+  if (!nzchar(fit$outcomes[[1L]]$kind)) abort_argument("object", "a fit that has seen at least one batch")
+  types <- lapply(fit$outcomes, types_for)
+  if (!is.null(type)) check_choice(type, c(unique(unlist(types)), "raw"))
+  bounds <- if (interval != "none") interval_bounds(fit$outcomes, level, type)
+  model <- fit_model(fit)
+  rows <- prediction_rows(fit, new_data, unseen)
+  is_double <- any(lengths(fit$scalings)) || training("entry.holds_doubles", model)
+  values <- training(
+    "predict.predict", model, unclass(fit)[c("scalings", "outcomes")], rows_for_python(rows, is_double),
+    as.integer(batch_size), type %||% "class"
   )
+  values <- each_array(as_record(values), with_all_rows, rows)
+  if (identical(type, "raw")) {
+    return(values)
+  }
+  is_single <- !nzchar(fit$outcomes[[1L]]$name)
+  predictions <- Map(
+    function(values, outcome, target, types) as_prediction(values, outcome, target, c(intersect(type, types), types)[[1L]]),
+    if (is_single) list(values) else values, fit$outcomes, fit$targets, types
+  )
+  for (i in which(lengths(bounds) > 0L)) predictions[[i]] <- as_interval(predictions[[i]], bounds[[i]])
+  if (is_single) predictions[[1L]] else predictions
+}
+
+# The first is the default.
+types_for <- function(outcome) {
+  switch(outcome$kind,
+    classes = ,
+    two_classes = c("class", "prob"),
+    survival = c("numeric", "lp", "risk"),
+    "numeric"
+  )
+}
+
+prediction_rows <- function(fit, new_data, unseen) {
+  if (is.null(fit$frame)) {
+    return(complete_rows(like_codings(array_rows(new_data, NULL, fit$inputs), fit$codings, unseen), "new_data"))
+  }
+  if (is.matrix(new_data) && !is.null(colnames(new_data))) new_data <- as.data.frame(new_data)
+  if (!is.data.frame(new_data)) abort_argument("new_data", "a data frame, as the training data was", new_data)
+  frame_rows(fit$frame, new_data, "new_data", unseen = unseen)
+}
+
+each_array <- function(x, f, ...) if (is.list(x)) lapply(x, each_array, f, ...) else if (!is.null(x)) f(x, ...)
+
+# With NA for the rows that were left out.
+with_all_rows <- function(values, rows) {
   values[is.nan(values)] <- NA
-  if (!all(rows$is_complete)) values <- some_rows(values, replace(cumsum(rows$is_complete), !rows$is_complete, NA))
-  switch(type,
-    raw = values,
-    numeric = as_numbers(values, object$frame$outcomes),
-    as_classes(values, object, type)
-  )
+  if (length(rows$numbers) < sum(rows$total)) some_rows(values, match(seq_len(rows$total), rows$numbers)) else values
 }
 
-prediction_rows <- function(fit, new_data, model, call) {
-  if (!is.null(fit$frame)) {
-    forged <- forge_frame(fit$frame, new_data, call)
-    return(list(data = array_dataset(list(forged$predictors), TRUE, call), is_complete = forged$is_complete))
+as_prediction <- function(values, outcome, target, type) {
+  if (type %in% c("class", "prob")) {
+    return(as_classes(values, outcome, target, type))
   }
-  if (is_dataset(new_data)) {
-    return(list(data = new_data, is_complete = TRUE))
-  }
-  paired <- pair_data(new_data, NULL, holds_doubles(model, call), call)
-  list(data = paired$data, is_complete = paired$is_kept)
+  labels <- if (outcome$kind == "quantiles") percentages(outcome$quantiles) else target$labels
+  each_array(values, function(values) as_numbers(if (type == "risk") exp(values) else values, labels))
 }
 
-as_numbers <- function(values, outcomes) {
+as_numbers <- function(values, labels) {
   if (length(dim(values)) < 2L || identical(dim(values)[-1L], 1L)) {
     return(as.vector(values))
   }
-  if (length(outcomes) == ncol(values)) colnames(values) <- sub("^[.]y", "y", outcomes)
+  if (length(labels) == ncol(values)) colnames(values) <- labels
   values
 }
 
-as_classes <- function(chances, fit, type) {
-  if (fit$outcome == "two_classes") {
+as_classes <- function(probs, outcome, target, type) {
+  # For a sequence or an image, Python has taken the likeliest label at each position.
+  if (is.list(probs)) {
+    return(`storage.mode<-`(probs$labels, "integer"))
+  }
+  if (outcome$kind == "two_classes") {
     # Several labels at once are each true or false.
-    if (prod(dim(chances)[-1L]) > 1) {
-      return(if (type == "prob") chances else chances > 0.5)
+    if (prod(dim(probs)[-1L]) > 1) {
+      return(if (type == "prob") probs else probs > 0.5)
     }
-    chances <- cbind(1 - as.vector(chances), as.vector(chances))
+    probs <- cbind(1 - as.vector(probs), as.vector(probs))
   }
-  levels <- fit$frame$levels %||% fit$levels
-  if (!length(levels)) levels <- as.character(seq_len(ncol(chances)) - 1L)
-  if (length(dim(chances)) > 2L) {
-    best <- function(scores) c(which.max(scores), NA)[[1L]] - 1L
-    return(if (type == "prob") chances else apply(chances, seq_along(dim(chances))[-2L], best))
+  if (length(dim(probs)) > 2L) {
+    return(probs)
   }
+  levels <- as.character(unlist(outcome$levels))
+  if (!length(levels)) levels <- as.character(seq_len(ncol(probs)) - 1L)
   # A level that the data never had may have no output.
-  chances <- cbind(chances, outer(chances[, 1L], rep(0, length(levels) - ncol(chances))))
-  colnames(chances) <- levels
-  if (type == "prob") chances else factor(levels[max.col(chances, "first")], levels)
+  probs <- cbind(probs, outer(probs[, 1L], rep(0, length(levels) - ncol(probs))))
+  colnames(probs) <- levels
+  if (type == "prob") probs else factor(levels[max.col(probs, "first")], levels, ordered = isTRUE(target$is_ordered))
 }
+
+# For each outcome, the places among its quantiles of the median and of the two ends; or NULL.
+interval_bounds <- function(outcomes, level, type) {
+  if (!is.null(level)) check_positive(level, most = 1)
+  bounds <- lapply(outcomes, function(outcome) {
+    quantiles <- as.double(unlist(outcome$quantiles))
+    tail <- if (is.null(level)) quantiles[1L] else (1 - level) / 2
+    places <- match(round(c(0.5, tail, 1 - tail), 9L), round(quantiles, 9L))
+    if (!anyNA(places) && tail < 0.5) places
+  })
+  if (!any(lengths(bounds)) || identical(type, "raw")) {
+    tail <- (1 - level %||% 0.9) / 2
+    hint <- sprintf("Train with `loss = \"quantile\", quantiles = c(%g, 0.5, %g)`.", tail, 1 - tail)
+    abort_retorch("argument", "An interval needs a fit of its two ends and of the median.", hint, argument = "interval")
+  }
+  bounds
+}
+
+as_interval <- function(quantiles, bounds) `colnames<-`(quantiles[, bounds, drop = FALSE], c("fit", "lwr", "upr"))

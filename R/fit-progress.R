@@ -6,7 +6,8 @@ fit_progress <- function(epochs, page) {
     start = function(started) {
       began <<- Sys.time()
       where <- if (started$processes > 1L) sprintf(", with %d processes", started$processes) else ""
-      from <- if (started$done) sprintf(", from the checkpoint of epoch %d", started$done) else ""
+      done <- length(started$history$epoch)
+      from <- if (done) sprintf(", from the checkpoint of epoch %d", done) else ""
       inform_retorch(paste0("Training on ", started$device, where, from, "."))
       if (!isTRUE(getOption("knitr.in.progress"))) {
         layout <- "{cli::pb_bar} {cli::pb_status} | ETA {cli::pb_eta}"
@@ -27,4 +28,47 @@ fit_progress <- function(epochs, page) {
       page$close()
     }
   )
+}
+
+# All that Python reports to as it trains. start() has to be called before the first epoch.
+fit_reporter <- function(settings) {
+  page <- viewer_page(settings$verbose, "Epoch", user_call())
+  progress <- fit_progress(settings$epochs, page)
+  outside <- if (length(settings$callbacks)) outside_variables(settings$loss)
+  columns <- NULL
+  # Gives whether to stop, and whether a callback has changed a variable of the loss.
+  after_epoch <- function(values, model, optimizer) {
+    row <- stats::setNames(as.list(values), names(columns))
+    row$epoch <- as.integer(row$epoch)
+    columns <<- Map(c, columns, row)
+    state <- c(row, list(history = as_frame(columns, row$epoch), model = model, optimizer = optimizer))
+    before <- values_of(outside)
+    stops <- any(vapply(settings$callbacks, function(callback) identical(callback(state), "stop"), TRUE))
+    list(stops, !identical(values_of(outside), before))
+  }
+  list(
+    start = function(started, is_main) {
+      columns <<- as.list(as_history(started$history))
+      if (settings$verbose && is_main) progress$start(started)
+    },
+    after_epoch = if (length(settings$callbacks)) after_epoch, progress = if (settings$verbose) progress$update,
+    page = page$python, close = progress$close
+  )
+}
+
+as_history <- function(columns) {
+  columns <- lapply(columns, function(column) as.double(unlist(column)))
+  columns$epoch <- as.integer(columns$epoch)
+  list2DF(columns)
+}
+
+# Under `options(warn = 2)`, a warning after training would cost the user the fit.
+tell <- function(notes, is_finished = FALSE) {
+  for (note in notes) {
+    if (!nzchar(note$category) || (is_finished && getOption("warn") >= 2L)) {
+      inform_retorch(note$text)
+    } else {
+      warn_retorch(note$text, note$category)
+    }
+  }
 }

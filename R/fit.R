@@ -78,123 +78,109 @@
 pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "adam", lr = NULL, scheduler = NULL,
                    epochs = 20, batch_size = 32, shuffle = TRUE, validation = NULL, patience = NULL, metrics = NULL,
                    callbacks = NULL, clip = NULL, precision = NULL, device = "auto", seed = NULL, checkpoint = NULL,
-                   verbose = TRUE, compile = FALSE) {
-  call <- sys.call()
-  if (missing(model) || !is.function(model)) abort_argument("model", "a module, or a function that builds one", call)
-  if (missing(x)) abort_argument("x", "a formula or the data", call)
-  check_flag(verbose, call)
-  check_flag(compile, call)
-  wishes <- fit_wishes(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, loss, call)
-  if (!is.null(seed)) seed <- helper("tensors.creation.seed", seed, call = call)
+                   verbose = TRUE, compile = FALSE, weights = NULL, class_weights = NULL, monitor = NULL,
+                   standardise = NULL, quantiles = NULL) {
+  frame <- environment()
+  is_missing <- vapply(names(formals(sys.function())), function(name) eval(call("missing", as.name(name)), frame), TRUE)
+  if (is_missing[["model"]]) abort_argument("model", "a module, a function that builds one, or a fit")
   drawn <- sample.int(.Machine$integer.max, 1L)
+  # Before `model` is evaluated, which may build it.
+  helper("tensors.creation.seed", seed %||% drawn)
+  is_fit <- inherits(model, "retorch_fit")
+  if (!is.function(model) && !is_fit) abort_argument("model", "a module, a function that builds one, or a fit", model)
+  earlier <- recalled(model)
+  settings <- mget(setdiff(names(is_missing), c("model", "x", "y", "data", "validation", "weights")), frame)
+  settings <- checked_settings(with_earlier_settings(settings, is_missing, earlier))
   # Or each round of a simulation would draw the same data after its fit.
   if (!is.null(seed) || !is.null(checkpoint)) withr::local_preserve_seed()
-  if (!is.null(seed)) set.seed(seed)
-  is_module <- inherits(model, "torch.nn.modules.module.Module")
-  is_double <- identical(wishes$precision, "float64") || (is_module && holds_doubles(model, call))
-  prepared <- fit_data(x, y, data, validation, is_double, call)
-  page <- viewer_page(verbose, "Epoch", call)
-  progress <- fit_progress(epochs, page)
-  wishes <- c(wishes, list(
-    loss = loss, optimizer = optimizer, scheduler = scheduler, device = device, standardise = !is.null(prepared$frame),
-    seed = seed %||% drawn, is_seeded = !is.null(seed), loss_digest = if (is_r_method(loss)) code_digest(loss),
-    checkpoint = checkpoint_folder(checkpoint, call), r_random_state = r_random_state, inform = inform_retorch,
-    progress = if (verbose) progress$update, page = page$python, compile = isTRUE(compile)
-  ))
-  run <- helper("training.fit.Fit", prepared$training, prepared$validation, wishes, call = call)
-  is_leader <- run$world$rank == 0L
-  dropped <- prepared$dropped + run$dropped
-  if (dropped && is_leader) inform_retorch(sprintf("Dropped %s with NA.", count_of(dropped, "row")))
+  if (!is.null(seed)) pt_seed(seed)
+  given <- given_data(if (!is_missing[["x"]]) x, y, data, earlier)
+  given$weights <- weights_argument(rlang::enquo(weights), given$data)
+  given$validation <- checked_validation(validation)
+  if (is_fit) given <- with_earlier_rows(given, is_missing, earlier)
+  run_fit(model, given, settings, earlier, drawn)
+}
 
-  if (!is_module) model <- model(run$input_size, run$output_size %||% abort_unknown_outputs(call))
-  started <- helper("training.fit.start", run, model, call = call)
-  if (verbose && is_leader) progress$start(started)
-  withr::defer(progress$close())
-  tryCatch(invoke(run, "run", list(), call), interrupt = function(interrupt) NULL)
-  progress$close()
-  fit <- new_fit(invoke(run, "result", list(), call), prepared$frame, call)
+# Sorts the ways to give the data into a `formula`, a data frame `data`, and else `x`; with `y`, if that is apart.
+given_data <- function(x, y, data, earlier) {
+  if (isTRUE(earlier$is_fit)) {
+    is_frame <- !is.null(earlier$frame)
+    if (is.null(x) || (is_frame && is.matrix(x) && !is.null(colnames(x)))) x <- if (is.null(x)) data else as.data.frame(x)
+    if (is.null(x)) abort_argument("data", "given again, since a fit does not keep it")
+    if (is_frame != inherits(x, c("formula", if (is_frame) "data.frame"))) {
+      abort_argument("x", paste(if (is_frame) "a data frame" else "arrays or a data set", "as for the earlier fit", sep = ", "))
+    }
+    if (!inherits(x, "formula")) {
+      return(if (is_frame) list(data = x, y = y) else list(x = x, y = y))
+    }
+  }
+  if (is.null(x)) abort_argument("x", "a formula or the data")
+  if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) abort_argument("data", "given with a formula alone")
+  if (!inherits(x, "formula")) {
+    return(if (is.data.frame(x) && !is.null(y)) list(data = x, y = y) else list(x = x, y = y))
+  }
+  data <- data %||% y
+  if (!is.data.frame(data)) abort_argument("data", "a data frame", data)
+  list(formula = x, data = data)
+}
+
+checked_validation <- function(validation) {
+  if (!is.numeric(validation)) {
+    return(validation)
+  }
+  if (!isTRUE(validation >= 0 & validation < 1)) abort_argument("validation", "a share below 1, or more data", validation)
+  if (validation > 0) as.double(validation)
+}
+
+run_fit <- function(model, given, settings, earlier, drawn_seed) {
+  reporter <- fit_reporter(settings)
+  session <- training("entry.begin", config_record(settings, drawn_seed, reporter))
+  run <- function(method) invoke(session$fit, method, list(), user_call())
+  withr::defer({
+    reporter$close()
+    run("close")
+  })
+  original <- if (isTRUE(earlier$is_fit)) fit_model(model)
+  if (!is.null(original)) model <- training("lineage.copy_of", original)
+  load <- function() {
+    prepared <- fit_data(given, earlier, session)
+    is_double <- identical(settings$precision, "float64") || (is_module(model) && training("entry.holds_doubles", model))
+    training("entry.load", session$fit, data_record(prepared, settings, earlier, is_double, session$is_version_1, original))
+    prepared
+  }
+  prepared <- load()
+  if (!is_module(model)) {
+    sizes <- run("sizes")
+    model <- model(as_record(sizes[[1L]]), as_record(sizes[[2L]]))
+    # The function may have handed back layers that were trained before.
+    if (!is.null(earlier <- recalled(model))) prepared <- load()
+  }
+  if (session$is_main) report_data(prepared, earlier, settings$verbose)
+  started <- training("entry.start", session$fit, model)
+  tell(started$notes)
+  reporter$start(started, session$is_main)
+  tryCatch(run("run"), interrupt = function(interrupt) NULL)
+  reporter$close()
+  result <- as_record(training("entry.result", session$fit))
+  fit <- new_fit(result, prepared, kept_settings(settings, result$model))
+  tell(result$notes, is_finished = TRUE)
   if (fit$ending == "interrupt") {
     inform_retorch(sprintf("Interrupted after %s. This is the fit so far.", count_of(nrow(fit$history), "epoch")))
   }
   fit
 }
 
-fit_wishes <- function(lr, epochs, batch_size, shuffle, patience, metrics, callbacks, clip, precision, loss, call) {
-  check_count(epochs, call)
-  check_count(batch_size, call)
-  check_flag(shuffle, call)
-  if (!is.null(lr)) check_positive(lr, call, most = Inf)
-  if (!is.null(clip)) check_positive(clip, call, most = Inf)
-  if (!is.null(patience)) check_count(patience, call)
-  callbacks <- if (is.function(callbacks)) list(callbacks) else as.list(callbacks)
-  if (!all(vapply(callbacks, is.function, TRUE))) abort_argument("callbacks", "a list of functions", call)
-  list(
-    lr = if (!is.null(lr)) as.double(lr), clip = if (!is.null(clip)) as.double(clip), epochs = as.integer(epochs),
-    batch_size = as.integer(batch_size), shuffle = isTRUE(shuffle),
-    patience = if (!is.null(patience)) as.integer(patience),
-    metrics = named_metrics(metrics), precision = precision_name(precision, call),
-    after_epoch = if (length(callbacks)) after_epoch(callbacks, loss)
-  )
-}
-
-named_metrics <- function(metrics) {
-  metrics <- if (is.function(metrics)) list(metric = metrics) else as.list(metrics)
-  labels <- rlang::names2(metrics)
-  is_own_name <- labels == "" & vapply(metrics, rlang::is_string, TRUE)
-  stats::setNames(metrics, replace(labels, is_own_name, unlist(metrics[is_own_name])))
-}
-
-precision_name <- function(precision, call) {
-  if (is.null(precision)) {
-    return(NULL)
+report_data <- function(prepared, earlier, verbose) {
+  if (prepared$dropped) inform_retorch(sprintf("Dropped %s with NA.", count_of(prepared$dropped, "row")))
+  if (!verbose) {
+    return()
   }
-  known <- c("float32", "float64", "bfloat16", "float16", "mixed")
-  known <- c(rlang::set_names(known), fp32 = "float32", double = "float64", bf16 = "bfloat16", fp16 = "float16")
-  name <- sub("^torch[.]", "", tolower(as.character(precision)))
-  if (!rlang::is_string(name, names(known))) abort_argument("precision", paste("one of", toString(known[1:5])), call)
-  known[[name]]
-}
-
-holds_doubles <- function(model, call) helper("training.fit.holds_doubles", model, call = call)
-
-after_epoch <- function(callbacks, loss) {
-  outside <- outside_variables(loss)
-  function(history, model, optimizer) {
-    history <- as_history(history)
-    state <- c(as.list(history[nrow(history), ]), list(history = history, model = model, optimizer = optimizer))
-    before <- values_of(outside)
-    stops <- any(vapply(callbacks, function(callback) identical(callback(state), "stop"), TRUE))
-    list(stops, !identical(values_of(outside), before))
+  column <- prepared$training$weights_column
+  if (!is.null(column)) inform_retorch(sprintf("The rows are weighted by `%s`.", column))
+  if (isFALSE(earlier$is_fit) && prepared$blueprint$is_kept[["inputs"]] && any(lengths(earlier$scalings))) {
+    inform_retorch("The module was trained before, so it keeps the scaling, columns and levels of that fit.")
+  }
+  if (!is.null(earlier$seen$held) && !is.null(prepared$validation_rows) && !prepared$is_same) {
+    inform_retorch("This is other data, so the validation rows are drawn anew. The model may have been trained on some.")
   }
 }
-
-as_history <- function(columns) {
-  columns <- lapply(columns, function(column) as.double(unlist(column)))
-  columns$epoch <- as.integer(columns$epoch)
-  list2DF(columns)
-}
-
-checkpoint_folder <- function(checkpoint, call) {
-  if (!is.null(checkpoint)) {
-    check_text(checkpoint, call)
-    dir.create(checkpoint, recursive = TRUE, showWarnings = FALSE)
-    dirname(writable_file(file.path(checkpoint, "checkpoint.pt"), call))
-  }
-}
-
-# R's own random numbers, which a module or a data set written in R may draw. As text, since they may hold an NA.
-r_random_state <- function(state = NULL) {
-  if (!is.null(state) && nzchar(state)) {
-    rlang::env_poke(globalenv(), ".Random.seed", scan(text = state, what = 0L, quiet = TRUE))
-    # Makes R read it now. reticulate writes back what R last read, when the call returns.
-    sample.int(1L, 0L)
-  }
-  paste(get0(".Random.seed", globalenv()), collapse = " ")
-}
-
-abort_unknown_outputs <- function(call) {
-  hint <- "Pass a module that is already built, or make the outcome a factor."
-  abort_retorch("argument", "The number of classes is not known before the data is read.", hint, call = call)
-}
-
-count_of <- function(count, thing) paste0(format(count, big.mark = ","), " ", thing, if (count != 1) "s")

@@ -27,15 +27,15 @@
 pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dry_run = FALSE, overwrite = FALSE,
                        packages = character(), index = NULL, python = NULL) {
   call <- sys.call()
-  check_text(build, call)
-  check_text(envname, call)
-  check_flag(dry_run, call)
-  check_flag(overwrite, call)
-  if (!is.null(version)) check_text(version, call)
+  check_text(build)
+  check_text(envname)
+  check_flag(dry_run)
+  check_flag(overwrite)
+  if (!is.null(version)) check_text(version)
   if (!is.null(python)) python <- usable_python(python, call)
-  if (!is.null(index) && !rlang::is_string(index)) abort_argument("index", "one string", call)
+  if (!is.null(index) && !rlang::is_string(index)) abort_argument("index", "one string", index)
   if (!is.character(packages) || !all(grepl("^[[:alnum:]./]", packages)) || "torch" %in% requirement_names(packages)) {
-    abort_argument("packages", "names of Python packages other than torch", call)
+    abort_argument("packages", "names of Python packages other than torch", packages)
   }
   plan <- plan_build(build, version %||% "", call, first = python, download = !dry_run) %||%
     abort_no_python("choose a build", call)
@@ -69,7 +69,7 @@ environment_path <- function(envname) {
 }
 
 usable_python <- function(python, call) {
-  check_text(python, call)
+  check_text(python)
   path <- if (file.exists(python)) path.expand(python) else Sys.which(python)[[1L]]
   if (!nzchar(path)) abort_retorch("setup", sprintf("There is no Python at %s.", python), call = call)
   # Python 2 ends with an error here.

@@ -50,20 +50,20 @@
 #' @export
 pt_module <- function(name = "Module", initialize = NULL, forward = NULL, ..., inherit = NULL) {
   call <- sys.call()
-  check_text(name, call)
+  check_text(name)
   for (method in list(initialize, forward)) {
-    if (!is.null(method) && !is.function(method)) abort_argument("initialize` and `forward", "functions", call)
+    if (!is.null(method) && !is.function(method)) abort_argument("initialize` and `forward", "functions", method)
   }
   members <- c(Filter(Negate(is.null), list(initialize = initialize, forward = forward)), list2(...))
   if (length(members) && (!rlang::is_named(members) || anyDuplicated(names(members)))) {
-    abort_argument("...", "methods and fields, each with a name of its own", call)
+    abort_argument("...", "methods and fields, each with a name of its own")
   }
   is_weight <- function(x) inherits(x, c("torch.nn.modules.module.Module", "torch.nn.parameter.Parameter"))
   for (field in names(Filter(function(x) any(vapply(c(list(x), if (is.list(x)) x), is_weight, TRUE)), members))) {
     message <- sprintf("`%s` would be shared by every module of the class, and trained in none.", field)
     abort_retorch("argument", message, sprintf("Assign `self$%s` in `initialize`.", field), call = call)
   }
-  if (!is.null(inherit) && !is.function(inherit)) abort_argument("inherit", "a class", call)
+  if (!is.null(inherit) && !is.function(inherit)) abort_argument("inherit", "a class", inherit)
   module_class(list2env(list(name = name, members = members, inherit = inherit), parent = emptyenv()))
 }
 

@@ -18,7 +18,7 @@
 #' @export
 pt_profile <- function(expr) {
   call <- sys.call()
-  if (missing(expr)) abort_argument("expr", "the code to run", call)
+  if (missing(expr)) abort_argument("expr", "the code to run")
   profiler <- helper("monitor.profile.start", call = call)
   started <- Sys.time()
   value <- tryCatch(expr, finally = {

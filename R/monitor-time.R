@@ -19,8 +19,8 @@
 #' @export
 pt_time <- function(..., times = 10, warmup = 2) {
   call <- sys.call()
-  check_count(times, call)
-  check_count(warmup, call, least = 0L)
+  check_count(times)
+  check_count(warmup, least = 0L)
   # Not tidy evaluation, which would take the `!!!` of a call to PyTorch for its own.
   expressions <- rlang::enquos0(...)
   expressions <- expressions[!vapply(expressions, rlang::quo_is_missing, TRUE)]
@@ -28,7 +28,7 @@ pt_time <- function(..., times = 10, warmup = 2) {
     hint <- "Write the code itself, or call a function. In a wrapper, pass it on as `...`."
     abort_retorch("argument", "A bare name is computed only once, so there is nothing to time.", hint, call = call)
   }
-  if (!length(expressions)) abort_argument("...", "at least one expression to time", call)
+  if (!length(expressions)) abort_argument("...", "at least one expression to time")
   wait <- function() if (!is.null(the$dispatch)) helper("devices.selection.synchronize", NULL, call = call)
   seconds <- lapply(expressions, function(quosure) {
     code <- rlang::quo_get_expr(quosure)

@@ -23,10 +23,10 @@
 #' @export
 pt_watch <- function(expr, interval = 0.25, log = NULL, device = NULL, live = is_live()) {
   call <- sys.call()
-  if (missing(expr)) abort_argument("expr", "the code to run", call)
-  check_positive(interval, call, most = 86400)
-  if (interval < 0.01) abort_argument("interval", "at least 0.01", call)
-  check_flag(live, call)
+  if (missing(expr)) abort_argument("expr", "the code to run")
+  check_positive(interval, most = 86400)
+  if (interval < 0.01) abort_argument("interval", "at least 0.01", interval)
+  check_flag(live)
   if (!is.null(log)) log <- writable_file(log, call, "log")
   lacks_gpu <- is.null(device) && helper("devices.selection.device_label", "auto", call = call) == "cpu"
   if (lacks_gpu) inform_retorch("PyTorch has no GPU to use, so this is the CPU. `pt_doctor()` says why.")
@@ -69,7 +69,7 @@ print.retorch_watch <- function(x, ...) {
 
 #' @export
 plot.retorch_watch <- function(x, ...) {
-  check_installed("ggplot2", "plot", generic_call("plot"))
+  check_installed("ggplot2", "plot")
   measures <- c("Utilisation (%)", "Memory in use (GiB)")
   long <- data.frame(
     seconds = x$seconds, device = x$device, measure = factor(rep(measures, each = nrow(x)), measures),

@@ -30,7 +30,7 @@ flatten_value <- function(x, state, depth) {
     double = ,
     complex = ,
     raw = list(value = jsonlite::base64_enc(writeBin(bare, raw(), endian = "little"))),
-    character = list(value = as.list(enc2utf8(bare))),
+    character = list(value = I(enc2utf8(bare))),
     list = list(value = each(bare)),
     symbol = list(value = as.character(x)),
     language = list(value = code_text(bare), frame = frame_number(attr(x, ".Environment"), all.names(x), state, depth)),

@@ -42,7 +42,7 @@ pt_save <- function(x, path) {
 #' @export
 pt_load <- function(path, into = NULL, device = NULL, trust = FALSE) {
   call <- sys.call()
-  check_flag(trust, call)
+  check_flag(trust)
   helper("storage.objects.load", existing_file(path, call), into, device, trust, unflatten_for_python, call = call)
 }
 
@@ -60,7 +60,7 @@ as_stored <- function(x, call, depth = 0L) {
   flat <- flatten(if (is_fit) unclass(x)[setdiff(names(x), c("model", "stored"))] else x, call)
   c(
     list(retorch_format = if (is_fit) "fit" else "r_value", text = flat[[1L]], objects = flat[[2L]]),
-    if (is_fit) list(model = fit_model(x, call))
+    if (is_fit) list(model = fit_model(x))
   )
 }
 
@@ -86,7 +86,7 @@ unflatten_for_python <- function(kind, text, objects) {
   if (kind == "fit") {
     model <- objects[[length(objects)]]
     value$device <- pt_device_of(model)[[1L]]
-    value <- with_stored_model(c(list(model = model), value), NULL)
+    value <- with_stored_model(c(list(model = model), value))
   }
   boxed(value)
 }

@@ -9,7 +9,10 @@
   new_data,
   type = NULL,
   batch_size = max(object$batch_size, 256),
-  ...
+  ...,
+  unseen = "error",
+  interval = "none",
+  level = NULL
 )
 }
 \arguments{

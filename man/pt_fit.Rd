@@ -26,7 +26,12 @@ pt_fit(
   seed = NULL,
   checkpoint = NULL,
   verbose = TRUE,
-  compile = FALSE
+  compile = FALSE,
+  weights = NULL,
+  class_weights = NULL,
+  monitor = NULL,
+  standardise = NULL,
+  quantiles = NULL
 )
 }
 \arguments{

@@ -37,6 +37,18 @@ A module, \code{backward()}, an optimizer's step or an in-place method is never 
 is, each operator inside such a call is retried instead.
 }
 
+\section{R functions that PyTorch holds}{
+
+A hook, a method of a \code{\link[=pt_module]{pt_module()}} and the \code{batch} of a \code{\link[=pt_dataset]{pt_dataset()}} keep the variables that their code names for
+as long as the module or data set lives. The other variables of the function in which they were written are freed
+once that function has returned, so a tuning loop may define them freely.
+
+One kind of cycle is never freed: a function that can reach the very object that holds it. That is a hook that names
+its own model, a function stored in \code{self} that names \code{self}, or one that looks up variables with \code{get()} or \code{eval()}
+beside its model. Use the hook's first argument in place of the model's name, write a method in place of the stored
+function, or call \verb{$remove()} on the handle of the hook when you are done.
+}
+
 \section{Forks}{
 
 In a child of \code{parallel::mclapply()}, PyTorch runs on the CPU with one thread, seeded from that child's R stream.

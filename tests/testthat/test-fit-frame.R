@@ -1,5 +1,3 @@
-skip_if_not_installed("hardhat")
-
 survey <- function() {
   withr::local_seed(1)
   data <- data.frame(
@@ -12,15 +10,10 @@ survey <- function() {
   data
 }
 
-# A linear model that is trained to the end is lm().
-least_squares <- function(...) {
-  quiet_fit(nn$Linear, ..., optimizer = "lbfgs", batch_size = 1000, precision = "float64", device = "cpu")
-}
-
 test_that("predictions are lm()'s, in the outcome's units, whatever the columns and their order", {
   data <- survey()
   formula <- `cost ($)` ~ `2nd dose` + region + smoker + factor(cylinders)
-  fit <- least_squares(formula, data, metrics = "rmse")
+  fit <- exact_fit(formula, data, metrics = "rmse")
   expected <- unname(fitted(lm(formula, data)))
   expect_equal(predict(fit, rev(data)) - 3e6, expected - 3e6, tolerance = 1e-3)
   expect_equal(fit$history$rmse[[3]], sqrt(mean((expected - data$`cost ($)`)^2)), tolerance = 1e-3)
@@ -30,8 +23,8 @@ test_that("predictions are lm()'s, in the outcome's units, whatever the columns 
 test_that("`.` takes a constant column, and does not need what is taken away", {
   data <- survey()
   data$id[1:5] <- NA
-  fit <- expect_no_message(least_squares(`cost ($)` ~ . - id, data = data))
-  expect_equal(predict(fit, data[1:5]), predict(least_squares(data[1:5], data$`cost ($)`), data), tolerance = 1e-6)
+  fit <- expect_no_message(exact_fit(`cost ($)` ~ . - id, data = data))
+  expect_equal(predict(fit, data[1:5]), predict(exact_fit(data[1:5], data$`cost ($)`), data), tolerance = 1e-6)
 })
 
 test_that("each row gets one result, and NA gives NA", {
@@ -47,10 +40,10 @@ test_that("each row gets one result, and NA gives NA", {
 })
 
 test_that("several outcomes, counts and unused levels come back as they went in", {
-  both <- predict(least_squares(mpg + hp ~ wt, mtcars), mtcars)
+  both <- predict(exact_fit(mpg + hp ~ wt, mtcars), mtcars)
   expect_equal(both, fitted(lm(cbind(mpg, hp) ~ wt, mtcars)), tolerance = 1e-3, ignore_attr = TRUE)
   expect_identical(colnames(both), c("mpg", "hp"))
-  rates <- predict(least_squares(carb ~ wt, mtcars, loss = "poisson"), mtcars)
+  rates <- predict(exact_fit(carb ~ wt, mtcars, loss = "poisson"), mtcars)
   expect_equal(rates, unname(fitted(glm(carb ~ wt, poisson, mtcars))), tolerance = 1e-3)
   fit <- quiet_fit(mlp, Species ~ ., iris[c(1:50, 101:150), ], validation = iris[c(1, 150), ], seed = 1)
   expect_identical(predict(fit, iris[c(1, 150), ]), iris$Species[c(1, 150)])
@@ -87,21 +80,21 @@ test_that("a formula may use constants and the user's own functions, and a saved
   formula <- scale(mpg) ~ poly(scale(hp), degree) + sin(pi * wt)
   expected <- unname(fitted(lm(formula, mtcars)))
   path <- withr::local_tempfile()
-  pt_save(least_squares(formula, mtcars, validation = mtcars), path)
+  pt_save(exact_fit(formula, mtcars, validation = mtcars), path)
   shift <- 0
   expect_equal(predict(pt_load(path), mtcars[1:2, c("hp", "wt")]), expected[1:2], tolerance = 1e-4)
-  expect_error(least_squares(mpg ~ wt + degree, mtcars), "no column `degree`", class = "retorch_error_argument")
-  expect_error(least_squares(mpg ~ wt + (1 | cyl), mtcars), "random effect", class = "retorch_error_argument")
+  expect_error(exact_fit(mpg ~ wt + degree, mtcars), "no column `degree`", class = "retorch_error_argument")
+  expect_error(exact_fit(mpg ~ wt + (1 | cyl), mtcars), "random effect", class = "retorch_error_argument")
 })
 
 test_that("a loss written in R sees the outcome as it is", {
-  fit <- least_squares(carb ~ wt, mtcars, loss = function(output, target) mean(exp(output) - target * output))
+  fit <- exact_fit(carb ~ wt, mtcars, loss = function(output, target) mean(exp(output) - target * output))
   expect_equal(predict(fit, mtcars), unname(predict(glm(carb ~ wt, poisson, mtcars))), tolerance = 1e-3)
 })
 
 test_that("the outcome on the right, a constant column and a level for NA are read as lm() reads them", {
   data <- transform(mtcars, year = 1974, gear = addNA(factor(gear, 3:4)))
-  fit <- least_squares(mpg ~ wt + mpg + year + gear, data)
+  fit <- exact_fit(mpg ~ wt + mpg + year + gear, data)
   expected <- unname(fitted(lm(mpg ~ wt + gear, data)))
   expect_equal(predict(fit, transform(data, year = 2000)[-1]), expected, tolerance = 1e-3)
 })
@@ -109,5 +102,5 @@ test_that("the outcome on the right, a constant column and a level for NA are re
 test_that("accented labels are kept in the C locale", {
   withr::local_locale(c(LC_CTYPE = "C"))
   data <- data.frame(region = rep(c("north", rawToChar(as.raw(c(0x73, 0xc3, 0xbc, 0x64)))), 5), y = c(1, 3))
-  expect_equal(predict(least_squares(y ~ region, data), data), data$y, tolerance = 1e-3)
+  expect_equal(predict(exact_fit(y ~ region, data), data), data$y, tolerance = 1e-3)
 })

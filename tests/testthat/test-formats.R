@@ -1,6 +1,5 @@
 # Files that a released retorch wrote. They must open in every later one, so they are never written again.
 # fixtures/formats/README.md has the code that made them.
-skip_if_not_installed("hardhat")
 stored <- function(name) test_path("fixtures", "formats", name)
 
 test_that("a fit of version 1 predicts what its weights say", {
@@ -34,4 +33,47 @@ test_that("knitr's cache of version 1 opens", {
   expect_identical(as.vector(cached[[1]]), c(1, 2))
   x <- pt_ones(1, 4, like = cached[[2]]$fc$weight)
   expect_equal(as.vector(cached[[2]](x)), 2 * as.vector(cached[[2]]$fc(x)))
+})
+
+test_that("classes that have moved still open from knitr's cache", {
+  cached <- helper("storage.bundles.unpack", readBin(stored("bundle-1-classes.pt"), "raw", 1e6), unflatten_for_python)
+  expect_length(cached[[1]]$parts, 2)
+  expect_identical(levels(predict(quiet_fit(nn$Linear, cached[[2]]), iris[1:4])), levels(iris$Species))
+  expect_identical(dim(cached[[3]]$batch(2)$x), c(50L, 4L))
+})
+
+released_cases <- function() source(stored("cases-1.R"), local = new.env())$value
+
+test_that("each kind of fit of version 1 predicts the same, also when saved again or trained further", {
+  released <- readRDS(stored("fits-1.rds"))
+  cases <- released_cases()
+  for (name in names(cases)) {
+    fit <- released[[name]]$fit
+    args <- cases[[name]]$args[-1]
+    further <- suppressMessages(do.call(standing_fit, c(list(fit), args[rlang::names2(args) != "validation"])))
+    for (each in list(fit, pt_load(pt_save(fit, withr::local_tempfile())), further)) {
+      expect_equal(predict(each, cases[[name]]$new), released[[name]]$predicted, tolerance = 1e-6, label = name)
+      expect_equal(predict(each, cases[[name]]$new, "raw"), released[[name]]$raw, tolerance = 1e-6, label = name)
+    }
+    expect_output(print(fit), "2 epochs on cpu")
+  }
+})
+
+test_that("each kind of checkpoint of version 1 resumes the same, also in two goes", {
+  released <- readRDS(stored("fits-1.rds"))
+  cases <- released_cases()
+  for (name in names(cases)) {
+    folder <- withr::local_tempdir()
+    file.copy(stored(file.path("checkpoints-1", paste0(name, ".pt"))), file.path(folder, "checkpoint.pt"))
+    # Its digest of R code is rlang's hash, which changes with rlang.
+    if (name %in% c("own_loss", "loss_module", "parts") && utils::packageVersion("rlang") < "1.3.0") next
+    for (epochs in 3:4) {
+      args <- c(cases[[name]]$args, list(epochs = epochs, seed = 1, device = "cpu", checkpoint = folder))
+      fit <- suppressMessages(suppressWarnings(do.call(quiet_fit, args), classes = "retorch_warning_scale"))
+    }
+    # Version 1 left the loss's own parameter untrained.
+    same <- if (name == "loss_module") 1:3 else 1:4
+    expect_equal(fit$history[same, ], released[[name]]$history[same, ], tolerance = 1e-5, label = name)
+    if (name != "loss_module") expect_equal(predict(fit, cases[[name]]$new, "raw"), released[[name]]$later, tolerance = 1e-5)
+  }
 })

@@ -1,8 +1,12 @@
 # The history and the weights of one fit, made twice from the same seed: as usual, and compiled.
-expect_same_compiled <- function(model, x = flowers(), y = iris$Species, ..., tolerance = 1e-4) {
-  fits <- lapply(c(FALSE, TRUE), function(compile) quiet_fit(model, x, y, ..., seed = 1, compile = compile))
-  expect_equal(fits[[2]]$history, fits[[1]]$history, tolerance = tolerance)
-  expect_equal(weights_of(fits[[2]]$model), weights_of(fits[[1]]$model), tolerance = tolerance)
+# `problem` is why the step is not captured, if it is not.
+expect_same_compiled <- function(model, x = flowers(), y = iris$Species, ..., tolerance = 1e-4, problem = NULL) {
+  train <- function(compile) quiet_fit(model, x, y, ..., seed = 1, compile = compile)
+  usual <- train(FALSE)
+  if (is.null(problem)) compiled <- train(TRUE) else expect_condition(compiled <- train(TRUE), problem)
+  expect_identical(list(usual$captured, compiled$captured), list(NULL, is.null(problem)))
+  expect_equal(compiled$history, usual$history, tolerance = tolerance)
+  expect_equal(weights_of(compiled$model), weights_of(usual$model), tolerance = tolerance)
 }
 
 test_that("every kind of optimizer takes the same steps", {
@@ -12,7 +16,10 @@ test_that("every kind of optimizer takes the same steps", {
     \(p) torch$optim$Adam(groups(p), amsgrad = TRUE)
   )
   for (optimizer in optimizers) expect_same_compiled(mlp, optimizer = optimizer, batch_size = 50, epochs = 2)
-  expect_same_compiled(nn$Linear, y = iris$Petal.Width^2, optimizer = "lbfgs", batch_size = 150, device = "cpu")
+  expect_same_compiled(
+    nn$Linear,
+    y = iris$Petal.Width^2, optimizer = "lbfgs", batch_size = 150, device = "cpu", problem = "L-BFGS"
+  )
 })
 
 test_that("schedules, clipping, validation, dropout and batch normalisation are kept", {
@@ -20,8 +27,10 @@ test_that("schedules, clipping, validation, dropout and batch normalisation are 
     nn$Sequential(nn$Linear(inputs, 8, bias = FALSE), nn$BatchNorm1d(8), nn$Dropout(0.3), nn$Linear(8, outputs))
   }
   cycle <- function(optimizer) torch$optim$lr_scheduler$OneCycleLR(optimizer, 0.1, total_steps = 12)
-  expect_same_compiled(noisy, scheduler = cycle, clip = 0.5, validation = 0.2, metrics = "accuracy")
-  expect_same_compiled(noisy, scheduler = "cosine", optimizer = "sgd", lr = 0.1)
+  # make_fx loses track of the simulated device's tensors once it meets a buffer, which has to be noticed.
+  problem <- if (is_simulated()) "cannot be traced"
+  expect_same_compiled(noisy, scheduler = cycle, clip = 0.5, validation = 0.2, metrics = "accuracy", problem = problem)
+  expect_same_compiled(noisy, scheduler = "cosine", optimizer = "sgd", lr = 0.1, problem = problem)
 })
 
 test_that("convolutions, recurrent layers, attention and mixed precision are captured", {
@@ -52,15 +61,61 @@ test_that("neither R nor autograd runs after the first batch", {
     runs <<- runs + 1
     mean(abs(output - target))
   }
-  operators <- function(epochs) {
-    profile <- pt_profile(quiet_fit(
+  # Counts the calls of autograd's engine, by way of backward() and of grad().
+  engine <- python_module(
+    "import torch, unittest.mock",
+    "spy = unittest.mock.patch('torch.autograd._engine_run_backward', wraps=torch.autograd._engine_run_backward)",
+    "def start():", "    global calls", "    calls = spy.start()",
+    "def stop():", "    spy.stop()", "    return calls.call_count"
+  )
+  work <- function(epochs, compile) {
+    runs <<- 0
+    engine$start()
+    quiet_fit(
       net(), flowers(), iris$Petal.Width,
-      loss = loss, batch_size = 50, epochs = epochs, compile = TRUE, device = "cpu"
-    ))
-    sum(profile$calls[grepl("AddmmBackward", profile$operator)])
+      loss = loss, batch_size = 50, epochs = epochs, compile = compile, device = "cpu", seed = 1, lr = 1e-9
+    )
+    c(runs, engine$stop())
   }
-  expect_identical(operators(1), operators(5))
-  expect_identical(runs, 4)
+  expect_identical(work(5, compile = FALSE) - work(1, compile = FALSE), c(24, 12))
+  expect_identical(work(5, compile = TRUE) - work(1, compile = TRUE), c(0, 0))
+})
+
+test_that("a step that cannot be captured is reported, with the reason", {
+  hooked <- function(inputs, outputs) {
+    net <- nn$Linear(inputs, outputs)
+    net$weight$register_hook(function(gradient) gradient / 2)
+    net
+  }
+  expect_same_compiled(hooked, problem = "gradient hook")
+
+  whole_step <- pt_import("retorch.training.whole_step")
+  make_fx <- whole_step$make_fx
+  withr::defer(whole_step$make_fx <- make_fx)
+  whole_step$make_fx <- python_module("def fail(f): raise RuntimeError('no tracing today')")$fail
+  expect_warning(
+    fit <- quiet_fit(mlp, flowers(), iris$Species, compile = TRUE), "no tracing today",
+    class = "retorch_warning_compile"
+  )
+  expect_false(fit$captured)
+  expect_match(fit$capture_problem, "no tracing today")
+  expect_output(print(fit), "not captured")
+})
+
+test_that("weights, offsets, heads and a loss's own parameters are captured", {
+  cars <- transform(mtcars, is_manual = am == 1, price = 1000 * mpg)
+  device <- if (is_simulated()) "cpu" else "auto"
+  compare <- function(model, formula, ...) {
+    suppressMessages(expect_same_compiled(model, formula, cars, batch_size = 16, device = device, ...))
+  }
+  compare(nn$Linear, carb ~ wt + offset(log(cyl)), loss = "poisson", weights = "hp")
+  compare(mlp, is_manual ~ wt, class_weights = c(`TRUE` = 3), metrics = "auc")
+  compare(nn$Linear, mpg ~ wt, loss = "quantile")
+  compare(two_heads, mpg + is_manual ~ wt, metrics = "rmse")
+  compare(nn$Linear, wt ~ hp, loss = gaussian_loss)
+  compare(nn$Linear, price ~ wt, loss = function(output, target) mean((output - target)^2), optimizer = "sgd")
+  skip_if_not_installed("survival")
+  compare(function(n, k) nn$Linear(n, k, bias = FALSE), survival::Surv(mpg, am) ~ wt)
 })
 
 test_that("what a callback changes is followed: a variable of the loss, a field, a frozen layer", {

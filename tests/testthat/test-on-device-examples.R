@@ -16,7 +16,6 @@ test_that("no example needs an L", {
 
 test_that("the penguins are classified", {
   skip_if(getRversion() < "4.5", "datasets::penguins came with R 4.5")
-  skip_if_not_installed("hardhat")
   result <- run_example("penguins.R")
   expect_gte(result$accuracy, 0.95)
   expect_match(result$printed[[1]], pt_device(), fixed = TRUE)

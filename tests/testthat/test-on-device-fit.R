@@ -149,7 +149,7 @@ test_that("bad arguments are refused", {
   calls <- alist(
     train(epochs = 0), train(batch_size = 1.5), train(lr = -1), train(loss = "hinge"), train(loss = "mse"),
     train(optimizer = "best"), train(optimizer = function(p) 1), train(scheduler = "x"), train(validation = 1),
-    train(metrics = "auc"), train(metrics = "rmse"), train(metrics = list(sum)), train(callbacks = 1),
+    train(metrics = "f1"), train(metrics = "rmse"), train(metrics = list(sum)), train(callbacks = 1),
     train(precision = "int8"), train(seed = 0.5), train(data = iris), train(loss = function(a, b) a),
     quiet_fit(mlp, flowers()), quiet_fit(nn$ReLU(), flowers(), flowers()), quiet_fit("net", flowers(), 1:150),
     predict(train(), flowers(), "numeric"), predict(train())

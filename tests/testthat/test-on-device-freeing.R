@@ -127,3 +127,27 @@ test_that("a hook that names its own model is freed once it is removed", {
   expect_gt(bytes_left_by(function() handles <<- c(handles, hooked())), 3e6)
   expect_lt(bytes_left_by(function() for (handle in handles) handle$remove()), -3e6)
 })
+
+test_that("a fit is freed once it is removed, and so is one that failed", {
+  wide <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 500), nn$Linear(500, 500), nn$Linear(500, outputs))
+  x <- matrix(sin(1:1e5), 200)
+  train <- function(model = wide, ...) quiet_fit(model, x, x[, 1], epochs = 2, batch_size = 200, ...)
+  makers <- list(
+    plain = function() list(fit <- train(validation = 0.2, patience = 1), predict(fit, x)),
+    further = function() list(fit <- train(), train(fit)),
+    inline = function() {
+      net <- wide(500, 1)
+      loss <- function(output, target) mean((output - target)^2) + sum(net[[1]]$weight^2)
+      fit <- train(net, loss = loss, callbacks = function(state) net, metrics = list(n = function(o, t) length(net)))
+      fit$history
+    },
+    compiled = function() list(fit <- train(compile = TRUE), fit),
+    own_class = function() {
+      class <- pt_module("Net", function(n, k) self$net <- wide(n, k), function(x) self$net(x))
+      list(fit <- train(class), fit)
+    },
+    failed = function() expect_error(train(callbacks = function(state) stop("enough")), "enough"),
+    diverged = function() expect_error(train(loss = function(o, t) o$sum() * NaN), class = "retorch_error_nan_loss")
+  )
+  for (name in names(makers)) expect_lt(bytes_left_by(makers[[name]]), 1e4, label = name)
+})

@@ -1,5 +1,3 @@
-skip_if_not_installed("hardhat")
-
 test_that("tensors and R values come back as they were", {
   path <- withr::local_tempfile(fileext = ".pt")
   values <- list(

@@ -26,6 +26,7 @@ class RVector:
     is_array: bool = False
     as_is: bool = False  # I(x): a sequence even at length one
     has_names: bool = False
+    names: list[str] | None = None  # those of a short vector
 
     @property
     def is_scalar(self) -> bool:

@@ -21,6 +21,7 @@ from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
+from retorch.tensors import element_names
 from retorch.tensors.creation import whole_number
 
 _FINITE_GENERATORS = frozenset(
@@ -76,6 +77,8 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
                 value = retry.run(callee, values)
             else:
                 value = _convert_and_call(callee, owner, values, [labels] if isinstance(labels, str) else labels)
+            if type(value) is not Tensor or not are_tensors:
+                element_names.follow_call(callee, values, value)
             if type(value) is types.GeneratorType and getattr(callee, "__name__", "") in _FINITE_GENERATORS:
                 value = list(value)
         reply = results.write(value)

@@ -6,6 +6,7 @@ import contextlib
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 
 import torch
@@ -67,7 +68,7 @@ def collect_if_due() -> None:
     # Reading the gauges must stay under a hundredth of the time.
     _unchecked_bytes, next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
     # A partial collection is some ten times cheaper, and often enough.
-    for step in (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect):
+    for step in (partial(_collect_r, False), partial(_collect_r, True), gc.collect):
         if not crowded:
             return
         step()

@@ -16,7 +16,7 @@ import torch
 
 from retorch.classes.modules import RList, RModule
 from retorch.rvalues import RValue
-from retorch.storage import files
+from retorch.storage import files, provenance
 from retorch.tracing.modules import original_of
 
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
@@ -71,7 +71,8 @@ class Writer:
         if kind is RValue:
             return ["r_value", number, *self._r_value(value)]
         if isinstance(value, torch.nn.Module) and (id(kind) in self._names or isinstance(value, RModule)):
-            return ["module", number, self.write(kind), self.write(value.__getstate__())]
+            state = {name: each for name, each in value.__getstate__().items() if name != provenance.ATTRIBUTE}
+            return ["module", number, self.write(kind), self.write(state)]
         pickled = io.BytesIO()
         torch.save(value, pickled)
         described = value if isinstance(value, type) else kind

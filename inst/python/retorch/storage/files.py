@@ -23,7 +23,7 @@ from retorch.errors.classify import essence
 from retorch.memory.retry import is_out_of_memory
 
 # The newest version of each of retorch's own formats. Every older one must still be read.
-VERSIONS = {"fit": 1, "checkpoint": 1, "r_value": 1, "bundle": 1}
+VERSIONS = {"fit": 2, "checkpoint": 2, "r_value": 1, "bundle": 1}
 _MARK = "retorch_format"
 
 

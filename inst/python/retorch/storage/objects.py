@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from retorch.bridge import callbacks, containers, results, wire
 from retorch.classes.modules import r_methods_barred
 from retorch.conditions import RetorchError
 from retorch.devices import selection
-from retorch.rvalues import RFunction, RNamedList, ROther, RVector, describe
-from retorch.storage import architecture, files
+from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
+from retorch.storage import architecture, files, provenance
 from retorch.storage.state_dicts import checked, fill
 
 _DEEPEST = 64
+_LARGEST_LOSS = 10**7
 _SCALARS = (type(None), bool, int, float, complex, str)
 
 
@@ -41,6 +43,21 @@ def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
     content = files.read(io.BytesIO(raw.values.tobytes()), target, trust=False)
     files.format_of(content, "The fit")
     return _model(content, architecture.Reader(_in_python(unflatten), target, True, "The fit"))
+
+
+def loss_to_bytes(loss: object, model: torch.nn.Module, flatten: RFunction) -> bytearray | None:
+    """What a fit keeps to be trained further. None for a loss that is large, or that uses the model's own weights."""
+    buffer = io.BytesIO()
+    try:
+        whole = architecture.Writer(_in_python(flatten)).write(RValue(loss.value) if type(loss) is ROther else loss)
+    except Exception:
+        return None
+    tensors = [each for each in tree_leaves(whole) if isinstance(each, torch.Tensor)]
+    is_apart = set(map(id, tensors)).isdisjoint(map(id, model.parameters()))
+    if not is_apart or sum(each.nbytes for each in tensors) > _LARGEST_LOSS:
+        return None
+    torch.save(files.with_format("fit", {"model": whole}), buffer)
+    return bytearray(buffer.getbuffer())
 
 
 def load(path: str, into: object, device: object, trust: bool, unflatten: RFunction) -> Any:
@@ -89,7 +106,7 @@ def _stored(value: Any, flatten: architecture.Flatten, depth: int = 0) -> Any:
         is_view = value.layout == torch.strided and value.untyped_storage().nbytes() > value.nbytes
         return value.detach().clone().requires_grad_(value.requires_grad) if is_view else value
     if hasattr(value, "state_dict") and not isinstance(value, type):
-        return value.state_dict()
+        return provenance.state_dict(value) if isinstance(value, torch.nn.Module) else value.state_dict()
     if isinstance(value, Mapping):
         return dict(zip(value, each(value.values()), strict=True))
     if isinstance(value, np.ndarray):

@@ -9,6 +9,7 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
+from retorch.storage import provenance
 
 # The settings that tell the kinds of optimizer apart. Others come and go between releases.
 _TELLING = {"betas", "momentum", "alpha", "rho", "lr_decay", "history_size", "etas", "lambd"}
@@ -41,7 +42,8 @@ def checked(into: Any, state: Any, where: str) -> Callable[[], object]:
         misfit = _optimizer_misfit(into, state)
     if misfit:
         raise RetorchError("file", f"{where} does not fit this {type(into).__name__}: {misfit}.", "It is unchanged.")
-    return lambda: into.load_state_dict(state)
+    is_module = isinstance(into, torch.nn.Module)
+    return lambda: provenance.load_state_dict(into, state) if is_module else into.load_state_dict(state)
 
 
 def _module_misfit(module: torch.nn.Module, state: Mapping[Any, Any]) -> str:

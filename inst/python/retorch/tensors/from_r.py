@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
-from retorch.tensors import dtypes
+from retorch.tensors import dtypes, element_names
 
 _EXACT_DTYPES = {
     "integer": torch.int64,
@@ -71,7 +71,7 @@ def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None
             _warn_of_overflow(vector, tensor, label)
         if isinstance(data, RFrame) and dtype.is_floating_point:
             _warn_of_rounded_integers(data, dtype)
-    return (tensor.reshape(()).clone() if vector.is_scalar else tensor).to(device)
+    return element_names.remember((tensor.reshape(()).clone() if vector.is_scalar else tensor).to(device), vector)
 
 
 def to_numpy(data: object, label: str) -> NDArray[Any]:

@@ -1,1 +1,1 @@
-"""Modules and data sets written in R, and the training loop."""
+"""pt_fit(), predict() and data sets: a typed configuration goes in, and a typed result comes out."""

@@ -1,4 +1,4 @@
-"""From a batch to the model's arguments and the target, and from the model's result to a tensor."""
+"""From a batch's inputs to the model's arguments, and from the model's result to its heads."""
 
 from __future__ import annotations
 
@@ -11,43 +11,11 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tensors.creation import place_of
-from retorch.training.sources import moved
+from retorch.training.batches import Inputs, moved, parts_of
 
-_TARGET_NAMES = ("y", "labels", "label", "target", "targets")
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 
-Inputs = tuple[Any, ...] | dict[str, Any]
-
-
-def split(batch: Any) -> tuple[Inputs, torch.Tensor]:
-    """The target is the part that is named as one, or else the last."""
-    inputs: Inputs
-    if type(batch) is tuple and len(batch) > 1 and type(batch[-1]) is torch.Tensor:
-        return batch[:-1], batch[-1]
-    if not isinstance(batch, Mapping | list | tuple) or len(batch) < 2:
-        hint = "Give `y`, or a data set whose batches end in the outcome. For an autoencoder, `y` is `x`."
-        raise RetorchError("argument", "The data has no outcome to learn.", hint)
-    if isinstance(batch, Mapping):
-        name = next((name for name in _TARGET_NAMES if name in batch), list(batch)[-1])
-        inputs, target = {key: part for key, part in batch.items() if key != name}, batch[name]
-    else:
-        inputs, target = tuple(batch[:-1]), batch[-1]
-    if not isinstance(target, torch.Tensor):
-        raise RetorchError("dtype", f"The outcome in a batch is {describe(target)}, not a tensor.")
-    return inputs, target
-
-
-def inputs_of(batch: Any, count: int) -> Inputs:
-    """The inputs of a batch that may or may not hold the outcome."""
-    if not isinstance(batch, Mapping | list | tuple):
-        return (batch,)
-    if len(batch) > count:
-        return split(batch)[0]
-    return dict(batch) if isinstance(batch, Mapping) else tuple(batch)
-
-
-def first_input(inputs: Inputs) -> Any:
-    return next(iter(inputs.values())) if isinstance(inputs, dict) else inputs[0]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Caller:
@@ -55,12 +23,12 @@ class Caller:
 
     def __init__(self, model: torch.nn.Module, device: torch.device) -> None:
         self._device, self._precision = device, place_of(model).precision
-        self._keywords = _keywords_of(model)
+        self._parameters = parameters_of(model)
         first = model
         while type(first) is torch.nn.Sequential and len(first):
             first = first[0]
         # R data is integer or double by chance, so the layers decide.
-        self._wants_floats = not any(isinstance(each, _EMBEDDINGS) for each in model.modules())
+        self.has_embedding = any(isinstance(each, _EMBEDDINGS) for each in model.modules())
         self._wants_indices = isinstance(first, _EMBEDDINGS)
         self._wants_column = isinstance(first, torch.nn.Linear)
 
@@ -68,23 +36,36 @@ class Caller:
         given, named = self.arguments(inputs)
         return logits(model(*given, **named))
 
-    def arguments(self, inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Named inputs go by name if the model knows those names, and else in order."""
-        if len(inputs) == 1:
-            only = first_input(inputs)
-            if isinstance(only, torch.Tensor):
-                return (self._lone_input(only),), {}
-            inputs = dict(only) if isinstance(only, Mapping) and self._keywords & only.keys() else inputs
+    def arguments(self, inputs: Inputs) -> Arguments:
+        if len(inputs) == 1 and isinstance(only := parts_of(inputs)[0], torch.Tensor):
+            name = next(iter(inputs)) if isinstance(inputs, dict) else ""
+            is_later = name in self._parameters and name != next(iter(self._parameters))
+            return ((), {name: self._lone_input(only)}) if is_later else ((self._lone_input(only),), {})
+        if len(inputs) == 1 and isinstance(only, Mapping) and self._parameters.keys() & only.keys():
+            inputs = dict(only)
         inputs = moved(inputs, self._device, self._precision)
-        if isinstance(inputs, tuple):
-            return inputs, {}
-        return ((), inputs) if len(self._keywords & inputs.keys()) > len(inputs) / 2 else (tuple(inputs.values()), {})
+        return (inputs, {}) if isinstance(inputs, tuple) else self._matched(inputs)
+
+    def _matched(self, inputs: dict[str, Any]) -> Arguments:
+        """As R matches arguments: by name first, and then the others in order."""
+        named = {name: part for name, part in inputs.items() if name in self._parameters}
+        if not named:
+            return tuple(inputs.values()), {}
+        others = [name for name in inputs if name not in named]
+        # Where the model knows most of the names, a stray one must not slip into an optional argument.
+        is_mostly_named = len(named) > len(others)
+        free = [
+            name
+            for name, is_required in self._parameters.items()
+            if name not in named and (is_required or not is_mostly_named)
+        ]
+        return (), named | {key: inputs[name] for name, key in zip(others, free + others[len(free) :], strict=False)}
 
     def _lone_input(self, values: torch.Tensor) -> torch.Tensor:
         if self._wants_indices:
             return moved(_checked_indices(values), self._device)  # type: ignore[no-any-return]
         values = moved(values, self._device, self._precision)
-        if self._wants_floats and not values.is_floating_point() and not values.is_complex():
+        if not self.has_embedding and not values.is_floating_point() and not values.is_complex():
             values = values.to(self._precision)
         return values.unsqueeze(1) if self._wants_column and values.dim() == 1 else values
 
@@ -95,12 +76,15 @@ def _checked_indices(values: torch.Tensor) -> torch.Tensor:
     return values.long()
 
 
-def _keywords_of(model: torch.nn.Module) -> frozenset[str]:
-    declared = getattr(model, "r_arguments", None)
+def parameters_of(function: Any) -> dict[str, bool]:
+    """The names of the arguments of a function or a module, and whether each has to be given."""
+    if (declared := getattr(function, "r_arguments", None)) is not None:
+        return {name: True for name in declared if name != "..."}
     try:
-        return frozenset(inspect.signature(model.forward).parameters if declared is None else declared)
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):
-        return frozenset()
+        return {}
+    return {p.name: p.default is p.empty for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
 def logits(output: Any) -> Any:
@@ -108,8 +92,32 @@ def logits(output: Any) -> Any:
     return output["logits"] if isinstance(output, dict) and "logits" in output else output
 
 
+def heads_of(output: Any, names: list[str], rows: int) -> list[Any]:
+    """The part of the model's result for each outcome. `names` is [""] if there is one."""
+    if names == [""] or (len(names) == 1 and isinstance(output, torch.Tensor)):
+        heads = [output]
+    elif isinstance(output, Mapping) and all(name in output for name in names):
+        heads = [as_tensor(output[name]) for name in names]
+    elif isinstance(output, tuple | list) and len(output) == len(names):
+        heads = [as_tensor(getattr(output, name, head)) for name, head in zip(names, output, strict=True)]
+    else:
+        given = f"a list of {', '.join(map(str, output))}" if isinstance(output, Mapping) else describe(output)
+        wanted = ", ".join(f"{name} = ..." for name in names)
+        message = f"The outcomes are {', '.join(names)}, but the model returned {given}."
+        raise RetorchError("argument", message, f"Let `forward` end in `list({wanted})`.")
+    return [with_rows(head, rows) for head in heads] if rows == 1 else heads
+
+
+def with_rows(output: Any, rows: int) -> Any:
+    """A model that ends in squeeze() drops the rows' dimension when there is one row."""
+    is_dropped = rows == 1 and isinstance(output, torch.Tensor) and output.shape[:1] != (1,)
+    return output.unsqueeze(0) if is_dropped else output
+
+
 def as_tensor(output: Any) -> torch.Tensor:
     if not isinstance(output, torch.Tensor):
-        hint = "Let `forward` end in the tensor of predictions, or give `loss` a function that takes this result."
+        hint = (
+            "Let `forward` end in one tensor, name an outcome for each part, or give `loss` a function that takes it."
+        )
         raise RetorchError("argument", f"The model returned {describe(output)}, not a tensor.", hint)
     return output

@@ -12,10 +12,11 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
-from retorch.storage import files
-from retorch.training import identity
+from retorch.storage import files, provenance
+from retorch.training import identity, records
 from retorch.training.distributed import World
 from retorch.training.loop import Loop
+from retorch.training.pipeline import Pipeline
 
 FILE = "checkpoint.pt"
 
@@ -26,7 +27,7 @@ class Checkpoint:
         self._path, self._world, self._r_random_state = Path(folder, FILE), world, r_random_state
         # Rank 0 alone has the file, so the ranks need no shared disk.
         self.found = world.broadcast(self._read)
-        self.identity: dict[str, Any] = {}
+        self._constant: dict[str, Any] = {"reads_as": self.found["reads_as"] if self.found else 2}
 
     def _read(self) -> dict[str, Any] | None:
         files.remove_drafts(self._path)
@@ -35,38 +36,56 @@ class Checkpoint:
         found = files.read(str(self._path), CPU, trust=False)
         if files.format_of(found, str(self._path)) != "checkpoint":
             raise RetorchError("file", f"{self._path} is not a checkpoint of `pt_fit()`.", "Choose another folder.")
-        return dict(found)
+        return _from_version_1(found) if found["version"] == 1 else dict(found)
 
-    def save(self, loop: Loop) -> None:
-        stepper = loop.stepper
-        random_states = self._world.all_gather(self._random_state(loop))
-        if self._world.rank:
-            return
-        parts = {name: part.state_dict() for name, part in _stateful(loop).items()}
-        objective = stepper.objective
-        content = {
-            **parts,
-            **{"identity": self.identity, "seed": loop.seed, "history": loop.history, "best": loop.best_weights},
-            **{"random": random_states, "most_rows": stepper.most_rows, "outcome": [objective.kind, objective.classes]},
-        }
-        files.write(files.with_format("checkpoint", content), str(self._path))
+    def pipeline(self) -> Pipeline | None:
+        return records.read(Pipeline, self.found["pipeline"]) if self.found and self.found["pipeline"] else None
 
-    def resume(self, loop: Loop) -> None:
-        if self.found is None:
-            return
-        found, self.found = self.found, None
-        for what, now in self.identity.items():
-            if (shown := identity.difference(found["identity"].get(what, now), now)) is not None:
+    def check(self, known: dict[str, Any]) -> None:
+        for what, now in known.items() if self.found else ():
+            assert self.found
+            if (shown := identity.difference(self.found["identity"].get(what, now), now)) is not None:
                 load = f'pt_load("{self._path.as_posix()}", into = model)'
                 raise RetorchError(
                     "file",
                     f"The checkpoint in {self._path.parent} is of another {what}{shown}.",
                     f"Choose another folder. To start from its weights, use `{load}`.",
                 )
+
+    def save(self, loop: Loop) -> None:
+        random_states = self._world.all_gather(self._random_state(loop))
+        if not self._world.is_main_process:
+            return
+        content = {
+            **self._constant,
+            **{name: part.state_dict() for name, part in _stateful(loop).items()},
+            "weights": provenance.state_dict(loop.stepper.model),
+            "seed": loop.seed,
+            "history": loop.history,
+            "best": loop.best_weights,
+            "best_of_loss": loop.best_loss_weights,
+            "random": random_states,
+            "most_rows": loop.stepper.most_rows,
+        }
+        files.write(files.with_format("checkpoint", content), str(self._path))
+
+    def resume(self, loop: Loop, known: dict[str, Any], pipeline: Pipeline) -> None:
+        """Takes up the run that was found, if any, and has `loop` save from now on."""
+        self.check(known)
+        self._constant |= {"identity": known, "pipeline": records.write(pipeline)}
+        found, self.found, loop.save = self.found, None, self.save
+        if found is None:
+            return
+        if "loss" not in found:
+            _add_loss_parameters(found["optimizer"], loop.stepper.optimizer)
+        loop.stepper.model.load_state_dict(found["weights"])
         for name, part in _stateful(loop).items():
-            part.load_state_dict(found[name])
-        loop.history, loop.best_weights, loop.stepper.most_rows = found["history"], found["best"], found["most_rows"]
-        loop.stepper.objective.settle_as(*found["outcome"])
+            if name in found:
+                part.load_state_dict(found[name])
+        loop.history, loop.stepper.most_rows = found["history"], found["most_rows"]
+        loop.best_weights, loop.best_loss_weights = found["best"], found["best_of_loss"]
+        for row in loop.history:
+            loop.monitor.is_best(row)
         if self._world.rank < len(found["random"]):
             self._restore_random_state(found["random"][self._world.rank], loop)
 
@@ -88,10 +107,27 @@ class Checkpoint:
         self._r_random_state(state["r"])
 
 
+def _from_version_1(found: dict[str, Any]) -> dict[str, Any]:
+    """It has no pipeline, which is decided again by that version's rules, and it knew no weights or offsets."""
+    known = found["identity"]
+    known |= {name: sorted(known[name]) for name in ("set of training rows", "set of validation rows") if name in known}
+    known |= {"set of weights": [], "offset": [], "set of class weights": [], "`monitor`": None, "`standardise`": None}
+    return {**found, "reads_as": 1, "pipeline": None, "best_of_loss": None}
+
+
+def _add_loss_parameters(state: dict[str, Any], optimizer: torch.optim.Optimizer) -> None:
+    """Version 1 did not train them. They start with no state, and L-BFGS forgets what it had for fewer."""
+    stored, count = state["param_groups"][0]["params"], sum(len(group["params"]) for group in state["param_groups"])
+    added = range(count, count + len(optimizer.param_groups[0]["params"]) - len(stored))
+    stored.extend(added)
+    if added and isinstance(optimizer, torch.optim.LBFGS):
+        state["state"] = {}
+
+
 def _stateful(loop: Loop) -> dict[str, Any]:
     stepper = loop.stepper
     parts = {
-        "weights": stepper.model,
+        "loss": stepper.objective.modules,
         "optimizer": stepper.optimizer,
         "scheduler": loop.scheduler,
         "scaler": stepper.scaler,

@@ -1,4 +1,4 @@
-"""pt_dataset(): data sets that give a whole batch at once. They are PyTorch data sets too."""
+"""Data that gives a whole batch at once. What pt_dataset() makes is a PyTorch data set too."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from retorch.devices.selection import CPU
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector, as_vector
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.training import coding
+from retorch.training.batches import Batch, parts_of
 from retorch.training.coding import Coding
 
 
@@ -23,6 +24,7 @@ class Batched(Dataset[Any]):
 
     names: list[str]
     levels: list[str]
+    is_ordered = False
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -56,24 +58,33 @@ class Arrays(Batched):
         return f"<dataset of {len(self)} rows: {', '.join(' x '.join(map(str, p.shape)) for p in self.parts)}>"
 
     def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
-        if isinstance(rows, slice):
-            # A copy, since a layer may work in place.
-            is_all = rows.indices(len(self)) == (0, len(self), 1)
-            return [(part if is_all else part[rows]).clone() for part in self.parts]
-        return [part.index_select(0, rows.to(part.device)) for part in self.parts]
+        return [_rows_of(part, rows) for part in self.parts]
 
     def with_parts(self, parts: Sequence[torch.Tensor]) -> Arrays:
         return Arrays(parts, self.names, self.levels, self.codings)
 
-    def coded_as(self, trained: list[Coding]) -> Arrays:
-        """With the parts, columns and factor codes in the order of the training data's."""
-        if not (trained and self.codings):
-            return self
-        pairs = coding.matches(trained, self.codings)
-        parts = [wanted.convert(self.parts[place], self.codings[place]) for place, wanted in pairs]
-        others = [place for place in range(len(self.parts)) if place not in dict(pairs)]
-        names = [self.names[place] for place in (*dict(pairs), *others)] if self.names else []
-        return Arrays(parts + [self.parts[place] for place in others], names, self.levels)
+
+class Examples:
+    """The rows of a fit or of a prediction, in memory."""
+
+    def __init__(self, whole: Batch) -> None:
+        self.whole = whole
+        first = parts_of(whole.inputs)[0]
+        self.device, self._rows = first.device, len(first)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def take(self, rows: torch.Tensor | slice) -> Batch:
+        return self.whole.map(lambda part: _rows_of(part, rows))
+
+
+def _rows_of(part: torch.Tensor, rows: torch.Tensor | slice) -> torch.Tensor:
+    if not isinstance(rows, slice):
+        return part.index_select(0, rows.to(part.device))
+    # A copy, since a layer may work in place.
+    count = part.shape[0]
+    return (part if rows.indices(count) == (0, count, 1) else part[rows]).clone()
 
 
 class FromR(Batched):
@@ -95,8 +106,8 @@ class FromR(Batched):
         if get_worker_info() is not None:
             raise ValueError(_NO_WORKERS)
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
-        given, levels = self._fetch((numbers + 1).tolist())
-        self.names, parts = _parts(given, None, "the batch")
+        given, levels, self.is_ordered = self._fetch((numbers + 1).tolist())
+        self.names, parts = _parts(given, "the batch")
         if self.levels and texts(levels) != self.levels:
             hint = "Give `factor()` the same `levels` in every batch."
             raise RetorchError("argument", "The levels of the outcome differ between batches.", hint)
@@ -117,9 +128,8 @@ class FromR(Batched):
 _NO_WORKERS = "A data set of R functions cannot run in a DataLoader's workers. Use `num_workers = 0`."
 
 
-def from_arrays(given: object, levels: object, codings: str, is_double: bool) -> Arrays:
-    """Doubles are kept for a model of doubles, and until they are standardised."""
-    names, parts = _parts(given, torch.float64 if is_double else None, "the data")
+def from_arrays(given: object, levels: object, codings: str) -> Arrays:
+    names, parts = _parts(given, "the data")
     _check_rows(parts, names, len(parts[0]), "the first has")
     return Arrays(parts, names, texts(levels), coding.read(codings))
 
@@ -143,13 +153,13 @@ def as_tensor(value: object, label: str, precision: torch.dtype | None) -> torch
     return to_tensor(value, label, Place(CPU, precision))
 
 
-def _parts(given: object, precision: torch.dtype | None, whole: str) -> tuple[list[str], list[torch.Tensor]]:
+def _parts(given: object, whole: str) -> tuple[list[str], list[torch.Tensor]]:
     names, values = (given.names, given.values) if isinstance(given, RNamedList) else ([], given)
     if not isinstance(values, list) or not values:
         raise RetorchError("argument", f"There is nothing in {whole}.")
     labels = [name or f"part {i}" for i, name in enumerate(names or [""] * len(values), 1)]
     is_named = all(names) and len(set(names)) == len(names)
-    return names if is_named else [], [as_tensor(*each, precision) for each in zip(values, labels, strict=True)]
+    return names if is_named else [], [as_tensor(*each, None) for each in zip(values, labels, strict=True)]
 
 
 def _check_rows(parts: list[torch.Tensor], names: list[str], rows: int, source: str) -> None:

@@ -49,6 +49,12 @@ class World:
         dist.all_reduce(summed)
         return summed.tolist()
 
+    def average_gradients(self, parameters: list[torch.nn.Parameter]) -> None:
+        """For those that are not the model's, which DistributedDataParallel does not see."""
+        for parameter in parameters if self.world_size > 1 else ():
+            if parameter.grad is not None:
+                dist.all_reduce(parameter.grad.div_(self.world_size))
+
     def check_same_data(self, digest: object) -> None:
         if any(each != digest for each in self.all_gather(digest)):
             hint = "Each takes its share of the same rows. Call `pt_seed()` before anything random, such as a split."
@@ -78,11 +84,11 @@ class World:
 SINGLE_PROCESS = World()
 
 
-def join(wish: object) -> tuple[World, torch.device]:
+def join(choice: object) -> tuple[World, torch.device]:
     """The world of this process, and its device."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return SINGLE_PROCESS, selection.resolve(wish)
-    device = _own_device(wish)
+        return SINGLE_PROCESS, selection.resolve(choice)
+    device = _own_device(choice)
     if not dist.is_initialized():
         if job := os.environ.get("RETORCH_JOB"):
             # For inst/launch/rank.R.
@@ -92,11 +98,11 @@ def join(wish: object) -> tuple[World, torch.device]:
     return World(dist.get_rank(), dist.get_world_size(), is_launched=True), device
 
 
-def _own_device(wish: object) -> torch.device:
-    device = selection.resolve(wish)
+def _own_device(choice: object) -> torch.device:
+    device = selection.resolve(choice)
     if device.type != "cuda":
         return device
-    if wish is None or names.parse(wish)[1] is None:
+    if choice is None or names.parse(choice)[1] is None:
         processes, cards = int(os.environ["LOCAL_WORLD_SIZE"]), availability.count("cuda")
         if processes > cards:
             message = f"Each of the {processes} processes on this machine needs a card, and there are {cards}."

@@ -1,150 +1,168 @@
-"""pt_fit(): from R's arguments to a loop, and from the loop to what R keeps."""
+"""pt_fit(): from a configuration and the data to a loop, and from the loop to a result."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
+from torch import nn
 
-from retorch.bridge import arguments, callbacks
 from retorch.conditions import RetorchError
 from retorch.devices import selection
-from retorch.rvalues import RFunction, RNamedList, describe
+from retorch.rvalues import describe
+from retorch.storage import provenance
 from retorch.tensors.creation import place_of
-from retorch.tensors.transfer import move_part
-from retorch.training import (
-    checkpoint,
-    coding,
-    distributed,
-    identity,
-    metrics,
-    objective,
-    optimizers,
-    preparation,
-    stepper,
-)
+from retorch.tensors.transfer import held_tensors, move_part
+from retorch.training import distributed, identity, lineage, metrics, monitor, optimizers, planning, sizes, stepper
+from retorch.training.batches import parts_of
+from retorch.training.checkpoint import Checkpoint
+from retorch.training.config import Config, Data, Note, Result
 from retorch.training.loop import Loop
-from retorch.training.sources import codings_of
-
-# How often pt_fit() has trained each module, by which an earlier fit knows that the module is no longer its own.
-_times_trained: WeakKeyDictionary[torch.nn.Module, int] = WeakKeyDictionary()
+from retorch.training.pipeline import Scaling
+from retorch.training.probe import without_effect
+from retorch.training.review import Review
+from retorch.training.sources import Source
 
 
 class Fit:
-    """R calls start(), run() and result() one by one, so that it still has a result after Ctrl-C."""
+    """R calls load(), start(), run() and result() one by one, so that it still has a result after Ctrl-C."""
 
-    def __init__(self, data: object, validation: object, given: RNamedList) -> None:
-        self._wishes = wishes = _as_dict(given)
-        self.world, self._device = distributed.join(wishes["device"])
-        folder = wishes["checkpoint"]
-        self._checkpoint = checkpoint.Checkpoint(folder, self.world, wishes["r_random_state"]) if folder else None
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        metrics.check(config.metrics)
+        self.world, self._device = distributed.join(config.device)
+        folder = config.checkpoint
+        self._checkpoint = Checkpoint(folder, self.world, config.r_random_state) if folder else None
         found = self._checkpoint.found if self._checkpoint else None
-        self._seed = (
-            found["seed"] if found and not wishes["is_seeded"] else self.world.broadcast(lambda: wishes["seed"])
-        )
-        self._loss = objective.resolve(wishes["loss"])
-        self._metrics = metrics.check(_as_dict(wishes["metrics"]))
-        self._data = preparation.prepare(data, validation, wishes["batch_size"], self._seed, self.world)
-        if folder or self.world.world_size > 1:
-            sources = (self._data.training, self._data.validation)
-            self._digests = [identity.of_data(source and source.data) for source in sources]
-            self.world.check_same_data(self._digests)
-        if wishes["standardise"]:
-            preparation.standardise(self._data, self._loss)
-        self._inputs, self.input_size, self.output_size = preparation.sizes(self._data, self._loss)
-        self.dropped = self._data.dropped
+        self.seed = found["seed"] if found and not config.is_seeded else self.world.broadcast(lambda: config.seed)
+        # A run that began under that format has to go on with the data read as it was then.
+        self.is_version_1 = bool(found and found["reads_as"] == 1)
+        self._notes: list[Note] = []
+        self._loop: Loop | None = None
+        self._beats_constant: bool | None = None
 
-    def start(self, model: object) -> dict[str, Any]:
-        if not isinstance(model, torch.nn.Module):
+    def load(self, data: Data) -> None:
+        self._data = data
+        given = (data.training, data.validation)
+        self._sources = [Source(each, self._config.batch_size, self.world) for each in given if each is not None]
+        if self._checkpoint or self.world.world_size > 1:
+            self._identity = {"seed": self.seed} | identity.of_data([source.data for source in self._sources])
+            self.world.check_same_data(self._identity)
+
+    def sizes(self) -> tuple[Any, Any]:
+        chosen, _ = planning.losses_for(self._config, self._data.targets)
+        return sizes.sizes_of(self._data, self._sources[0], chosen, self._notes)
+
+    def start(self, model: object) -> Loop:
+        if not isinstance(model, nn.Module):
             raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
-        wishes, data = self._wishes, self._data
-        _times_trained[model] = times_trained(model) + 1
-        model.to(self._device, {"float32": torch.float32, "float64": torch.float64}.get(wishes["precision"]))
-        sources = [source for source in (data.training, data.validation) if source]
-        goal = objective.Objective(move_part(self._loss, self._device, place_of(model).precision), data.levels)
-        targets = [target for source in sources for target in preparation.all_targets(source)]
-        goal.all_targets = targets if len(targets) == len(sources) else []
-        for source in sources:
-            source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
-        data.training.avoids_lone_row = any(
-            isinstance(m, torch.nn.modules.batchnorm._BatchNorm) for m in model.modules()
-        )
-        preparation.materialise(model, self._inputs, self._device)
-
-        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        default_lr = 0.01 if wishes["standardise"] else 0.001
-        optimizer = optimizers.optimizer_for(wishes["optimizer"], parameters, wishes["lr"], default_lr)
-        move_part(optimizer, self._device, None)
-        autocast = stepper.autocast_for(wishes["precision"], self._device)
-        is_main_process = self.world.rank == 0
-        make_stepper = _stepper_class(wishes["compile"])
-        self._loop = Loop(
-            make_stepper(model, goal, optimizer, self.world, autocast, wishes["clip"], wishes["inform"]),
-            optimizers.scheduler_for(wishes["scheduler"], optimizer, wishes["epochs"]),
-            data.training, data.validation, self.world, wishes["epochs"], self._seed, wishes["shuffle"],
-            wishes["patience"], self._metrics, data.outcome, wishes["after_epoch"],
-            wishes["progress"] if is_main_process else None, wishes["page"],
-        )  # fmt: skip
-        if not is_main_process:
-            # Else every rank would drop out the same units.
-            torch.manual_seed(self._seed + self.world.rank)
+        config, data, (training, *held_out) = self._config, self._data, self._sources
+        optimizers.trainable(model)
+        dtype = {"float32": torch.float32, "float64": torch.float64}.get(config.precision or "")
+        if dtype or any(each.device != self._device for each in held_tensors(model)):
+            model.to(self._device, dtype)
+        autocast = stepper.autocast_for(config.precision, self._device)
         if self._checkpoint:
-            self._resume(self._checkpoint)
-        return {
-            "device": selection.label(self._device),
-            "done": len(self._loop.history),
-            "processes": self.world.world_size,
-        }
+            self._checkpoint.check(self._identity)
 
-    def _resume(self, saved: checkpoint.Checkpoint) -> None:
-        loop, wishes = self._loop, self._wishes
-        saved.identity = {
-            "model": identity.of_model(loop.stepper.model),
-            "seed": self._seed,
-            "set of training rows": self._digests[0],
-            "loss": identity.of_settings(self._loss) | {"code": [wishes["loss_digest"]]},
-            "optimizer": identity.of_optimizer(loop.stepper.optimizer),
-            "scheduler": type(loop.scheduler).__name__ if loop.scheduler else "none",
-            "batch size": wishes["batch_size"],
-            "use of `shuffle`": wishes["shuffle"],
-            "`clip`": wishes["clip"],
-            "precision": wishes["precision"],
-            "use of `validation`": loop.validation is not None,
-            "set of validation rows": self._digests[1],
-            "use of `patience`": loop.patience is not None,
-        }
-        saved.resume(loop)
-        loop.save = saved.save
+        planner = planning.Planner(config, data, self._sources, model, self.is_version_1)
+        self._pipeline, objective = planner.plan(self._checkpoint.pipeline() if self._checkpoint else None)
+        self._notes += planner.notes
+        for source in self._sources:
+            source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
+        training.avoids_lone_row = any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in model.modules())
+
+        default_lr = 0.01 if data.is_frame else 0.001
+        optimizer = optimizers.optimizer_for(config.optimizer, optimizers.trainable(model), config.lr, default_lr)
+        if added := optimizers.add_parameters(optimizer, objective.modules, model):
+            self._notes.append(Note(f"The loss has parameters of its own, {added:,} in all, and they are trained too."))
+        move_part(optimizer, self._device, None)
+        columns = metrics.columns_for(monitor.with_monitored(config.metrics, config.monitor), objective.criteria)
+        loop = Loop(
+            config,
+            _stepper_class(config.compile)(
+                model, objective, optimizer, self.world, autocast, config.clip, config.inform
+            ),
+            optimizers.scheduler_for(config.scheduler, optimizer, config.epochs),
+            training,
+            held_out[0] if held_out else None,
+            self.world,
+            self.seed,
+            columns,
+            monitor.monitor_for(config.monitor, config.monitor_mode, columns, bool(held_out)),
+        )
+        if not self.world.is_main_process:
+            # Else every rank would drop out the same units.
+            torch.manual_seed(self.seed + self.world.rank)
+        is_resumed = bool(self._checkpoint and self._checkpoint.found)
+        if self._checkpoint:
+            known = self._identity | identity.of_run(config, loop)
+            self._checkpoint.resume(loop, known, self._pipeline)
+        self._marks = provenance.marks_of(model)
+        self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not is_resumed)
+        self._loop = loop
+        return loop
+
+    def take_notes(self) -> list[Note]:
+        notes, self._notes = list(dict.fromkeys(self._notes)), []
+        return notes if self.world.is_main_process else []
 
     def run(self) -> None:
-        self._loop.run()
+        loop = self._loop
+        assert loop
+        loop.run()
+        loop.keep_best()
+        review = Review(loop.stepper, loop.training, loop.validation)
+        with without_effect(loop.stepper.model, self._device), torch.no_grad():
+            self._center_risks(review)
+            self._beats_constant = review.beats_constant(self._could_standardise())
+        self._notes += review.notes
 
-    def result(self) -> dict[str, Any]:
-        loop, data = self._loop, self._data
-        model, goal = loop.stepper.model, loop.stepper.objective
-        if loop.best_weights is not None:
-            model.load_state_dict(loop.best_weights)
-        model.zero_grad()
-        model.eval()
-        return {
-            "model": model,
-            "history": loop.columns(),
-            "ending": loop.ending,
-            "best_epoch": loop.best_epoch() if loop.best_weights is not None else None,
-            "loss": goal.name,
-            "device": selection.label(self._device),
-            "rank": self.world.rank,
-            "levels": data.levels,
-            "outcome": goal.kind,
-            "link": goal.link,
-            "codings": coding.write(codings_of(data.training.data)),
-            "inputs": len(self._inputs),
-            "batch_size": loop.stepper.most_rows or self._wishes["batch_size"],
-            "predictor_scaling": data.predictors and asdict(data.predictors),
-            "outcome_scaling": data.outcome and asdict(data.outcome),
-        }
+    def _could_standardise(self) -> bool:
+        """Whether some of the data is large, and reached the model as it is."""
+        whole = self._sources[0].whole
+        parts = [*parts_of(whole.inputs), *parts_of(whole.target)] if whole else []
+        return any(part.is_floating_point() and part.numel() and part.abs().mean() > 5 for part in parts)
+
+    def _center_risks(self, review: Review) -> None:
+        """Cox's likelihood leaves the level of the scores open. It is set so that the training rows average 0."""
+        outcomes = self._pipeline.outcomes
+        due = [each.kind == "survival" and (self._data.is_same_data or not each.scaling) for each in outcomes]
+        for outcome, is_due, mean in zip(outcomes, due, review.mean_score() if any(due) else (), strict=False):
+            if is_due:
+                outcome.scaling = Scaling([-mean], [1.0])
+
+    def result(self) -> Result:
+        loop = self._loop
+        assert loop
+        loop.keep_best()
+        step = loop.stepper
+        step.optimizer.zero_grad()
+        step.model.zero_grad()
+        self._notes += step.notes + loop.notes() + lineage.check_original(self._data.original)
+        return Result(
+            model=step.model,
+            history=loop.columns(),
+            ending=loop.ending,
+            best_epoch=loop.monitor.best_epoch if loop.best_weights is not None else None,
+            monitor=loop.monitor.column,
+            device=selection.label(self._device),
+            rank=self.world.rank,
+            inputs=len(self._pipeline.scalings),
+            batch_size=step.most_rows or self._config.batch_size,
+            scalings=self._pipeline.scalings,
+            outcomes=self._pipeline.outcomes,
+            captured=step.capture_problem is None if self._config.compile else None,
+            capture_problem=step.capture_problem,
+            beats_constant=self._beats_constant,
+            notes=self.take_notes(),
+        )
+
+    def close(self) -> None:
+        """Lets go of the data, the optimizer and R's functions now, and not when R next collects."""
+        if self._loop and not self._loop.has_begun:
+            provenance.set_marks(self._loop.stepper.model, self._marks)
+        vars(self).clear()
 
 
 def _stepper_class(is_compiled: bool) -> type[stepper.Stepper]:
@@ -154,27 +172,3 @@ def _stepper_class(is_compiled: bool) -> type[stepper.Stepper]:
     from retorch.training.whole_step import CompiledStepper
 
     return CompiledStepper
-
-
-def _as_dict(named: RNamedList | list[Any]) -> dict[str, Any]:
-    def callable_in_python(value: object) -> object:
-        return callbacks.wrap(value, False, arguments.convert_returned) if isinstance(value, RFunction) else value
-
-    return (
-        dict(zip(named.names, map(callable_in_python, named.values), strict=True))
-        if isinstance(named, RNamedList)
-        else {}
-    )
-
-
-def start(fit: Fit, model: object) -> dict[str, Any]:
-    """Takes `model` as R gave it, where a call of the method would convert it."""
-    return fit.start(model)
-
-
-def times_trained(model: torch.nn.Module) -> int:
-    return _times_trained.get(model, 0)
-
-
-def holds_doubles(model: torch.nn.Module) -> bool:
-    return place_of(model).precision == torch.float64

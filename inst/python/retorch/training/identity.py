@@ -7,7 +7,12 @@ from typing import Any
 
 import torch
 
-from retorch.training.datasets import Arrays
+from retorch.training import losses
+from retorch.training.batches import parts_of
+from retorch.training.config import Config
+from retorch.training.datasets import Examples
+from retorch.training.loop import Loop
+from retorch.training.sources import Weighted
 
 # These say how an optimizer computes, and not what.
 _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_lr")
@@ -22,9 +27,37 @@ def of_model(model: torch.nn.Module) -> list[str]:
     return layers + [f"{name} {list(value.shape)}" for name, value in weights if isinstance(value, torch.Tensor)]
 
 
-def of_data(data: object) -> list[str]:
-    """Of data that is not in memory, nothing is known without reading it."""
-    return [_checksum(part) for part in data.parts] if isinstance(data, Arrays) else []
+def of_data(sets: list[object]) -> dict[str, Any]:
+    """Of the training rows, and the validation rows. Of data that is not in memory, nothing is known unread."""
+    wholes = [each.whole if isinstance(each, Examples) else None for each in (*sets, None)[:2]]
+    sums = [sorted(map(_checksum, parts_of(each.inputs) + parts_of(each.target))) if each else [] for each in wholes]
+    weights = [each.weights for each in sets if isinstance(each, Weighted)] + [each.weights for each in wholes if each]
+    return {
+        "use of `validation`": len(sets) > 1,
+        "set of training rows": sums[0],
+        "set of validation rows": sums[1],
+        "set of weights": [_checksum(each) for each in weights if each is not None],
+        "offset": [_checksum(each.offset) for each in wholes if each and each.offset is not None],
+    }
+
+
+def of_run(config: Config, loop: Loop) -> dict[str, Any]:
+    named = config.loss if isinstance(config.loss, dict) else {"": config.loss}
+    settings = {name: of_settings(losses.resolve(loss, config.quantiles)) for name, loss in named.items()}
+    return {
+        "model": of_model(loop.stepper.model),
+        "loss": settings.get("", settings) | {"code": [config.loss_digest]},
+        "optimizer": of_optimizer(loop.stepper.optimizer),
+        "scheduler": type(loop.scheduler).__name__ if loop.scheduler else "none",
+        "batch size": config.batch_size,
+        "use of `shuffle`": config.shuffle,
+        "`clip`": config.clip,
+        "precision": config.precision,
+        "use of `patience`": config.patience is not None,
+        "`standardise`": config.standardise,
+        "`monitor`": config.monitor and [config.monitor, loop.monitor.is_maximised],
+        "set of class weights": [f"{name} {weight}" for name, weight in sorted(config.class_weights.items())],
+    }
 
 
 def of_settings(loss: object) -> dict[str, Any]:
@@ -51,7 +84,7 @@ def difference(then: Any, now: Any) -> str | None:
         return name and (difference(then[name], now[name]) or "").replace(": it", f": its {name}", 1)
     if then == now:
         return None
-    return "" if isinstance(now, list) else f": it was {_in_r(then)}, and is now {_in_r(now)}"
+    return "" if isinstance(now, list) or isinstance(then, list) else f": it was {_in_r(then)}, and is now {_in_r(now)}"
 
 
 def _in_r(value: object) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,128 +12,136 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.devices import selection
 from retorch.memory import collector
 from retorch.monitor.charts import Panels
-from retorch.monitor.page import Page
 from retorch.rvalues import describe
 from retorch.training import optimizers
+from retorch.training.config import Config, Note
 from retorch.training.distributed import World
-from retorch.training.metrics import Metrics, Tally
-from retorch.training.scaling import Scaling
+from retorch.training.metrics import Metrics
+from retorch.training.monitor import Monitor
 from retorch.training.sources import Source
 from retorch.training.stepper import DivergedError, Stepper
+from retorch.training.tally import Tally
 
 _PROGRESS_SECONDS = 0.2
 
 
 @dataclass
 class Loop:
+    config: Config
     stepper: Stepper
     scheduler: Any
     training: Source
     validation: Source | None
     world: World
-    epochs: int
     seed: int
-    shuffle: bool
-    patience: int | None
     metrics: Metrics
-    outcome_scaling: Scaling | None
-    # Called on rank 0: with the history after each epoch, to ask whether to stop and whether the loss has
-    # changed; and with the progress.
-    after_epoch: Callable[..., Any] | None
-    progress: Callable[[float, float], object] | None
-    page: Page | None = None
+    monitor: Monitor
     save: Callable[[Loop], None] | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     best_weights: dict[str, Any] | None = None
+    best_loss_weights: dict[str, Any] | None = None
     ending: str = "interrupt"  # or epochs, patience, callback
+    has_begun: bool = False
     _next_report: float = 0.0
 
     def __post_init__(self) -> None:
-        self.stepper.is_observed = self.after_epoch is not None
+        config = self.config
+        self.stepper.is_observed = config.after_epoch is not None
+        self.device_label = selection.label(self.stepper.device)
         self._steps_each_batch = optimizers.steps_each_batch(self.scheduler)
-        self._shuffling_seed = self.seed if self.shuffle or not self.training.is_indexed else None
+        self._shuffling_seed = self.seed if config.shuffle or not self.training.is_indexed else None
+        self._keeps_best = config.patience is not None or config.monitor is not None
+        self._progress = config.progress if self.world.is_main_process else None
+        self._inform_once = functools.cache(config.inform)
+        self._names = ["loss", *self.metrics]
+        self._names += [f"valid_{name}" for name in self._names if self.validation]
+        self._names = ["epoch", *self._names] + ["lr"] * (self.scheduler is not None)
 
     @torch.enable_grad()
     def run(self) -> None:
         self.stepper.model.train()
+        self.has_begun = bool(self.history)
         try:
             self.ending = self._run_epochs()
         finally:
             self._draw(is_over=True)
 
-    def _run_epochs(self) -> str:
-        ending = None
-        while not ending:
-            if len(self.history) >= self.epochs:
-                ending = "epochs"
-            elif self.patience is not None and self.history and len(self.history) - self.best_epoch() >= self.patience:
-                ending = "patience"
-            elif self._epoch(len(self.history) + 1):
-                ending = "callback"
-        return ending
+    def keep_best(self) -> None:
+        """Leaves the model as the fit will have it."""
+        if self.best_weights is not None:
+            self.stepper.model.load_state_dict(self.best_weights)
+        if self.best_loss_weights:
+            self.stepper.objective.modules.load_state_dict(self.best_loss_weights)
+        self.stepper.model.eval()
 
-    def best_epoch(self) -> int:
-        losses = [row.get("valid_loss", row["loss"]) for row in self.history]
-        return min(range(len(losses)), key=lambda i: math.inf if math.isnan(losses[i]) else losses[i]) + 1
+    def notes(self) -> list[Note]:
+        if not (self._keeps_best and self.history and math.isinf(self.monitor.best)):
+            return []
+        text = f"`{self.monitor.column}` was never a number, so the weights are those of epoch 1."
+        return [Note(f"{text} Check that its rows hold each class, or monitor something else.", "monitor")]
+
+    def _run_epochs(self) -> str:
+        patience = self.config.patience
+        while len(self.history) < self.config.epochs:
+            if patience is not None and len(self.history) - self.monitor.best_epoch >= patience:
+                return "patience"
+            if self._epoch(len(self.history) + 1):
+                return "callback"
+        return "epochs"
 
     def columns(self) -> dict[str, list[float]]:
-        names = ["loss", *self.metrics]
-        names += [f"valid_{name}" for name in names if self.validation] + ["lr"] * (self.scheduler is not None)
-        return {name: [row.get(name, math.nan) for row in self.history] for name in ("epoch", *names)}
+        return {name: [row.get(name, math.nan) for row in self.history] for name in self._names}
 
     def _epoch(self, number: int) -> bool:
         """Whether a callback asks to stop."""
-        lr = float(self.stepper.optimizer.param_groups[0]["lr"])
+        stepper = self.stepper
+        lr = float(stepper.optimizer.param_groups[0]["lr"])
         row = {"epoch": number, **self._train(number), **self._validate(), "lr": lr}
         if self.scheduler is not None:
             optimizers.end_epoch(self.scheduler, row.get("valid_loss", row["loss"]))
         self.history.append(row)
-        if self.patience is not None and self.best_epoch() == number:
-            self.best_weights = {
-                name: value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
-                for name, value in self.stepper.model.state_dict().items()
-            }
+        if self._keeps_best and self.monitor.is_best(row):
+            self.best_weights, self.best_loss_weights = _copied(stepper.model), _copied(stepper.objective.modules)
         stops = False
-        if self.after_epoch:
-            stops, is_loss_changed = self.world.broadcast(self._call_back)
-            self.world.sync_from_main(self.stepper.model, self.stepper.optimizer)
-            self.stepper.model.train()
-            self.stepper.reconsider(is_loss_changed)
+        if after_epoch := self.config.after_epoch:
+            values = [float(row[name]) for name in self._names]
+            stops, is_loss_changed = self.world.broadcast(lambda: after_epoch(values, stepper.model, stepper.optimizer))
+            self.world.sync_from_main(stepper.model, stepper.optimizer)
+            stepper.model.train()
+            stepper.reconsider(is_loss_changed)
         if self.save:
             self.save(self)
         return stops
 
-    def _call_back(self) -> Any:
-        assert self.after_epoch
-        return self.after_epoch(self.columns(), self.stepper.model, self.stepper.optimizer)
-
     def _train(self, epoch: int) -> dict[str, float]:
-        stepper, tally = self.stepper, Tally(self.metrics, self.stepper.objective, self.outcome_scaling)
+        stepper, tally = self.stepper, Tally(self.metrics, self.stepper.objective, True, self._inform_once)
         for number, share in enumerate(self.training.shares(self._shuffling_seed, epoch), 1):
             try:
                 stepper.train(share, tally)
             except DivergedError as error:
                 raise _diverged(error.args[0], epoch, number) from None
+            self.has_begun = True
             if self._steps_each_batch:
                 self.scheduler.step()
             if perf_counter() > self._next_report:
-                count = self.training.count() if self.progress else None
+                count = self.training.count() if self._progress else None
                 self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
-        return tally.means(self.world)
+        return tally.results(self.world)
 
     def _report(self, done: float, loss: float) -> None:
         # R functions in the loop leave tensors behind.
         collector.collect_if_due()
-        if self.page and self.page.is_due():
+        if self.config.page and self.config.page.is_due():
             self._draw(is_over=False)
-        if self.progress:
-            self.progress(float(done), loss)
+        if self._progress:
+            self._progress(float(done), loss)
         self._next_report = perf_counter() + _PROGRESS_SECONDS
 
     def _draw(self, is_over: bool) -> None:
-        if self.page is None:
+        if self.config.page is None:
             return
         columns, rows = self.columns(), {"training": "", "validation": "valid_"}
         panels: Panels = {
@@ -141,17 +150,22 @@ class Loop:
             }
             for name in ("loss", *self.metrics)
         }
-        self.page.draw(f"{'Trained' if is_over else 'Training'} on {self.stepper.device}", panels)
+        self.config.page.draw(f"{'Trained' if is_over else 'Training'} on {self.stepper.device}", panels)
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
             return {}
-        tally = Tally(self.metrics, self.stepper.objective, self.outcome_scaling)
+        tally = Tally(self.metrics, self.stepper.objective, False, self._inform_once)
         self.stepper.model.eval()
         for share in self.validation.shares(None):
             self.stepper.evaluate(share, tally)
         self.stepper.model.train()
-        return tally.means(self.world, "valid_")
+        return tally.results(self.world, "valid_")
+
+
+def _copied(module: torch.nn.Module) -> dict[str, Any]:
+    state = module.state_dict().items()
+    return {name: each.detach().to("cpu", copy=True) if torch.is_tensor(each) else each for name, each in state}
 
 
 def _diverged(loss: float, epoch: int, batch: int) -> RetorchError:

@@ -1,75 +1,133 @@
-"""The means over an epoch of the loss and of each metric."""
+"""The built-in metrics, and the columns of the history that they and the user's own fill."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from retorch.conditions import RetorchError
-from retorch.training.distributed import World
-from retorch.training.objective import Objective, quoted
-from retorch.training.scaling import Scaling
+from retorch.devices.selection import CPU
+from retorch.training.criterion import Criterion, along_rows
+from retorch.training.losses import quoted
 
-NAMES = ("accuracy", "mae", "rmse")
+_FOR_CLASSES = ("accuracy", "auc", "log_loss")
+NAMES = (*_FOR_CLASSES, "mae", "rmse")
+HIGHER_IS_BETTER = ("accuracy", "auc")
 _TAKEN = ("epoch", "loss", "lr")
 
-Metrics = dict[str, Callable[..., Any] | str]
+
+@dataclass(frozen=True)
+class BuiltIn:
+    name: str
+    head: int
 
 
-def check(metrics: Metrics) -> Metrics:
+Metrics = dict[str, Callable[..., Any] | BuiltIn]
+
+
+def check(metrics: dict[str, Any]) -> None:
     for name, metric in metrics.items():
         if isinstance(metric, str) and metric not in NAMES:
             raise RetorchError("argument", f'There is no metric "{metric}".', f"Use {quoted(NAMES)}, or a function.")
         if not name or name in _TAKEN or name.startswith("valid_") or not (isinstance(metric, str) or callable(metric)):
             raise RetorchError("argument", "Each function in `metrics` needs a name of its own.")
-    return metrics
 
 
-class Tally:
-    def __init__(self, metrics: Metrics, objective: Objective, outcome: Scaling | None) -> None:
-        self._metrics, self._objective, self._outcome = metrics, objective, outcome
-        self._rows, self._loss = 0, 0.0
-        self._sums = dict.fromkeys(metrics, 0.0)
+def columns_for(metrics: dict[str, Any], criteria: list[Criterion]) -> Metrics:
+    """With several heads, a built-in metric has a column for each outcome that it suits."""
+    columns: Metrics = {}
+    for label, metric in metrics.items():
+        if not isinstance(metric, str):
+            columns[label] = metric
+            continue
+        kinds = ("classes", "two_classes") if metric in _FOR_CLASSES else ("numbers",)
+        suited = {index: each.outcome.name for index, each in enumerate(criteria) if each.outcome.kind in kinds}
+        if not suited:
+            kind = criteria[0].outcome.kind.replace("_", " ")
+            raise RetorchError("argument", f'The metric "{metric}" does not suit an outcome of {kind}.')
+        columns |= {f"{head}_{label}" if head else label: BuiltIn(metric, index) for index, head in suited.items()}
+    return columns
 
-    def add(self, rows: int, loss: float, output: Any, target: torch.Tensor) -> None:
-        self._rows += rows
-        self._loss += loss * (bool(rows) if self._objective.is_sum else rows)
-        if not (self._metrics and rows):
-            return
-        with torch.no_grad():
-            output = output.detach() if isinstance(output, torch.Tensor) else output
-            if self._outcome:
-                output, target = self._outcome.undo(output), self._outcome.undo(target)
-            for name, metric in self._metrics.items():
-                value = self._built_in(metric, output, target) if isinstance(metric, str) else metric(output, target)
-                if not isinstance(value, int | float) and not (isinstance(value, torch.Tensor) and value.numel() == 1):
-                    raise RetorchError("argument", f"The metric `{name}` must give one number.")
-                self._sums[name] += float(value) * rows
 
-    def loss_so_far(self) -> float:
-        return self._loss / max(self._rows, 1)
+def sums(name: str, criterion: Criterion, output: Any, target: Tensor, extras: Any, is_training: bool) -> list[float]:
+    """What a batch adds above and below the line of a metric that is a mean. `extras` is its weights and offset."""
+    weights, offset = extras
+    if not isinstance(output, Tensor) or (name in ("mae", "rmse") and output.numel() != target.numel()):
+        raise RetorchError("argument", f'The metric "{name}" needs one output for each value of the outcome.')
+    counts: Tensor | None = None
+    if name in ("mae", "rmse"):
+        errors = criterion.link(output, offset, is_training).reshape(target.shape) - criterion.in_units(target)
+        values = errors.abs() if name == "mae" else errors.square()
+    else:
+        scores = criterion.link.scores(output, offset, is_training)
+        values, counts = _of_classes(
+            name, criterion, scores if scores.dtype == torch.float64 else scores.float(), target
+        )
+    counts = torch.ones_like(values) if counts is None else counts
+    if weights is not None:
+        values, counts = values * along_rows(weights, values), counts * along_rows(weights, counts)
+    return [float(values.sum()), float(counts.sum())]
 
-    def means(self, world: World, prefix: str = "") -> dict[str, float]:
-        if world.world_size == 1 and self._rows and not self._metrics:
-            return {prefix + "loss": self._loss / self._rows}
-        rows, *sums = world.all_reduce([self._rows, self._loss, *self._sums.values()])
-        if not rows:
-            raise RetorchError("argument", f"The {'validation ' if prefix else ''}data gave no rows.")
-        means = {name: total / rows for name, total in zip(("loss", *self._sums), sums, strict=True)}
-        return {prefix + k: math.sqrt(v) if self._metrics.get(k) == "rmse" else v for k, v in means.items()}
 
-    def _built_in(self, name: str, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        kind, link = self._objective.kind, self._objective.link
-        if (name == "accuracy") == (kind == "numbers"):
-            raise RetorchError("argument", f'The metric "{name}" does not suit an outcome of {kind.replace("_", " ")}.')
-        if kind == "classes":
-            labels = target.argmax(1) if target.is_floating_point() else target
-            counted = labels != getattr(self._objective.loss, "ignore_index", -100)
-            return ((output.argmax(1) == labels) & counted).sum() / counted.sum()
-        if kind == "two_classes":
-            return ((output > (0 if link == "sigmoid" else 0.5)) == (target > 0.5)).float().mean()
-        errors = (output.exp() if link == "exp" else output) - target
-        return errors.abs().mean() if name == "mae" else errors.square().mean()
+def _of_classes(name: str, criterion: Criterion, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor | None]:
+    dim = criterion.outcome.class_dim
+    if criterion.outcome.kind == "two_classes":
+        scores = scores.reshape(target.shape)
+        if name == "accuracy":
+            return ((scores > 0) == (target > 0.5)).to(scores), None
+        return functional.binary_cross_entropy_with_logits(scores, target.to(scores), reduction="none"), None
+    if criterion.has_labels:
+        counted = (target != criterion.ignored_label).to(scores)
+        if name == "accuracy":
+            return (scores.argmax(dim) == target) * counted, counted
+        chosen = target.clamp(0, scores.shape[dim] - 1).unsqueeze(dim)
+        return -scores.log_softmax(dim).gather(dim, chosen).squeeze(dim) * counted, counted
+    if name == "log_loss":
+        return -(scores.log_softmax(dim) * target).sum(dim), target.sum(dim)
+    if criterion.outcome.is_counts:
+        return target.gather(dim, scores.argmax(dim, keepdim=True)).squeeze(dim), target.sum(dim)
+    return (scores.argmax(dim) == target.argmax(dim)).to(scores), None
+
+
+def auc(criterion: Criterion, output: Tensor, target: Tensor, extras: Any, is_training: bool) -> float:
+    """For more than two classes, the mean over the classes that occur of each against the rest."""
+    weights, offset = extras
+    outcome = criterion.outcome
+    scores, target = criterion.link.scores(output, offset, is_training).to(CPU).double(), target.to(CPU)
+    weights = torch.ones(len(scores), dtype=torch.float64, device=CPU) if weights is None else weights.to(CPU).double()
+    if outcome.kind == "two_classes":
+        scores, positives = scores.reshape(len(scores), -1), target.reshape(len(scores), -1).double()
+        totals = weights
+    else:
+        scores = _log_odds(scores.movedim(outcome.class_dim, -1).reshape(-1, outcome.classes))
+        weights = weights.repeat_interleave(len(scores) // len(weights))
+        if criterion.has_labels:
+            positives = (target.reshape(-1, 1) == torch.arange(outcome.classes, device=CPU)).double()
+        else:
+            positives = target.movedim(outcome.class_dim, -1).reshape(scores.shape).double()
+        totals = weights * positives.sum(1)
+    positives = positives * weights[:, None]
+    areas = [_area(own, hits, totals - hits) for own, hits in zip(scores.T, positives.T, strict=True)]
+    areas = [each for each in areas if not math.isnan(each)]
+    return sum(areas) / len(areas) if areas else math.nan
+
+
+def _log_odds(scores: Tensor) -> Tensor:
+    """Of each class against the rest. Probabilities would tie where they round to 1."""
+    top = scores.argmax(1, keepdim=True)
+    log_probs = scores.log_softmax(1)
+    of_top = log_probs.gather(1, top) - log_probs.scatter(1, top, -math.inf).logsumexp(1, keepdim=True)
+    return (log_probs - (-log_probs.exp()).log1p()).scatter(1, top, of_top)
+
+
+def _area(scores: Tensor, positives: Tensor, negatives: Tensor) -> float:
+    """The chance that a positive scores above a negative, with half for a tie."""
+    distinct, group = scores.unique(return_inverse=True)
+    hits, misses = (torch.zeros_like(distinct).index_add_(0, group, each) for each in (positives, negatives))
+    return float((hits * (misses.cumsum(0) - misses / 2)).sum() / (hits.sum() * misses.sum()))

@@ -11,7 +11,7 @@ from torch.optim import Optimizer, lr_scheduler
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
-from retorch.training.objective import quoted
+from retorch.training.losses import quoted
 
 _OPTIMIZERS = {
     name.lower(): cls
@@ -26,13 +26,27 @@ _SCHEDULERS: dict[str, Callable[[Optimizer, int], Any]] = {
 }
 
 
-def optimizer_for(wish: object, parameters: list[torch.nn.Parameter], lr: float | None, default_lr: float) -> Optimizer:
-    if not parameters:
-        raise RetorchError("argument", "The model has no parameters to train.", "Keep its layers in `self`.")
-    if isinstance(wish, str) and wish.lower() not in _OPTIMIZERS:
+def trainable(model: torch.nn.Module) -> list[torch.nn.Parameter]:
+    if parameters := [parameter for parameter in model.parameters() if parameter.requires_grad]:
+        return parameters
+    raise RetorchError("argument", "The model has no parameters to train.", "Keep its layers in `self`.")
+
+
+def add_parameters(optimizer: Optimizer, loss: torch.nn.Module, model: torch.nn.Module) -> int:
+    """Gives the optimizer those of the loss, and counts their numbers. L-BFGS has one group, so they join the first."""
+    held = {id(each) for group in optimizer.param_groups for each in group["params"]} | set(map(id, model.parameters()))
+    added = [each for each in loss.parameters() if each.requires_grad and id(each) not in held]
+    optimizer.param_groups[0]["params"].extend(added)
+    return sum(each.numel() for each in added)
+
+
+def optimizer_for(
+    choice: object, parameters: list[torch.nn.Parameter], lr: float | None, default_lr: float
+) -> Optimizer:
+    if isinstance(choice, str) and choice.lower() not in _OPTIMIZERS:
         hint = f"Use {quoted(sorted(_OPTIMIZERS))}, or a function of the parameters."
-        raise RetorchError("argument", f'There is no optimizer "{wish}".', hint)
-    maker: Any = _OPTIMIZERS[wish.lower()] if isinstance(wish, str) else wish
+        raise RetorchError("argument", f'There is no optimizer "{choice}".', hint)
+    maker: Any = _OPTIMIZERS[choice.lower()] if isinstance(choice, str) else choice
     if isinstance(maker, type):
         # A quasi-Newton step is 1 by nature.
         maker = maker(parameters, lr=lr or (1 if maker is torch.optim.LBFGS else default_lr))
@@ -48,15 +62,15 @@ def optimizer_for(wish: object, parameters: list[torch.nn.Parameter], lr: float 
     return optimizer
 
 
-def scheduler_for(wish: object, optimizer: Optimizer, epochs: int) -> Any:
-    if wish is None:
+def scheduler_for(choice: object, optimizer: Optimizer, epochs: int) -> Any:
+    if choice is None:
         return None
-    if isinstance(wish, str):
-        if wish.lower() not in _SCHEDULERS:
+    if isinstance(choice, str):
+        if choice.lower() not in _SCHEDULERS:
             hint = f"Use {quoted(_SCHEDULERS)}, or a function of the optimizer."
-            raise RetorchError("argument", f'There is no scheduler "{wish}".', hint)
-        return _SCHEDULERS[wish.lower()](optimizer, epochs)
-    scheduler = wish(optimizer) if callable(wish) else wish
+            raise RetorchError("argument", f'There is no scheduler "{choice}".', hint)
+        return _SCHEDULERS[choice.lower()](optimizer, epochs)
+    scheduler = choice(optimizer) if callable(choice) else choice
     if getattr(scheduler, "optimizer", None) is not optimizer:
         hint = "Pass a function, such as `\\(optimizer) torch$optim$lr_scheduler$StepLR(optimizer, 10)`."
         raise RetorchError("argument", "`scheduler` must give a scheduler of the fit's optimizer.", hint)

@@ -9,7 +9,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from retorch.devices import selection
-from retorch.training.sources import Source, moved, seeded_pass
+from retorch.training.batches import moved
+from retorch.training.sources import Source, seeded_pass
 
 
 class Pass:

@@ -6,99 +6,122 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.memory import collector, retry
-from retorch.rvalues import RNamedList, as_vector
+from retorch.rvalues import RNamedList, describe
 from retorch.tensors.creation import place_of
-from retorch.training import calling, coding, sources
-from retorch.training.coding import Coding
-from retorch.training.datasets import Arrays
-from retorch.training.preparation import missing_rows
-from retorch.training.scaling import Scaling
+from retorch.training import batches, calling, records
+from retorch.training.batches import Batch
+from retorch.training.datasets import Examples
+from retorch.training.pipeline import Link, Pipeline, StandardiseInputs
+from retorch.training.probe import in_mode
+from retorch.training.rows import missing_rows
+from retorch.training.sources import Source
 
 
-def predict(
-    model: torch.nn.Module,
-    data: object,
-    count: int,
-    batch_size: int,
-    link: str,
-    predictors: RNamedList | None,
-    outcome: RNamedList | None,
-    codings: str,
-) -> Any:
-    """A row of doubles for each row of `data`, NaN where it has one. `count` is the number of the model's inputs."""
-    data = sources.simplified(data)
-    if predictors and isinstance(data, Arrays):
-        data = data.with_parts([_scaling(predictors).apply(data.parts[0])])
-    elif isinstance(data, Arrays):
-        # The outcome may be there, with any levels.
-        data = data.coded_as([each if i < count else Coding(each.name) for i, each in enumerate(coding.read(codings))])
-    was_training = {layer: layer.training for layer in model.modules()}
-    model.eval()
+class Predictor(nn.Module):
+    """A whole fit: from unscaled inputs to predictions, as doubles on the CPU. Several outcomes give a dict."""
+
+    def __init__(self, model: nn.Module, pipeline: Pipeline, kind: str = "prob") -> None:
+        """`kind` is "raw" for the model's own output, and "class" for labels in place of a sequence's probabilities."""
+        super().__init__()
+        self.model, self.standardise = model, StandardiseInputs(pipeline.scalings)
+        self.links = nn.ModuleList(map(Link, pipeline.outcomes))
+        self._outcomes, self._kind = pipeline.outcomes, kind
+        self._call = calling.Caller(model, place_of(model).device or CPU)
+
+    def forward(self, inputs: batches.Inputs, offset: Tensor | None = None) -> Any:
+        rows, names = batches.rows_of(inputs), [each.name for each in self._outcomes]
+        output = self._call(self.model, self.standardise(inputs))
+        output = tree_map_only(Tensor, lambda part: part.to(CPU).double(), output)
+        if self._kind == "raw" or (names == [""] and not isinstance(output, Tensor)):
+            return _with_rows(output, rows)
+        predictions = {}
+        for outcome, link, head in zip(self._outcomes, self.links, calling.heads_of(output, names, rows), strict=True):
+            values = link(_with_rows(head, rows), offset)
+            wants_labels = self._kind == "class" and outcome.kind == "classes" and values.dim() > 2
+            predictions[outcome.name] = (
+                {"labels": values.argmax(outcome.class_dim).double()} if wants_labels else values
+            )
+        return predictions.get("", predictions)
+
+
+def _with_rows(output: Any, rows: int) -> Any:
+    """Of several results, one that has no rows, such as a penalty, becomes NULL."""
+    if isinstance(output, Tensor):
+        output = calling.with_rows(output, rows)
+        if output.shape[:1] != (rows,):
+            raise RetorchError("shape", f"The model gave {len(output) if output.dim() else 1} results for {rows} rows.")
+        return output
+    leaves, structure = tree_flatten(output)
+    leaves = [calling.with_rows(each, rows) if isinstance(each, Tensor) else None for each in leaves]
+    leaves = [each if each is not None and each.shape[:1] == (rows,) else None for each in leaves]
+    if all(each is None for each in leaves):
+        hint = "Let `forward` end in a tensor, or in a list of tensors."
+        raise RetorchError("argument", f"The model returned {describe(output)}, with no tensor of one row a row.", hint)
+    return tree_unflatten(leaves, structure)
+
+
+def predict(model: nn.Module, record: RNamedList | dict[str, Any], data: object, batch_size: int, kind: str) -> Any:
+    """A row of doubles for each row of `data`, NaN where it has one."""
+    pipeline = records.read(Pipeline, record)
+    predictor = Predictor(model, pipeline, kind)
+    with in_mode(model, is_training=False), torch.no_grad():
+        pieces = [
+            piece
+            for batch, rows in _batches(Source(data, batch_size))
+            for piece in _predicted(predictor, batches.without_target(batch, len(pipeline.scalings)), rows)
+        ]
+    columns = zip(*(tree_flatten(piece)[0] for piece in pieces), strict=True)
+    leaves = [None if any(part is None for part in each) else _joined(each).numpy() for each in columns]
+    return tree_unflatten(leaves, tree_flatten(pieces[0])[1])
+
+
+def _joined(parts: tuple[Tensor, ...]) -> Tensor:
+    if len({part.shape[1:] for part in parts}) > 1:
+        hint = "Pad all rows to one length, or predict for one batch at a time."
+        raise RetorchError("shape", "The model's results differ in shape between batches.", hint)
+    return torch.cat(parts)
+
+
+def _predicted(predictor: Predictor, batch: Batch, rows: int) -> list[Any]:
+    """In halves, if the memory does not hold the batch. `rows` is 0 for one that only shows the result's shape."""
+    parts = [part for part in batches.parts_of(batch.inputs) if torch.is_tensor(part)]
+    # R has taken them out of data in memory, but cannot see into a data set.
+    is_missing = missing_rows(parts) if parts else torch.zeros(max(rows, 1), dtype=torch.bool, device=CPU)
+    inputs = tree_map_only(Tensor, _without_nan, batch.inputs) if is_missing.any() else batch.inputs
+
+    def masked(values: Tensor) -> Tensor:
+        return values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan)[: None if rows else 0]
+
     try:
-        with torch.no_grad():
-            output = torch.cat(list(_outputs(model, sources.Source(data, batch_size), count)))
-    finally:
-        for layer, training in was_training.items():
-            layer.training = training
-    if outcome:
-        output = _scaling(outcome).undo(output)
-    if link == "softmax":
-        output = output.softmax(1)
-    elif link != "identity":
-        output = getattr(output, link)()
-    return output.numpy()
+        return [tree_map_only(Tensor, masked, predictor(inputs, batch.offset))]
+    except Exception as error:
+        if rows < 2 or not retry.is_out_of_memory(error):
+            raise
+    collector.collect_everything()
+    halves = (slice(0, rows // 2), slice(rows // 2, rows))
+    return [
+        each
+        for half in halves
+        for each in _predicted(predictor, batches.some_rows(batch, half), half.stop - half.start)
+    ]
 
 
-def _outputs(model: torch.nn.Module, source: sources.Source, count: int) -> Iterator[torch.Tensor]:
-    call = calling.Caller(model, place_of(model).device or CPU)
-
-    def run(inputs: calling.Inputs, rows: int) -> torch.Tensor:
-        try:
-            output = calling.as_tensor(call(model, inputs)).to(CPU).double()
-        except Exception as error:
-            if rows < 2 or not retry.is_out_of_memory(error):
-                raise
-        else:
-            # A model that ends in squeeze() drops the rows' dimension when there is one row.
-            output = output.unsqueeze(0) if rows == 1 and output.shape[:1] != (1,) else output
-            if len(output) != rows:
-                raise RetorchError("shape", f"The model gave {len(output)} results for {rows} rows.")
-            return output
-        collector.collect_everything()
-        halves = (slice(0, rows // 2), slice(rows // 2, rows))
-        return torch.cat([run(sources.some_rows(inputs, half), half.stop - half.start) for half in halves])
-
-    for batch, rows in _batches(source):
-        inputs = calling.inputs_of(batch, count)
-        parts = [part for part in (inputs.values() if isinstance(inputs, dict) else inputs) if torch.is_tensor(part)]
-        is_missing = missing_rows(parts) if parts else torch.zeros(rows, dtype=torch.bool, device=CPU)
-        if is_missing.any():
-            inputs = tree_map_only(torch.Tensor, _without_nan, inputs)
-        output = run(inputs, len(is_missing))
-        yield output.masked_fill(is_missing.reshape(-1, *[1] * (output.dim() - 1)), math.nan)[:rows]
-
-
-def _without_nan(part: torch.Tensor) -> torch.Tensor:
+def _without_nan(part: Tensor) -> Tensor:
     return part.masked_fill(part.isnan(), 0) if part.is_floating_point() else part
 
 
-def _batches(source: sources.Source) -> Iterator[tuple[Any, int]]:
+def _batches(source: Source) -> Iterator[tuple[Any, int]]:
     if source.count() != 0:
         yield from ((share.batch, share.rows) for share in source.shares(None))
-    elif isinstance(source.data, Arrays):
+    elif isinstance(source.data, Examples):
         # A row of zeros shows how many columns an empty result has.
-        yield source.data.as_batch([part.new_zeros(1, *part.shape[1:]) for part in source.data.parts]), 0
+        yield source.data.whole.map(lambda part: part.new_zeros(1, *part.shape[1:])), 0
     else:
         raise RetorchError("argument", "The data has no rows.")
-
-
-def _scaling(stored: RNamedList) -> Scaling:
-    center, scale = (np.ravel(vector.values).tolist() for vector in map(as_vector, stored.values) if vector)
-    return Scaling(center, scale)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import (
     DataLoader,
     Dataset,
@@ -22,8 +23,8 @@ from retorch.conditions import RetorchError
 from retorch.devices import inventory
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe
-from retorch.training.coding import Coding
-from retorch.training.datasets import Arrays, Batched
+from retorch.training.batches import Batch, rows_of, some_rows, split
+from retorch.training.datasets import Arrays, Batched, Examples
 from retorch.training.distributed import SINGLE_PROCESS, World
 
 
@@ -31,6 +32,17 @@ class Share(NamedTuple):
     batch: Any
     rows: int  # 0 if the batch only stands in for a share that is empty
     all_rows: int  # in the whole batch, over all ranks
+
+
+@dataclass
+class Weighted:
+    """A data set that is not in memory, with a weight for each row."""
+
+    data: Any
+    weights: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.weights)
 
 
 class Source:
@@ -65,26 +77,33 @@ class Source:
             return None
         generator = torch.Generator(CPU).manual_seed((seed + 1_000_003 * epoch) % 2**32)
         order = torch.randperm(len(self.data), generator=generator, device=CPU)
-        return order.to(self.data.parts[0].device) if isinstance(self.data, Arrays) else order
+        return order.to(self.data.device) if isinstance(self.data, Examples) else order
 
     def fetch(self, positions: slice, order: torch.Tensor | None) -> Any:
         return _take(self.data, positions if order is None else order[positions])
 
-    def first_batch(self) -> Any:
+    def first_batch(self, rows: int | None = None) -> Any:
         with torch.random.fork_rng(devices=[]):
-            batch = self.fetch(slice(0, 2), None) if self.is_indexed else next(iter(self._loader()), None)
+            if self.is_indexed:
+                batch = self.fetch(slice(0, rows or self.batch_size), None) if len(self.data) else None
+            else:
+                batch = next(iter(self._loader()), None)
         if batch is None:
             raise RetorchError("argument", "The data has no rows.")
         return batch
 
+    @property
+    def whole(self) -> Batch | None:
+        """All the rows, if they are in memory."""
+        return self.data.whole if isinstance(self.data, Examples) else None
+
     def settle_on(self, device: torch.device, precision: torch.dtype) -> None:
         """Moves data that is in memory once and for all, if that leaves the device most of its room."""
-        if isinstance(self.data, Arrays):
-            parts = [part.to(precision) if part.is_floating_point() else part for part in self.data.parts]
+        if self.whole:
+            whole = self.whole.map(lambda part: part.to(precision) if part.is_floating_point() else part)
             free = inventory.memory(device)[0]
-            if free is not None and sum(part.nbytes for part in parts) < free / 4:
-                parts = [part.to(device) for part in parts]
-            self.data = self.data.with_parts(parts)
+            fits = free is not None and sum(part.nbytes for part in tree_leaves(whole) if part is not None) < free / 4
+            self.data = Examples(whole.map(lambda part: part.to(device)) if fits else whole)
 
     def _bounds(self) -> list[tuple[int, int]]:
         rows = len(self.data)
@@ -122,6 +141,8 @@ def seeded_pass(loader: Iterable[Any], seed: int) -> Iterator[Any]:
 
 def simplified(data: object) -> object:
     """`data` as Arrays if it is tensors in memory, which are then sliced and not collated."""
+    if isinstance(data, Examples | Weighted):
+        return data
     if type(data) is TensorDataset:
         return Arrays(data.tensors)
     if type(data) is Subset and isinstance(inner := simplified(data.dataset), Arrays):
@@ -133,48 +154,20 @@ def simplified(data: object) -> object:
     return data
 
 
-def levels_of(data: object) -> list[str]:
-    return data.levels if isinstance(data := _innermost(data), Batched) else []
-
-
-def codings_of(data: object) -> list[Coding]:
-    return data.codings if isinstance(data := _innermost(data), Arrays) else []
-
-
-def _innermost(data: object) -> object:
+def innermost(data: object) -> object:
     while isinstance(data, DataLoader | Subset):
         data = data.dataset
     return data
 
 
 def _take(data: Any, rows: torch.Tensor | slice) -> Any:
+    if isinstance(data, Examples):
+        return data.take(rows)
+    if isinstance(data, Weighted):
+        return split(_take(data.data, rows))._replace(weights=data.weights[rows])
     if isinstance(data, Batched):
         return data.as_batch(data.take(rows))
     numbers = range(len(data))[rows] if isinstance(rows, slice) else rows.tolist()
     if isinstance(data, Subset):
         return _take(data.dataset, torch.tensor([int(data.indices[i]) for i in numbers], device=CPU))
     return default_collate([data[number] for number in numbers])
-
-
-def rows_of(batch: Any) -> int:
-    leaves = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
-    return next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.dim()), 1)
-
-
-def some_rows(batch: Any, rows: slice | torch.Tensor) -> Any:
-    batch = dict(batch) if isinstance(batch, Mapping) else batch
-    return tree_map_only(torch.Tensor, lambda part: part[rows] if part.dim() else part, batch)
-
-
-def moved(value: Any, device: torch.device, precision: torch.dtype | None = None) -> Any:
-    """Floats take `precision`."""
-    if not isinstance(value, torch.Tensor):
-        value = dict(value) if isinstance(value, Mapping) else value
-        return tree_map_only(torch.Tensor, lambda part: moved(part, device, precision), value)
-    if precision is not None and value.dtype != precision and value.is_floating_point():
-        value = value.to(precision)
-    if value.device == device:
-        return value
-    # From pinned memory the copy is queued behind the GPU's work, and the CPU goes on.
-    is_queued = device.type == "cuda" and value.device == CPU and value.layout == torch.strided
-    return value.pin_memory().to(device, non_blocking=True) if is_queued else value.to(device)

@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from retorch.conditions import RetorchError
 from retorch.memory import collector, retry
 from retorch.tensors.creation import place_of
-from retorch.training import calling, sources
+from retorch.training import batches, calling
+from retorch.training.config import Note
 from retorch.training.distributed import World
-from retorch.training.metrics import Tally
-from retorch.training.objective import Objective
+from retorch.training.objective import Objective, Scored
 from retorch.training.sources import Share
+from retorch.training.tally import Tally
+
+T = TypeVar("T")
 
 _AS_IT_IS = contextlib.nullcontext()
 
-Piece = tuple[int, float, Any, torch.Tensor]  # what a Tally takes
+Piece = tuple[int, float, Scored]  # what a Tally takes
 
 
 class DivergedError(Exception):
@@ -47,12 +50,16 @@ class Stepper:
         # The most rows that go through the model at once, since it ran out of memory.
         self.most_rows: int | None = None
         self.is_observed = False  # by callbacks, which may read the gradients
+        self.capture_problem: str | None = None
+        self.notes: list[Note] = []
+        own = {id(each) for each in model.parameters()}
+        self._loss_parameters = [each for each in objective.modules.parameters() if id(each) not in own]
 
     def runnable(self) -> torch.nn.Module:
         return self.model
 
-    def loss_of(self, output: Any, target: torch.Tensor) -> torch.Tensor:
-        return self.objective(output, target)
+    def loss_of(self, scored: Scored) -> torch.Tensor:
+        return self.objective(*scored, self.model.training)
 
     def reconsider(self, is_loss_changed: bool) -> None:
         """After a callback, which may have changed anything."""
@@ -77,7 +84,11 @@ class Stepper:
             for piece in self._within_memory(self._score, share):
                 tally.add(*piece)
 
-    def _within_memory(self, work: Callable[[Share], list[Piece]], share: Share) -> list[Piece]:
+    def outputs(self, share: Share) -> list[Scored]:
+        """Without the loss, and without the other ranks."""
+        return self._within_memory(lambda own: [self._forward(self.model, p) for p, _ in self._parts(own)], share)
+
+    def _within_memory(self, work: Callable[[Share], T], share: Share) -> T:
         has_collected = False
         while True:
             rows = min(self.most_rows or share.rows, share.rows)
@@ -104,19 +115,22 @@ class Stepper:
         count = math.ceil(share.rows / self.most_rows)
         edges = [share.rows * index // count for index in range(count + 1)]
         return [
-            (sources.some_rows(share.batch, slice(*edges[i : i + 2])), edges[i + 1] - edges[i]) for i in range(count)
+            (batches.some_rows(share.batch, slice(*edges[i : i + 2])), edges[i + 1] - edges[i]) for i in range(count)
         ]
 
-    def _forward(self, model: torch.nn.Module, batch: Any) -> tuple[torch.Tensor, Any, torch.Tensor]:
-        inputs, target = calling.split(batch)
+    def _forward(self, model: torch.nn.Module, rows: Any) -> Scored:
+        batch = batches.split(rows)
+        self.objective.check(batch.target)
         with self.autocasting():
-            output = self._call(model, inputs)
-            target = self.objective.target_for(output, target, self.device)
-            return self.loss_of(output, target), output, target
+            return self.objective.pair(self._call(model, batch.inputs), batch)
+
+    def _loss(self, scored: Scored) -> torch.Tensor:
+        with self.autocasting():
+            return self.loss_of(scored)
 
     def _score(self, share: Share) -> list[Piece]:
-        scored = ((rows, *self._forward(self.runnable(), part)) for part, rows in self._parts(share))
-        return [(rows, loss.item(), output, target) for rows, loss, output, target in scored]
+        parts = ((rows, self._forward(self.runnable(), part)) for part, rows in self._parts(share))
+        return [(rows, self._loss(scored).item(), scored) for rows, scored in parts]
 
     def _find_gradients(self, share: Share) -> list[Piece]:
         # What zero_grad() does, without its wrappers, which cost a small model a tenth of its step.
@@ -125,23 +139,28 @@ class Stepper:
                 parameter.grad = None
         pieces = []
         for part, rows in self._parts(share):
-            loss, output, target = self._forward(self._shared, part)
+            scored = self._forward(self._shared, part)
+            loss = self._loss(scored)
             # The ranks' gradients are averaged, and their shares may differ in size.
-            weight = self._world.world_size * (bool(rows) if self.objective.is_sum else rows / share.all_rows)
+            weight = self._world.world_size * self._share_of(rows, share)
             weighted = loss if weight == 1 else loss * weight
             (self.scaler.scale(weighted) if self.scaler else weighted).backward()
-            pieces.append((rows, loss.item(), output, target))
+            pieces.append((rows, loss.item(), scored))
             if not math.isfinite(pieces[-1][1]):
                 raise DivergedError(pieces[-1][1])
+        if self._loss_parameters:
+            self._world.average_gradients(self._loss_parameters)
         if self._clip:
             if self.scaler:
                 self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._clip)
+            torch.nn.utils.clip_grad_norm_([*self.model.parameters(), *self._loss_parameters], self._clip)
         return pieces
 
+    def _share_of(self, rows: int, share: Share) -> float:
+        return (bool(rows) if self.objective.is_sum else rows / share.all_rows) / self.objective.loss_scale
+
     def _mean_loss(self, pieces: list[Piece], share: Share) -> float:
-        own = sum(loss * (bool(rows) if self.objective.is_sum else rows / share.all_rows) for rows, loss, *_ in pieces)
-        return self._world.all_reduce([own])[0]
+        return self._world.all_reduce([sum(loss * self._share_of(rows, share) for rows, loss, _ in pieces)])[0]
 
 
 def autocast_for(precision: str | None, device: torch.device) -> torch.dtype | None:

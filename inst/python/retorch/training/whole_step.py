@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from retorch.errors.classify import essence
 from retorch.memory import retry
 from retorch.tracing import cache, modules
 from retorch.tracing.recorder import Trace
-from retorch.training import calling, updates
-from retorch.training.metrics import Tally
+from retorch.training import batches, calling, updates
+from retorch.training.batches import Batch
+from retorch.training.config import Note
+from retorch.training.objective import Scored
+from retorch.training.probe import without_effect
 from retorch.training.sources import Share
 from retorch.training.stepper import DivergedError, Stepper
-
-T = TypeVar("T")
+from retorch.training.tally import Tally
 
 
 @dataclass
@@ -39,14 +42,21 @@ class CompiledStepper(Stepper):
         self._twin, self._losses = modules.compiled(model), cache.Cache()
         self._steps: dict[Hashable, _Step] = {}
         super().__init__(modules.original_of(model), *args)
-        is_closure = isinstance(self.optimizer, torch.optim.LBFGS)
-        self._can_capture = not (self._world.is_launched or self.scaler or is_closure)
+        self._obstacle = (
+            "the fit runs under `pt_launch()`"
+            if self._world.is_launched
+            else "float16 scales its gradients"
+            if self.scaler
+            else "L-BFGS computes the loss several times a step"
+            if isinstance(self.optimizer, torch.optim.LBFGS)
+            else None
+        )
 
     def runnable(self) -> torch.nn.Module:
         return self._twin
 
-    def loss_of(self, output: Any, target: torch.Tensor) -> torch.Tensor:
-        loss: torch.Tensor = self._losses.call(self.objective, output, target)
+    def loss_of(self, scored: Scored) -> torch.Tensor:
+        loss: torch.Tensor = self._losses.call(self.objective, *scored, self.model.training)
         return loss
 
     def reconsider(self, is_loss_changed: bool) -> None:
@@ -59,61 +69,101 @@ class CompiledStepper(Stepper):
         }
 
     def train(self, share: Share, tally: Tally) -> None:
-        if not self._can_capture or self.most_rows:
-            return super().train(share, tally)
-        inputs, target = calling.split(share.batch)
-        given, named = self._call.arguments(inputs)
-        tensors = (*given, *named.values(), target)
-        if not all(type(each) is torch.Tensor for each in tensors):
-            return super().train(share, tally)
+        if self._obstacle or self.most_rows:
+            return self._train_uncaptured(share, tally, self._obstacle or "the batches are split to fit the memory")
+        batch = batches.split(share.batch)
+        given, named = self._call.arguments(batch.inputs)
+        labels = [each for each in (*batches.parts_of(batch.target), batch.weights, batch.offset) if each is not None]
+        tensors = (*given, *named.values(), *labels)
+        if not all(isinstance(each, torch.Tensor) for each in tensors):
+            return self._train_uncaptured(share, tally, "an input is not a tensor")
         signature = (*named, *[(each.shape, each.dtype, each.stride()) for each in tensors])
         step = self._steps.get(signature)
-        if step is None and len(self._steps) < cache.MOST_TRACES:
-            is_rehearsed = self._without_effect(lambda: bool(self._find_gradients(share)))
-            step = self._steps[signature] = self._capture(given, named, target) if is_rehearsed else _Step([], [])
-        if step is None or step.graph is None:
+        if step is None and len(self._steps) >= cache.MOST_TRACES:
+            return self._train_uncaptured(share, tally, f"the batches have over {cache.MOST_TRACES} shapes")
+        if step is None:
+            step = self._steps[signature] = self._capture(share, given, named, labels)
+        if step.graph is None:
             return super().train(share, tally)
-        self.objective.check(target)
+        self.objective.check(batch.target)
         weights = [weight.detach() for weight in step.weights]
         try:
-            loss, output, target = step.graph(*weights, *tensors[:-1], target.to(self.device))
+            loss, *scored = step.graph(*weights, *given, *named.values(), *[each.to(self.device) for each in labels])
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
             step.graph = None
         else:
-            return tally.add(share.rows, loss, output, target)
-        return super().train(share, tally)
+            return tally.add(share.rows, loss, Scored(*scored))
+        return self._train_uncaptured(share, tally, "its graph ran out of memory")
 
-    def _capture(self, given: Sequence[torch.Tensor], named: dict[str, torch.Tensor], target: torch.Tensor) -> _Step:
+    def _train_uncaptured(self, share: Share, tally: Tally, reason: str) -> None:
+        self._fall_back(reason)
+        super().train(share, tally)
+
+    def _fall_back(self, reason: str, is_expected: bool = True) -> None:
+        if self.capture_problem is None:
+            self.capture_problem = reason
+            text = f"The step is not captured as one graph, since {reason}. Only the model and the loss are compiled."
+            if not is_expected:
+                self.notes.append(Note(text, "compile"))
+            elif self._world.is_main_process:
+                self._inform(text)
+
+    def _capture(self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]) -> _Step:
+        try:
+            with without_effect(self.model, self.device):
+                self._find_gradients(share)
+        except Exception as error:
+            # Any other error is the model's or the loss's, and would be met without compile too.
+            if not retry.is_out_of_memory(error):
+                raise
+            self._fall_back("it ran out of memory")
+            return _Step([], [])
         traces = [trace for trace in (modules.cache_of(self._twin).latest(), self._losses.latest()) if trace]
         held = [p for group in self.optimizer.param_groups for p in group["params"]]
         trained = [p for p in held if p.grad is not None]
         step = _Step(traces, list(dict.fromkeys([*trained, *held, *self.model.parameters()])))
-        has_hooks = any(p._backward_hooks or p._post_accumulate_grad_hooks for p in trained)
-        # The twin's own hooks run outside its trace.
-        has_hooks = has_hooks or bool(self.model._forward_hooks or self.model._forward_pre_hooks)
-        is_dense = all(p.grad.layout == torch.strided for p in trained)
-        if has_hooks or not (trained and is_dense and all(trace.is_static for trace in traces)):
+        if obstacle := self._obstacle_in(trained, traces):
+            self._fall_back(obstacle)
             return step
+        form = batches.split(share.batch)._replace(inputs=())
 
         def gradients_of(*tensors: torch.Tensor) -> Any:
-            *inputs, target = tensors[len(step.weights) :]
-            keywords = dict(zip(named, inputs[len(given) :], strict=True))
+            left = iter(tensors[len(step.weights) :])
+            positional, keywords = [next(left) for _ in given], {name: next(left) for name in named}
+            batch: Batch = form.map(lambda _: next(left))
             with self.autocasting():
-                output = calling.logits(self._twin(*inputs[: len(given)], **keywords))
-                target = self.objective.shaped_for(output, target, self.device)
-                loss = self.loss_of(output, target)
-            gradients = self._clipped(torch.autograd.grad(loss, trained))
-            return loss, output, target, [_laid_out_as(*pair) for pair in zip(trained, gradients, strict=True)]
+                scored = self.objective.pair(calling.logits(self._twin(*positional, **keywords)), batch)
+                loss = self.loss_of(scored)
+            scale = self.objective.loss_scale
+            gradients = self._clipped(torch.autograd.grad(loss if scale == 1 else loss / scale, trained))
+            return loss, [_laid_out_as(*pair) for pair in zip(trained, gradients, strict=True)], *scored
 
         # Aliases, since an input and the target may be one tensor in this batch alone.
-        example = [each.detach() for each in (*given, *named.values(), target.to(self.device))]
-        if traced := self._without_effect(lambda: make_fx(gradients_of)(*step.weights, *example)):
-            update = updates.update_for(self.optimizer, trained)
-            step.graph = _with_update(traced, len(trained), _showing(update, trained) if self.is_observed else update)
-            self.optimizer.zero_grad()
+        example = [each.detach() for each in (*given, *named.values(), *(part.to(self.device) for part in labels))]
+        try:
+            with without_effect(self.model, self.device):
+                traced = _checked(make_fx(gradients_of)(*step.weights, *example))
+        except Exception as error:
+            self._fall_back(f"tracing it failed ({essence(str(error)).rstrip('.')})", is_expected=False)
+            return step
+        update = updates.update_for(self.optimizer, trained)
+        step.graph = _with_update(traced, len(trained), _showing(update, trained) if self.is_observed else update)
+        self.optimizer.zero_grad()
         return step
+
+    def _obstacle_in(self, trained: list[torch.Tensor], traces: list[Trace]) -> str | None:
+        if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in trained):
+            return "a parameter has a gradient hook"
+        # The twin's own hooks run outside its trace.
+        if self.model._forward_hooks or self.model._forward_pre_hooks:
+            return "the model has a hook"
+        if not trained or any(p.grad is not None and p.grad.layout != torch.strided for p in trained):
+            return "the gradients are sparse or absent"
+        if not all(trace.is_static for trace in traces):
+            return "the model or the loss has a custom autograd function, or a call that looks at values"
+        return None
 
     def _clipped(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         if not self._clip:
@@ -122,19 +172,13 @@ class CompiledStepper(Stepper):
         factor = (self._clip / (norm + 1e-6)).clamp(max=1.0)
         return [each * factor for each in gradients]
 
-    def _without_effect(self, trace: Callable[[], T]) -> T | None:
-        """Tracing runs the model, which draws random numbers and may change its buffers."""
-        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
-        devices = [] if self.device.type == "cpu" else [self.device]
-        try:
-            with torch.random.fork_rng(devices, device_type=self.device.type if devices else "cuda"):
-                return trace()
-        except Exception:
-            # Stepper's step follows, and meets the error again if it is not one of tracing.
-            return None
-        finally:
-            for buffer, before in buffers:
-                buffer.detach().copy_(before)
+
+def _checked(traced: fx.GraphModule) -> fx.GraphModule:
+    """make_fx makes a constant of a result that it did not see computed, which would then never change."""
+    constants = [getattr(traced, str(node.target)) for node in traced.graph.nodes if node.op == "get_attr"]
+    if any(getattr(each, "grad_fn", None) for each in constants):
+        raise RuntimeError("its tensors are of a kind that cannot be traced")
+    return traced
 
 
 def _showing(update: updates.Update, trained: Sequence[torch.Tensor]) -> updates.Update:
@@ -166,9 +210,9 @@ def _with_update(traced: fx.GraphModule, trained: int, update: updates.Update) -
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
     inputs, end = [node for node in graph.nodes if node.op == "placeholder"], list(graph.nodes)[-1]
-    loss, output, target, gradients = end.args[0]
+    loss, gradients, *scored = end.args[0]
     with graph.inserting_before(end):
-        end.args = ((graph.call_function(finish, (loss, inputs[:trained], gradients)), output, target),)
+        end.args = ((graph.call_function(finish, (loss, inputs[:trained], gradients)), *scored),)
     _drop_double_transposes(graph)
     _call_directly(graph)
     traced.recompile()

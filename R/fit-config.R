@@ -1,0 +1,137 @@
+# Checks pt_fit()'s settings, and writes the records that inst/python/retorch/training/config.py defines.
+
+checked_settings <- function(settings) {
+  for (name in c("epochs", "batch_size")) check_count(settings[[name]], name = name)
+  for (name in c("shuffle", "verbose", "compile")) check_flag(settings[[name]], name)
+  for (name in c("lr", "clip")) if (!is.null(settings[[name]])) check_positive(settings[[name]], Inf, name)
+  if (!is.null(settings$patience)) check_count(settings$patience, name = "patience")
+  if (!is.null(settings$standardise) && !rlang::is_bool(settings$standardise)) {
+    if (!rlang::is_string(settings$standardise, c("predictors", "outcome"))) {
+      abort_argument("standardise", "TRUE, FALSE, \"predictors\" or \"outcome\"", settings$standardise)
+    }
+  }
+  callbacks <- if (is.function(settings$callbacks)) list(settings$callbacks) else as.list(settings$callbacks)
+  if (!all(vapply(callbacks, is.function, TRUE))) abort_argument("callbacks", "a list of functions", settings$callbacks)
+  loss <- checked_loss(settings$loss %||% if (!is.null(settings$quantiles)) "quantile")
+  settings[c("callbacks", "loss", "metrics", "precision", "class_weights", "quantiles", "monitor")] <- list(
+    callbacks, loss, named_metrics(settings$metrics), precision_name(settings$precision),
+    checked_class_weights(settings$class_weights), checked_quantiles(settings$quantiles, loss),
+    checked_monitor(settings$monitor)
+  )
+  settings
+}
+
+checked_loss <- function(loss) {
+  if (is.character(loss) && rlang::is_named(loss)) loss <- as.list(loss)
+  if (is_collection(loss)) {
+    if (!rlang::is_named(loss)) abort_argument("loss", "one loss, or a list of them that is named by outcome")
+    return(lapply(loss, checked_loss))
+  }
+  if (inherits(loss, "retorch_module_class")) loss() else loss
+}
+
+checked_quantiles <- function(quantiles, loss) {
+  if (is.null(quantiles)) {
+    return(NULL)
+  }
+  if (!is.numeric(quantiles) || !length(quantiles) || !isTRUE(all(quantiles > 0 & quantiles < 1))) {
+    abort_argument("quantiles", "numbers between 0 and 1", quantiles)
+  }
+  if (!"quantile" %in% tolower(Filter(is.character, as.list(c(loss))))) {
+    abort_argument("loss", "\"quantile\", or left out, when `quantiles` is given")
+  }
+  sort(unique(as.double(quantiles)))
+}
+
+# The `column`, and its `mode` if that is given.
+checked_monitor <- function(monitor) {
+  if (is.null(monitor)) {
+    return(NULL)
+  }
+  check_text(monitor)
+  if (is.null(names(monitor))) {
+    return(list(column = monitor))
+  }
+  check_choice(unname(monitor), c("min", "max"), "monitor")
+  list(column = names(monitor), mode = unname(monitor))
+}
+
+named_metrics <- function(metrics) {
+  metrics <- if (is.function(metrics)) list(metric = metrics) else as.list(metrics)
+  labels <- rlang::names2(metrics)
+  is_own_name <- labels == "" & vapply(metrics, rlang::is_string, TRUE)
+  stats::setNames(metrics, replace(labels, is_own_name, unlist(metrics[is_own_name])))
+}
+
+precision_name <- function(precision) {
+  if (is.null(precision)) {
+    return(NULL)
+  }
+  known <- c("float32", "float64", "bfloat16", "float16", "mixed")
+  known <- c(rlang::set_names(known), fp32 = "float32", double = "float64", bf16 = "bfloat16", fp16 = "float16")
+  name <- sub("^torch[.]", "", tolower(as.character(precision)))
+  if (!rlang::is_string(name, names(known))) check_choice(name, known[1:5], "precision")
+  known[[name]]
+}
+
+what_to_standardise <- function(standardise) {
+  c(predictors = standardise %in% c(TRUE, "predictors"), outcome = standardise %in% c(TRUE, "outcome"))
+}
+
+config_record <- function(settings, drawn_seed, reporter) {
+  losses <- if (is.list(settings$loss)) settings$loss else list(settings$loss)
+  own <- Filter(is_r_method, losses)
+  takes_weights <- vapply(own, function(loss) "weights" %in% names(formals(loss)), TRUE)
+  as_given <- c("loss", "optimizer", "lr", "scheduler", "epochs", "batch_size", "shuffle", "patience", "metrics", "clip")
+  c(settings[c(as_given, "precision", "device", "compile", "quantiles")], list(
+    seed = settings$seed %||% drawn_seed, is_seeded = !is.null(settings$seed),
+    loss_digest = if (length(own)) paste(vapply(own, code_digest, ""), collapse = " "),
+    takes_weights = I(rlang::names2(own)[takes_weights]), class_weights = as.list(settings$class_weights),
+    standardise = if (!is.null(settings$standardise)) as.character(settings$standardise),
+    monitor = settings$monitor$column, monitor_mode = settings$monitor$mode,
+    checkpoint = checkpoint_folder(settings$checkpoint), r_random_state = r_random_state, inform = inform_retorch,
+    after_epoch = reporter$after_epoch, progress = reporter$progress, page = reporter$page
+  ))
+}
+
+# `original` is the earlier fit's model, if a copy of it is trained.
+data_record <- function(prepared, settings, earlier, is_double, is_version_1, original) {
+  blueprint <- prepared$blueprint
+  is_frame <- !is.null(blueprint$frame)
+  is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
+  scalings <- if (is_kept[["inputs"]]) earlier$scalings
+  outcomes <- if (is_kept[["outcome"]]) earlier$outcomes
+  wanted <- what_to_standardise(settings$standardise %||% is_frame)
+  is_scaled <- any(wanted, lengths(scalings), lengths(lapply(outcomes, `[[`, "scaling")))
+  for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double || is_frame || is_scaled)
+  list(
+    training = for_python(prepared$training), validation = for_python(prepared$validation), targets = blueprint$targets,
+    is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set) && !is_version_1,
+    coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
+    standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
+    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, original = original
+  )
+}
+
+# A record from Python as a plain list, whose vectors are plain too.
+as_record <- function(x) {
+  if (is_collection(x)) lapply(plain_list(x), as_record) else if (inherits(x, "AsIs")) unclass(x) else x
+}
+
+checkpoint_folder <- function(checkpoint) {
+  if (!is.null(checkpoint)) {
+    check_text(checkpoint)
+    dir.create(checkpoint, recursive = TRUE, showWarnings = FALSE)
+    dirname(writable_file(file.path(checkpoint, "checkpoint.pt"), user_call()))
+  }
+}
+
+# R's own random numbers, which a module or a data set written in R may draw. As text, since they may hold an NA.
+r_random_state <- function(state = NULL) {
+  if (!is.null(state) && nzchar(state)) {
+    rlang::env_poke(globalenv(), ".Random.seed", scan(text = state, what = 0L, quiet = TRUE))
+    # Makes R read it now. reticulate writes back what R last read, when the call returns.
+    sample.int(1L, 0L)
+  }
+  paste(get0(".Random.seed", globalenv()), collapse = " ")
+}

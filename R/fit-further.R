@@ -1,0 +1,145 @@
+# Training further: what an earlier fit, or a module that one has trained, hands on.
+
+handed_on <- c("frame", "codings", "targets", "scalings", "outcomes", "seen", "settings")
+
+# NULL if `model` has no past.
+recalled <- function(model) {
+  if (inherits(model, "retorch_fit")) {
+    fit <- as_current(model)
+    return(c(unclass(fit)[handed_on], list(response = fit$frame, is_fit = TRUE)))
+  }
+  records <- if (is_module(model)) lapply(training("lineage.recall", model), function(raw) if (length(raw)) unserialize(raw))
+  if (!any(lengths(records))) {
+    return(NULL)
+  }
+  # A module with a new head has the one record and not the other.
+  c(
+    records[[1L]][c("frame", "codings", "scalings", "seen")], records[[2L]][c("targets", "outcomes", "settings")],
+    list(response = records[[2L]]$frame, is_fit = FALSE)
+  )
+}
+
+is_module <- function(x) inherits(x, "torch.nn.modules.module.Module")
+
+# The module carries its preprocessing from now on, for a later pt_fit() that is given it without its fit.
+remember_in <- function(model, fit) {
+  fit <- unclass(as_current(fit))
+  fit$settings <- list(loss = if (is.character(unlist(fit$settings$loss))) fit$settings$loss, standardise = fit$settings$standardise)
+  record <- serialize(fit[intersect(handed_on, names(fit))], NULL)
+  training("lineage.remember", model, fit[c("scalings", "outcomes")], coding_text(fit), record)
+}
+
+# All that decides which number stands where in the inputs.
+coding_text <- function(blueprint) {
+  frame <- blueprint$frame
+  described <- lapply(c(frame$types, frame$term_types, blueprint$codings), `[`, c("levels", "columns"))
+  text <- c(frame$labels, if (!is.null(frame$terms)) deparse(attr(frame$terms, "predvars")), unlist(described))
+  iconv(paste(enc2utf8(as.character(text)), collapse = " "), "UTF-8", "ASCII", sub = "byte")
+}
+
+# The earlier frame, provided that `frame` asks for the same predictors. Its outcome is taken from `frame`.
+like_frame <- function(frame, earlier) {
+  kept <- earlier$frame
+  if (is.null(frame)) {
+    if (is.null(kept$response)) abort_argument("y", "given, as it was for the earlier fit")
+    return(kept)
+  }
+  key <- function(frame) {
+    labels <- gsub("`", "", frame$labels, fixed = TRUE)
+    is_product <- grepl(":", labels, fixed = TRUE)
+    labels[is_product] <- vapply(strsplit(labels[is_product], ":"), function(parts) toString(sort(parts)), "")
+    c(labels, if (!is.null(frame$offset)) deparse1(frame$offset[[2L]]))
+  }
+  extra <- setdiff(key(frame), c(key(kept), if (frame$has_dot) frame$labels[frame$is_plain]))
+  # Without a formula there is no way to name the terms, so the earlier ones hold.
+  changed <- if (!is.null(frame$response) || !earlier$is_fit) c(extra, setdiff(key(kept), key(frame)))
+  is_same <- is_same_response(frame, kept)
+  if (length(changed) || (earlier$is_fit && !is_same)) {
+    message <- sprintf("The formula differs from the fit's in %s.", quoted(c(changed, if (!is_same) frame$outcomes), "`"))
+    abort_retorch("argument", message, "Leave it out to train further: `pt_fit(fit, data = )`. Or start a new fit.")
+  }
+  parts <- c("response", "response_columns", "strata", "outcomes")
+  has_same_calls <- !is.null(frame$response) && identical(frame$outcomes, kept$outcomes) && !is.null(kept$response)
+  parts <- if (has_same_calls) c("response_columns", "strata") else parts
+  kept[parts] <- lapply(parts, function(part) frame[[part]])
+  kept
+}
+
+# An outcome that came as `y` has no name to go by.
+is_same_response <- function(frame, kept) {
+  is.null(frame$response) || is.null(kept$response) || setequal(frame$outcomes, kept$outcomes)
+}
+
+# `given`, with the fit's own share for validation and its weights, unless the user gave others.
+with_earlier_rows <- function(given, is_missing, earlier) {
+  if (is_missing[["validation"]]) given$validation <- earlier$seen$share
+  if (is_missing[["weights"]]) {
+    given$weights <- earlier$seen$weights_column
+    given$reuses_weights <- !is.null(earlier$seen$weights)
+  }
+  given
+}
+
+inherited_settings <- c(
+  "loss", "quantiles", "class_weights", "optimizer", "lr", "batch_size", "shuffle", "clip", "precision", "metrics"
+)
+
+# `settings`, with the earlier fit's in place of those that the user left out. NA stands for what could not be kept.
+with_earlier_settings <- function(settings, is_missing, earlier) {
+  names <- if (isTRUE(earlier$is_fit)) inherited_settings else "loss"
+  names <- intersect(names[is_missing[names]], names(Filter(Negate(is.null), earlier$settings)))
+  if (!is_missing[["optimizer"]]) names <- setdiff(names, "lr")
+  if (!is_missing[["loss"]] && !identical(settings$loss, "quantile")) names <- setdiff(names, "quantiles")
+  settings[names] <- earlier$settings[names]
+  if (identical(settings$optimizer, NA)) {
+    inform_retorch("A fit does not keep an optimizer of your own, so this one is \"adam\". Give `optimizer` to change that.")
+    settings$optimizer <- "adam"
+  }
+  if ("loss" %in% names) settings$loss <- revived_loss(settings$loss)
+  settings
+}
+
+kept_settings <- function(settings, model) {
+  kept <- settings[c(inherited_settings, "standardise")]
+  kept["loss"] <- list(kept_loss(settings$loss, model))
+  kept["metrics"] <- list(Filter(is.character, settings$metrics))
+  if (!is.character(kept$optimizer)) kept[c("optimizer", "lr")] <- list(NA, NULL)
+  kept
+}
+
+# Bytes, so that a fit holds neither a function's surroundings nor a reference that saveRDS() would lose.
+kept_loss <- function(loss, model) {
+  if (is.null(loss) || is.character(loss)) {
+    return(loss)
+  }
+  if (is.list(loss)) {
+    return(lapply(loss, kept_loss, model))
+  }
+  is_small <- utils::object.size(values_of(outside_variables(loss))) < 1e6
+  value <- if (reticulate::is_py_object(loss)) loss else boxed(loss)
+  (if (is_small) helper("storage.objects.loss_to_bytes", value, model, flatten_for_python, call = NULL)) %||% NA
+}
+
+revived_loss <- function(kept) {
+  if (identical(kept, NA)) {
+    hint <- "A fit does not keep one that is large, or that uses the model's weights. Give it again."
+    abort_retorch("argument", "The fit was trained with a loss of your own, which it does not have.", hint, argument = "loss")
+  }
+  if (is.list(kept)) {
+    return(lapply(kept, revived_loss))
+  }
+  if (is.raw(kept)) helper("storage.objects.model_from_bytes", kept, "cpu", unflatten_for_python, call = user_call()) else kept
+}
+
+# Whether `standardise` lets the earlier scaling stand.
+keeps_scaling <- function(standardise, earlier) {
+  is_scaled <- function(outcome) !is.null(outcome$scaling) && outcome$kind != "survival"
+  was <- c(predictors = any(lengths(earlier$scalings)), outcome = any(vapply(earlier$outcomes, is_scaled, TRUE)))
+  has_numbers <- any(vapply(earlier$outcomes, function(outcome) outcome$link == "identity" && outcome$kind != "survival", TRUE))
+  agrees <- is.null(standardise) || identical(standardise, earlier$settings$standardise) ||
+    all((what_to_standardise(standardise) == was)[c(TRUE, has_numbers)])
+  if (!agrees && earlier$is_fit) {
+    abort_argument("standardise", "left out, since a fit keeps its scaling", hints = "To change that, start a new fit.")
+  }
+  agrees
+}

@@ -1,0 +1,40 @@
+"""What R calls for a fit. These take R's values as they are, where a call of a method would convert them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from retorch.rvalues import RNamedList
+from retorch.tensors.creation import place_of
+from retorch.training import records
+from retorch.training.config import Config, Data
+from retorch.training.fit import Fit
+
+
+def begin(config: RNamedList) -> dict[str, Any]:
+    fit = Fit(records.read(Config, config))
+    return {"fit": fit, "seed": fit.seed, "is_version_1": fit.is_version_1, "is_main": fit.world.is_main_process}
+
+
+def load(fit: Fit, data: RNamedList) -> None:
+    fit.load(records.read(Data, data))
+
+
+def start(fit: Fit, model: object) -> dict[str, Any]:
+    loop = fit.start(model)
+    return {
+        "device": loop.device_label,
+        "history": loop.columns(),
+        "processes": fit.world.world_size,
+        "notes": records.write(fit.take_notes()),
+    }
+
+
+def result(fit: Fit) -> Any:
+    return records.write(fit.result())
+
+
+def holds_doubles(model: torch.nn.Module) -> bool:
+    return place_of(model).precision == torch.float64

@@ -1,0 +1,67 @@
+"""A module's past: how often it was trained, and under which preprocessing."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from torch import nn
+
+from retorch.conditions import RetorchError
+from retorch.rvalues import RNamedList, RVector
+from retorch.storage import provenance
+from retorch.training import records
+from retorch.training.config import Note
+from retorch.training.pipeline import Pipeline
+
+# By this an earlier fit knows that the module is no longer its own.
+_times_trained: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
+
+
+def times_trained(model: nn.Module) -> int:
+    """It counts the training of a larger model, or of a slice, that shares layers with this one."""
+    return sum(_times_trained.get(layer, 0) for layer in model.modules())
+
+
+def begin(model: nn.Module, pipeline: Pipeline, coding: str, is_checked: bool) -> list[Note]:
+    digests = {"inputs": pipeline.input_digest(coding), "outcome": pipeline.outcome_digest()}
+    changed = [part for part, now in digests.items() if provenance.read(model, part).get(part, now) != now]
+    for layer in model.modules():
+        if any(each.requires_grad for each in layer.parameters(recurse=False)) or [*layer.buffers(recurse=False)]:
+            _times_trained[layer] = _times_trained.get(layer, 0) + 1
+    provenance.write(model, **digests)  # type: ignore[arg-type]
+    if not (changed and is_checked):
+        return []
+    text = f"This module was trained with its {' and '.join(changed)} coded or scaled in another way, so its weights"
+    cure = "To go on as before, pass the fit itself: `pt_fit(fit, ...)`. To start afresh, build a new module."
+    return [Note(f"{text} now mean something else. {cure}", "preprocessing")]
+
+
+def remember(model: nn.Module, record: RNamedList | dict[str, Any], coding: str, raw: RVector) -> None:
+    """`raw` is R's own record of the fit."""
+    pipeline = records.read(Pipeline, record)
+    provenance.write(model, pipeline.input_digest(coding), pipeline.outcome_digest(), raw.values.tobytes())
+
+
+def recall(model: nn.Module) -> tuple[bytearray | None, ...]:
+    """R's record of the fit that trained the first layer, and of the one that trained the last."""
+    found = (provenance.read(model, part).get("record") for part in ("inputs", "outcome"))
+    return tuple(bytearray(each) if each else None for each in found)
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    try:
+        return copy.deepcopy(module)
+    except (RuntimeError, TypeError) as error:
+        hint = "To train the module itself, pass `fit$model`."
+        raise RetorchError("argument", "The fit's model cannot be copied.", str(error).split(".")[0], hint) from error
+
+
+def check_original(original: nn.Module | None) -> list[Note]:
+    """A function of the user's that names the earlier model still means that one, and not the copy."""
+    if original is None or all(each.grad is None for each in original.parameters()):
+        return []
+    original.zero_grad()
+    text = "The loss or the model used weights of the earlier fit, which were not trained, since a copy is."
+    return [Note(f"{text} To train that module itself, pass `fit$model`.", "copy")]
