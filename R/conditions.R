@@ -39,6 +39,23 @@
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
 #' fault, and adds a reminder to any other error.
 #'
+#' @section Warnings from a fit:
+#' These have the class `retorch_warning_<kind>` as well, so `suppressWarnings(classes = )` can silence one kind. Under
+#' `options(warn = 2)`, those that come after training are messages, so that the fit is not lost.
+#'
+#' | Kind | Meaning |
+#' |---|---|
+#' | `worse_than_constant` | A constant prediction has a lower loss. |
+#' | `link` | The model's last function does not suit the loss or the outcome. |
+#' | `scale` | The outcome is in large units, and could not be standardised. |
+#' | `preprocessing` | The module was trained before, on data that was prepared in another way. |
+#' | `levels` | A level had no training rows, or a factor looks like an identifier. |
+#' | `formula` | A term depends on other rows, or takes away a column that is not there. |
+#' | `monitor` | The monitored metric was never a number. |
+#' | `copy` | A function uses the earlier fit's weights, while a copy of them is trained. |
+#' | `compile` | Tracing the step failed, so it runs uncaptured. |
+#' | `fit` | The fit will not survive `saveRDS()`. |
+#'
 #' @section Fields:
 #' | Field | On | Holds |
 #' |---|---|---|

@@ -7,6 +7,8 @@
 #' or text column is a part of its own. Where an outcome is wanted, it is the part named `y`, `labels`, `label`,
 #' `target` or `targets`, or else the last.
 #'
+#' For [pt_fit()], an integer outcome that counts from 0 is class labels, and a `Surv()` is a survival time.
+#'
 #' Each element of `pt_batches()` fetches its batch when you use `$`, `[[` or `as.list()` on it, so that only one is in
 #' memory at a time. Call it again in each epoch for a new shuffle. A stream of unknown length is read at once, up to
 #' 10,000 batches; `each` has no such limit.
@@ -38,7 +40,7 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
   check_count(length)
   fetch <- function(rows) {
     parts <- as_parts(list(batch(as.vector(rows))))
-    list(parts, outcome_levels(parts), is.ordered(outcome_part(parts)))
+    list(parts, outcome_levels(parts), is.ordered(outcome_part(parts)), is_survival_part(outcome_part(parts)))
   }
   helper("training.datasets.from_function", as.integer(length), fetch, call = call)
 }
@@ -52,7 +54,10 @@ array_dataset <- function(parts, call) {
 codings_of <- function(parts) {
   describe <- function(part, name) {
     levels <- I(as.character(if (is.factor(part)) levels(part)))
-    list(name = name, levels = levels, columns = I(column_names(part)), is_ordered = is.ordered(part))
+    list(
+      name = name, levels = levels, columns = I(column_names(part)), is_ordered = is.ordered(part),
+      is_survival = is_survival_part(part)
+    )
   }
   as.character(jsonlite::toJSON(unname(Map(describe, parts, rlang::names2(parts))), auto_unbox = TRUE))
 }
@@ -73,10 +78,13 @@ as_parts <- function(parts) {
     numbers <- vapply(parts[[i]], is_numbers, TRUE)
     c(if (any(numbers)) list(x = parts[[i]][numbers]), as.list(parts[[i]])[!numbers])
   })
-  lapply(do.call(c, split), function(part) if (is.character(part) && !is.array(part)) as_factor(part) else part)
+  lapply(do.call(c, split), function(part) {
+    if (inherits(part, "Surv")) part <- as_survival(part)
+    if (is.character(part) && !is.array(part)) as_factor(plain_column(part)) else part
+  })
 }
 
-is_numbers <- function(x) is.numeric(x) || is.logical(x)
+is_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "Surv")
 
 # Sorted the same way in every locale, so that the codes are.
 as_factor <- function(x) {

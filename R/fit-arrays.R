@@ -43,6 +43,9 @@ unpacked_parts <- function(unpacked) {
       levels <- as.character(coding$levels)
       return(factor(levels, levels, ordered = coding$is_ordered)[as.vector(part) + 1L])
     }
+    if (coding$is_survival) {
+      return(structure(as.array(part), is_survival = TRUE))
+    }
     `attr<-`(part, "columns", as.character(unlist(coding$columns)))
   }
   stats::setNames(Map(restore, unpacked$parts, unpacked$codings), vapply(unpacked$codings, `[[`, "", "name"))

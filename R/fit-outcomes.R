@@ -54,7 +54,7 @@ checked_outcome <- function(values, name) {
   if (is.character(values)) {
     problem <- text_problem(enc2utf8(sort(unique(values), method = "radix")), length(values))
     if (length(problem)) abort_column(name, problem[[1L]], problem[[2L]])
-  } else if (!is_numbers(values) && !is.factor(values)) {
+  } else if (!is_numbers(values) && !inherits(values, c("factor", "Surv"))) {
     abort_column(name, "is the outcome, and is neither classes nor numbers", "Convert it with `as.numeric()`.")
   }
   check_finite(if (is.integer(values) && !is.factor(values)) values + 0 else values, name)
@@ -90,10 +90,12 @@ as_survival <- function(outcome, strata = NULL) {
   structure(table, is_survival = TRUE)
 }
 
+is_survival_part <- function(part) isTRUE(attr(part, "is_survival", TRUE))
+
 target_of <- function(part, name) {
   list(
     name = name, levels = as.character(if (is.factor(part)) levels(part)), is_ordered = is.ordered(part),
-    columns = column_names(part), labels = attr(part, "labels", TRUE), is_survival = isTRUE(attr(part, "is_survival"))
+    columns = column_names(part), labels = attr(part, "labels", TRUE), is_survival = is_survival_part(part)
   )
 }
 
@@ -109,7 +111,7 @@ like_targets <- function(outcomes, targets) {
 
 like_target <- function(part, target) {
   name <- if (nzchar(target$name)) target$name else "y"
-  if (isTRUE(target$is_survival) != isTRUE(attr(part, "is_survival")) || (is.factor(part) && !length(target$levels))) {
+  if (isTRUE(target$is_survival) != is_survival_part(part) || (is.factor(part) && !length(target$levels))) {
     abort_column(name, "is another kind of outcome than in training", "Give it as it was given then.")
   }
   if (!length(target$levels) || inherits(part, "torch.Tensor")) {

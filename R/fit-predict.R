@@ -6,10 +6,19 @@
 #' @param object A result of [pt_fit()].
 #' @param new_data Data in the form that the fit was trained on. It need not hold the outcome.
 #' @param type `"class"` for a factor, `"prob"` for a matrix with a column for each class, `"numeric"` for numbers in
-#'   the outcome's units, or `"raw"` for the model's own output. By default, `"class"` or `"numeric"`.
+#'   the outcome's units, or `"raw"` for the model's own output. By default, `"class"` or `"numeric"`. For a Cox model,
+#'   `"numeric"` or `"lp"` is the log hazard ratio against the mean of the training rows, and `"risk"` is its
+#'   exponential. Of several outcomes, those that `type` does not suit get their default.
 #' @param batch_size The rows that go through the model at once. It is halved on out-of-memory.
 #' @param ... Not used, except that `newdata` is taken for `new_data`.
-#' @return A factor, a numeric vector, or a matrix or array with a row for each row of `new_data`.
+#' @param unseen What becomes of a level that had no training rows. With `"na"`, its rows are `NA`. With `"error"`, a
+#'   level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.
+#' @param interval `"prediction"` gives the columns `fit`, `lwr` and `upr` from a fit of quantiles: its median and two
+#'   ends.
+#' @param level The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,
+#'   its widest pair is used.
+#' @return A factor, a numeric vector, or a matrix or array with a row for each row of `new_data`. A fit of quantiles
+#'   has a column for each, and a model with several results gives a list.
 #' @examplesIf retorch:::can_run_examples()
 #' x <- scale(iris[1:4])
 #' fit <- pt_fit(nn$Linear, x, iris$Species, lr = 0.1, verbose = FALSE)

@@ -1,39 +1,88 @@
 #' Train a model
 #'
 #' `pt_fit()` trains a module on the best device, from arrays, a data frame, a data set or a `DataLoader`. The loop
-#' runs in Python, and calls R only for what you wrote in R. `vignette("training")` shows it at work.
+#' runs in Python, and calls R only for what you wrote in R. `vignette("training")` goes through the usual tasks.
 #'
-#' A module is trained in place, and is left on the device in evaluation mode. Rows with NA are dropped, with a
-#' message. A label out of range is an error before it can reach a kernel, and a loss that is not finite stops with a
-#' `retorch_error_nan_loss`. If the device runs out of memory, batches are split and their gradients accumulated, except
-#' under [pt_launch()]. Ctrl-C returns the fit so far.
+#' The fit holds all that stands between your data and a prediction: the columns and levels, the scaling, the model and
+#' the link. `print()` shows what was decided. A module is trained in place, and is left on the device in evaluation
+#' mode. It is also called a few times before and after training, to see how it ends and how well it did.
+#'
+#' Rows in which `is.na()` finds a missing value are dropped, with a message. A label out of range is an error before it
+#' can reach a kernel, and a loss that is not finite stops with a `retorch_error_nan_loss`. A fit whose loss on the
+#' training or the validation rows is over 1% worse than a constant prediction's ends with a warning. If the device runs
+#' out of memory, batches are split and their gradients accumulated, except under [pt_launch()]. Ctrl-C returns the fit
+#' so far.
 #'
 #' @section Data frames:
-#' A formula goes through hardhat, and may use your own functions and constants. It has no intercept, so the first
-#' factor has a column for each level and the others one fewer. `y + z ~ x` has two outcomes. Text is read as a factor
-#' of at most 1,000 levels, and a logical predictor as 0 and 1. A numeric outcome is numbers, so make classes a factor.
-#' A data frame as `x`, with `y`, is treated as `y ~ .`.
+#' A formula is read as by [lm()], and may use `offset()` and your own functions and constants. It has no intercept, so
+#' the first factor has a column for each level and the others one fewer. A data frame as `x`, with `y`, is treated as
+#' `y ~ .`. Any number of columns may stand alone in a formula, and up to 1,000 terms in functions and interactions.
 #'
-#' Numeric predictors are standardised by the training rows, and one that is constant there has no effect. So is a
-#' numeric outcome under the losses `"mse"`, `"mae"` and `"huber"`, whose values are then on that scale. Any other
-#' loss, metrics and predictions have the outcome's own units. Arrays and data sets are not standardised.
+#' | Column | Becomes |
+#' |---|---|
+#' | Numbers, or a logical | One input |
+#' | A factor, or text | An input for each level. Text may have up to 1,000 levels. |
+#' | A `Date`, `IDate`, `POSIXct`, or ISO text such as `"2020-01-31"` | One input. New data may have any of these forms. |
+#' | Text that is nearly all distinct, or that looks like numbers or other dates | An error that names the column |
+#' | hardhat's case weights | The `weights`, and never a predictor |
+#'
+#' @section Outcomes:
+#' | Outcome | Default loss | `predict()` gives |
+#' |---|---|---|
+#' | Numbers; several as `y + z ~ x` or a matrix | `"mse"` | Numbers in the outcome's units |
+#' | A factor, text or a logical | `"cross_entropy"`, or `"bce"` if the model has one output | Classes, ordered if they were |
+#' | Integer labels from 0, in a data set or for a model with a score for each | `"cross_entropy"` | Classes, named by the data set's `classes` |
+#' | A label for each position, against logits of batch x time x vocabulary | `"cross_entropy"` | A matrix of labels |
+#' | Counts of several classes, as `cbind(a, b, c) ~ x` | Set `"cross_entropy"` | Classes |
+#' | `Surv(time, status)` or `Surv(start, stop, status)`, with any `strata()` | `"cox"` | The log hazard ratio |
+#' | A named list, or `y + class ~ x`, for a model that returns a list with those names | The sum of each one's own | A named list |
+#'
+#' The Cox loss handles ties as `survival::coxph()` does. Its risk sets are those of each batch, so with a `batch_size`
+#' of all the rows it is exactly that model's. The history shows the likelihood of all the rows together.
+#'
+#' @section The link and the scale:
+#' A model for classes usually ends in a linear layer, and `predict()` applies the sigmoid or the softmax. If the model
+#' gives probabilities or their logarithms itself, the named losses, the metrics and `predict()` take them as such. A
+#' loss of your own gets the model's output as it is, and a warning says if the two disagree about it.
+#'
+#' For a data frame, numeric predictors are standardised with the mean and standard deviation of the training rows. One
+#' that is constant there has no effect, and one of 0 and 1 is left as it is. A numeric outcome is standardised too when
+#' the loss is `"mse"`, `"mae"`, `"huber"` or `"quantile"`, and the history's loss is then on that scale. For a model
+#' that cannot go below 0 the outcome is only divided, and for a bounded model it is left alone.
+#'
+#' A loss of your own, the metrics and the predictions always have the outcome's own units. If the outcome's mean or
+#' standard deviation is over 100 and your loss is least where the output equals the outcome, the model works on the
+#' standard scale, and its output is converted before your loss sees it.
+#'
+#' `fit$model` is the module alone: it takes standardised inputs, and gives its output before the link and the scale.
+#'
+#' @section Training further:
+#' `pt_fit(fit, data)` trains a copy of the fit's model with a new optimizer, and returns a new fit with a history of
+#' its own. It keeps the fit's columns, levels and scaling. Unless you give others, it also keeps the loss, the weights,
+#' the share for validation, the built-in metrics, `optimizer`, `lr`, `batch_size`, `shuffle`, `clip` and `precision`.
+#' The same rows, in any order, have the same validation rows. Rows with a level that the model has no input for are
+#' left out with a warning.
+#'
+#' A module remembers how its data was prepared, so `pt_fit(fit$model, formula, data)` keeps that too, and trains the
+#' module in place. Where the new call cannot be prepared in the same way, it warns.
 #'
 #' @section Checkpoints:
 #' With `checkpoint`, each epoch replaces one file in that folder. The same call then goes on from there, with more
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
-#' since it depends on `epochs`.) A checkpoint of another model, data in memory, seed, loss, optimizer or its
-#' settings, batch size, `clip` or precision is refused. An R function is known by its code and the numbers it uses.
+#' since it depends on `epochs`.) A checkpoint of another model, data in memory, weights, seed, loss, optimizer or its
+#' settings, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R function is known by its code and
+#' the numbers it uses.
 #'
-#' @param model A module, or a `function(inputs, outputs)` that builds one. `inputs` is the shape of a row, and
-#'   `outputs` the number of levels or of outcome columns.
+#' @param model A module, a `function(inputs, outputs)` that builds one, or a fit to train further. `inputs` is the
+#'   shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several outcomes with names,
+#'   it is a list of those numbers.
 #' @param x A formula, an array, a tensor, a data frame, a list of these for a model of several inputs, a data set or
-#'   a `DataLoader`.
+#'   a `DataLoader`. An input with a name goes to the argument of `forward` that has it, and the others go in order.
 #' @param y The outcome, unless `x` holds it.
 #' @param data The data frame for a formula.
-#' @param loss `"cross_entropy"`, `"nll"`, `"bce"` (on logits), `"mse"`, `"mae"`, `"huber"`, `"poisson"` (on the log
-#'   scale), a loss module, or a `function(output, target)`. By default: cross-entropy for a factor, text, a logical or
-#'   integer labels from 0, if the model has a score for each class; `"bce"` for two classes and one output; else
-#'   `"mse"`.
+#' @param loss `"cross_entropy"`, `"nll"`, `"bce"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` (on the log scale),
+#'   `"quantile"`, `"cox"`, a loss module, or a `function(output, target)`. A module's own parameters are trained too.
+#'   For several outcomes, it is a list of these by name, or one function that takes two lists.
 #' @param optimizer The name of one in `torch$optim`, in any case, or a function of the parameters that makes one.
 #' @param lr The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.
 #' @param scheduler `"plateau"`, `"cosine"`, or a function of the optimizer. It steps after each epoch, but `OneCycleLR`
@@ -44,36 +93,61 @@
 #' @param shuffle Whether each epoch takes the rows in a new order.
 #' @param validation The share of rows to hold out; or more data, as a data frame, `list(x, y)`, a data set or a
 #'   `DataLoader`.
-#' @param patience Stop after this many epochs without a lower validation loss (or loss, without `validation`), and
-#'   restore the best weights.
-#' @param metrics Any of `"accuracy"`, `"mae"` and `"rmse"`, and named `function(output, target)`s, which are averaged
-#'   over the batches.
+#' @param patience Stop after this many epochs in which `monitor` has not improved, and restore the best weights.
+#' @param metrics Any of `"accuracy"`, `"auc"`, `"log_loss"`, `"mae"` and `"rmse"`, and named
+#'   `function(output, target)`s. Each is computed on the whole epoch, and the built-in ones use `weights`. With more
+#'   than two classes, `"auc"` is the mean of each class against the rest. Outputs of over 512 MiB, or of differing
+#'   shapes, reach `"auc"` and your functions in parts, with a message.
 #' @param callbacks Functions to call after each epoch with a list of `epoch`, `loss` and the other new values of the
 #'   history, `history`, `model` and `optimizer`. One that returns `"stop"` ends the training.
 #' @param clip The largest norm of the gradient.
 #' @param precision `"float32"` or `"float64"` converts the model. `"bfloat16"` and `"float16"` train in mixed
 #'   precision, and `"mixed"` picks whichever suits the device.
 #' @param device A device: see [pt_device()].
-#' @param seed A number for [pt_seed()], which is called before the model is built. R's own random numbers go
-#'   on afterwards from where they were.
+#' @param seed A number for [pt_seed()], which is called before the model is built. R's own random numbers go on
+#'   afterwards from where they were. Without it, PyTorch is seeded from R's random numbers, so [set.seed()] makes a fit
+#'   repeat.
 #' @param checkpoint A folder to save to and resume from.
 #' @param verbose Whether to show the device and a progress bar, and in RStudio the curve of a fit that takes over a
 #'   second.
 #' @param compile Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
 #'   The model and the loss have to follow the rules of [pt_compile()]. Results are the same up to rounding. Under
-#'   [pt_launch()], and with `"float16"`, `"lbfgs"`, gradient hooks or custom autograd functions, only the model and
-#'   the loss are graphs.
-#' @return A fit, with `$model`, `$history` (a data frame of `epoch`, `loss`, the metrics, their `valid_` twins, and
-#'   `lr` under a scheduler), `$device`, `$best_epoch` and `$ending` (`"epochs"`, `"patience"`, `"callback"` or
-#'   `"interrupt"`). It has `print()`, `plot()` and [predict()][predict.retorch_fit].
+#'   [pt_launch()], and with `"float16"`, `"lbfgs"`, hooks or custom autograd functions, only the model and the loss are
+#'   graphs, and you are told so.
+#' @param weights A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
+#'   is named here is left out of `.`, and weighs a `validation` data frame too. To be weighted, a loss of your own gives
+#'   a value for each row, or has a third argument, `weights`, whose mean over the training rows is 1.
+#' @param class_weights Weights that are named by level, as in `c(yes = 5)`. Other levels have the weight 1. Names on
+#'   the `weight` of a loss module are followed too.
+#' @param monitor The column of the history that says which epoch is best, such as `"valid_auc"`. By default it is
+#'   `"valid_loss"`, or `"loss"` without validation. For a metric of your own, say which way is better:
+#'   `c(valid_f1 = "max")`. If you give it, the best epoch's weights are kept even without `patience`.
+#' @param standardise `TRUE`, `FALSE`, `"predictors"` or `"outcome"`, to overrule the default, which standardises data
+#'   frames alone. Arrays of more than two dimensions get one mean and one standard deviation. A data set that is not in
+#'   memory cannot be standardised.
+#' @param quantiles The probabilities for `loss = "quantile"`, by default `c(0.05, 0.5, 0.95)`.
+#' @return A fit, which has `print()`, `plot()` and [predict()][predict.retorch_fit], and these fields:
 #'
-#'   It keeps the weights that it had when training ended, for `saveRDS()` and for when `pt_fit()` trains the same
-#'   module again. To save a later change of your own to `$model`, use [pt_save()].
-#' @examplesIf retorch:::can_run_examples() && requireNamespace("hardhat", quietly = TRUE)
+#' | Field | Holds |
+#' |---|---|
+#' | `model`, `device` | The module, and where it was trained |
+#' | `history` | A data frame of `epoch`, `loss`, the metrics, their `valid_` twins, and `lr` under a scheduler |
+#' | `ending`, `best_epoch` | `"epochs"`, `"patience"`, `"callback"` or `"interrupt"`, and the epoch whose weights were kept |
+#' | `outcome`, `loss`, `link` | The names of what was decided |
+#' | `predictor_scaling`, `outcome_scaling` | The `center` and the `scale`, or `NULL` |
+#' | `validation_rows` | The numbers of the rows that were held out |
+#' | `loss_module` | A copy of the loss, if it is a module, with its trained parameters |
+#' | `beats_constant` | Whether the fit is as good as a constant prediction, or `NULL` if that is not known |
+#' | `captured`, `capture_problem` | With `compile`, whether every step ran as one graph, and if not, why |
+#'
+#' A fit keeps the weights that it had when training ended, for `saveRDS()` and for when `pt_fit()` trains the same
+#' module again. To save a later change of your own to `$model`, use [pt_save()].
+#' @examplesIf retorch:::can_run_examples()
 #' mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
 #' fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
 #' fit
 #' predict(fit, iris[c(1, 51, 101), ])
+#' pt_fit(fit, iris, epochs = 5)
 #' @export
 pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "adam", lr = NULL, scheduler = NULL,
                    epochs = 20, batch_size = 32, shuffle = TRUE, validation = NULL, patience = NULL, metrics = NULL,

@@ -14,6 +14,9 @@
 #' A path that ends in `.safetensors` has that format, which holds a tensor, a module's weights, or a flat named list
 #' of tensors. Lists may be nested 64 deep.
 #'
+#' The weights of `fit$model` alone lack the fit's scaling and levels. If they come from a `.pt` file and are trained on
+#' data that is prepared in another way, [pt_fit()] warns. A `.safetensors` file cannot tell it.
+#'
 #' Loading runs no code from the file. A fit whose model consists of PyTorch's layers and [pt_module()]s opens as it
 #' is. One with other Python classes needs `trust = TRUE`, or `into`. R functions are saved with the variables that
 #' they use, and they and a fit's formula do run when you call them or `predict()`.

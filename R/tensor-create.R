@@ -109,7 +109,8 @@ create <- function(how, sizes, ..., call = sys.call(sys.parent())) {
 
 #' Seed every random number generator
 #'
-#' `set.seed()` does not reach PyTorch. `pt_seed()` seeds R, Python, NumPy, and PyTorch on every device.
+#' `pt_seed()` seeds R, Python, NumPy, and PyTorch on every device. `set.seed()` reaches PyTorch only through
+#' [pt_fit()], which seeds it from R's random numbers.
 #'
 #' @param seed A whole number that fits an R integer.
 #' @return `seed`, invisibly.

@@ -21,14 +21,26 @@
 \item{new_data}{Data in the form that the fit was trained on. It need not hold the outcome.}
 
 \item{type}{\code{"class"} for a factor, \code{"prob"} for a matrix with a column for each class, \code{"numeric"} for numbers in
-the outcome's units, or \code{"raw"} for the model's own output. By default, \code{"class"} or \code{"numeric"}.}
+the outcome's units, or \code{"raw"} for the model's own output. By default, \code{"class"} or \code{"numeric"}. For a Cox model,
+\code{"numeric"} or \code{"lp"} is the log hazard ratio against the mean of the training rows, and \code{"risk"} is its
+exponential. Of several outcomes, those that \code{type} does not suit get their default.}
 
 \item{batch_size}{The rows that go through the model at once. It is halved on out-of-memory.}
 
 \item{...}{Not used, except that \code{newdata} is taken for \code{new_data}.}
+
+\item{unseen}{What becomes of a level that had no training rows. With \code{"na"}, its rows are \code{NA}. With \code{"error"}, a
+level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.}
+
+\item{interval}{\code{"prediction"} gives the columns \code{fit}, \code{lwr} and \code{upr} from a fit of quantiles: its median and two
+ends.}
+
+\item{level}{The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,
+its widest pair is used.}
 }
 \value{
-A factor, a numeric vector, or a matrix or array with a row for each row of \code{new_data}.
+A factor, a numeric vector, or a matrix or array with a row for each row of \code{new_data}. A fit of quantiles
+has a column for each, and a model with several results gives a list.
 }
 \description{
 Gives one result for each row of \code{new_data}, and \code{NA} where the row has one. A data frame may have its columns in

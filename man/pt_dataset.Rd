@@ -39,6 +39,8 @@ A data frame of numbers is one part, a matrix. In any other, the numeric columns
 or text column is a part of its own. Where an outcome is wanted, it is the part named \code{y}, \code{labels}, \code{label},
 \code{target} or \code{targets}, or else the last.
 
+For \code{\link[=pt_fit]{pt_fit()}}, an integer outcome that counts from 0 is class labels, and a \code{Surv()} is a survival time.
+
 Each element of \code{pt_batches()} fetches its batch when you use \code{$}, \code{[[} or \code{as.list()} on it, so that only one is in
 memory at a time. Call it again in each epoch for a new shuffle. A stream of unknown length is read at once, up to
 10,000 batches; \code{each} has no such limit.

@@ -35,20 +35,20 @@ pt_fit(
 )
 }
 \arguments{
-\item{model}{A module, or a \verb{function(inputs, outputs)} that builds one. \code{inputs} is the shape of a row, and
-\code{outputs} the number of levels or of outcome columns.}
+\item{model}{A module, a \verb{function(inputs, outputs)} that builds one, or a fit to train further. \code{inputs} is the
+shape of a row, and \code{outputs} the number of levels, outcome columns or quantiles. For several outcomes with names,
+it is a list of those numbers.}
 
 \item{x}{A formula, an array, a tensor, a data frame, a list of these for a model of several inputs, a data set or
-a \code{DataLoader}.}
+a \code{DataLoader}. An input with a name goes to the argument of \code{forward} that has it, and the others go in order.}
 
 \item{y}{The outcome, unless \code{x} holds it.}
 
 \item{data}{The data frame for a formula.}
 
-\item{loss}{\code{"cross_entropy"}, \code{"nll"}, \code{"bce"} (on logits), \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"} (on the log
-scale), a loss module, or a \verb{function(output, target)}. By default: cross-entropy for a factor, text, a logical or
-integer labels from 0, if the model has a score for each class; \code{"bce"} for two classes and one output; else
-\code{"mse"}.}
+\item{loss}{\code{"cross_entropy"}, \code{"nll"}, \code{"bce"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"} (on the log scale),
+\code{"quantile"}, \code{"cox"}, a loss module, or a \verb{function(output, target)}. A module's own parameters are trained too.
+For several outcomes, it is a list of these by name, or one function that takes two lists.}
 
 \item{optimizer}{The name of one in \code{torch$optim}, in any case, or a function of the parameters that makes one.}
 
@@ -67,11 +67,12 @@ the one before. A \code{DataLoader} keeps its own size and order.}
 \item{validation}{The share of rows to hold out; or more data, as a data frame, \code{list(x, y)}, a data set or a
 \code{DataLoader}.}
 
-\item{patience}{Stop after this many epochs without a lower validation loss (or loss, without \code{validation}), and
-restore the best weights.}
+\item{patience}{Stop after this many epochs in which \code{monitor} has not improved, and restore the best weights.}
 
-\item{metrics}{Any of \code{"accuracy"}, \code{"mae"} and \code{"rmse"}, and named \verb{function(output, target)}s, which are averaged
-over the batches.}
+\item{metrics}{Any of \code{"accuracy"}, \code{"auc"}, \code{"log_loss"}, \code{"mae"} and \code{"rmse"}, and named
+\verb{function(output, target)}s. Each is computed on the whole epoch, and the built-in ones use \code{weights}. With more
+than two classes, \code{"auc"} is the mean of each class against the rest. Outputs of over 512 MiB, or of differing
+shapes, reach \code{"auc"} and your functions in parts, with a message.}
 
 \item{callbacks}{Functions to call after each epoch with a list of \code{epoch}, \code{loss} and the other new values of the
 history, \code{history}, \code{model} and \code{optimizer}. One that returns \code{"stop"} ends the training.}
@@ -83,8 +84,9 @@ precision, and \code{"mixed"} picks whichever suits the device.}
 
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}.}
 
-\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. R's own random numbers go
-on afterwards from where they were.}
+\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. R's own random numbers go on
+afterwards from where they were. Without it, PyTorch is seeded from R's random numbers, so \code{\link[=set.seed]{set.seed()}} makes a fit
+repeat.}
 
 \item{checkpoint}{A folder to save to and resume from.}
 
@@ -93,52 +95,135 @@ second.}
 
 \item{compile}{Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
 The model and the loss have to follow the rules of \code{\link[=pt_compile]{pt_compile()}}. Results are the same up to rounding. Under
-\code{\link[=pt_launch]{pt_launch()}}, and with \code{"float16"}, \code{"lbfgs"}, gradient hooks or custom autograd functions, only the model and
-the loss are graphs.}
+\code{\link[=pt_launch]{pt_launch()}}, and with \code{"float16"}, \code{"lbfgs"}, hooks or custom autograd functions, only the model and the loss are
+graphs, and you are told so.}
+
+\item{weights}{A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
+is named here is left out of \code{.}, and weighs a \code{validation} data frame too. To be weighted, a loss of your own gives
+a value for each row, or has a third argument, \code{weights}, whose mean over the training rows is 1.}
+
+\item{class_weights}{Weights that are named by level, as in \code{c(yes = 5)}. Other levels have the weight 1. Names on
+the \code{weight} of a loss module are followed too.}
+
+\item{monitor}{The column of the history that says which epoch is best, such as \code{"valid_auc"}. By default it is
+\code{"valid_loss"}, or \code{"loss"} without validation. For a metric of your own, say which way is better:
+\code{c(valid_f1 = "max")}. If you give it, the best epoch's weights are kept even without \code{patience}.}
+
+\item{standardise}{\code{TRUE}, \code{FALSE}, \code{"predictors"} or \code{"outcome"}, to overrule the default, which standardises data
+frames alone. Arrays of more than two dimensions get one mean and one standard deviation. A data set that is not in
+memory cannot be standardised.}
+
+\item{quantiles}{The probabilities for \code{loss = "quantile"}, by default \code{c(0.05, 0.5, 0.95)}.}
 }
 \value{
-A fit, with \verb{$model}, \verb{$history} (a data frame of \code{epoch}, \code{loss}, the metrics, their \code{valid_} twins, and
-\code{lr} under a scheduler), \verb{$device}, \verb{$best_epoch} and \verb{$ending} (\code{"epochs"}, \code{"patience"}, \code{"callback"} or
-\code{"interrupt"}). It has \code{print()}, \code{plot()} and \link[=predict.retorch_fit]{predict()}.
+A fit, which has \code{print()}, \code{plot()} and \link[=predict.retorch_fit]{predict()}, and these fields:\tabular{ll}{
+   Field \tab Holds \cr
+   \code{model}, \code{device} \tab The module, and where it was trained \cr
+   \code{history} \tab A data frame of \code{epoch}, \code{loss}, the metrics, their \code{valid_} twins, and \code{lr} under a scheduler \cr
+   \code{ending}, \code{best_epoch} \tab \code{"epochs"}, \code{"patience"}, \code{"callback"} or \code{"interrupt"}, and the epoch whose weights were kept \cr
+   \code{outcome}, \code{loss}, \code{link} \tab The names of what was decided \cr
+   \code{predictor_scaling}, \code{outcome_scaling} \tab The \code{center} and the \code{scale}, or \code{NULL} \cr
+   \code{validation_rows} \tab The numbers of the rows that were held out \cr
+   \code{loss_module} \tab A copy of the loss, if it is a module, with its trained parameters \cr
+   \code{beats_constant} \tab Whether the fit is as good as a constant prediction, or \code{NULL} if that is not known \cr
+   \code{captured}, \code{capture_problem} \tab With \code{compile}, whether every step ran as one graph, and if not, why \cr
+}
 
-It keeps the weights that it had when training ended, for \code{saveRDS()} and for when \code{pt_fit()} trains the same
+
+A fit keeps the weights that it had when training ended, for \code{saveRDS()} and for when \code{pt_fit()} trains the same
 module again. To save a later change of your own to \verb{$model}, use \code{\link[=pt_save]{pt_save()}}.
 }
 \description{
 \code{pt_fit()} trains a module on the best device, from arrays, a data frame, a data set or a \code{DataLoader}. The loop
-runs in Python, and calls R only for what you wrote in R. \code{vignette("training")} shows it at work.
+runs in Python, and calls R only for what you wrote in R. \code{vignette("training")} goes through the usual tasks.
 }
 \details{
-A module is trained in place, and is left on the device in evaluation mode. Rows with NA are dropped, with a
-message. A label out of range is an error before it can reach a kernel, and a loss that is not finite stops with a
-\code{retorch_error_nan_loss}. If the device runs out of memory, batches are split and their gradients accumulated, except
-under \code{\link[=pt_launch]{pt_launch()}}. Ctrl-C returns the fit so far.
+The fit holds all that stands between your data and a prediction: the columns and levels, the scaling, the model and
+the link. \code{print()} shows what was decided. A module is trained in place, and is left on the device in evaluation
+mode. It is also called a few times before and after training, to see how it ends and how well it did.
+
+Rows in which \code{is.na()} finds a missing value are dropped, with a message. A label out of range is an error before it
+can reach a kernel, and a loss that is not finite stops with a \code{retorch_error_nan_loss}. A fit whose loss on the
+training or the validation rows is over 1\% worse than a constant prediction's ends with a warning. If the device runs
+out of memory, batches are split and their gradients accumulated, except under \code{\link[=pt_launch]{pt_launch()}}. Ctrl-C returns the fit
+so far.
 }
 \section{Data frames}{
 
-A formula goes through hardhat, and may use your own functions and constants. It has no intercept, so the first
-factor has a column for each level and the others one fewer. \code{y + z ~ x} has two outcomes. Text is read as a factor
-of at most 1,000 levels, and a logical predictor as 0 and 1. A numeric outcome is numbers, so make classes a factor.
-A data frame as \code{x}, with \code{y}, is treated as \code{y ~ .}.
+A formula is read as by \code{\link[=lm]{lm()}}, and may use \code{offset()} and your own functions and constants. It has no intercept, so
+the first factor has a column for each level and the others one fewer. A data frame as \code{x}, with \code{y}, is treated as
+\code{y ~ .}. Any number of columns may stand alone in a formula, and up to 1,000 terms in functions and interactions.\tabular{ll}{
+   Column \tab Becomes \cr
+   Numbers, or a logical \tab One input \cr
+   A factor, or text \tab An input for each level. Text may have up to 1,000 levels. \cr
+   A \code{Date}, \code{IDate}, \code{POSIXct}, or ISO text such as \code{"2020-01-31"} \tab One input. New data may have any of these forms. \cr
+   Text that is nearly all distinct, or that looks like numbers or other dates \tab An error that names the column \cr
+   hardhat's case weights \tab The \code{weights}, and never a predictor \cr
+}
+}
 
-Numeric predictors are standardised by the training rows, and one that is constant there has no effect. So is a
-numeric outcome under the losses \code{"mse"}, \code{"mae"} and \code{"huber"}, whose values are then on that scale. Any other
-loss, metrics and predictions have the outcome's own units. Arrays and data sets are not standardised.
+\section{Outcomes}{
+\tabular{lll}{
+   Outcome \tab Default loss \tab \code{predict()} gives \cr
+   Numbers; several as \code{y + z ~ x} or a matrix \tab \code{"mse"} \tab Numbers in the outcome's units \cr
+   A factor, text or a logical \tab \code{"cross_entropy"}, or \code{"bce"} if the model has one output \tab Classes, ordered if they were \cr
+   Integer labels from 0, in a data set or for a model with a score for each \tab \code{"cross_entropy"} \tab Classes, named by the data set's \code{classes} \cr
+   A label for each position, against logits of batch x time x vocabulary \tab \code{"cross_entropy"} \tab A matrix of labels \cr
+   Counts of several classes, as \code{cbind(a, b, c) ~ x} \tab Set \code{"cross_entropy"} \tab Classes \cr
+   \code{Surv(time, status)} or \code{Surv(start, stop, status)}, with any \code{strata()} \tab \code{"cox"} \tab The log hazard ratio \cr
+   A named list, or \code{y + class ~ x}, for a model that returns a list with those names \tab The sum of each one's own \tab A named list \cr
+}
+
+
+The Cox loss handles ties as \code{survival::coxph()} does. Its risk sets are those of each batch, so with a \code{batch_size}
+of all the rows it is exactly that model's. The history shows the likelihood of all the rows together.
+}
+
+\section{The link and the scale}{
+
+A model for classes usually ends in a linear layer, and \code{predict()} applies the sigmoid or the softmax. If the model
+gives probabilities or their logarithms itself, the named losses, the metrics and \code{predict()} take them as such. A
+loss of your own gets the model's output as it is, and a warning says if the two disagree about it.
+
+For a data frame, numeric predictors are standardised with the mean and standard deviation of the training rows. One
+that is constant there has no effect, and one of 0 and 1 is left as it is. A numeric outcome is standardised too when
+the loss is \code{"mse"}, \code{"mae"}, \code{"huber"} or \code{"quantile"}, and the history's loss is then on that scale. For a model
+that cannot go below 0 the outcome is only divided, and for a bounded model it is left alone.
+
+A loss of your own, the metrics and the predictions always have the outcome's own units. If the outcome's mean or
+standard deviation is over 100 and your loss is least where the output equals the outcome, the model works on the
+standard scale, and its output is converted before your loss sees it.
+
+\code{fit$model} is the module alone: it takes standardised inputs, and gives its output before the link and the scale.
+}
+
+\section{Training further}{
+
+\code{pt_fit(fit, data)} trains a copy of the fit's model with a new optimizer, and returns a new fit with a history of
+its own. It keeps the fit's columns, levels and scaling. Unless you give others, it also keeps the loss, the weights,
+the share for validation, the built-in metrics, \code{optimizer}, \code{lr}, \code{batch_size}, \code{shuffle}, \code{clip} and \code{precision}.
+The same rows, in any order, have the same validation rows. Rows with a level that the model has no input for are
+left out with a warning.
+
+A module remembers how its data was prepared, so \code{pt_fit(fit$model, formula, data)} keeps that too, and trains the
+module in place. Where the new call cannot be prepared in the same way, it warns.
 }
 
 \section{Checkpoints}{
 
 With \code{checkpoint}, each epoch replaces one file in that folder. The same call then goes on from there, with more
 \code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
-since it depends on \code{epochs}.) A checkpoint of another model, data in memory, seed, loss, optimizer or its
-settings, batch size, \code{clip} or precision is refused. An R function is known by its code and the numbers it uses.
+since it depends on \code{epochs}.) A checkpoint of another model, data in memory, weights, seed, loss, optimizer or its
+settings, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R function is known by its code and
+the numbers it uses.
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples() && requireNamespace("hardhat", quietly = TRUE)) withAutoprint(\{ # examplesIf}
+\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
 mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
 fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
 fit
 predict(fit, iris[c(1, 51, 101), ])
+pt_fit(fit, iris, epochs = 5)
 \dontshow{\}) # examplesIf}
 }

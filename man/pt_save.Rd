@@ -42,6 +42,9 @@ them, and files that Python wrote. A file is replaced whole or not at all.
 A path that ends in \code{.safetensors} has that format, which holds a tensor, a module's weights, or a flat named list
 of tensors. Lists may be nested 64 deep.
 
+The weights of \code{fit$model} alone lack the fit's scaling and levels. If they come from a \code{.pt} file and are trained on
+data that is prepared in another way, \code{\link[=pt_fit]{pt_fit()}} warns. A \code{.safetensors} file cannot tell it.
+
 Loading runs no code from the file. A fit whose model consists of PyTorch's layers and \code{\link[=pt_module]{pt_module()}}s opens as it
 is. One with other Python classes needs \code{trust = TRUE}, or \code{into}. R functions are saved with the variables that
 they use, and they and a fit's formula do run when you call them or \code{predict()}.

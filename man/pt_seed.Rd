@@ -13,7 +13,8 @@ pt_seed(seed)
 \code{seed}, invisibly.
 }
 \description{
-\code{set.seed()} does not reach PyTorch. \code{pt_seed()} seeds R, Python, NumPy, and PyTorch on every device.
+\code{pt_seed()} seeds R, Python, NumPy, and PyTorch on every device. \code{set.seed()} reaches PyTorch only through
+\code{\link[=pt_fit]{pt_fit()}}, which seeds it from R's random numbers.
 }
 \examples{
 \dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}

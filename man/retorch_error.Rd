@@ -46,6 +46,24 @@ After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. 
 fault, and adds a reminder to any other error.
 }
 
+\section{Warnings from a fit}{
+
+These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWarnings(classes = )} can silence one kind. Under
+\code{options(warn = 2)}, those that come after training are messages, so that the fit is not lost.\tabular{ll}{
+   Kind \tab Meaning \cr
+   \code{worse_than_constant} \tab A constant prediction has a lower loss. \cr
+   \code{link} \tab The model's last function does not suit the loss or the outcome. \cr
+   \code{scale} \tab The outcome is in large units, and could not be standardised. \cr
+   \code{preprocessing} \tab The module was trained before, on data that was prepared in another way. \cr
+   \code{levels} \tab A level had no training rows, or a factor looks like an identifier. \cr
+   \code{formula} \tab A term depends on other rows, or takes away a column that is not there. \cr
+   \code{monitor} \tab The monitored metric was never a number. \cr
+   \code{copy} \tab A function uses the earlier fit's weights, while a copy of them is trained. \cr
+   \code{compile} \tab Tracing the step failed, so it runs uncaptured. \cr
+   \code{fit} \tab The fit will not survive \code{saveRDS()}. \cr
+}
+}
+
 \section{Fields}{
 \tabular{lll}{
    Field \tab On \tab Holds \cr

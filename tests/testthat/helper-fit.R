@@ -14,13 +14,13 @@ exact_fit <- function(..., model = nn$Linear, epochs = 4) {
 mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 8), nn$Tanh(), nn$Linear(8, outputs))
 
 # A linear head for each outcome.
-two_heads <- pt_module(
+two_heads <- retorch::pt_module(
   "Heads",
   initialize = function(inputs, outputs) self$heads <- lapply(outputs, function(size) nn$Linear(inputs, size)),
   forward = function(x) lapply(self$heads, function(head) head(x))
 )
 
-gaussian_loss <- pt_module(
+gaussian_loss <- retorch::pt_module(
   "Gaussian",
   initialize = function() self$log_sd <- nn$Parameter(pt_zeros(1)),
   forward = function(mu, y) mean(self$log_sd + (mu - y)^2 / (2 * exp(2 * self$log_sd)))

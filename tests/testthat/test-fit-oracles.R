@@ -155,6 +155,11 @@ test_that("Surv() gives coxph()'s fit: ties, weights, strata, offsets and late e
   reference <- survival::coxph(formulas[[1]], lung)
   fit <- exact_fit(lung[c("age", "sex")], with(lung, survival::Surv(time, status)))
   expect_like(predict(fit, lung, "risk"), predict(reference, lung, "risk"))
+  x <- scale(lung[c("age", "sex")])
+  outcome <- with(lung, survival::Surv(time, status))
+  for (set in list(pt_dataset(x, outcome), pt_dataset(length = 228, batch = function(i) list(x[i, ], outcome[i])))) {
+    expect_equal(predict(exact_fit(set), x), predict(reference), tolerance = 1e-4, ignore_attr = TRUE)
+  }
   in_batches <- quiet_fit(nn$Linear, formulas[[1]], lung, epochs = 40, scheduler = "cosine", lr = 0.05, seed = 1)
   expect_gt(cor(predict(in_batches, lung), predict(reference)), 0.98)
   expect_error(exact_fit(formulas[[1]], lung, loss = "mse"), "censoring", class = "retorch_error_argument")

@@ -30,6 +30,24 @@ test_that("two ranks give the weights of one process, also when resumed", {
   expect_length(grep("Training on cpu, with 2 processes", output), 2)
 })
 
+test_that("weights, a loss's own parameter and metrics of the whole epoch are those of one process", {
+  path <- withr::local_tempfile()
+  train <- quote({
+    loss <- pt_module(
+      initialize = function() self$gain <- nn$Parameter(pt_ones(1)),
+      forward = function(output, target) nn$functional$cross_entropy(output * self$gain, target, reduction = "none")
+    )
+    suppressMessages(pt_fit(
+      nn$Linear, Species ~ ., iris,
+      loss = loss, weights = 1:150, metrics = list("auc", rows = function(output, target) length(target)),
+      validation = 0.14, epochs = 3, optimizer = "sgd", lr = 0.1, seed = 1, device = "cpu", verbose = FALSE
+    ))$history
+  })
+  script <- local_script(bquote(saveRDS(.(train), paste0(.(path), Sys.getenv("RANK")))))
+  pt_launch(script, 2, verbose = FALSE, timeout = 300)
+  for (rank in 0:1) expect_equal(readRDS(paste0(path, rank)), eval(train), tolerance = 1e-5)
+})
+
 test_that("so do two nodes", {
   folder <- withr::local_tempdir()
   script <- local_script(bquote({

@@ -48,6 +48,12 @@ test_that("so does one that ends in a softmax or its logarithm, also in evaluati
   }
 })
 
+test_that("a model that gives labels once it is not training still trains", {
+  labelling <- ending_in(function(z, self) if (self$training) z else z$argmax(-1))
+  expect_message(fit <- quiet_fit(labelling, Species ~ ., iris, seed = 1), "could not be compared")
+  expect_identical(fit$history, quiet_fit(nn$Linear, Species ~ ., iris, seed = 1)$history)
+})
+
 test_that("logits that happen to start between 0 and 1 are still logits", {
   net <- ending_in(function(z, self) z / 100 + 0.5)(1, 1)
   fit <- standing_fit(net, is_manual ~ wt, cars)

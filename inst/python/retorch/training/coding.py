@@ -14,6 +14,7 @@ class Coding:
     levels: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
     is_ordered: bool = False
+    is_survival: bool = False
 
 
 def read(text: str) -> list[Coding]:

@@ -24,7 +24,7 @@ class Batched(Dataset[Any]):
 
     names: list[str]
     levels: list[str]
-    is_ordered = False
+    is_ordered = is_survival = False
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -106,7 +106,7 @@ class FromR(Batched):
         if get_worker_info() is not None:
             raise ValueError(_NO_WORKERS)
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
-        given, levels, self.is_ordered = self._fetch((numbers + 1).tolist())
+        given, levels, self.is_ordered, self.is_survival = self._fetch((numbers + 1).tolist())
         self.names, parts = _parts(given, "the batch")
         if self.levels and texts(levels) != self.levels:
             hint = "Give `factor()` the same `levels` in every batch."

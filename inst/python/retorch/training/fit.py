@@ -9,6 +9,7 @@ from torch import nn
 
 from retorch.conditions import RetorchError
 from retorch.devices import selection
+from retorch.errors.classify import essence
 from retorch.rvalues import describe
 from retorch.storage import provenance
 from retorch.tensors.creation import place_of
@@ -115,7 +116,12 @@ class Fit:
         review = Review(loop.stepper, loop.training, loop.validation)
         with without_effect(loop.stepper.model, self._device), torch.no_grad():
             self._center_risks(review)
-            self._beats_constant = review.beats_constant(self._could_standardise())
+            try:
+                self._beats_constant = review.beats_constant(self._could_standardise())
+            except Exception as error:
+                # A second opinion is not worth the fit.
+                reason = essence(str(error)).partition("\n")[0].rstrip(".")
+                review.notes.append(Note(f"The fit could not be compared with a constant prediction: {reason}."))
         self._notes += review.notes
 
     def _could_standardise(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
+from retorch.training import calling
 from retorch.training.cox import CoxLoss
 
 Loss = Callable[..., Any]
@@ -90,7 +92,9 @@ def is_sum(loss: Loss | None) -> bool:
 
 def unreduced(loss: Loss) -> Loss:
     """A twin that gives a value for each element, if `loss` has PyTorch's switch for that."""
-    if not (isinstance(loss, nn.Module) and isinstance(vars(loss).get("reduction"), str)):
+    if not isinstance(loss, nn.Module):
+        return partial(loss, reduction="none") if "reduction" in calling.parameters_of(loss) else loss
+    if not isinstance(vars(loss).get("reduction"), str):
         return loss
     twin = copy.copy(loss)
     vars(twin)["reduction"] = "none"

@@ -46,10 +46,17 @@ class Probe:
 
     def __init__(self, model: torch.nn.Module, call: calling.Caller, batch: Batch, names: list[str]) -> None:
         self._model, self._call, self._names, self.batch = model, call, names, batch
+        self._is_training = False
+        self.output = self._first_output()
+        # Some models give labels, or more than the loss takes, once they are not training.
+        if names == [""] and not (isinstance(self.output, torch.Tensor) and self.output.requires_grad):
+            self._is_training = True
+            self.output = self._first_output()
+
+    def _first_output(self) -> Any:
         while True:
             try:
-                self.output = self._run(is_training=False)
-                return
+                return self._run(is_training=False)
             except Exception as error:
                 if rows_of(self.batch) < 2 or not retry.is_out_of_memory(error):
                     raise
@@ -68,7 +75,7 @@ class Probe:
     def _run(self, is_training: bool) -> Any:
         # Copies, since a layer may work in place.
         inputs = tree_map_only(torch.Tensor, torch.clone, self.batch.inputs)
-        with in_mode(self._model, is_training):
+        with in_mode(self._model, is_training or self._is_training):
             return self._call(self._model, inputs)
 
     def _heads_of(self, output: Any) -> list[Any]:

@@ -36,7 +36,7 @@ def targets_of(data: object) -> tuple[dict[str, Any], ...]:
     if isinstance(inner, Arrays) and inner.codings:
         return (records.write(_target_among(inner)) | {"name": ""},)
     if isinstance(inner, Batched):
-        return ({"name": "", "levels": inner.levels, "is_ordered": inner.is_ordered},)
+        return ({"name": "", "levels": inner.levels, "is_ordered": inner.is_ordered, "is_survival": inner.is_survival},)
     names = _class_names(inner) if holds_labels(target) else []
     return ({"name": "", "levels": names, "are_levels_inferred": True},)
 
