@@ -22,7 +22,10 @@ abort_argument <- function(name, wanted, value, hints = character()) {
 
 shown_value <- function(x) {
   is_short <- is.atomic(x) && !is.object(x) && is.null(dim(x)) && length(x) %in% 1:3
-  if (is_short) toString(deparse1(x, control = "niceNames"), width = 60) else cli::format_inline("{.obj_type_friendly {x}}")
+  if (!is_short) {
+    return(cli::format_inline("{.obj_type_friendly {x}}"))
+  }
+  toString(deparse1(x, control = "niceNames"), width = 60)
 }
 
 check_flag <- function(x, name = rlang::caller_arg(x)) {

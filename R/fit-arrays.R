@@ -87,8 +87,8 @@ like_codings <- function(rows, codings, unseen) {
 in_order <- function(parts, wanted) {
   if (length(parts) != length(wanted)) {
     names <- if (all(nzchar(wanted))) sprintf(" (%s)", quoted(wanted, "`")) else ""
-    message <- sprintf("The model takes %s%s, but the data has %d.", count_of(length(wanted), "input"), names, length(parts))
-    abort_retorch("argument", message)
+    takes <- paste0(count_of(length(wanted), "input"), names)
+    abort_retorch("argument", sprintf("The model takes %s, but the data has %d.", takes, length(parts)))
   }
   places <- match(wanted, rlang::names2(parts), incomparables = "")
   places[duplicated(places)] <- NA
@@ -97,7 +97,8 @@ in_order <- function(parts, wanted) {
 
 like_coding <- function(part, coding, unseen) {
   name <- if (nzchar(coding$name)) coding$name else "x"
-  if (is.factor(part) && length(coding$levels)) code_levels(part, coding, name, unseen) else like_columns(part, coding$columns, name)
+  has_levels <- is.factor(part) && length(coding$levels)
+  if (has_levels) code_levels(part, coding, name, unseen) else like_columns(part, coding$columns, name)
 }
 
 # Columns whose names have nothing in common go by position.

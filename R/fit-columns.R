@@ -69,7 +69,7 @@ type_of <- function(column, name, is_bare, is_version_1) {
   if (inherits(column, c("Date", "POSIXct", "difftime"))) {
     return(time_type(column))
   }
-  if (!is_numbers(column)) abort_column(name, paste("is of type", typeof(column)), "Make numbers of it, or leave it out.")
+  if (!is_numbers(column)) abort_column(name, paste("is of class", class(column)[[1L]]), "Make numbers of it.")
 }
 
 type_of_labels <- function(column, name, is_bare) {
@@ -98,7 +98,8 @@ type_of_labels <- function(column, name, is_bare) {
 text_problem <- function(values, rows) {
   otherwise <- "If it is categories, make it a `factor()`."
   are_many <- function(is_such) sum(is_such) > 10L && mean(is_such) > 0.5
-  is_date <- grepl("^ *[0-9]{1,2}[-/. ]+([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]+([0-9]{2}){1,2}($|[ T])", values, useBytes = TRUE)
+  year_last <- "^ *[0-9]{1,2}[-/. ]+([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]+([0-9]{2}){1,2}($|[ T])"
+  is_date <- grepl(year_last, values, useBytes = TRUE)
   if (are_many(is_date)) {
     hint <- "The day or the month may come first, so say which, as in `as.Date(x, \"%d/%m/%Y\")`."
     return(list(sprintf("is text, such as %s, but looks like dates", quoted(values[is_date][[1L]])), hint))

@@ -82,8 +82,8 @@ config_record <- function(settings, drawn_seed, reporter) {
   losses <- if (is.list(settings$loss)) settings$loss else list(settings$loss)
   own <- Filter(is_r_method, losses)
   takes_weights <- vapply(own, function(loss) "weights" %in% names(formals(loss)), TRUE)
-  as_given <- c("loss", "optimizer", "lr", "scheduler", "epochs", "batch_size", "shuffle", "patience", "metrics", "clip")
-  c(settings[c(as_given, "precision", "device", "compile", "quantiles")], list(
+  as_given <- c("loss", "optimizer", "lr", "scheduler", "epochs", "batch_size", "shuffle", "patience", "metrics")
+  c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], list(
     seed = settings$seed %||% drawn_seed, is_seeded = !is.null(settings$seed),
     loss_digest = if (length(own)) paste(vapply(own, code_digest, ""), collapse = " "),
     takes_weights = I(rlang::names2(own)[takes_weights]), class_weights = as.list(settings$class_weights),
@@ -94,8 +94,7 @@ config_record <- function(settings, drawn_seed, reporter) {
   ))
 }
 
-# `original` is the earlier fit's model, if a copy of it is trained.
-data_record <- function(prepared, settings, earlier, is_double, is_version_1, original) {
+data_record <- function(prepared, settings, earlier, holds_doubles, is_version_1) {
   blueprint <- prepared$blueprint
   is_frame <- !is.null(blueprint$frame)
   is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
@@ -103,13 +102,14 @@ data_record <- function(prepared, settings, earlier, is_double, is_version_1, or
   outcomes <- if (is_kept[["outcome"]]) earlier$outcomes
   wanted <- what_to_standardise(settings$standardise %||% is_frame)
   is_scaled <- any(wanted, lengths(scalings), lengths(lapply(outcomes, `[[`, "scaling")))
-  for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double || is_frame || is_scaled)
+  is_double <- holds_doubles || identical(settings$precision, "float64") || is_frame || is_scaled
+  for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double)
   list(
     training = for_python(prepared$training), validation = for_python(prepared$validation), targets = blueprint$targets,
     is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set) && !is_version_1,
     coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
     standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
-    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, original = original
+    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same
   )
 }
 

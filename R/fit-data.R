@@ -6,32 +6,67 @@
 
 training <- function(path, ...) helper(paste0("training.", path), ..., call = user_call())
 
+# Sorts the ways to give the data into a `formula`, a data frame `data`, and else `x`; with `y`, if that is apart.
+given_data <- function(x, y, data, earlier) {
+  if (isTRUE(earlier$is_fit) && !inherits(x, "formula")) {
+    if (!is.null(x) && !is.null(data)) abort_argument("data", "given once")
+    return(further_data(x %||% data, y, !is.null(earlier$frame)))
+  }
+  if (is.null(x)) abort_argument("x", "a formula or the data")
+  if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) abort_argument("data", "given with a formula alone")
+  if (!inherits(x, "formula")) {
+    return(if (is.data.frame(x) && !is.null(y)) list(data = x, y = y) else list(x = x, y = y))
+  }
+  if (isTRUE(earlier$is_fit) && is.null(earlier$frame)) abort_argument("x", "arrays or a data set, as for the fit")
+  data <- data %||% y
+  if (!is.data.frame(data)) abort_argument("data", "a data frame", data)
+  list(formula = x, data = data)
+}
+
+further_data <- function(x, y, is_frame) {
+  if (is.null(x)) abort_argument("data", "given again, since a fit does not keep it")
+  if (is_frame) list(data = like_frame_data(x, "x"), y = y) else list(x = x, y = y)
+}
+
+like_frame_data <- function(data, label) {
+  if (is.matrix(data) && !is.null(colnames(data))) data <- as.data.frame(data)
+  if (!is.data.frame(data)) abort_argument(label, "a data frame, as the training data was", data)
+  data
+}
+
+checked_validation <- function(validation) {
+  if (!is.numeric(validation)) {
+    return(validation)
+  }
+  is_share <- isTRUE(validation >= 0 & validation < 1)
+  if (!is_share) abort_argument("validation", "a share below 1, or more data", validation)
+  if (validation > 0) as.double(validation)
+}
+
 # `given` has `x`, `y`, `data`, `weights` and `validation`. `earlier` is what recalled() gives.
 fit_data <- function(given, earlier, session) {
   rows <- training_rows(given, earlier, session$is_version_1)
-  blueprint <- rows$blueprint
-  is_share <- is.numeric(given$validation)
-  held <- if (!is_share && !is.null(given$validation)) validation_rows(given$validation, blueprint, rows$weights_column)
+  share <- if (is.numeric(given$validation)) given$validation
+  held <- if (is.null(share)) validation_rows(given$validation, rows$blueprint, rows$weights_column)
   dropped <- sum(rows$total, held$total) - length(rows$numbers) - length(held$numbers)
-  seen <- if (is_share || !is.null(rows$weights) || !is.null(earlier$seen) || is_survival(blueprint)) identify_rows(rows)
-  is_same <- !is.null(seen) && identical(seen$digest, earlier$seen$digest)
-  if (isTRUE(given$reuses_weights)) rows$weights <- earlier_weights(earlier, seen, is_same)
-  seen[c("weights_column", "weights")] <- list(rows$weights_column, if (is.null(rows$weights_column)) rows$weights[seen$order])
-  if (is_share) {
-    is_kept <- is_same && identical(given$validation, earlier$seen$share)
-    places <- if (is_kept) sort(seen$order[earlier$seen$held]) else draw_validation(rows, given$validation, session$seed)
-    seen[c("share", "held")] <- list(given$validation, match(places, seen$order))
+  known <- if (is_worth_knowing(rows, share, earlier)) identify_rows(rows)
+  is_same <- !is.null(known) && identical(known$digest, earlier$seen$digest)
+  if (isTRUE(given$reuses_weights)) rows$weights <- earlier_weights(earlier, known$order, is_same)
+  # What a later fit needs in order to treat the same rows in the same way.
+  seen <- list(digest = known$digest, share = share, held = NULL, weights_column = rows$weights_column, weights = NULL)
+  if (is.null(rows$weights_column)) seen["weights"] <- list(rows$weights[known$order])
+  if (!is.null(share)) {
+    is_kept <- is_same && identical(share, earlier$seen$share)
+    places <- if (is_kept) sort(known$order[earlier$seen$held]) else draw_validation(rows, share, session$seed)
+    seen$held <- match(places, known$order)
     held <- take_rows(rows, places)
     rows <- take_rows(rows, -places)
   }
-  seen$order <- NULL
   list(
-    training = rows, validation = held, blueprint = with_training_levels(blueprint, rows), dropped = dropped,
-    seen = seen, is_same = is_same, validation_rows = if (is_share) held$numbers
+    training = rows, validation = held, blueprint = with_training_levels(rows$blueprint, rows), dropped = dropped,
+    seen = seen, is_same = is_same, validation_rows = if (!is.null(share)) held$numbers
   )
 }
-
-is_survival <- function(blueprint) any(vapply(blueprint$targets, function(target) isTRUE(target$is_survival), TRUE))
 
 training_rows <- function(given, earlier, is_version_1) {
   weights <- read_weights(given$weights, given$data)
@@ -40,19 +75,22 @@ training_rows <- function(given, earlier, is_version_1) {
   } else {
     from_frame(given$formula, given$data, given$y, weights, earlier, is_version_1)
   }
-  if (identical(rows$total, 0L)) abort_retorch("argument", "The data has no rows.")
   targets <- rows$targets %||% unname(Map(target_of, rows$outcomes, rlang::names2(rows$outcomes)))
   kept <- if (rows$is_same_outcome %||% TRUE) if_fitting(earlier, "targets", like_training(rows, earlier$targets))
   rows <- kept %||% rows
-  rows$blueprint <- list(frame = rows$frame, codings = rows$codings, targets = if (is.null(kept)) targets else earlier$targets)
-  rows$blueprint$is_kept <- c(inputs = isTRUE(rows$are_inputs_kept), outcome = !is.null(kept))
+  rows$blueprint <- list(
+    frame = rows$frame, codings = rows$codings, targets = if (is.null(kept)) targets else earlier$targets,
+    is_kept = c(inputs = rows$are_inputs_kept, outcome = !is.null(kept))
+  )
   rows$weights_column <- weights$column
   rows
 }
 
 # A fit's data has to be like its earlier data. A module's need not be, and then Python warns.
 if_fitting <- function(earlier, part, code) {
-  if (is.null(earlier[[part]])) NULL else if (earlier$is_fit) code else tryCatch(code, retorch_error = function(error) NULL)
+  if (!is.null(earlier[[part]])) {
+    if (earlier$is_fit) code else tryCatch(code, retorch_error = function(error) NULL)
+  }
 }
 
 like_training <- function(rows, targets) {
@@ -91,6 +129,9 @@ from_frame <- function(formula, data, y, weights, earlier, is_version_1) {
 }
 
 validation_rows <- function(validation, blueprint, weights_column) {
+  if (is.null(validation)) {
+    return(NULL)
+  }
   frame <- blueprint$frame
   is_pair <- is_collection(validation) && length(validation) == 2L
   x <- if (is_pair) validation[[1L]] else validation
@@ -100,7 +141,8 @@ validation_rows <- function(validation, blueprint, weights_column) {
     rows <- complete_rows(like_codings(rows, blueprint$codings, "error"), "validation")
   } else {
     if (!is.data.frame(x) || (!is_pair && is.null(frame$response))) {
-      abort_argument("validation", if (is.null(frame$response)) "a share or `list(x, y)`" else "a share or a data frame", x)
+      wanted <- if (is.null(frame$response)) "`list(x, y)`" else "a data frame"
+      abort_argument("validation", paste("a share or", wanted), x)
     }
     given <- list(outcomes = if (is_pair) given_outcomes(validation[[2L]], nrow(x)))
     given$weights <- validation_weights(x, weights_column)
@@ -117,7 +159,7 @@ complete_rows <- function(rows, label) {
   parts <- c(rows$columns, rows$inputs, rows$outcomes, list(weights = rows$weights, offset = rows$offset))
   is_missing <- has_missing(parts, length(rows$numbers))
   if (all(is_missing) && label != "new_data") {
-    if (!rows$total) abort_retorch("argument", sprintf("The %sdata has no rows.", if (label == "validation") "validation " else ""))
+    if (!rows$total) abort_retorch("argument", sprintf("`%s` has no rows.", label))
     worst <- names(which.max(vapply(rows$columns, function(column) sum(is.na(column)), 0)))
     hint <- if (length(worst)) sprintf("Column `%s` has the most. Leave it out, or fill it.", worst)
     kind <- if (length(worst)) "missing_value" else "argument"
@@ -140,46 +182,11 @@ take_rows <- function(rows, places) {
   rows
 }
 
-draw_validation <- function(rows, share, seed) {
-  if (is.null(rows$numbers)) {
-    abort_retorch("argument", "Rows cannot be held out of a DataLoader.", "Give `validation` one of its own.")
-  }
-  if (length(rows$numbers) < 2L) abort_retorch("argument", "One row cannot be split for `validation`.")
-  as.integer(training("rows.held_out", length(rows$numbers), share, seed))
-}
-
-# A `digest` by which the same rows are known again in any order, and the `order` in which it took them.
-identify_rows <- function(rows) {
-  if (!is.null(rows$stream)) {
-    return(list(digest = format(rows$total), order = seq_along(rows$numbers)))
-  }
-  found <- training("rows.fingerprint", unname(c(rows$inputs, rows$outcomes)))
-  list(digest = found[[1L]], order = as.integer(found[[2L]]))
-}
-
-# Notes the levels that the split, or weights of 0, left without training rows.
-with_training_levels <- function(blueprint, rows) {
-  counts <- if (is.null(rows$weights)) TRUE else rows$weights > 0
-  if (is.null(blueprint$frame)) {
-    for (i in which(vapply(rows$inputs, is.factor, TRUE))) {
-      coding <- blueprint$codings[[i]]
-      absent <- with_untrained(coding["levels"], rows$inputs[[i]][counts])$untrained
-      blueprint$codings[[i]]$untrained <- if (blueprint$is_kept[["inputs"]]) intersect(coding$untrained, absent) else absent
-    }
-  } else if (!blueprint$is_kept[["inputs"]]) {
-    for (part in c("types", "term_types")) {
-      names <- intersect(names(blueprint$frame[[part]]), names(rows$factors))
-      columns <- lapply(rows$factors[names], `[`, counts)
-      if (length(names)) blueprint$frame[[part]][names] <- Map(with_untrained, blueprint$frame[[part]][names], columns)
-    }
-  }
-  blueprint
-}
-
 # Doubles are kept for a model of doubles, and until they are standardised.
 rows_for_python <- function(rows, is_double) {
   if (!is.null(rows$stream)) {
-    return(training("rows.subset", rows$stream, if (length(rows$numbers) < sum(rows$total)) I(rows$numbers), rows$weights))
+    numbers <- if (length(rows$numbers) < sum(rows$total)) I(rows$numbers)
+    return(training("rows.subset", rows$stream, numbers, rows$weights))
   }
   names <- I(rlang::names2(rows$inputs))
   training("rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)

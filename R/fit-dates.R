@@ -30,7 +30,8 @@ is_iso_throughout <- function(values) all(are_iso(values))
 
 iso_type <- function(values, name) {
   read <- read_iso(values, name)
-  if (!any(read$has_time)) list(kind = "date") else list(kind = "time", zone = if (any(!is.na(read$offset))) "UTC" else NA)
+  zone <- if (all(is.na(read$offset))) NA else "UTC"
+  if (any(read$has_time)) list(kind = "time", zone = zone) else list(kind = "date")
 }
 
 # For each of `text`: the `clock` in seconds as though it were UTC, and the `offset` from UTC if it states one.
@@ -41,7 +42,8 @@ read_iso <- function(text, name) {
   field <- function(form) replace(rep("", length(values)), is_iso, sub(iso_pattern, form, values[is_iso], perl = TRUE))
   number <- function(digits) ifelse(nzchar(digits), as.double(digits), 0)
   time <- lapply(c("\\4", "\\5", "\\6"), function(form) number(field(form)))
-  clock <- 86400 * as.double(as.Date(field("\\1-\\2-\\3"), "%Y-%m-%d")) + 3600 * time[[1L]] + 60 * time[[2L]] + time[[3L]]
+  day <- as.double(as.Date(field("\\1-\\2-\\3"), "%Y-%m-%d"))
+  clock <- 86400 * day + 3600 * time[[1L]] + 60 * time[[2L]] + time[[3L]]
   is_bad <- nzchar(values) & (is.na(clock) | time[[1L]] > 24 | time[[2L]] > 59 | time[[3L]] > 61)
   if (any(is_bad)) {
     hint <- "Write dates as 2020-01-31 or 2020-01-31 13:45:00, or convert the column. Make a missing one NA."
@@ -49,7 +51,8 @@ read_iso <- function(text, name) {
   }
   zone <- field("\\7")
   digits <- gsub("[^0-9]", "", zone)
-  offset <- ifelse(startsWith(zone, "-"), -1, 1) * (3600 * number(substr(digits, 1, 2)) + 60 * number(substr(digits, 3, 4)))
+  offset <- 3600 * number(substr(digits, 1, 2)) + 60 * number(substr(digits, 3, 4))
+  offset <- ifelse(startsWith(zone, "-"), -offset, offset)
   read <- list(clock = clock, offset = replace(offset, !nzchar(zone), NA), has_time = nzchar(field("\\4")))
   lapply(read, `[`, match(text, distinct))
 }
@@ -90,6 +93,7 @@ instant_of <- function(column, read, zone) {
     return(as.double(column))
   }
   clock <- read$clock %||% clock_of(column)
-  in_zone <- as.double(as.POSIXct(format(.POSIXct(floor(clock), "UTC"), "%Y-%m-%d %H:%M:%S"), zone, "%Y-%m-%d %H:%M:%S"))
-  ifelse(is.na(read$offset %||% rep(NA, length(clock))), in_zone + clock %% 1, clock - read$offset %||% 0)
+  form <- "%Y-%m-%d %H:%M:%S"
+  in_zone <- as.double(as.POSIXct(format(.POSIXct(floor(clock), "UTC"), form), zone, format = form)) + clock %% 1
+  if (is.null(read)) in_zone else ifelse(is.na(read$offset), in_zone, clock - read$offset)
 }

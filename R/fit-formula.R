@@ -53,7 +53,7 @@ variables_of <- function(calls) unique(unlist(lapply(calls, all.vars)))
 summands <- function(code) {
   pieces <- list()
   is_added <- logical()
-  while (is.call(code) && length(code) == 3L && (identical(code[[1L]], quote(`+`)) || identical(code[[1L]], quote(`-`)))) {
+  while (rlang::is_call(code, c("+", "-"), n = 2L)) {
     pieces[[length(pieces) + 1L]] <- code[[3L]]
     is_added[[length(pieces)]] <- identical(code[[1L]], quote(`+`))
     code <- code[[2L]]

@@ -41,7 +41,9 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   c(complete_rows(rows, label), list(frame = frame))
 }
 
-no_rows <- function(rows, frame) list(inputs = list(matrix(0, 0L, frame$width)), numbers = integer(), total = rows$total)
+no_rows <- function(rows, frame) {
+  list(inputs = list(matrix(0, 0L, frame$width)), numbers = integer(), total = rows$total)
+}
 
 with_types <- function(frame, columns, is_version_1) {
   terms <- if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
@@ -94,7 +96,8 @@ warn_if_relative <- function(call, variable, columns, home) {
   rows <- seq_len(min(nrow(variable) %/% 2L, 100L))
   few <- lapply(columns[intersect(all.vars(call), names(columns))], some_rows, rows)
   again <- tryCatch(suppressWarnings(eval(call, few, home)), error = function(error) NULL)
-  if (length(rows) && !is.null(again) && !isTRUE(all.equal(as.vector(again), as.vector(some_rows(variable[[1L]], rows))))) {
+  is_same <- isTRUE(all.equal(as.vector(again), as.vector(some_rows(variable[[1L]], rows))))
+  if (length(rows) && !is.null(again) && !is_same) {
     text <- "`%s` depends on the other rows of the data, so predictions will too. Compute it before the call."
     warn_retorch(sprintf(text, names(variable)), "formula")
   }
@@ -128,7 +131,8 @@ design_matrix <- function(frame, columns, variables, count) {
   withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
   blocks <- vector("list", length(frame$labels))
   blocks[frame$is_plain] <- lapply(columns[frame$labels[frame$is_plain]], function(column) {
-    if (is.factor(column)) within_formula(stats::contrasts(with_two_levels(column)))[unclass(column), ] else unclass(column)
+    values <- unclass(column)
+    if (is.factor(column)) within_formula(stats::contrasts(with_two_levels(column)))[values, ] else values
   })
   if (!is.null(variables)) {
     for (i in which(vapply(variables, is.factor, TRUE))) variables[[i]] <- with_two_levels(variables[[i]])

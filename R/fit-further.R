@@ -8,7 +8,8 @@ recalled <- function(model) {
     fit <- as_current(model)
     return(c(unclass(fit)[handed_on], list(response = fit$frame, is_fit = TRUE)))
   }
-  records <- if (is_module(model)) lapply(training("lineage.recall", model), function(raw) if (length(raw)) unserialize(raw))
+  records <- if (is_module(model)) training("lineage.recall", model)
+  records <- lapply(records, function(raw) if (length(raw)) unserialize(raw))
   if (!any(lengths(records))) {
     return(NULL)
   }
@@ -24,7 +25,9 @@ is_module <- function(x) inherits(x, "torch.nn.modules.module.Module")
 # The module carries its preprocessing from now on, for a later pt_fit() that is given it without its fit.
 remember_in <- function(model, fit) {
   fit <- unclass(as_current(fit))
-  fit$settings <- list(loss = if (is.character(unlist(fit$settings$loss))) fit$settings$loss, standardise = fit$settings$standardise)
+  # A loss that has a name decides the link, so it is a part of what the weights mean.
+  is_named <- all(rapply(list(fit$settings$loss), is.character))
+  fit$settings <- fit$settings[intersect(c(if (is_named) c("loss", "quantiles"), "standardise"), names(fit$settings))]
   record <- serialize(fit[intersect(handed_on, names(fit))], NULL)
   training("lineage.remember", model, fit[c("scalings", "outcomes")], coding_text(fit), record)
 }
@@ -55,7 +58,8 @@ like_frame <- function(frame, earlier) {
   changed <- if (!is.null(frame$response) || !earlier$is_fit) c(extra, setdiff(key(kept), key(frame)))
   is_same <- is_same_response(frame, kept)
   if (length(changed) || (earlier$is_fit && !is_same)) {
-    message <- sprintf("The formula differs from the fit's in %s.", quoted(c(changed, if (!is_same) frame$outcomes), "`"))
+    changed <- c(changed, if (!is_same) frame$outcomes)
+    message <- sprintf("The formula differs from the fit's in %s.", quoted(changed, "`"))
     abort_retorch("argument", message, "Leave it out to train further: `pt_fit(fit, data = )`. Or start a new fit.")
   }
   parts <- c("response", "response_columns", "strata", "outcomes")
@@ -86,13 +90,13 @@ inherited_settings <- c(
 
 # `settings`, with the earlier fit's in place of those that the user left out. NA stands for what could not be kept.
 with_earlier_settings <- function(settings, is_missing, earlier) {
-  names <- if (isTRUE(earlier$is_fit)) inherited_settings else "loss"
+  names <- if (isTRUE(earlier$is_fit)) inherited_settings else c("loss", "quantiles")
   names <- intersect(names[is_missing[names]], names(Filter(Negate(is.null), earlier$settings)))
   if (!is_missing[["optimizer"]]) names <- setdiff(names, "lr")
   if (!is_missing[["loss"]] && !identical(settings$loss, "quantile")) names <- setdiff(names, "quantiles")
   settings[names] <- earlier$settings[names]
   if (identical(settings$optimizer, NA)) {
-    inform_retorch("A fit does not keep an optimizer of your own, so this one is \"adam\". Give `optimizer` to change that.")
+    inform_retorch("A fit does not keep an optimizer of your own, so \"adam\" is used unless you give `optimizer`.")
     settings$optimizer <- "adam"
   }
   if ("loss" %in% names) settings$loss <- revived_loss(settings$loss)
@@ -123,19 +127,23 @@ kept_loss <- function(loss, model) {
 revived_loss <- function(kept) {
   if (identical(kept, NA)) {
     hint <- "A fit does not keep one that is large, or that uses the model's weights. Give it again."
-    abort_retorch("argument", "The fit was trained with a loss of your own, which it does not have.", hint, argument = "loss")
+    abort_retorch("argument", "The fit does not have the loss that it was trained with.", hint, argument = "loss")
   }
   if (is.list(kept)) {
     return(lapply(kept, revived_loss))
   }
-  if (is.raw(kept)) helper("storage.objects.model_from_bytes", kept, "cpu", unflatten_for_python, call = user_call()) else kept
+  if (!is.raw(kept)) {
+    return(kept)
+  }
+  helper("storage.objects.model_from_bytes", kept, "cpu", unflatten_for_python, call = user_call())
 }
 
 # Whether `standardise` lets the earlier scaling stand.
 keeps_scaling <- function(standardise, earlier) {
   is_scaled <- function(outcome) !is.null(outcome$scaling) && outcome$kind != "survival"
+  is_on_own_scale <- function(outcome) outcome$link == "identity" && outcome$kind != "survival"
   was <- c(predictors = any(lengths(earlier$scalings)), outcome = any(vapply(earlier$outcomes, is_scaled, TRUE)))
-  has_numbers <- any(vapply(earlier$outcomes, function(outcome) outcome$link == "identity" && outcome$kind != "survival", TRUE))
+  has_numbers <- any(vapply(earlier$outcomes, is_on_own_scale, TRUE))
   agrees <- is.null(standardise) || identical(standardise, earlier$settings$standardise) ||
     all((what_to_standardise(standardise) == was)[c(TRUE, has_numbers)])
   if (!agrees && earlier$is_fit) {

@@ -48,10 +48,8 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
     return(values)
   }
   is_single <- !nzchar(fit$outcomes[[1L]]$name)
-  predictions <- Map(
-    function(values, outcome, target, types) as_prediction(values, outcome, target, c(intersect(type, types), types)[[1L]]),
-    if (is_single) list(values) else values, fit$outcomes, fit$targets, types
-  )
+  types <- lapply(types, function(own) c(intersect(type, own), own)[[1L]])
+  predictions <- Map(as_prediction, if (is_single) list(values) else values, fit$outcomes, fit$targets, types)
   for (i in which(lengths(bounds) > 0L)) predictions[[i]] <- as_interval(predictions[[i]], bounds[[i]])
   if (is_single) predictions[[1L]] else predictions
 }
@@ -70,9 +68,7 @@ prediction_rows <- function(fit, new_data, unseen) {
   if (is.null(fit$frame)) {
     return(complete_rows(like_codings(array_rows(new_data, NULL, fit$inputs), fit$codings, unseen), "new_data"))
   }
-  if (is.matrix(new_data) && !is.null(colnames(new_data))) new_data <- as.data.frame(new_data)
-  if (!is.data.frame(new_data)) abort_argument("new_data", "a data frame, as the training data was", new_data)
-  frame_rows(fit$frame, new_data, "new_data", unseen = unseen)
+  frame_rows(fit$frame, like_frame_data(new_data, "new_data"), "new_data", unseen = unseen)
 }
 
 each_array <- function(x, f, ...) if (is.list(x)) lapply(x, each_array, f, ...) else if (!is.null(x)) f(x, ...)

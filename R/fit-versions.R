@@ -1,10 +1,11 @@
-# A fit of version 1 had one outcome, and a hardhat blueprint for its formula. It is read into today's form as it is used.
+# A fit of version 1 had one outcome, and a hardhat blueprint for its formula. It is migrated as it is used.
 
 as_current <- function(fit) {
   if (!is.null(.subset2(fit, "version"))) {
     return(fit)
   }
-  old <- as_record(unclass(fit)[c("outcome", "loss", "link", "inputs", "predictor_scaling", "outcome_scaling", "batch_size")])
+  fields <- c("outcome", "loss", "link", "inputs", "predictor_scaling", "outcome_scaling", "batch_size")
+  old <- as_record(unclass(fit)[fields])
   frame <- .subset2(fit, "frame")
   levels <- as.character(frame$levels %||% .subset2(fit, "levels"))
   codings <- lapply(jsonlite::parse_json(.subset2(fit, "codings")), lapply, function(x) as.character(unlist(x)))

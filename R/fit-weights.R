@@ -39,7 +39,7 @@ with_weights <- function(rows, values) {
   }
   rows$weights <- checked_weights(values)
   if (length(values) != rows$total) {
-    message <- sprintf("`weights` has %s, but the data has %s.", count_of(length(values), "value"), count_of(rows$total, "row"))
+    message <- sprintf("`weights` has %d values, but the data has %s.", length(values), count_of(rows$total, "row"))
     abort_retorch("shape", message, "Give one for each row. For one for each class, use `class_weights`.")
   }
   rows
@@ -57,12 +57,12 @@ validation_weights <- function(data, column) {
 }
 
 # For training further, when the fit had a vector of them and is given none.
-earlier_weights <- function(earlier, seen, is_same) {
+earlier_weights <- function(earlier, rows_in_order, is_same) {
   if (!is_same) {
     hint <- "Give `weights` for these rows, or `weights = NULL` for none."
     abort_retorch("argument", "The fit was trained with `weights`, and this is other data.", hint, argument = "weights")
   }
-  earlier$seen$weights[order(seen$order)]
+  earlier$seen$weights[order(rows_in_order)]
 }
 
 checked_class_weights <- function(class_weights) {

@@ -22,7 +22,7 @@
 #' |---|---|
 #' | Numbers, or a logical | One input |
 #' | A factor, or text | An input for each level. Text may have up to 1,000 levels. |
-#' | A `Date`, `IDate`, `POSIXct`, or ISO text such as `"2020-01-31"` | One input. New data may have any of these forms. |
+#' | A `Date`, `IDate`, `POSIXct`, or text such as `"2020-01-31"` | One input. New data may have any of these forms. |
 #' | Text that is nearly all distinct, or that looks like numbers or other dates | An error that names the column |
 #' | hardhat's case weights | The `weights`, and never a predictor |
 #'
@@ -30,12 +30,12 @@
 #' | Outcome | Default loss | `predict()` gives |
 #' |---|---|---|
 #' | Numbers; several as `y + z ~ x` or a matrix | `"mse"` | Numbers in the outcome's units |
-#' | A factor, text or a logical | `"cross_entropy"`, or `"bce"` if the model has one output | Classes, ordered if they were |
-#' | Integer labels from 0, in a data set or for a model with a score for each | `"cross_entropy"` | Classes, named by the data set's `classes` |
+#' | A factor, text or a logical | `"cross_entropy"`, or `"bce"` for one output | Classes, ordered if they were |
+#' | Integers from 0, in a data set or with a score for each | `"cross_entropy"` | Classes, named as in the data set |
 #' | A label for each position, against logits of batch x time x vocabulary | `"cross_entropy"` | A matrix of labels |
 #' | Counts of several classes, as `cbind(a, b, c) ~ x` | Set `"cross_entropy"` | Classes |
 #' | `Surv(time, status)` or `Surv(start, stop, status)`, with any `strata()` | `"cox"` | The log hazard ratio |
-#' | A named list, or `y + class ~ x`, for a model that returns a list with those names | The sum of each one's own | A named list |
+#' | A named list, or `y + class ~ x`, for a model that returns such a list | The sum of their own | A named list |
 #'
 #' The Cox loss handles ties as `survival::coxph()` does. Its risk sets are those of each batch, so with a `batch_size`
 #' of all the rows it is exactly that model's. The history shows the likelihood of all the rows together.
@@ -70,8 +70,8 @@
 #' With `checkpoint`, each epoch replaces one file in that folder. The same call then goes on from there, with more
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
 #' since it depends on `epochs`.) A checkpoint of another model, data in memory, weights, seed, loss, optimizer or its
-#' settings, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R function is known by its code and
-#' the numbers it uses.
+#' settings, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R function is known by its code
+#' and the numbers it uses.
 #'
 #' @param model A module, a `function(inputs, outputs)` that builds one, or a fit to train further. `inputs` is the
 #'   shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several outcomes with names,
@@ -115,8 +115,8 @@
 #'   [pt_launch()], and with `"float16"`, `"lbfgs"`, hooks or custom autograd functions, only the model and the loss are
 #'   graphs, and you are told so.
 #' @param weights A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
-#'   is named here is left out of `.`, and weighs a `validation` data frame too. To be weighted, a loss of your own gives
-#'   a value for each row, or has a third argument, `weights`, whose mean over the training rows is 1.
+#'   is named here is left out of `.`, and weighs a `validation` data frame too. To be weighted, a loss of your own
+#'   gives a value for each row, or has a third argument, `weights`, whose mean over the training rows is 1.
 #' @param class_weights Weights that are named by level, as in `c(yes = 5)`. Other levels have the weight 1. Names on
 #'   the `weight` of a loss module are followed too.
 #' @param monitor The column of the history that says which epoch is best, such as `"valid_auc"`. By default it is
@@ -132,7 +132,8 @@
 #' |---|---|
 #' | `model`, `device` | The module, and where it was trained |
 #' | `history` | A data frame of `epoch`, `loss`, the metrics, their `valid_` twins, and `lr` under a scheduler |
-#' | `ending`, `best_epoch` | `"epochs"`, `"patience"`, `"callback"` or `"interrupt"`, and the epoch whose weights were kept |
+#' | `ending` | `"epochs"`, `"patience"`, `"callback"` or `"interrupt"` |
+#' | `best_epoch` | The epoch whose weights were kept, under `patience` or `monitor` |
 #' | `outcome`, `loss`, `link` | The names of what was decided |
 #' | `predictor_scaling`, `outcome_scaling` | The `center` and the `scale`, or `NULL` |
 #' | `validation_rows` | The numbers of the rows that were held out |
@@ -175,37 +176,6 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   run_fit(model, given, settings, earlier, drawn)
 }
 
-# Sorts the ways to give the data into a `formula`, a data frame `data`, and else `x`; with `y`, if that is apart.
-given_data <- function(x, y, data, earlier) {
-  if (isTRUE(earlier$is_fit)) {
-    is_frame <- !is.null(earlier$frame)
-    if (is.null(x) || (is_frame && is.matrix(x) && !is.null(colnames(x)))) x <- if (is.null(x)) data else as.data.frame(x)
-    if (is.null(x)) abort_argument("data", "given again, since a fit does not keep it")
-    if (is_frame != inherits(x, c("formula", if (is_frame) "data.frame"))) {
-      abort_argument("x", paste(if (is_frame) "a data frame" else "arrays or a data set", "as for the earlier fit", sep = ", "))
-    }
-    if (!inherits(x, "formula")) {
-      return(if (is_frame) list(data = x, y = y) else list(x = x, y = y))
-    }
-  }
-  if (is.null(x)) abort_argument("x", "a formula or the data")
-  if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) abort_argument("data", "given with a formula alone")
-  if (!inherits(x, "formula")) {
-    return(if (is.data.frame(x) && !is.null(y)) list(data = x, y = y) else list(x = x, y = y))
-  }
-  data <- data %||% y
-  if (!is.data.frame(data)) abort_argument("data", "a data frame", data)
-  list(formula = x, data = data)
-}
-
-checked_validation <- function(validation) {
-  if (!is.numeric(validation)) {
-    return(validation)
-  }
-  if (!isTRUE(validation >= 0 & validation < 1)) abort_argument("validation", "a share below 1, or more data", validation)
-  if (validation > 0) as.double(validation)
-}
-
 run_fit <- function(model, given, settings, earlier, drawn_seed) {
   reporter <- fit_reporter(settings)
   session <- training("entry.begin", config_record(settings, drawn_seed, reporter))
@@ -218,8 +188,9 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
   if (!is.null(original)) model <- training("lineage.copy_of", original)
   load <- function() {
     prepared <- fit_data(given, earlier, session)
-    is_double <- identical(settings$precision, "float64") || (is_module(model) && training("entry.holds_doubles", model))
-    training("entry.load", session$fit, data_record(prepared, settings, earlier, is_double, session$is_version_1, original))
+    holds_doubles <- is_module(model) && training("entry.holds_doubles", model)
+    record <- data_record(prepared, settings, earlier, holds_doubles, session$is_version_1)
+    training("entry.load", session$fit, c(record, list(original = original)))
     prepared
   }
   prepared <- load()
@@ -255,6 +226,6 @@ report_data <- function(prepared, earlier, verbose) {
     inform_retorch("The module was trained before, so it keeps the scaling, columns and levels of that fit.")
   }
   if (!is.null(earlier$seen$held) && !is.null(prepared$validation_rows) && !prepared$is_same) {
-    inform_retorch("This is other data, so the validation rows are drawn anew. The model may have been trained on some.")
+    inform_retorch("This is other data, so the validation rows are drawn anew. Some may have been trained on.")
   }
 }

@@ -66,14 +66,14 @@ frames_in_use <- function(holders) {
     if (!rlang::is_closure(x) || !is.null(seen[[x]])) {
       return()
     }
-    seen[[x]] <- TRUE
+    seen[[x]] <<- TRUE
     if (inherits(x, c("retorch_module_class", "retorch_compiled"))) {
       holder <- if (inherits(x, "retorch_compiled")) environment(x)$state else spec_of(x)
       holders <<- c(holders, holder)
       visit(mget(c("members", "inherit", "f", "others"), holder, ifnotfound = list(NULL)))
     } else if (is_r_method(x) && is_finished_frame(environment(x), running)) {
       code <- list(formals(x), body(x))
-      reads[[code]] <- reads[[code]] %||% names_needed(x)
+      reads[[code]] <<- reads[[code]] %||% names_needed(x)
       follow(environment(x), reads[[code]])
     }
   }
@@ -82,7 +82,7 @@ frames_in_use <- function(holders) {
       own <- names_to_copy(frame, read)
       if (is.null(own)) break
       if (is.null(used[[frame]])) frames <<- c(frames, frame)
-      used[[frame]] <- union(used[[frame]], own)
+      used[[frame]] <<- union(used[[frame]], own)
       visit(mget(own, frame))
       read$variables <- setdiff(read$variables, own)
       frame <- parent.env(frame)
@@ -127,7 +127,8 @@ finds_any_name <- c(
 # NULL if one of them has no value yet, since to get it could have effects.
 names_to_copy <- function(frame, read) {
   all <- names(frame)
-  is_method <- grepl(".", all, fixed = TRUE) & sub("[.][^.]*$", "", all) %in% read$functions
+  # S3 methods, which no code names.
+  is_method <- vapply(all, function(name) any(startsWith(name, paste0(read$functions, "."))), TRUE)
   own <- all[all %in% unlist(read) | is_method]
   if (all(has_value(frame, own))) own
 }

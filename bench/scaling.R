@@ -3,7 +3,9 @@ library(retorch)
 torch$set_num_threads(1)
 mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 32), nn$ReLU(), nn$Linear(32, outputs))
 
-quiet_fit <- function(...) suppressWarnings(pt_fit(..., verbose = FALSE), classes = "retorch_warning_worse_than_constant")
+quiet_fit <- function(...) {
+  suppressWarnings(pt_fit(..., verbose = FALSE), classes = "retorch_warning_worse_than_constant")
+}
 
 seconds_for <- function(rows, device) {
   x <- matrix(rnorm(rows * 50), rows)

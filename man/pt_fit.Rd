@@ -99,8 +99,8 @@ The model and the loss have to follow the rules of \code{\link[=pt_compile]{pt_c
 graphs, and you are told so.}
 
 \item{weights}{A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
-is named here is left out of \code{.}, and weighs a \code{validation} data frame too. To be weighted, a loss of your own gives
-a value for each row, or has a third argument, \code{weights}, whose mean over the training rows is 1.}
+is named here is left out of \code{.}, and weighs a \code{validation} data frame too. To be weighted, a loss of your own
+gives a value for each row, or has a third argument, \code{weights}, whose mean over the training rows is 1.}
 
 \item{class_weights}{Weights that are named by level, as in \code{c(yes = 5)}. Other levels have the weight 1. Names on
 the \code{weight} of a loss module are followed too.}
@@ -120,7 +120,8 @@ A fit, which has \code{print()}, \code{plot()} and \link[=predict.retorch_fit]{p
    Field \tab Holds \cr
    \code{model}, \code{device} \tab The module, and where it was trained \cr
    \code{history} \tab A data frame of \code{epoch}, \code{loss}, the metrics, their \code{valid_} twins, and \code{lr} under a scheduler \cr
-   \code{ending}, \code{best_epoch} \tab \code{"epochs"}, \code{"patience"}, \code{"callback"} or \code{"interrupt"}, and the epoch whose weights were kept \cr
+   \code{ending} \tab \code{"epochs"}, \code{"patience"}, \code{"callback"} or \code{"interrupt"} \cr
+   \code{best_epoch} \tab The epoch whose weights were kept, under \code{patience} or \code{monitor} \cr
    \code{outcome}, \code{loss}, \code{link} \tab The names of what was decided \cr
    \code{predictor_scaling}, \code{outcome_scaling} \tab The \code{center} and the \code{scale}, or \code{NULL} \cr
    \code{validation_rows} \tab The numbers of the rows that were held out \cr
@@ -156,7 +157,7 @@ the first factor has a column for each level and the others one fewer. A data fr
    Column \tab Becomes \cr
    Numbers, or a logical \tab One input \cr
    A factor, or text \tab An input for each level. Text may have up to 1,000 levels. \cr
-   A \code{Date}, \code{IDate}, \code{POSIXct}, or ISO text such as \code{"2020-01-31"} \tab One input. New data may have any of these forms. \cr
+   A \code{Date}, \code{IDate}, \code{POSIXct}, or text such as \code{"2020-01-31"} \tab One input. New data may have any of these forms. \cr
    Text that is nearly all distinct, or that looks like numbers or other dates \tab An error that names the column \cr
    hardhat's case weights \tab The \code{weights}, and never a predictor \cr
 }
@@ -166,12 +167,12 @@ the first factor has a column for each level and the others one fewer. A data fr
 \tabular{lll}{
    Outcome \tab Default loss \tab \code{predict()} gives \cr
    Numbers; several as \code{y + z ~ x} or a matrix \tab \code{"mse"} \tab Numbers in the outcome's units \cr
-   A factor, text or a logical \tab \code{"cross_entropy"}, or \code{"bce"} if the model has one output \tab Classes, ordered if they were \cr
-   Integer labels from 0, in a data set or for a model with a score for each \tab \code{"cross_entropy"} \tab Classes, named by the data set's \code{classes} \cr
+   A factor, text or a logical \tab \code{"cross_entropy"}, or \code{"bce"} for one output \tab Classes, ordered if they were \cr
+   Integers from 0, in a data set or with a score for each \tab \code{"cross_entropy"} \tab Classes, named as in the data set \cr
    A label for each position, against logits of batch x time x vocabulary \tab \code{"cross_entropy"} \tab A matrix of labels \cr
    Counts of several classes, as \code{cbind(a, b, c) ~ x} \tab Set \code{"cross_entropy"} \tab Classes \cr
    \code{Surv(time, status)} or \code{Surv(start, stop, status)}, with any \code{strata()} \tab \code{"cox"} \tab The log hazard ratio \cr
-   A named list, or \code{y + class ~ x}, for a model that returns a list with those names \tab The sum of each one's own \tab A named list \cr
+   A named list, or \code{y + class ~ x}, for a model that returns such a list \tab The sum of their own \tab A named list \cr
 }
 
 
@@ -214,8 +215,8 @@ module in place. Where the new call cannot be prepared in the same way, it warns
 With \code{checkpoint}, each epoch replaces one file in that folder. The same call then goes on from there, with more
 \code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
 since it depends on \code{epochs}.) A checkpoint of another model, data in memory, weights, seed, loss, optimizer or its
-settings, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R function is known by its code and
-the numbers it uses.
+settings, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R function is known by its code
+and the numbers it uses.
 }
 
 \examples{

@@ -29,6 +29,8 @@ local({
     error = record
   )
   # Python is never shut down under R, and the threads of a live process group would abort the exit.
-  if (reticulate::py_available() && isNamespaceLoaded("retorch")) retorch::pt_import("retorch.training.distributed")$leave()
+  if (reticulate::py_available() && isNamespaceLoaded("retorch")) {
+    retorch::pt_import("retorch.training.distributed")$leave()
+  }
   invisible()
 })

@@ -37,7 +37,8 @@ test_that("a date is one input, whichever form it has in training and afterwards
   days <- as.Date("2020-01-01") + 0:39 * 9
   forms <- list(
     days, structure(as.integer(days), class = c("IDate", "Date")), format(days), factor(format(days)),
-    as.POSIXct(format(days), "Pacific/Auckland"), as.POSIXlt(format(days), "America/New_York"), format(days, " %Y/%m/%d")
+    as.POSIXct(format(days), "Pacific/Auckland"), as.POSIXlt(format(days), "America/New_York"),
+    format(days, " %Y/%m/%d")
   )
   with_day <- function(day) `$<-`(data.frame(y = 0:39), "day", day)
   for (i in seq_along(forms)) {
@@ -68,7 +69,9 @@ test_that("a time keeps its moment across zones, and a duration its length acros
 
 test_that("text that is no category is named, unless a function reads it", {
   days <- as.Date("2020-01-01") + 1:60
-  data <- data.frame(y = 1:60, id = paste0("p", 1:60), day = format(days, "%d/%m/%Y"), week = format(rep(days[1:20], 3), "%d.%m.%y"))
+  data <- data.frame(
+    y = 1:60, id = paste0("p", 1:60), day = format(days, "%d/%m/%Y"), week = format(rep(days[1:20], 3), "%d.%m.%y")
+  )
   expect_error(exact_fit(y ~ id, data), "`id` is text with 60 different", class = "retorch_error_dtype")
   expect_error(exact_fit(y ~ day, data), "`day`.*looks like dates", class = "retorch_error_dtype")
   expect_error(exact_fit(y ~ week, data), "`week`.*looks like dates", class = "retorch_error_dtype")
@@ -93,7 +96,9 @@ test_that("what is.na() calls missing is missing, in frames, arrays and tensors"
 })
 
 test_that("a level without training rows warns and predicts, and an unknown one is an error or NA", {
-  data <- data.frame(g = factor(c(rep("b", 12), rep("a", 8), "c")), h = factor(c(rep("u", 20), "v")), x = 1:21, y = 1:21)
+  data <- data.frame(
+    g = factor(c(rep("b", 12), rep("a", 8), "c")), h = factor(c(rep("u", 20), "v")), x = 1:21, y = 1:21
+  )
   for (formula in c(y ~ x + g, y ~ x + h, y ~ x * g, y ~ x + factor(g))) {
     fit <- expect_no_warning(quiet_fit(mlp, formula, data[1:20, ]))
     if (identical(formula, y ~ x + factor(g))) expect_identical(is.na(predict(fit, data[21, ], unseen = "na")), TRUE)

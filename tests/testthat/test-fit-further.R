@@ -10,10 +10,13 @@ test_that("a fit, or its module in any guise, keeps its scaling on other rows", 
     standing_fit(first, heavy[c("hp", "wt")], heavy$mpg), standing_fit(reopened(first), data = heavy),
     standing_fit(first$model, mpg ~ hp + wt, heavy), standing_fit(first$model, heavy[c("hp", "wt")], heavy$mpg),
     standing_fit(twin_of(first$model), mpg ~ wt + hp, heavy), standing_fit(reopened(first)$model, mpg ~ wt + hp, heavy),
-    standing_fit(pt_load(path)$model, mpg ~ wt + hp, heavy), standing_fit(function(n, k) first$model, mpg ~ wt + hp, heavy),
+    standing_fit(pt_load(path)$model, mpg ~ wt + hp, heavy),
+    standing_fit(function(n, k) first$model, mpg ~ wt + hp, heavy),
     standing_fit(nn$Sequential(first$model, nn$Identity()), mpg ~ wt + hp, heavy)
   )
-  for (way in ways) expect_equal(predict(expect_no_warning(eval(way)), mtcars), expected, tolerance = 1e-6, label = deparse1(way))
+  for (way in ways) {
+    expect_equal(predict(expect_no_warning(eval(way)), mtcars), expected, tolerance = 1e-6, label = deparse1(way))
+  }
 })
 
 test_that("training further gives a new fit that has learnt more, and leaves the old one as it was", {
@@ -34,7 +37,9 @@ test_that("the same rows, in any order, keep their validation rows and their wei
   second <- standing_fit(first, shuffled)
   expect_setequal(shuffled$id[second$validation_rows], first$validation_rows)
   expect_equal(second$history$valid_loss, first$history$valid_loss[[3]], tolerance = 1e-5)
-  expect_identical(standing_fit(first$model, mpg ~ poly(wt, 2), data, validation = 0.25)$validation_rows, first$validation_rows)
+  expect_identical(
+    standing_fit(first$model, mpg ~ poly(wt, 2), data, validation = 0.25)$validation_rows, first$validation_rows
+  )
   expect_null(standing_fit(first, data, validation = NULL)$validation_rows)
   expect_error(standing_fit(first, data[1:20, ]), "other data", class = "retorch_error_argument")
   expect_length(standing_fit(first, data[1:20, ], weights = NULL)$validation_rows, 5)
@@ -110,7 +115,8 @@ test_that("the order of rows, columns and levels, and a further step of size 0, 
   terms <- c("x", "z", "g", "h", "o", "flag", "day", "poly(x, 2)", "log(z)", "g:x", "factor(k)", "g * flag", "scale(z)")
   for (draw in 1:12) {
     data <- data.frame(
-      x = rnorm(40, 100), z = rexp(40), g = sample(rep_len(letters[1:3], 40)), h = gl(2, 20), o = gl(4, 1, 40, ordered = TRUE),
+      x = rnorm(40, 100), z = rexp(40), g = sample(rep_len(letters[1:3], 40)), h = gl(2, 20),
+      o = gl(4, 1, 40, ordered = TRUE),
       flag = runif(40) > 0.5, day = as.Date("2020-01-01") + sample(99, 40), k = rep_len(1:3, 40),
       number = rnorm(40, 1e4, 1e3), class = gl(3, 1, 40, c("low", "mid", "high"))
     )
@@ -122,7 +128,9 @@ test_that("the order of rows, columns and levels, and a further step of size 0, 
     other <- list2DF(lapply(data, reorder))[rows, sample(ncol(data))]
     expected <- as.matrix(predict(fit, data, type))
     same <- function(fit, data, rows) {
-      expect_equal(as.matrix(predict(fit, data, type)), expected[rows, , drop = FALSE], tolerance = 1e-5, label = deparse1(formula))
+      expect_equal(
+        as.matrix(predict(fit, data, type)), expected[rows, , drop = FALSE], tolerance = 1e-5, label = deparse1(formula)
+      )
     }
     same(fit, other, rows)
     same(standing_fit(fit, other), data, 1:40)

@@ -59,7 +59,8 @@ test_that("small batches give the weighted fit too, though a batch seldom has a 
   data <- data.frame(x = 0, y = rep(c(0, 1), c(196, 4)), w = rep(c(1, 49), c(196, 4)))
   fit <- quiet_fit(
     nn$Linear, y ~ x, data,
-    weights = w, batch_size = 4, epochs = 15, optimizer = "sgd", lr = 0.002, scheduler = "cosine", seed = 1, device = "cpu"
+    weights = w, batch_size = 4, epochs = 15, optimizer = "sgd", lr = 0.002, scheduler = "cosine", seed = 1,
+    device = "cpu"
   )
   expect_equal(predict(fit, data[1, ]), 0.5, tolerance = 0.1)
 })
@@ -77,7 +78,9 @@ test_that("binomial fits are glm()'s: factors, proportions and counts, with weig
   expect_like(predict(counts, data, "prob")[, "hits"], expected)
   shares <- exact_fit(hits / (hits + misses) ~ x + offset(years / 10), data, loss = "bce", weights = hits + misses)
   expect_like(predict(shares, data, "prob")[, 2], expected)
-  expect_error(exact_fit(cbind(hits, misses) ~ x, data, loss = "bce"), "cross_entropy", class = "retorch_error_argument")
+  expect_error(
+    exact_fit(cbind(hits, misses) ~ x, data, loss = "bce"), "cross_entropy", class = "retorch_error_argument"
+  )
   expect_error(exact_fit(g ~ x + offset(years), data), "one linear predictor", class = "retorch_error_argument")
 })
 
@@ -108,7 +111,9 @@ test_that("a Poisson fit with an offset is glm()'s, under the named loss and one
   formula <- cases ~ x + g + offset(log(years))
   reference <- glm(formula, poisson, data, weights = w)
   new <- transform(data, years = 1)
-  expect_like(predict(exact_fit(formula, data, loss = "poisson", weights = w), new), predict(reference, new, "response"))
+  expect_like(
+    predict(exact_fit(formula, data, loss = "poisson", weights = w), new), predict(reference, new, "response")
+  )
   each_row <- function(output, target) exp(output) - target * output
   weighted <- function(output, target, weights) mean(weights * c(each_row(output, target)))
   for (loss in list(each_row, weighted)) {
@@ -140,6 +145,7 @@ test_that("counts of several classes give the fit of the rows that they count", 
 test_that("Surv() gives coxph()'s fit: ties, weights, strata, offsets and late entry", {
   skip_if_not_installed("survival")
   lung <- transform(survival::lung, months = ceiling(time / 30), w = 1 + age %% 3, entry = age %% 5 / 10)
+  lung$w <- lung$w / mean(lung$w)
   strata <- survival::strata
   formulas <- c(
     survival::Surv(time, status) ~ age + sex, survival::Surv(months, status) ~ age + factor(sex) + offset(w / 5),
@@ -150,7 +156,7 @@ test_that("Surv() gives coxph()'s fit: ties, weights, strata, offsets and late e
     reference <- survival::coxph(formula, lung, weights = w)
     fit <- exact_fit(formula, lung, weights = w, validation = lung)
     expect_like(centred(predict(fit, lung[c("age", "sex", "w")])), centred(reference$linear.predictors))
-    expect_like(fit$history$valid_loss[[4]], -reference$loglik[[2]] / sum(lung$w) - mean(lung$w * (lung$status == 2)) * log(mean(lung$w)) / mean(lung$w))
+    expect_like(fit$history$valid_loss[[4]], -reference$loglik[[2]] / nrow(lung))
   }
   reference <- survival::coxph(formulas[[1]], lung)
   fit <- exact_fit(lung[c("age", "sex")], with(lung, survival::Surv(time, status)))
@@ -163,7 +169,9 @@ test_that("Surv() gives coxph()'s fit: ties, weights, strata, offsets and late e
   in_batches <- quiet_fit(nn$Linear, formulas[[1]], lung, epochs = 40, scheduler = "cosine", lr = 0.05, seed = 1)
   expect_gt(cor(predict(in_batches, lung), predict(reference)), 0.98)
   expect_error(exact_fit(formulas[[1]], lung, loss = "mse"), "censoring", class = "retorch_error_argument")
-  expect_error(exact_fit(survival::Surv(time, status, type = "left") ~ age, lung), "left", class = "retorch_error_argument")
+  expect_error(
+    exact_fit(survival::Surv(time, status, type = "left") ~ age, lung), "left", class = "retorch_error_argument"
+  )
 })
 
 test_that("quantiles are those of the data, and give intervals", {
@@ -203,5 +211,7 @@ test_that("each of several heads gives the fit of its own outcome", {
   joint <- function(o, t) mean((o$y[, 1] - t$y)^2) / 1e6 + nn$functional$cross_entropy(o$sick, t$sick)
   expect_like(predict(exact_fit(y + sick ~ x, data, model = two_heads, loss = joint), data)$y, expected$y)
   expect_error(exact_fit(y + sick ~ x, data, model = nn$Linear(1, 3)), "list\\(y = ", class = "retorch_error_argument")
-  expect_error(exact_fit(data["x"], list(data$y, data$sick), model = two_heads), "name", class = "retorch_error_argument")
+  expect_error(
+    exact_fit(data["x"], list(data$y, data$sick), model = two_heads), "name", class = "retorch_error_argument"
+  )
 })

@@ -74,6 +74,8 @@ test_that("each kind of checkpoint of version 1 resumes the same, also in two go
     # Version 1 left the loss's own parameter untrained.
     same <- if (name == "loss_module") 1:3 else 1:4
     expect_equal(fit$history[same, ], released[[name]]$history[same, ], tolerance = 1e-5, label = name)
-    if (name != "loss_module") expect_equal(predict(fit, cases[[name]]$new, "raw"), released[[name]]$later, tolerance = 1e-5)
+    if (name != "loss_module") {
+      expect_equal(predict(fit, cases[[name]]$new, "raw"), released[[name]]$later, tolerance = 1e-5)
+    }
   }
 })

@@ -1,5 +1,6 @@
 # How a model ends, what the loss makes of that, and the scale of the outcome.
 ending_in <- function(last) {
+  self <- NULL # for the linter
   pt_module(initialize = function(n, k) self$fc <- nn$Linear(n, k), forward = function(x) last(self$fc(x), self))
 }
 
@@ -27,11 +28,13 @@ test_that("a model that ends in a sigmoid gives the fit of one that does not, un
     expect_equal(predict(fit, cars, "prob"), predict(expected, cars, "prob"), tolerance = 1e-4)
     expect_equal(fit$history, expected$history, tolerance = 1e-4)
   }
-  expect_output(print(train(as_layer, NULL)), "link identity, since the model ends in probabilities")
+  expect_output(print(train(as_layer, NULL)), "link identity \\(the model ends in probabilities")
 })
 
 test_that("so does one that ends in a softmax or its logarithm, also in evaluation alone", {
-  train <- function(model, loss) from_seed(model, Species ~ ., iris, loss = loss, metrics = "log_loss", validation = 0.2)
+  train <- function(model, loss) {
+    from_seed(model, Species ~ ., iris, loss = loss, metrics = "log_loss", validation = 0.2)
+  }
   expected <- train(nn$Linear, NULL)
   as_layer <- function(n, k) nn$Sequential(nn$Linear(n, k), nn$Softmax(dim = -1))
   as_log <- ending_in(function(z, self) z - z$logsumexp(-1, keepdim = TRUE))
@@ -68,7 +71,9 @@ test_that("a model and a loss that disagree on the link say what to change", {
   twice <- function(o, t) nn$functional$cross_entropy(o, t)
   expect_warning(from_seed(soft, is_manual ~ wt, loss = twice), "second softmax", class = "retorch_warning_link")
   brier <- function(o, t) mean((o - t)^2)
-  expect_warning(from_seed(nn$Linear(1, 1), is_manual ~ wt, loss = brier), "nn\\$Sigmoid", class = "retorch_warning_link")
+  expect_warning(
+    from_seed(nn$Linear(1, 1), is_manual ~ wt, loss = brier), "nn\\$Sigmoid", class = "retorch_warning_link"
+  )
   expect_warning(from_seed(ending_in(function(z, self) z$softmax(0)), is_manual ~ wt), "dim = -1")
   expect_error(from_seed(soft(1, 1), is_manual ~ wt), "always gives 1", class = "retorch_error_argument")
   expect_error(from_seed(nn$Linear, is_manual ~ wt, loss = nn$BCELoss()), "logits", class = "retorch_error_argument")
@@ -101,7 +106,9 @@ test_that("a loss of one's own trains on large units as the named one does, and 
   }
   expect_identical(seen, max(cars$price))
   squared <- function(output, target) mean((output - target)^2)
-  by_sgd <- lapply(list("mse", squared), function(loss) from_seed(nn$Linear, price ~ wt, loss = loss, optimizer = "sgd"))
+  by_sgd <- lapply(
+    list("mse", squared), function(loss) from_seed(nn$Linear, price ~ wt, loss = loss, optimizer = "sgd")
+  )
   expect_equal(predict(by_sgd[[2]], cars), predict(by_sgd[[1]], cars), tolerance = 1e-3)
 })
 

@@ -14,7 +14,9 @@ test_that("logits of batch x time x vocabulary train, also when time and vocabul
     ids <- matrix(withr::with_seed(1, sample(0:5, 20 * time, TRUE)), 20)
     following <- (ids + 1L) %% 6L
     padded <- replace(following, 1:7, -100L)
-    fit <- quiet_fit(nn$Embedding(6, 6), ids, padded, lr = 0.5, epochs = 15, batch_size = 7, validation = list(ids, padded))
+    fit <- quiet_fit(
+      nn$Embedding(6, 6), ids, padded, lr = 0.5, epochs = 15, batch_size = 7, validation = list(ids, padded)
+    )
     expect_identical(predict(fit, ids), following)
     probs <- predict(fit, ids, "prob")
     chosen <- probs[cbind(c(row(ids)), c(col(ids)), c(following) + 1)][-(1:7)]
@@ -49,7 +51,9 @@ test_that("a data set of integer labels is a classification, with its class name
   }
   expect_identical(train(module$Folder(pets), loss = "mse")$outcome, "numbers")
   expect_identical(train(diag(3), y = 0:2)$outcome, "numbers")
-  expect_error(train(module$Folder(pets), validation = module$Folder(rev(pets))), "other levels", class = "retorch_error")
+  expect_error(
+    train(module$Folder(pets), validation = module$Folder(rev(pets))), "other levels", class = "retorch_error"
+  )
   expect_warning(quiet_fit(nn$Linear(3, 9), module$Folder(pets)), "names 3 classes", class = "retorch_warning_levels")
 })
 
@@ -64,11 +68,14 @@ test_that("a named input reaches the argument of that name", {
   )
   ids <- matrix(9, 4)
   mask <- matrix(1, 4)
-  for (x in list(list(mask = mask, input_ids = ids), list(mask = mask, ids), list(a = ids, b = mask), list(ids, mask))) {
+  forms <- list(list(mask = mask, input_ids = ids), list(mask = mask, ids), list(a = ids, b = mask), list(ids, mask))
+  for (x in forms) {
     fit <- quiet_fit(net(), x, 1:4 / 2, epochs = 1)
     expect_identical(seen, c(9, 1))
   }
-  predict(quiet_fit(net(), list(mask = mask, input_ids = ids), 1:4 / 2), list(input_ids = 2 * ids, y = 1:4, mask = mask))
+  predict(
+    quiet_fit(net(), list(mask = mask, input_ids = ids), 1:4 / 2), list(input_ids = 2 * ids, y = 1:4, mask = mask)
+  )
   expect_identical(seen, c(18, 1))
   expect_error(predict(fit, list(ids)), "takes 2 inputs", class = "retorch_error_argument")
 })
@@ -94,13 +101,19 @@ test_that("metrics are those of the whole epoch, whatever the batches", {
   fit <- quiet_fit(nn$Linear(1, 1), y ~ x, data, validation = held, metrics = metrics, weights = "w", batch_size = 7)
   p <- predict(fit, held, "prob")[, 2]
   log_loss <- -weighted.mean(dbinom(held$y, 1, p, log = TRUE), held$w)
-  expected <- c(log_loss, by_pairs(p, held$y, held$w), log_loss, weighted.mean((p > 0.5) == held$y, held$w), by_pairs(p, held$y))
-  expect_equal(unlist(fit$history[3, startsWith(names(fit$history), "valid")]), expected, tolerance = 1e-5, ignore_attr = TRUE)
+  expected <- c(
+    log_loss, by_pairs(p, held$y, held$w), log_loss, weighted.mean((p > 0.5) == held$y, held$w), by_pairs(p, held$y)
+  )
+  expect_equal(
+    unlist(fit$history[3, startsWith(names(fit$history), "valid")]), expected, tolerance = 1e-5, ignore_attr = TRUE
+  )
 
   loss <- nn$CrossEntropyLoss(weight = c(1, 2, 9))
   fit <- standing_fit(mlp, Species ~ ., iris, metrics = "auc", loss = loss, shuffle = FALSE)
   probs <- predict(fit, iris, "prob")
-  expect_equal(fit$history$auc, mean(sapply(1:3, function(k) by_pairs(probs[, k], unclass(iris$Species) == k))), tolerance = 1e-3)
+  expect_equal(
+    fit$history$auc, mean(sapply(1:3, function(k) by_pairs(probs[, k], unclass(iris$Species) == k))), tolerance = 1e-3
+  )
   own_probs <- probs[cbind(1:150, iris$Species)]
   expect_equal(fit$history$loss, -weighted.mean(log(own_probs), c(1, 2, 9)[iris$Species]), tolerance = 1e-5)
 })
