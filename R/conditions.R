@@ -49,7 +49,7 @@
 #' | `link` | The model's last function does not suit the loss or the outcome. |
 #' | `scale` | The outcome is in large units, and could not be standardised. |
 #' | `preprocessing` | The module was trained before, on data that was prepared in another way. |
-#' | `levels` | A level had no training rows, or a factor looks like an identifier. |
+#' | `levels` | A level had no training rows, or levels look like identifiers or misspellings. |
 #' | `formula` | A term depends on other rows, or takes away a column that is not there. |
 #' | `monitor` | The monitored metric was never a number. |
 #' | `copy` | A function uses the earlier fit's weights, while a copy of them is trained. |

@@ -86,16 +86,31 @@ type_of_labels <- function(column, name, is_bare) {
     }
     return(levels_type(column))
   }
-  problem <- text_problem(enc2utf8(sort(values, method = "radix")), length(column))
+  problem <- text_problem(column)
   if (is.null(problem)) {
+    if (is_bare) warn_of_twins(values, name)
     return(levels_type(column))
   }
   if (is_bare) abort_column(name, problem[[1L]], problem[[2L]])
   list(kind = "text")
 }
 
-# Why text with these distinct `values` is not categories, and what to do about it. As a factor it would train quietly.
-text_problem <- function(values, rows) {
+# Short codes such as the genotypes "AA" and "Aa" differ on purpose.
+warn_of_twins <- function(values, name) {
+  plain <- without_spaces(enc2utf8(values))
+  is_word <- nchar(plain, "bytes") > 2L & validUTF8(plain)
+  plain[is_word] <- gsub("([A-Z])", "\\L\\1", plain[is_word], perl = TRUE, useBytes = TRUE)
+  twins <- values[plain %in% plain[duplicated(plain)][1L]]
+  if (length(twins)) {
+    text <- "Column `%s` has the levels %s, which differ only in case or spaces. If that is meant, use `factor()`."
+    warn_retorch(sprintf(text, name, quoted(twins)), "levels")
+  }
+}
+
+# Why text is not categories, and what to do about it. As a factor it would train quietly.
+text_problem <- function(column) {
+  values <- enc2utf8(levels(as_factor(column)))
+  rows <- length(column)
   otherwise <- "If it is categories, make it a `factor()`."
   are_many <- function(is_such) sum(is_such) > 10L && mean(is_such) > 0.5
   year_last <- "^ *[0-9]{1,2}[-/. ]+([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]+([0-9]{2}){1,2}($|[ T])"

@@ -52,7 +52,7 @@ checked_outcome <- function(values, name) {
   if (is.data.frame(values)) values <- do.call(cbind, lapply(values, plain_column))
   values <- plain_column(values)
   if (is.character(values)) {
-    problem <- text_problem(enc2utf8(sort(unique(values), method = "radix")), length(values))
+    problem <- text_problem(values)
     if (length(problem)) abort_column(name, problem[[1L]], problem[[2L]])
   } else if (!is_numbers(values) && !inherits(values, c("factor", "Surv"))) {
     abort_column(name, "is the outcome, and is neither classes nor numbers", "Convert it with `as.numeric()`.")

@@ -55,7 +55,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{link} \tab The model's last function does not suit the loss or the outcome. \cr
    \code{scale} \tab The outcome is in large units, and could not be standardised. \cr
    \code{preprocessing} \tab The module was trained before, on data that was prepared in another way. \cr
-   \code{levels} \tab A level had no training rows, or a factor looks like an identifier. \cr
+   \code{levels} \tab A level had no training rows, or levels look like identifiers or misspellings. \cr
    \code{formula} \tab A term depends on other rows, or takes away a column that is not there. \cr
    \code{monitor} \tab The monitored metric was never a number. \cr
    \code{copy} \tab A function uses the earlier fit's weights, while a copy of them is trained. \cr

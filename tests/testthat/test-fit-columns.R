@@ -82,6 +82,17 @@ test_that("text that is no category is named, unless a function reads it", {
   expect_equal(predict(fit, data.frame(day = "11/03/2020", id = "new")), 70, tolerance = 1e-5)
 })
 
+test_that("text from a file is levels whatever its script, and levels that are nearly the same warn", {
+  path <- withr::local_tempfile()
+  writeLines(c("g,y", "\u80a4,1", "s\u00fcd,2", "AA,3", "Aa,4"), path, useBytes = TRUE)
+  data <- read.csv(path)
+  expect_equal(predict(expect_no_warning(exact_fit(y ~ g, data)), data), 1:4, tolerance = 1e-5)
+  for (twin in c("East", " east ")) {
+    data <- data.frame(g = c("east", "west", twin), y = 1:3)
+    expect_warning(quiet_fit(mlp, y ~ g, data), "only in case or spaces", class = "retorch_warning_levels")
+  }
+})
+
 test_that("what is.na() calls missing is missing, in frames, arrays and tensors", {
   # As haven's labelled_spss does.
   registerS3method("is.na", "with_codes", function(x) unclass(x) %in% c(999, NA))
