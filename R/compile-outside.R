@@ -42,11 +42,29 @@ values_of <- function(outside) {
 }
 
 # Tells one version of a function from another, in any process: by its code, and by the constants that it reads.
-code_digest <- function(f) {
+# Checkpoints of version 1 have digests without the constants that are `in_lists`.
+code_digest <- function(f, in_lists = FALSE) {
   values <- do.call(c, values_of(outside_variables(f)))
-  describe <- function(value) {
-    if (is_r_method(value)) trimws(deparse(value)) else if (is.atomic(value) && length(value) <= 100L) value
+  describe <- function(value, depth = 0L) {
+    if (is_r_method(value)) {
+      trimws(deparse(value))
+    } else if (is.atomic(value) && length(value) <= 100L) {
+      value
+    } else if (in_lists && is_collection(value) && length(value) <= 100L && depth < 3L) {
+      unlist(lapply(unclass(value), function(each) as.character(describe(each, depth + 1L))))
+    }
   }
   text <- unlist(lapply(c(list(f), unname(values)), function(value) if (!missing(value)) as.character(describe(value))))
   rlang::hash(utf8ToInt(enc2utf8(paste(text, collapse = " "))))
+}
+
+# Of all the R code that `model` runs, or NULL if there is none. `initialize` has run already.
+r_code_digest <- function(model) {
+  held <- helper("classes.modules.r_values_of", model, call = user_call())
+  code <- lapply(held, function(value) {
+    if (inherits(value, "retorch_module_class")) value <- `[[<-`(spec_of(value)$members, "initialize", NULL)
+    if (is_collection(value)) Filter(is_r_method, value) else if (is_r_method(value)) value
+  })
+  code <- unique(unlist(code, use.names = FALSE))
+  if (length(code)) paste(vapply(code, code_digest, "", in_lists = TRUE), collapse = " ")
 }

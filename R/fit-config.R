@@ -86,6 +86,7 @@ config_record <- function(settings, drawn_seed, reporter) {
   c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], list(
     seed = settings$seed %||% drawn_seed, is_seeded = !is.null(settings$seed),
     loss_digest = if (length(own)) paste(vapply(own, code_digest, ""), collapse = " "),
+    loss_constants = if (length(own)) paste(vapply(own, code_digest, "", in_lists = TRUE), collapse = " "),
     takes_weights = I(rlang::names2(own)[takes_weights]), class_weights = as.list(settings$class_weights),
     standardise = if (!is.null(settings$standardise)) as.character(settings$standardise),
     monitor = settings$monitor$column, monitor_mode = settings$monitor$mode,
@@ -100,9 +101,11 @@ data_record <- function(prepared, settings, earlier, holds_doubles, is_version_1
   is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
   scalings <- if (is_kept[["inputs"]]) earlier$scalings
   outcomes <- if (is_kept[["outcome"]]) earlier$outcomes
+  if (length(scalings) && is.null(prepared$training$stream)) warn_of_lost_columns(prepared$training$inputs, scalings)
   wanted <- what_to_standardise(settings$standardise %||% is_frame)
   is_scaled <- any(wanted, lengths(scalings), lengths(lapply(outcomes, `[[`, "scaling")))
-  is_double <- holds_doubles || identical(settings$precision, "float64") || is_frame || is_scaled
+  is_double <- holds_doubles || identical(settings$precision, "float64") || is_frame || is_scaled ||
+    has_survival(blueprint)
   for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double)
   list(
     training = for_python(prepared$training), validation = for_python(prepared$validation), targets = blueprint$targets,

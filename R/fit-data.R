@@ -49,22 +49,25 @@ fit_data <- function(given, earlier, session) {
   share <- if (is.numeric(given$validation)) given$validation
   held <- if (is.null(share)) validation_rows(given$validation, rows$blueprint, rows$weights_column)
   dropped <- sum(rows$total, held$total) - length(rows$numbers) - length(held$numbers)
-  known <- if (is_worth_knowing(rows, share, earlier)) identify_rows(rows)
-  is_same <- !is.null(known) && identical(known$digest, earlier$seen$digest)
-  if (isTRUE(given$reuses_weights)) rows$weights <- earlier_weights(earlier, known$order, is_same)
+  keys <- if (is_worth_knowing(rows, share, earlier)) row_keys(rows)
+  before <- match(keys, earlier$seen$keys)
+  if (isTRUE(given$reuses_weights)) rows$weights <- earlier_weights(earlier$seen, before)
+  places <- if (!is.null(share)) validation_places(rows, share, session$seed, before, earlier$seen)
   # What a later fit needs in order to treat the same rows in the same way.
-  seen <- list(digest = known$digest, share = share, held = NULL, weights_column = rows$weights_column, weights = NULL)
-  if (is.null(rows$weights_column)) seen["weights"] <- list(rows$weights[known$order])
+  seen <- list(
+    keys = keys, share = share, held = places, weights_column = rows$weights_column,
+    weights = if (is.null(rows$weights_column)) rows$weights
+  )
   if (!is.null(share)) {
-    is_kept <- is_same && identical(share, earlier$seen$share)
-    places <- if (is_kept) sort(known$order[earlier$seen$held]) else draw_validation(rows, share, session$seed)
-    seen$held <- match(places, known$order)
     held <- take_rows(rows, places)
     rows <- take_rows(rows, -places)
   }
   list(
     training = rows, validation = held, blueprint = with_training_levels(rows$blueprint, rows), dropped = dropped,
-    seen = seen, is_same = is_same, validation_rows = if (!is.null(share)) held$numbers
+    seen = seen, validation_rows = if (!is.null(share)) held$numbers,
+    is_same = length(keys) > 0L && length(keys) == length(earlier$seen$keys) && !anyNA(before),
+    is_leaking = !is.null(earlier) && !is.null(share) &&
+      (is.null(earlier$seen$keys) || !all(before[places] %in% c(NA, earlier$seen$held)))
   )
 }
 

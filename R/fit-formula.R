@@ -10,8 +10,6 @@ read_formula <- function(formula, data, skipped) {
   response <- if (all(left$is_added)) left$pieces else list(formula[[2L]])
   right <- summands(formula[[3L]])
   is_offset <- vapply(right$pieces, rlang::is_call, TRUE, "offset") & right$is_added
-  is_strata <- vapply(right$pieces, rlang::is_call, TRUE, "strata") & right$is_added
-  is_term <- !is_offset & !is_strata
   dot <- function() {
     if (!rlang::is_named(data)) {
       hint <- "Name it, or leave it out. It may hold the row names of a file."
@@ -19,8 +17,11 @@ read_formula <- function(formula, data, skipped) {
     }
     setdiff(names(data), c(variables_of(response), skipped))
   }
-  terms <- expand_terms(right$pieces[is_term], right$is_added[is_term], dot, names(data))
-  terms <- lapply(terms, `[`, !terms$labels %in% c(if (length(response) == 1L) label_of(response[[1L]])))
+  terms <- expand_terms(right$pieces[!is_offset], right$is_added[!is_offset], dot, names(data))
+  # As in coxph(), strata() stratifies wherever it stands, and is no predictor on its own.
+  strata <- unique(unlist(lapply(terms$labels[!terms$is_plain], function(label) strata_in(str2lang(label)))))
+  no_terms <- vapply(c(if (length(response) == 1L) response, strata), label_of, "")
+  terms <- lapply(terms, `[`, !terms$labels %in% no_terms)
   calls <- lapply(terms$labels[!terms$is_plain], str2lang)
   if (!length(terms$labels)) abort_argument("x", "a formula with at least one predictor")
   if (any(vapply(calls, rlang::is_call, TRUE, c("|", "||", "cluster", "frailty", "tt")))) {
@@ -30,17 +31,22 @@ read_formula <- function(formula, data, skipped) {
   # Names that are no columns are constants, as `degree` in `poly(x, degree)`. A term that is a name alone is not.
   columns_of <- function(calls) union(bare_names(calls), not_constant(variables_of(calls), formula, data))
   spec <- c(terms, list(
+    drops_intercept = any(mapply(identical, right$pieces, ifelse(right$is_added, 0, 1))),
     has_dot = any(vapply(right$pieces, identical, TRUE, quote(.))),
     predictors = unique(c(terms$labels[terms$is_plain], columns_of(c(calls, offsets)))),
-    response_columns = columns_of(c(response, right$pieces[is_strata]))
+    response_columns = columns_of(c(response, strata))
   ))
-  home <- self_contained(c(calls, response, offsets, right$pieces[is_strata]), names(data), environment(formula))
+  home <- self_contained(c(calls, response, offsets, strata), names(data), environment(formula))
   as_formula <- function(calls) if (length(calls)) rlang::new_formula(NULL, as.call(c(quote(list), calls)), home)
   c(spec, list(
     home = rlang::new_formula(NULL, as.call(c(quote(list), calls)), home), offset = as_formula(offsets),
-    response = as_formula(response), strata = as_formula(right$pieces[is_strata]),
+    response = as_formula(response), strata = as_formula(strata),
     outcomes = vapply(response, label_of, "")
   ))
+}
+
+strata_in <- function(term) {
+  if (rlang::is_call(term, "strata")) list(term) else if (rlang::is_call(term, ":")) unlist(lapply(term, strata_in))
 }
 
 label_of <- function(code) if (is.name(code)) as.character(code) else deparse1(code)

@@ -84,6 +84,9 @@ check_one_each <- function(values, count) {
 with_bases <- function(frame, variables, columns) {
   frame$terms <- attr(variables, "terms")
   calls <- as.list(attr(frame$terms, "predvars"))[-1L]
+  for (name in names(Filter(function(x) inherits(x, "coxph.penalty"), as.list(variables)))) {
+    abort_column(name, "has a penalty, which a fit cannot apply", "Use the column itself, or `ns()`.", "argument")
+  }
   is_made <- vapply(calls, is.call, TRUE)
   has_levels <- is_made & vapply(variables, function(x) is.factor(x) || is.character(x), TRUE)
   frame$term_types <- lapply(as.list(variables)[has_levels], levels_type)
@@ -141,5 +144,6 @@ design_matrix <- function(frame, columns, variables, count) {
   }
   values <- as.double(unlist(Map(check_finite, blocks, frame$labels), use.names = FALSE))
   dim(values) <- c(count, length(values) %/% count)
+  dimnames(values) <- list(NULL, rep(frame$labels, lengths(blocks) %/% count))
   values
 }

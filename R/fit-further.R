@@ -151,3 +151,17 @@ keeps_scaling <- function(standardise, earlier) {
   }
   agrees
 }
+
+# A predictor that was constant has the scale Inf, which leaves it without effect for good.
+warn_of_lost_columns <- function(inputs, scalings) {
+  for (i in which(lengths(scalings) > 0L & vapply(inputs, function(part) length(dim(part)) == 2L, TRUE))) {
+    constant <- which(is.infinite(scalings[[i]]$scale))
+    values <- if (length(constant)) as.matrix(inputs[[i]][, constant, drop = FALSE])
+    varying <- constant[vapply(seq_along(constant), function(j) any(values[, j] != values[1L, j]), TRUE)]
+    if (length(varying)) {
+      names <- unique(colnames(inputs[[i]])[varying] %||% paste("column", varying))
+      text <- "An input from %s was constant in the first fit, so it has no effect. To learn it, start a new fit."
+      warn_retorch(sprintf(text, quoted(names, "`")), "preprocessing")
+    }
+  }
+}

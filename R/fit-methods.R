@@ -25,7 +25,9 @@ with_stored_model <- function(fit) {
     tell(list(list(text = message, category = "fit")), is_finished = TRUE)
   }
   remember_in(fit$model, fit)
-  fit$stored <- list2env(list(bytes = packed[[1L]], times = times_trained(fit$model)), parent = emptyenv())
+  stored <- list(bytes = packed[[1L]], times = times_trained(fit$model))
+  if (!nzchar(packed[[2L]])) stored$code <- r_code_digest(fit$model)
+  fit$stored <- list2env(stored, parent = emptyenv())
   structure(fit, class = "retorch_fit")
 }
 
@@ -39,10 +41,15 @@ is_own_model <- function(model, times) {
 holds_own_model <- function(fit) is_own_model(.subset2(fit, "model"), .subset2(fit, "stored")$times)
 
 fit_model <- function(fit) {
-  if (holds_own_model(fit)) {
-    return(.subset2(fit, "model"))
-  }
   stored <- .subset2(fit, "stored")
+  if (holds_own_model(fit)) {
+    if (is.null(stored$code) || identical(r_code_digest(.subset2(fit, "model")), stored$code)) {
+      return(.subset2(fit, "model"))
+    }
+    if (is.null(stored$model)) {
+      inform_retorch("A variable that the model reads has changed, so the fit uses its value from training.")
+    }
+  }
   if (!is_own_model(stored$model, 0L)) {
     stored$model <- helper(
       "storage.objects.model_from_bytes", stored$bytes, fit$device, unflatten_for_python,

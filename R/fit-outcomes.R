@@ -65,7 +65,8 @@ as_table_outcome <- function(values) {
   tables <- lapply(values, function(x) if (is.matrix(x)) x else matrix(x, NROW(x)))
   own <- lapply(tables, column_names)
   widths <- vapply(tables, ncol, 0L, USE.NAMES = FALSE)
-  inner <- unlist(Map(function(own, width) if (length(own)) own else seq_len(width), own, widths))
+  inner <- unlist(Map(function(own, width) if (length(own)) own else rep("", width), own, widths))
+  inner <- ifelse(nzchar(inner), inner, sequence(widths))
   outer <- rep(names(values), widths)
   table <- do.call(cbind, unname(tables))
   is_alone <- rep(widths == 1L, widths)
@@ -74,7 +75,7 @@ as_table_outcome <- function(values) {
   }
   labels <- ifelse(is_alone, outer, paste0(outer, ".", inner))
   names <- ifelse(is_alone, outer, inner)
-  structure(table, dimnames = list(NULL, if (all(nzchar(names))) names else labels), labels = labels)
+  structure(table, dimnames = list(NULL, if (anyDuplicated(names)) labels else names), labels = labels)
 }
 
 # A plain matrix of the times, the status and any stratum.

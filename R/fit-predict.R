@@ -57,8 +57,9 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
 # The first is the default.
 types_for <- function(outcome) {
   switch(outcome$kind,
-    classes = ,
-    two_classes = c("class", "prob"),
+    classes = c("class", "prob"),
+    # The outcome was 0 and 1, or proportions.
+    two_classes = c("class", "prob", if (!length(outcome$levels)) "numeric"),
     survival = c("numeric", "lp", "risk"),
     "numeric"
   )

@@ -10,17 +10,33 @@ draw_validation <- function(rows, share, seed) {
 
 # It costs a pass over the data. A Cox model needs it for the reference of its predictions.
 is_worth_knowing <- function(rows, share, earlier) {
-  is_survival <- vapply(rows$blueprint$targets, function(target) isTRUE(target$is_survival), TRUE)
-  !is.null(c(share, rows$weights, earlier$seen$digest)) || any(is_survival)
+  !is.null(c(share, rows$weights)) || !is.null(earlier$seen$keys) || has_survival(rows$blueprint)
 }
 
-# A `digest` by which the same rows are known again in any order, and the `order` in which it took them.
-identify_rows <- function(rows) {
-  if (!is.null(rows$stream)) {
-    return(list(digest = format(rows$total), order = seq_along(rows$numbers)))
+has_survival <- function(blueprint) any(vapply(blueprint$targets, function(target) isTRUE(target$is_survival), TRUE))
+
+# A number for each row. Those of a data set that is not in memory are known only by their place and their count.
+row_keys <- function(rows) {
+  if (is.null(rows$stream)) {
+    as.vector(training("rows.fingerprints", unname(c(rows$inputs, rows$outcomes))))
+  } else if (!is.null(rows$numbers)) {
+    rows$numbers + 2^26 * rows$total
   }
-  found <- training("rows.fingerprint", unname(c(rows$inputs, rows$outcomes)))
-  list(digest = found[[1L]], order = as.integer(found[[2L]]))
+}
+
+# Rows that the earlier fit had stay on their side, or it would be validated on what it was trained on.
+# `before` is the place of each row in that fit's data, or NA.
+validation_places <- function(rows, share, seed, before, seen) {
+  is_new <- is.na(before)
+  if (identical(share, seen$share) && !all(is_new)) {
+    added <- round(sum(is_new) * share)
+    drawn <- if (added %in% c(0, sum(is_new))) seq_len(added) else training("rows.held_out", sum(is_new), share, seed)
+    places <- sort(c(which(before %in% seen$held), which(is_new)[drawn]))
+    if (length(places) %in% seq_len(length(before) - 1L)) {
+      return(places)
+    }
+  }
+  draw_validation(rows, share, seed)
 }
 
 # Notes the levels that the split, or weights of 0, left without training rows.

@@ -57,12 +57,12 @@ validation_weights <- function(data, column) {
 }
 
 # For training further, when the fit had a vector of them and is given none.
-earlier_weights <- function(earlier, rows_in_order, is_same) {
-  if (!is_same) {
-    hint <- "Give `weights` for these rows, or `weights = NULL` for none."
-    abort_retorch("argument", "The fit was trained with `weights`, and this is other data.", hint, argument = "weights")
+earlier_weights <- function(seen, before) {
+  if (!length(before) || anyNA(before)) {
+    hint <- "Give `weights`, or `weights = NULL` for none."
+    abort_retorch("argument", "The fit was trained with `weights`, and has none for these rows.", hint, argument = "weights")
   }
-  earlier$seen$weights[order(rows_in_order)]
+  seen$weights[before]
 }
 
 checked_class_weights <- function(class_weights) {

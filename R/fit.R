@@ -14,9 +14,10 @@
 #' so far.
 #'
 #' @section Data frames:
-#' A formula is read as by [lm()], and may use `offset()` and your own functions and constants. It has no intercept, so
-#' the first factor has a column for each level and the others one fewer. A data frame as `x`, with `y`, is treated as
-#' `y ~ .`. Any number of columns may stand alone in a formula, and up to 1,000 terms in functions and interactions.
+#' A formula is read as by [lm()], and may use `offset()` and your own functions and constants. The model supplies the
+#' intercept, so the first factor has a column for each level and the others one fewer.
+#' A data frame as `x`, with `y`, is treated as `y ~ .`. Any number of columns may stand alone in a formula, and up to
+#' 1,000 terms in functions and interactions.
 #'
 #' | Column | Becomes |
 #' |---|---|
@@ -37,6 +38,9 @@
 #' | `Surv(time, status)` or `Surv(start, stop, status)`, with any `strata()` | `"cox"` | The log hazard ratio |
 #' | A named list, or `y + class ~ x`, for a model that returns such a list | The sum of their own | A named list |
 #'
+#' Under a loss of your own, an ordered factor may have fewer outputs than levels, as in a cumulative link model.
+#' `predict()` then gives those outputs.
+#'
 #' The Cox loss handles ties as `survival::coxph()` does. Its risk sets are those of each batch, so with a `batch_size`
 #' of all the rows it is exactly that model's. The history shows the likelihood of all the rows together.
 #'
@@ -47,8 +51,9 @@
 #'
 #' For a data frame, numeric predictors are standardised with the mean and standard deviation of the training rows. One
 #' that is constant there has no effect, and one of 0 and 1 is left as it is. A numeric outcome is standardised too when
-#' the loss is `"mse"`, `"mae"`, `"huber"` or `"quantile"`, and the history's loss is then on that scale. For a model
-#' that cannot go below 0 the outcome is only divided, and for a bounded model it is left alone.
+#' the loss is `"mse"`, `"mae"`, `"huber"` or `"quantile"`, or PyTorch's module for one of them. The history's
+#' loss and Huber's `delta` are then on that scale. For a model that cannot go below 0 the outcome is only divided,
+#' and for a bounded model it is left alone.
 #'
 #' A loss of your own, the metrics and the predictions always have the outcome's own units. If the outcome's mean or
 #' standard deviation is over 100 and your loss is least where the output equals the outcome, the model works on the
@@ -60,8 +65,8 @@
 #' `pt_fit(fit, data)` trains a copy of the fit's model with a new optimizer, and returns a new fit with a history of
 #' its own. It keeps the fit's columns, levels and scaling. Unless you give others, it also keeps the loss, the weights,
 #' the share for validation, the built-in metrics, `optimizer`, `lr`, `batch_size`, `shuffle`, `clip` and `precision`.
-#' The same rows, in any order, have the same validation rows. Rows with a level that the model has no input for are
-#' left out with a warning.
+#' Rows that the fit has seen stay on their side of the split, in any order, and new rows are shared out. Rows with a
+#' level that the model has no input for are left out with a warning.
 #'
 #' A module remembers how its data was prepared, so `pt_fit(fit$model, formula, data)` keeps that too, and trains the
 #' module in place. Where the new call cannot be prepared in the same way, it warns.
@@ -69,9 +74,9 @@
 #' @section Checkpoints:
 #' With `checkpoint`, each epoch replaces one file in that folder. The same call then goes on from there, with more
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
-#' since it depends on `epochs`.) A checkpoint of another model, data in memory, weights, seed, loss, optimizer or its
-#' settings, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R function is known by its code
-#' and the numbers it uses.
+#' since it depends on `epochs`.) A checkpoint of another model or starting fit, data in memory, weights, seed, loss,
+#' optimizer or its settings, schedule, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R
+#' function is known by its code and the numbers it uses.
 #'
 #' @param model A module, a `function(inputs, outputs)` that builds one, or a fit to train further. `inputs` is the
 #'   shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several outcomes with names,
@@ -84,6 +89,7 @@
 #'   `"quantile"`, `"cox"`, a loss module, or a `function(output, target)`. A module's own parameters are trained too.
 #'   For several outcomes, it is a list of these by name, or one function that takes two lists.
 #' @param optimizer The name of one in `torch$optim`, in any case, or a function of the parameters that makes one.
+#'   `"lbfgs"` has a line search, and is meant for a `batch_size` of all the rows.
 #' @param lr The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.
 #' @param scheduler `"plateau"`, `"cosine"`, or a function of the optimizer. It steps after each epoch, but `OneCycleLR`
 #'   and `CyclicLR` after each batch.
@@ -106,7 +112,7 @@
 #' @param device A device: see [pt_device()].
 #' @param seed A number for [pt_seed()], which is called before the model is built. R's own random numbers go on
 #'   afterwards from where they were. Without it, PyTorch is seeded from R's random numbers, so [set.seed()] makes a fit
-#'   repeat.
+#'   repeat. A module that you build before the call gets its first weights then, so put [pt_seed()] before it.
 #' @param checkpoint A folder to save to and resume from.
 #' @param verbose Whether to show the device and a progress bar, and in RStudio the curve of a fit that takes over a
 #'   second.
@@ -141,8 +147,9 @@
 #' | `beats_constant` | Whether the fit is as good as a constant prediction, or `NULL` if that is not known |
 #' | `captured`, `capture_problem` | With `compile`, whether every step ran as one graph, and if not, why |
 #'
-#' A fit keeps the weights that it had when training ended, for `saveRDS()` and for when `pt_fit()` trains the same
-#' module again. To save a later change of your own to `$model`, use [pt_save()].
+#' A fit keeps its model as it was when training ended: for `saveRDS()`, for when `pt_fit()` trains the same module
+#' again, and for when a variable that its R code reads has changed, as in a tuning loop.
+#' To save a later change of your own to `$model`, use [pt_save()].
 #' @examplesIf retorch:::can_run_examples()
 #' mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
 #' fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
@@ -201,7 +208,8 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
     if (!is.null(earlier <- recalled(model))) prepared <- load()
   }
   if (session$is_main) report_data(prepared, earlier, settings$verbose)
-  started <- training("entry.start", session$fit, model)
+  started <- training("entry.start", session$fit, model, if (!is.null(settings$checkpoint)) r_code_digest(model))
+  warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)
   tryCatch(run("run"), interrupt = function(interrupt) NULL)
@@ -215,8 +223,20 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
   fit
 }
 
+# Centring would put it back.
+warn_of_intercept <- function(frame, model, standardise) {
+  if (isTRUE(frame$drops_intercept) && !isFALSE(standardise) && !any(endsWith(names(model$state_dict()), "bias"))) {
+    text <- "Standardising centres the data, which gives the fit an intercept. For none, set `standardise = FALSE`."
+    warn_retorch(text, "formula")
+  }
+}
+
 report_data <- function(prepared, earlier, verbose) {
   if (prepared$dropped) inform_retorch(sprintf("Dropped %s with NA.", count_of(prepared$dropped, "row")))
+  if (prepared$is_leaking) inform_retorch("The model may have been trained before on some of the validation rows.")
+  if (!is.null(prepared$seen$weights) && !is.null(prepared$validation) && is.null(prepared$validation$weights)) {
+    inform_retorch("The validation rows have no weights. To weigh them too, name a column as `weights`.")
+  }
   if (!verbose) {
     return()
   }
@@ -224,8 +244,5 @@ report_data <- function(prepared, earlier, verbose) {
   if (!is.null(column)) inform_retorch(sprintf("The rows are weighted by `%s`.", column))
   if (isFALSE(earlier$is_fit) && prepared$blueprint$is_kept[["inputs"]] && any(lengths(earlier$scalings))) {
     inform_retorch("The module was trained before, so it keeps the scaling, columns and levels of that fit.")
-  }
-  if (!is.null(earlier$seen$held) && !is.null(prepared$validation_rows) && !prepared$is_same) {
-    inform_retorch("This is other data, so the validation rows are drawn anew. Some may have been trained on.")
   }
 }

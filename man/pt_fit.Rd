@@ -50,7 +50,8 @@ a \code{DataLoader}. An input with a name goes to the argument of \code{forward}
 \code{"quantile"}, \code{"cox"}, a loss module, or a \verb{function(output, target)}. A module's own parameters are trained too.
 For several outcomes, it is a list of these by name, or one function that takes two lists.}
 
-\item{optimizer}{The name of one in \code{torch$optim}, in any case, or a function of the parameters that makes one.}
+\item{optimizer}{The name of one in \code{torch$optim}, in any case, or a function of the parameters that makes one.
+\code{"lbfgs"} has a line search, and is meant for a \code{batch_size} of all the rows.}
 
 \item{lr}{The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.}
 
@@ -86,7 +87,7 @@ precision, and \code{"mixed"} picks whichever suits the device.}
 
 \item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. R's own random numbers go on
 afterwards from where they were. Without it, PyTorch is seeded from R's random numbers, so \code{\link[=set.seed]{set.seed()}} makes a fit
-repeat.}
+repeat. A module that you build before the call gets its first weights then, so put \code{\link[=pt_seed]{pt_seed()}} before it.}
 
 \item{checkpoint}{A folder to save to and resume from.}
 
@@ -131,8 +132,9 @@ A fit, which has \code{print()}, \code{plot()} and \link[=predict.retorch_fit]{p
 }
 
 
-A fit keeps the weights that it had when training ended, for \code{saveRDS()} and for when \code{pt_fit()} trains the same
-module again. To save a later change of your own to \verb{$model}, use \code{\link[=pt_save]{pt_save()}}.
+A fit keeps its model as it was when training ended: for \code{saveRDS()}, for when \code{pt_fit()} trains the same module
+again, and for when a variable that its R code reads has changed, as in a tuning loop.
+To save a later change of your own to \verb{$model}, use \code{\link[=pt_save]{pt_save()}}.
 }
 \description{
 \code{pt_fit()} trains a module on the best device, from arrays, a data frame, a data set or a \code{DataLoader}. The loop
@@ -151,9 +153,10 @@ so far.
 }
 \section{Data frames}{
 
-A formula is read as by \code{\link[=lm]{lm()}}, and may use \code{offset()} and your own functions and constants. It has no intercept, so
-the first factor has a column for each level and the others one fewer. A data frame as \code{x}, with \code{y}, is treated as
-\code{y ~ .}. Any number of columns may stand alone in a formula, and up to 1,000 terms in functions and interactions.\tabular{ll}{
+A formula is read as by \code{\link[=lm]{lm()}}, and may use \code{offset()} and your own functions and constants. The model supplies the
+intercept, so the first factor has a column for each level and the others one fewer.
+A data frame as \code{x}, with \code{y}, is treated as \code{y ~ .}. Any number of columns may stand alone in a formula, and up to
+1,000 terms in functions and interactions.\tabular{ll}{
    Column \tab Becomes \cr
    Numbers, or a logical \tab One input \cr
    A factor, or text \tab An input for each level. Text may have up to 1,000 levels. \cr
@@ -176,6 +179,9 @@ the first factor has a column for each level and the others one fewer. A data fr
 }
 
 
+Under a loss of your own, an ordered factor may have fewer outputs than levels, as in a cumulative link model.
+\code{predict()} then gives those outputs.
+
 The Cox loss handles ties as \code{survival::coxph()} does. Its risk sets are those of each batch, so with a \code{batch_size}
 of all the rows it is exactly that model's. The history shows the likelihood of all the rows together.
 }
@@ -188,8 +194,9 @@ loss of your own gets the model's output as it is, and a warning says if the two
 
 For a data frame, numeric predictors are standardised with the mean and standard deviation of the training rows. One
 that is constant there has no effect, and one of 0 and 1 is left as it is. A numeric outcome is standardised too when
-the loss is \code{"mse"}, \code{"mae"}, \code{"huber"} or \code{"quantile"}, and the history's loss is then on that scale. For a model
-that cannot go below 0 the outcome is only divided, and for a bounded model it is left alone.
+the loss is \code{"mse"}, \code{"mae"}, \code{"huber"} or \code{"quantile"}, or PyTorch's module for one of them. The history's
+loss and Huber's \code{delta} are then on that scale. For a model that cannot go below 0 the outcome is only divided,
+and for a bounded model it is left alone.
 
 A loss of your own, the metrics and the predictions always have the outcome's own units. If the outcome's mean or
 standard deviation is over 100 and your loss is least where the output equals the outcome, the model works on the
@@ -203,8 +210,8 @@ standard scale, and its output is converted before your loss sees it.
 \code{pt_fit(fit, data)} trains a copy of the fit's model with a new optimizer, and returns a new fit with a history of
 its own. It keeps the fit's columns, levels and scaling. Unless you give others, it also keeps the loss, the weights,
 the share for validation, the built-in metrics, \code{optimizer}, \code{lr}, \code{batch_size}, \code{shuffle}, \code{clip} and \code{precision}.
-The same rows, in any order, have the same validation rows. Rows with a level that the model has no input for are
-left out with a warning.
+Rows that the fit has seen stay on their side of the split, in any order, and new rows are shared out. Rows with a
+level that the model has no input for are left out with a warning.
 
 A module remembers how its data was prepared, so \code{pt_fit(fit$model, formula, data)} keeps that too, and trains the
 module in place. Where the new call cannot be prepared in the same way, it warns.
@@ -214,9 +221,9 @@ module in place. Where the new call cannot be prepared in the same way, it warns
 
 With \code{checkpoint}, each epoch replaces one file in that folder. The same call then goes on from there, with more
 \code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
-since it depends on \code{epochs}.) A checkpoint of another model, data in memory, weights, seed, loss, optimizer or its
-settings, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R function is known by its code
-and the numbers it uses.
+since it depends on \code{epochs}.) A checkpoint of another model or starting fit, data in memory, weights, seed, loss,
+optimizer or its settings, schedule, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R
+function is known by its code and the numbers it uses.
 }
 
 \examples{

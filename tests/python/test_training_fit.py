@@ -134,12 +134,10 @@ def test_auc_counts_a_tie_as_half():
 
 def test_rows_are_known_again_in_any_order():
     order = torch.randperm(60, generator=GENERATOR)
-    digest, taken = rows.fingerprint([X, Y])
-    again, taken_again = rows.fingerprint([X[order], Y[order]])
-    assert digest == again
-    assert (order[taken_again - 1] == torch.tensor(taken - 1)).all()
-    assert digest != rows.fingerprint([X[order], Y])[0]
-    assert digest != rows.fingerprint([-X, Y])[0]
+    keys = rows.fingerprints([X, Y])
+    assert (rows.fingerprints([X[order], Y[order]]) == keys[order]).all()
+    assert not set(keys) & {*rows.fingerprints([X.roll(1, 0), Y]), *rows.fingerprints([-X, Y])}
+    assert len(set(rows.fingerprints([X.repeat(2, 1)]))) == 120
 
 
 def test_a_nan_names_its_batch():

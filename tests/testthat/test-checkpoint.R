@@ -93,3 +93,29 @@ test_that("an R function is known by the numbers that it uses", {
   expect_identical(again(2), again(2))
   expect_error(again(4), "another loss", class = "retorch_error_file")
 })
+
+test_that("a checkpoint knows a model's functions, the fit that it began with, settings in a list, and a schedule", {
+  net <- pt_module(
+    initialize = function(act) {
+      self$fc <- nn$Linear(1, 1)
+      self$act <- act
+    },
+    forward = function(x) self$fc(self$act(x))
+  )
+  power <- function(cfg) function(output, target) abs(output - target)^cfg$p
+  decay <- function(gamma) function(optimizer) torch$optim$lr_scheduler$ExponentialLR(optimizer, gamma)
+  start <- function(seed) quiet_fit(mlp, mpg ~ wt, mtcars, seed = seed)
+  pairs <- list(
+    "model's code" = list(list(net(torch$relu)), list(net(torch$tanh))),
+    "model's code" = list(list(net(function(x) x^2)), list(net(function(x) x^3))),
+    "starting fit" = list(list(start(1)), list(start(2))),
+    loss = list(list(mlp, loss = power(list(p = 1))), list(mlp, loss = power(list(p = 2)))),
+    schedule = list(list(mlp, scheduler = decay(0.5)), list(mlp, scheduler = decay(0.9)))
+  )
+  for (i in seq_along(pairs)) {
+    folder <- withr::local_tempdir()
+    train <- function(args) do.call(quiet_fit, c(args, x = mpg ~ wt, list(data = mtcars, checkpoint = folder)))
+    expect_identical(train(pairs[[i]][[1]])$history, train(pairs[[i]][[1]])$history)
+    expect_error(train(pairs[[i]][[2]]), paste("another", names(pairs)[[i]]), class = "retorch_error_file")
+  }
+})

@@ -41,8 +41,10 @@ test_that("the same rows, in any order, keep their validation rows and their wei
     standing_fit(first$model, mpg ~ poly(wt, 2), data, validation = 0.25)$validation_rows, first$validation_rows
   )
   expect_null(standing_fit(first, data, validation = NULL)$validation_rows)
-  expect_error(standing_fit(first, data[1:20, ]), "other data", class = "retorch_error_argument")
-  expect_length(standing_fit(first, data[1:20, ], weights = NULL)$validation_rows, 5)
+  expect_error(standing_fit(first, rbind(data, data + 1)), "none for these rows", class = "retorch_error_argument")
+  more <- standing_fit(first, rbind(data, data[1:8, ] + 1), weights = NULL)$validation_rows
+  expect_identical(list(more[more <= 32], sum(more > 32)), list(first$validation_rows, 2L))
+  expect_message(standing_fit(first, data, validation = 0.5), "trained before on some")
 })
 
 test_that("levels and classes keep their places, and new ones are named", {
@@ -136,4 +138,22 @@ test_that("the order of rows, columns and levels, and a further step of size 0, 
     same(standing_fit(fit, other), data, 1:40)
     same(standing_fit(fit$model, formula, other), data, 1:40)
   }
+})
+
+test_that("a predictor that was constant, and now varies, is named", {
+  first <- quiet_fit(nn$Linear, mpg ~ wt + am, subset(mtcars, am == 0))
+  expect_warning(standing_fit(first, mtcars), "`am` was constant", class = "retorch_warning_preprocessing")
+})
+
+test_that("a fit keeps the values that its model read in training", {
+  train <- function() {
+    net <- pt_module("Net", function(n, k) self$fc <- nn$Linear(n, k), function(x) self$fc(x * cfg$gain))
+    quiet_fit(net, mpg ~ wt, mtcars)
+  }
+  cfg <- list(gain = 1)
+  first <- train()
+  expected <- expect_no_message(predict(first, mtcars))
+  cfg$gain <- 5
+  expect_message(expect_equal(predict(first, mtcars), expected), "has changed")
+  expect_equal(predict(pt_load(pt_save(first, withr::local_tempfile())), mtcars), expected)
 })

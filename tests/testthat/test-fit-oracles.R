@@ -74,10 +74,16 @@ test_that("binomial fits are glm()'s: factors, proportions and counts, with weig
     expect_like(predict(exact_fit(formula, data, weights = w, loss = loss), data, "prob")[, "yes"], expected)
   }
   expected <- logistic(cbind(hits, misses) ~ x + offset(years / 10))
-  counts <- exact_fit(cbind(hits, misses) ~ x + offset(years / 10), data, loss = "cross_entropy")
+  counts <- exact_fit(
+    cbind(hits, misses) ~ x + offset(years / 10), data, loss = "cross_entropy", metrics = "accuracy"
+  )
   expect_like(predict(counts, data, "prob")[, "hits"], expected)
-  shares <- exact_fit(hits / (hits + misses) ~ x + offset(years / 10), data, loss = "bce", weights = hits + misses)
-  expect_like(predict(shares, data, "prob")[, 2], expected)
+  shares <- exact_fit(
+    hits / (hits + misses) ~ x + offset(years / 10), data,
+    loss = "bce", weights = hits + misses, metrics = "accuracy"
+  )
+  expect_like(predict(shares, data, "numeric"), expected)
+  expect_like(shares$history$accuracy[[4]], counts$history$accuracy[[4]])
   expect_error(
     exact_fit(cbind(hits, misses) ~ x, data, loss = "bce"), "cross_entropy", class = "retorch_error_argument"
   )
@@ -119,6 +125,10 @@ test_that("a Poisson fit with an offset is glm()'s, under the named loss and one
   for (loss in list(each_row, weighted)) {
     expect_like(predict(exact_fit(formula, data, loss = loss, weights = w), new), predict(reference, new))
   }
+  rates <- function(n, k) nn$Sequential(nn$Linear(n, k), nn$Softplus())
+  for (loss in list(nn$PoissonNLLLoss(log_input = FALSE), function(o, t) o - t * log(o))) {
+    expect_error(exact_fit(formula, data, loss = loss, model = rates), "offset", class = "retorch_error_argument")
+  }
   in_all <- function(output, target) mean(each_row(output, target))
   expect_error(exact_fit(formula, data, loss = in_all, weights = w), "for each row", class = "retorch_error_argument")
   expect_error(exact_fit(formula, transform(data, years = 0), loss = "poisson"), "offset.*infinite")
@@ -149,9 +159,10 @@ test_that("Surv() gives coxph()'s fit: ties, weights, strata, offsets and late e
   strata <- survival::strata
   formulas <- c(
     survival::Surv(time, status) ~ age + sex, survival::Surv(months, status) ~ age + factor(sex) + offset(w / 5),
-    survival::Surv(months, status) ~ age + strata(sex), survival::Surv(10 * entry, months + 4, status == 2) ~ age + sex
+    survival::Surv(months, status) ~ age + strata(sex), survival::Surv(months, status) ~ age * strata(sex),
+    survival::Surv(10 * entry, months + 4, status == 2) ~ age + sex
   )
-  centred <- function(x) x - mean(x)
+  centred <- function(x) x - if ("strata" %in% all.names(formula)) ave(x, lung$sex) else mean(x)
   for (formula in formulas) {
     reference <- survival::coxph(formula, lung, weights = w)
     fit <- exact_fit(formula, lung, weights = w, validation = lung)
@@ -166,6 +177,10 @@ test_that("Surv() gives coxph()'s fit: ties, weights, strata, offsets and late e
   for (set in list(pt_dataset(x, outcome), pt_dataset(length = 228, batch = function(i) list(x[i, ], outcome[i])))) {
     expect_equal(predict(exact_fit(set), x), predict(reference), tolerance = 1e-4, ignore_attr = TRUE)
   }
+  in_unix_time <- survival::Surv(I(1.7e9 + time), status) ~ age + sex
+  unix <- quiet_fit(nn$Linear, in_unix_time, lung, optimizer = "lbfgs", batch_size = 228, device = "cpu")
+  expect_equal(predict(unix, lung), predict(reference), tolerance = 2e-3, ignore_attr = TRUE)
+  expect_error(exact_fit(survival::Surv(time, status) ~ survival::pspline(age), lung), "penalty")
   in_batches <- quiet_fit(nn$Linear, formulas[[1]], lung, epochs = 40, scheduler = "cosine", lr = 0.05, seed = 1)
   expect_gt(cor(predict(in_batches, lung), predict(reference)), 0.98)
   expect_error(exact_fit(formulas[[1]], lung, loss = "mse"), "censoring", class = "retorch_error_argument")
@@ -214,4 +229,23 @@ test_that("each of several heads gives the fit of its own outcome", {
   expect_error(
     exact_fit(data["x"], list(data$y, data$sick), model = two_heads), "name", class = "retorch_error_argument"
   )
+})
+
+test_that("the optimizer \"lbfgs\" reaches glm()'s fit of large counts from any start", {
+  expected <- fitted(glm(stations ~ mag, poisson, quakes))
+  for (seed in 1:5) {
+    fit <- quiet_fit(
+      nn$Linear, stations ~ mag, quakes,
+      loss = "poisson", optimizer = "lbfgs", batch_size = 1000, seed = seed, device = "cpu"
+    )
+    expect_equal(predict(fit, quakes), expected, tolerance = 5e-3, ignore_attr = TRUE)
+  }
+})
+
+test_that("a formula without an intercept says that standardising adds one", {
+  no_bias <- function(inputs, outputs) nn$Linear(inputs, outputs, bias = FALSE)
+  expect_warning(exact_fit(dist ~ 0 + speed, cars, model = no_bias), "standardise = FALSE", class = "retorch_warning")
+  expect_warning(exact_fit(dist ~ speed - 1, cars, model = no_bias), "standardise = FALSE", class = "retorch_warning")
+  fit <- expect_no_warning(exact_fit(dist ~ 0 + speed, cars, model = no_bias, standardise = FALSE))
+  expect_like(predict(fit, cars), fitted(lm(dist ~ 0 + speed, cars)))
 })

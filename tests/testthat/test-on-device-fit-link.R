@@ -170,3 +170,19 @@ test_that("a loss's own parameters are trained, kept with the best epoch, and re
   first <- train(epochs = 3, monitor = c(loss = "max"))
   expect_identical(first$loss_module$log_sd$item(), train(epochs = 1)$loss_module$log_sd$item())
 })
+
+test_that("what a fit cannot put right, it says: another link, a threshold's units, and random predictions", {
+  train <- function(model = nn$Linear(1, 1), formula = is_manual ~ wt, ...) quiet_fit(model, formula, cars, ...)
+  probit <- function(o, t) -log(torch$special$ndtr((2 * t - 1) * o))
+  expect_message(train(loss = probit), "not the log of the odds")
+  expect_no_message(train(loss = function(o, t) (1 + 4 * t) * log1p(exp((1 - 2 * t) * o))))
+  expect_message(train(formula = hp ~ wt, loss = nn$HuberLoss(delta = 5)), "342.8 in the outcome's units")
+  expect_message(train(ending_in(function(z, self) nn$functional$dropout(z, 0.5)), mpg ~ wt), "random numbers")
+})
+
+test_that("an ordered outcome may have an output for each threshold, under a loss of one's own", {
+  above <- function(o, t) nn$functional$binary_cross_entropy_with_logits(o, cbind(t > 0, t > 1)$float())
+  data <- transform(mtcars, gears = ordered(gear))
+  expect_message(fit <- quiet_fit(nn$Linear(1, 2), gears ~ wt, data, loss = above), "fewer outputs")
+  expect_equal(predict(fit, data), predict(fit, data, "raw"))
+})

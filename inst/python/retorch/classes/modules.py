@@ -151,6 +151,18 @@ def inherited(module: torch.nn.Module, address: str, name: str) -> Any:
     return value
 
 
+def r_values_of(model: torch.nn.Module) -> tuple[RValue, ...]:
+    """R's records of the classes of its layers, and what they hold of R in fields."""
+    found = (
+        value
+        for layer in model.modules()
+        for holder in (layer, *(type(layer).__mro__ if isinstance(layer, RModule) else ()))
+        for value in vars(holder).values()
+        if type(value) is RValue
+    )
+    return tuple({id(value): value for value in found}.values())
+
+
 def new_list(names: ROther | list[str], items: list[Any]) -> Reference:
     return Reference(RList(names.value if isinstance(names, ROther) else [], [_field(item) for item in items]))
 

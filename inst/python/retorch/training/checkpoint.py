@@ -111,7 +111,14 @@ def _from_version_1(found: dict[str, Any]) -> dict[str, Any]:
     """It has no pipeline, which is decided again by that version's rules, and it knew no weights or offsets."""
     known = found["identity"]
     known |= {name: sorted(known[name]) for name in ("set of training rows", "set of validation rows") if name in known}
-    known |= {"set of weights": [], "offset": [], "set of class weights": [], "`monitor`": None, "`standardise`": None}
+    known |= {
+        "starting fit": [],
+        "set of weights": [],
+        "offset": [],
+        "set of class weights": [],
+        "`monitor`": None,
+        "`standardise`": None,
+    }
     return {**found, "reads_as": 1, "pipeline": None, "best_of_loss": None}
 
 

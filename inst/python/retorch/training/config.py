@@ -23,6 +23,7 @@ class Config:
     is_seeded: bool = True  # by the user, and not by a draw that a checkpoint may overrule
     loss: Any = None  # a name, a module or a function; or a dict of those, by outcome
     loss_digest: str | None = None
+    loss_constants: str | None = None  # a digest that covers those in lists too
     takes_weights: list[str] = field(default_factory=list)  # the outcomes whose R loss has an argument `weights`
     standardise: str | None = None  # as the user put it, for a checkpoint to compare
     quantiles: list[float] = field(default_factory=list)
@@ -58,6 +59,7 @@ class Target:
     name: str = ""  # of the model's head, if it has several
     levels: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
+    is_ordered: bool = False
     is_survival: bool = False
     are_levels_inferred: bool = False  # from a data set's `classes`, which the model and the loss may contradict
 

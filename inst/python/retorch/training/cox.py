@@ -25,6 +25,14 @@ class CoxLoss(nn.Module):
             hint = "Write the outcome as `Surv(time, status)`."
             raise RetorchError("argument", "A Cox model needs a time, and a status of 0 or 1.", hint)
 
+    def fitted_into(self, target: Tensor, precision: torch.dtype) -> Tensor:
+        """With ranks for the times, if `precision` would tie some that differ, as it does Unix times."""
+        times = target[:, : -1 - self.has_strata]
+        distinct, ranks = times.unique(return_inverse=True)
+        if len(distinct.to(precision).unique()) == len(distinct):
+            return target
+        return torch.cat([ranks.to(target), target[:, times.shape[1] :]], 1)
+
     def forward(self, output: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
         # Sums of risks are differences of running totals, which need the digits.
         wide = torch.float64 if output.device.type in ("cpu", "cuda") else torch.float32

@@ -84,6 +84,13 @@ class Criterion:
         """A loss of the user's own always sees the outcome's units, and gets the output in them too."""
         return self.outcome.scaling is not None and isinstance(self.loss, losses.DISTANCES)
 
+    def indicators(self, output: Tensor, target: Tensor) -> Tensor:
+        """The probabilities of a perfect prediction."""
+        if self.has_labels:
+            classes = torch.arange(self.outcome.classes, device=target.device)
+            target = (target.unsqueeze(-1) == classes).movedim(-1, self.outcome.class_dim)
+        return target.to(torch.float64 if output.dtype == torch.float64 else torch.float32)
+
     def reweighted(self, target: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Folds the classes' weights into those of the rows."""
         if self._class_weights is None:

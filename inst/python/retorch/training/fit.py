@@ -54,7 +54,8 @@ class Fit:
         chosen, _ = planning.losses_for(self._config, self._data.targets)
         return sizes.sizes_of(self._data, self._sources[0], chosen, self._notes)
 
-    def start(self, model: object) -> Loop:
+    def start(self, model: object, r_code: str | None = None) -> Loop:
+        """`r_code` is a digest of the model's, for a checkpoint."""
         if not isinstance(model, nn.Module):
             raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
         config, data, (training, *held_out) = self._config, self._data, self._sources
@@ -97,7 +98,7 @@ class Fit:
             torch.manual_seed(self.seed + self.world.rank)
         is_resumed = bool(self._checkpoint and self._checkpoint.found)
         if self._checkpoint:
-            known = self._identity | identity.of_run(config, loop)
+            known = self._identity | identity.of_run(config, loop, r_code, data.original)
             self._checkpoint.resume(loop, known, self._pipeline)
         self._marks = provenance.marks_of(model)
         self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not is_resumed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import zlib
 from typing import Any
 
@@ -16,6 +17,22 @@ from retorch.training.sources import Weighted
 
 # These say how an optimizer computes, and not what.
 _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_lr")
+# Those of a scheduler's settings that do not follow from `epochs`.
+_DECAY = ("gamma", "step_size", "factor", "patience")
+
+
+def _is_number(owner: object, name: str) -> bool:
+    return isinstance(getattr(owner, name, None), int | float)
+
+
+def _functions_of(model: torch.nn.Module) -> list[str]:
+    """An activation that is kept in a field is no layer."""
+    return [
+        f"{name} {value.__name__}"
+        for layer in model.modules()
+        for name, value in vars(layer).items()
+        if inspect.isroutine(value) and hasattr(value, "__name__")
+    ]
 
 
 def of_model(model: torch.nn.Module) -> list[str]:
@@ -41,14 +58,17 @@ def of_data(sets: list[object]) -> dict[str, Any]:
     }
 
 
-def of_run(config: Config, loop: Loop) -> dict[str, Any]:
+def of_run(config: Config, loop: Loop, r_code: str | None, original: torch.nn.Module | None) -> dict[str, Any]:
     named = config.loss if isinstance(config.loss, dict) else {"": config.loss}
     settings = {name: of_settings(losses.resolve(loss, config.quantiles)) for name, loss in named.items()}
     return {
         "model": of_model(loop.stepper.model),
-        "loss": settings.get("", settings) | {"code": [config.loss_digest]},
+        "model's code": [r_code, *_functions_of(loop.stepper.model)],
+        "starting fit": [_checksum(each.detach()) for each in original.parameters()] if original is not None else [],
+        "loss": settings.get("", settings) | {"code": [config.loss_digest], "constants": [config.loss_constants]},
         "optimizer": of_optimizer(loop.stepper.optimizer),
         "scheduler": type(loop.scheduler).__name__ if loop.scheduler else "none",
+        "schedule": {name: getattr(loop.scheduler, name) for name in _DECAY if _is_number(loop.scheduler, name)},
         "batch size": config.batch_size,
         "use of `shuffle`": config.shuffle,
         "`clip`": config.clip,

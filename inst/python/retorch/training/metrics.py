@@ -66,21 +66,24 @@ def sums(name: str, criterion: Criterion, output: Any, target: Tensor, extras: A
         values = errors.abs() if name == "mae" else errors.square()
     else:
         scores = criterion.link.scores(output, offset, is_training)
-        values, counts = _of_classes(
-            name, criterion, scores if scores.dtype == torch.float64 else scores.float(), target
-        )
+        scores = scores if scores.dtype == torch.float64 else scores.float()
+        values, counts = _of_classes(name, criterion, scores, target, weights is not None)
     counts = torch.ones_like(values) if counts is None else counts
     if weights is not None:
         values, counts = values * along_rows(weights, values), counts * along_rows(weights, counts)
     return [float(values.sum()), float(counts.sum())]
 
 
-def _of_classes(name: str, criterion: Criterion, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor | None]:
+def _of_classes(
+    name: str, criterion: Criterion, scores: Tensor, target: Tensor, is_weighted: bool
+) -> tuple[Tensor, Tensor | None]:
     dim = criterion.outcome.class_dim
     if criterion.outcome.kind == "two_classes":
         scores = scores.reshape(target.shape)
         if name == "accuracy":
-            return ((scores > 0) == (target > 0.5)).to(scores), None
+            # With weights, a proportion is so many rows of each class.
+            hits = (target if is_weighted else target > 0.5).to(scores)
+            return torch.where(scores > 0, hits, 1 - hits), None
         return functional.binary_cross_entropy_with_logits(scores, target.to(scores), reduction="none"), None
     if criterion.has_labels:
         counted = (target != criterion.ignored_label).to(scores)

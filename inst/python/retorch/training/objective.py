@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +67,17 @@ class Objective:
 
     def with_heads(self, output: Any, heads: list[Any]) -> Any:
         return heads[0] if self._only else output | dict(zip(self._names, heads, strict=True))
+
+    def with_head(self, scored: Scored, index: int, head: Any) -> Scored:
+        heads = self.heads(scored.output)
+        heads[index] = head
+        return scored._replace(output=self.with_heads(scored.output, heads))
+
+    def mean_loss(self, pieces: list[Scored]) -> float:
+        """In evaluation mode."""
+        totals = [self.totals(len(parts_of(each.target)[0]), float(self(*each, False)), each) for each in pieces]
+        below = sum(mass for _, mass in totals)
+        return sum(loss for loss, mass in totals if mass) / below if below else math.nan
 
     def __call__(self, output: Any, target: Any, weights: Any, offset: Any, is_training: bool) -> Tensor:
         if self._only:

@@ -48,8 +48,9 @@ def optimizer_for(
         raise RetorchError("argument", f'There is no optimizer "{choice}".', hint)
     maker: Any = _OPTIMIZERS[choice.lower()] if isinstance(choice, str) else choice
     if isinstance(maker, type):
-        # A quasi-Newton step is 1 by nature.
-        maker = maker(parameters, lr=lr or (1 if maker is torch.optim.LBFGS else default_lr))
+        # A quasi-Newton step is 1 by nature. Without a line search it overshoots, as on a Poisson likelihood.
+        defaults = {"lr": 1, "line_search_fn": "strong_wolfe"} if maker is torch.optim.LBFGS else {"lr": default_lr}
+        maker = maker(parameters, **defaults | ({"lr": lr} if lr else {}))
     optimizer = maker(tuple(parameters)) if callable(maker) else maker
     if not isinstance(optimizer, Optimizer):
         raise RetorchError("argument", f"`optimizer` must be or give an optimizer, not {describe(optimizer)}.")

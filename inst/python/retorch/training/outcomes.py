@@ -40,6 +40,12 @@ def decide(target: Target, loss: Loss | None, head: Head, notes: list[Note]) -> 
         assert loss is not None
         return Outcome("numbers", losses.name_of(loss), "identity", target.name), loss
     output = calling.as_tensor(head.output)
+    is_cumulative = target.is_ordered and len(target.levels) > max(output[0].numel(), 2)
+    if is_cumulative and loss is not None and losses.is_own(loss):
+        notes.append(
+            Note("The model has fewer outputs than the outcome has levels, so `predict()` gives those outputs.")
+        )
+        return Outcome("numbers", losses.name_of(loss), "identity", target.name), loss
     levels = [] if target.are_levels_inferred and isinstance(loss, losses.FOR_NUMBERS) else target.levels
     kind = _kind(target, levels, loss, output, head.target)
     if kind == "survival":

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from retorch.tensors.creation import place_of
 from retorch.training import activations, calling, class_weights, losses, outcomes, scaling
 from retorch.training.batches import Batch, like, parts_of, split
 from retorch.training.config import Config, Data, Note, Target
+from retorch.training.cox import CoxLoss
 from retorch.training.criterion import Criterion
 from retorch.training.datasets import Examples
 from retorch.training.losses import Loss
@@ -74,7 +76,7 @@ class Planner:
             objective.loss_scale = pipeline.loss_scale = resumed.loss_scale if resumed else self._loss_scale(objective)
         # They hold the graph of a whole batch.
         del self._probe, self._heads
-        self._standardise_targets(objective)
+        self._prepare_targets(objective)
         return pipeline, objective
 
     def _standardise_inputs(self, scalings: list[Scaling | None] | None) -> list[Scaling | None]:
@@ -89,10 +91,15 @@ class Planner:
                 source.data = Examples(rows._replace(inputs=standardise(rows.inputs)))
         return scalings or []
 
-    def _standardise_targets(self, objective: Objective) -> None:
-        if not any(each.standardises_target for each in objective.criteria):
+    def _prepare_targets(self, objective: Objective) -> None:
+        def step_for(criterion: Criterion) -> Callable[[Tensor], Tensor] | None:
+            if isinstance(criterion.loss, CoxLoss) and objective.is_checked:
+                return partial(criterion.loss.fitted_into, precision=self._precision)
+            return Link(criterion.outcome).standardise if criterion.standardises_target else None
+
+        steps = [step_for(each) for each in objective.criteria]
+        if not any(steps):
             return
-        steps = [Link(each.outcome).standardise if each.standardises_target else None for each in objective.criteria]
         for source, rows in zip(self._sources, self._check_in_memory(), strict=True):
             parts = [step(part) if step else part for step, part in zip(steps, parts_of(rows.target), strict=True)]
             source.data = Examples(rows._replace(target=like(rows.target, parts)))
@@ -121,17 +128,16 @@ class Planner:
 
     def _scale_outcomes(self, pipeline: Pipeline, earlier: list[Outcome] | None) -> None:
         kept = {(each.name, each.kind, each.link, *each.quantiles): each for each in earlier or ()}
-        for index, outcome in enumerate(pipeline.outcomes):
+        for index, (outcome, target) in enumerate(zip(pipeline.outcomes, self._data.targets, strict=True)):
             if before := kept.get((outcome.name, outcome.kind, outcome.link, *outcome.quantiles)):
                 outcome.scaling = before.scaling
             elif self._data.original is not None and earlier:
                 before = earlier[index]
-                message = (
-                    f"This fit predicts {_described(before)}, and with this loss it would be {_described(outcome)}."
-                )
-                raise RetorchError("argument", message, "Leave `loss` out, or start a new fit from a new model.")
-            elif outcome.kind in ("numbers", "quantiles") and not self._data.targets[index].is_survival:
+                message = f"This fit predicts {_described(before)}, and this call would make it {_described(outcome)}."
+                raise RetorchError("argument", message, "Leave out `loss` and `quantiles`, or start a new fit.")
+            elif outcome.kind in ("numbers", "quantiles") and not (target.is_survival or target.levels):
                 outcome.scaling = self._scaling(index, pipeline.outcomes)
+            self.notes += scaling.threshold_notes(self._losses[index], outcome.scaling)
 
     def _scaling(self, index: int, decided: list[Outcome]) -> Scaling | None:
         choice, head, loss = self._data.standardise_outcome, self._heads[index], self._losses[index]
@@ -227,7 +233,7 @@ class Planner:
         for index, criterion in enumerate(objective.criteria):
             outcome, heads = criterion.outcome, objective.heads(scored.output)
             if batch.offset is not None:
-                _check_offset(criterion, heads[index])
+                _check_offset(criterion, self._heads[index])
             if outcome.output == "scores" or isinstance(criterion.loss, nn.BCELoss):
                 continue
             link = "sigmoid" if outcome.kind == "two_classes" else "softmax"
@@ -242,14 +248,18 @@ class Planner:
                 self.notes.append(Note(f"{text} will be wrong. {cure}", "link"))
 
 
-def _check_offset(criterion: Criterion, output: Any) -> None:
-    outcome = criterion.outcome
+def _check_offset(criterion: Criterion, head: Head) -> None:
+    outcome, output = criterion.outcome, head.output
     if outcome.classes > 2 or outcome.name or not isinstance(output, Tensor):
         message = "An offset needs one linear predictor: numbers, two classes, or survival."
         raise RetorchError("argument", message, "Make it a predictor.")
-    if criterion.is_own and (outcome.output != "scores" or (not outcome.classes and output.numel() > len(output))):
-        hint = "Use a loss that has a name, or end the model in a linear layer of one output."
-        raise RetorchError("argument", "Under a loss of your own, an offset is added to the model's one score.", hint)
+    is_one_score = outcome.output == "scores" and (outcome.classes or output.numel() == len(output))
+    takes_rates = isinstance(criterion.loss, nn.PoissonNLLLoss) and not criterion.loss.log_input
+    if takes_rates or (criterion.is_own and not (is_one_score and math.isinf(head.range.low))):
+        hint = 'End the model in a linear layer of one output, and use a loss on that scale, such as "poisson".'
+        raise RetorchError(
+            "argument", "An offset is added to a linear predictor, and this loss does not get one.", hint
+        )
 
 
 def _mean_mass(criterion: Criterion, head: Head, whole: Batch, device: torch.device, precision: torch.dtype) -> float:

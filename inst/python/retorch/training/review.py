@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from retorch.devices.selection import CPU
+from retorch.training import own_link
 from retorch.training.batches import parts_of
 from retorch.training.config import Note
 from retorch.training.criterion import Criterion, along_rows
-from retorch.training.objective import Objective, Scored
+from retorch.training.objective import Scored
 from retorch.training.sources import Source
 from retorch.training.stepper import Stepper
 from retorch.training.tally import Kept
@@ -35,7 +36,8 @@ class Review:
         for most in _ROWS:
             samples = {name: self._sample(source, most) for name, source in self._sources.items() if source}
             if most == _ROWS[0]:
-                self._check_own_link(samples["training"][0].pieces[0])
+                self._check_repeats(samples["training"][0].pieces[0])
+                self.notes += own_link.notes_on(self._objective, samples["training"][0].pieces[0])
             found = self._find_better_constant({name: kept for name, (kept, _) in samples.items()})
             if found is None:
                 return True
@@ -87,7 +89,7 @@ class Review:
         parts = zip(objective.criteria, objective.heads(whole.output), parts_of(whole.target), strict=True)
         constants = [_constants(criterion, output, target, whole) for criterion, output, target in parts]
         for rows, kept in samples.items():
-            loss = _mean_loss(objective, kept.pieces)
+            loss = objective.mean_loss(kept.pieces)
             for index, candidates in enumerate(constants):
                 best = min((self._constant_loss(kept.pieces, index, each) for each in candidates), default=math.inf)
                 if loss - best > _MARGIN * abs(best) + 1e-6 and math.isfinite(best):
@@ -102,45 +104,23 @@ class Review:
 
         try:
             changed = [
-                self._with_head(each, index, filled(self._objective.heads(each.output)[index])) for each in pieces
+                self._objective.with_head(each, index, filled(self._objective.heads(each.output)[index]))
+                for each in pieces
             ]
-            loss = _mean_loss(self._objective, changed)
+            loss = self._objective.mean_loss(changed)
         except Exception:
             # A loss of the user's own need not be defined for a constant, which then is no rival.
             return math.inf
         return math.inf if math.isnan(loss) else loss
 
-    def _with_head(self, scored: Scored, index: int, head: Any) -> Scored:
-        heads = self._objective.heads(scored.output)
-        heads[index] = head
-        return scored._replace(output=self._objective.with_heads(scored.output, heads))
-
-    def _check_own_link(self, scored: Scored) -> None:
-        """A squared error on classes makes probabilities of the raw output, which must not be squashed again."""
-        objective = self._objective
-        for index, criterion in enumerate(objective.criteria):
-            output, target = objective.heads(scored.output)[index], parts_of(scored.target)[index]
-            outcome = criterion.outcome
-            if not (criterion.is_own and outcome.classes and outcome.output == "scores" and output.dim() < 3):
-                continue
-            ideal = _indicators(criterion, output, target).reshape(output.shape)
-
-            def loss_at(values: Tensor, index: int = index) -> float:
-                return _mean_loss(objective, [self._with_head(scored._replace(offset=None), index, values)])
-
-            at_ideal, at_half = loss_at(ideal), loss_at(torch.full_like(ideal, 0.5))
-            # Only a loss that has taken values outside 0 to 1 is given more of them.
-            is_bounded = bool(((output >= 0) & (output <= 1)).all())
-            if 0 <= at_ideal < at_half / 100 and (is_bounded or loss_at(3 * ideal - 1) > at_half / 10):
-                layer = "nn$Sigmoid()" if outcome.kind == "two_classes" else "nn$Softmax(dim = -1)"
-                text = "The loss reads the model's output as probabilities, but `predict()` reads it as logits."
-                self.notes.append(Note(f"{text} End the model in `{layer}`.", "link"))
-
-
-def _mean_loss(objective: Objective, pieces: list[Scored]) -> float:
-    totals = [objective.totals(len(parts_of(each.target)[0]), float(objective(*each, False)), each) for each in pieces]
-    below = sum(mass for _, mass in totals)
-    return sum(loss for loss, mass in totals if mass) / below if below else math.nan
+    def _check_repeats(self, first: Scored) -> None:
+        training = self._sources["training"]
+        if not (training and training.whole):
+            return
+        pairs = zip(tree_leaves(first.output), tree_leaves(next(self._scored(training)).output), strict=True)
+        if not all(torch.allclose(a, b, 1e-2, 1e-3, equal_nan=True) for a, b in pairs if isinstance(a, Tensor)):
+            text = "The model draws random numbers in evaluation mode too, so each prediction will differ."
+            self.notes.append(Note(f"{text} For dropout, use `nn$Dropout()`, or pass `training = self$training`."))
 
 
 def _constants(criterion: Criterion, output: Any, target: Tensor, whole: Scored) -> list[Any]:
@@ -151,9 +131,7 @@ def _constants(criterion: Criterion, output: Any, target: Tensor, whole: Scored)
         return [own_mean]
     target, weights = criterion.reweighted(target, whole.weights)
     if outcome.classes:
-        probs = _mean(
-            _indicators(criterion, output, target), weights if weights is None or weights.dim() == 1 else None
-        )
+        probs = _mean(criterion.indicators(output, target), weights if weights is None or weights.dim() == 1 else None)
         if outcome.kind == "classes" and output.dim() > 2:
             others = [dim for dim in range(probs.dim()) if dim != (0 if outcome.class_dim == 1 else probs.dim() - 1)]
             probs = probs.mean(others, keepdim=True)
@@ -172,14 +150,6 @@ def _constants(criterion: Criterion, output: Any, target: Tensor, whole: Scored)
     if outcome.quantiles:
         return [values.flatten().quantile(values.new_tensor(outcome.quantiles))]
     return [_mean(values, weights), values.median(0).values, *([own_mean] if criterion.is_own else [])]
-
-
-def _indicators(criterion: Criterion, output: Tensor, target: Tensor) -> Tensor:
-    """The probabilities of a perfect prediction."""
-    if not criterion.has_labels:
-        return target.to(output.dtype if output.dtype == torch.float64 else torch.float32)
-    classes = torch.arange(criterion.outcome.classes, device=target.device)
-    return (target.unsqueeze(-1) == classes).movedim(-1, criterion.outcome.class_dim).to(output.dtype)
 
 
 def _mean(values: Tensor, weights: Tensor | None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -78,8 +77,8 @@ def held_out(rows: int, share: float, seed: int) -> Any:
     return order[: min(max(round(rows * share), 1), rows - 1)].sort().values.numpy() + 1.0
 
 
-def fingerprint(parts: list[Any]) -> tuple[str, Any]:
-    """A digest that is the same for the same rows in any order, and the order in which it took them, from 1."""
+def fingerprints(parts: list[Any]) -> Any:
+    """A number for each row, by which it is known again in other data. Equal rows are told apart by their order."""
     keys = np.zeros(1, np.uint64)
     for number, part in enumerate(parts):
         tensor = as_tensor(part, "the data", torch.float64)
@@ -92,7 +91,11 @@ def fingerprint(parts: list[Any]) -> tuple[str, Any]:
             sums.append(((bits ^ (bits >> np.uint64(29))) * odd).sum(1, dtype=np.uint64))
         keys = keys + np.concatenate(sums)
     order = np.argsort(keys, kind="stable")
-    return hashlib.sha256(keys[order].tobytes()).hexdigest(), order + 1.0
+    repeats = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    # A double holds 53 bits.
+    numbers = (keys >> np.uint64(12)).astype(np.float64)
+    numbers[order] += repeats
+    return numbers
 
 
 def examples(inputs: Any, names: object, targets: Any, weights: object, offset: object, is_double: bool) -> Examples:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from retorch.devices.selection import CPU
 from retorch.training.batches import Batch, parts_of
@@ -61,6 +61,15 @@ def within_reach(scaling: Scaling, head: Head, notes: list[Note]) -> Scaling | N
     is_half_line = math.isinf(high - low) and min(abs(low), abs(high)) < 1e-3
     sizes = [math.hypot(*pair) for pair in zip(scaling.center, scaling.scale, strict=True)]
     return Scaling([0.0] * len(sizes), sizes) if is_half_line else None
+
+
+def threshold_notes(loss: object, scaling: Scaling | None) -> list[Note]:
+    """Huber's loss is the one distance with a size in it, which the user may have meant in the outcome's units."""
+    name = "delta" if isinstance(loss, nn.HuberLoss) else "beta" if isinstance(loss, nn.SmoothL1Loss) else ""
+    if not (scaling and name) or (value := getattr(loss, name)) in (0, 1):
+        return []
+    text = f"The loss's `{name}` of {value:g} is on the standardised scale: {value * scaling.scale[0]:.4g} in the"
+    return [Note(f'{text} outcome\'s units. To have it in those, set `standardise = "predictors"`.')]
 
 
 def size_of(scaling: Scaling) -> float:

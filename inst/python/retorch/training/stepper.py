@@ -70,7 +70,7 @@ class Stepper:
     def train(self, share: Share, tally: Tally) -> None:
         pieces = self._within_memory(self._find_gradients, share)
         if isinstance(self.optimizer, torch.optim.LBFGS):
-            self.optimizer.step(lambda: self._mean_loss(self._find_gradients(share), share))
+            self.optimizer.step(lambda: self._loss_for_lbfgs(share))
         elif self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -159,7 +159,15 @@ class Stepper:
     def _share_of(self, rows: int, share: Share) -> float:
         return (bool(rows) if self.objective.is_sum else rows / share.all_rows) / self.objective.loss_scale
 
-    def _mean_loss(self, pieces: list[Piece], share: Share) -> float:
+    def _loss_for_lbfgs(self, share: Share) -> float:
+        try:
+            pieces = self._find_gradients(share)
+        except DivergedError:
+            if self._world.world_size > 1 or not self.optimizer.param_groups[0]["line_search_fn"]:
+                raise
+            # It was only a trial step, and the search will try a shorter one.
+            self.optimizer.zero_grad()
+            return math.inf
         return self._world.all_reduce([sum(loss * self._share_of(rows, share) for rows, loss, _ in pieces)])[0]
 
 
