@@ -18,18 +18,13 @@ live_boxes <- function() {
   unname(boxes[!is_gone])
 }
 
-# Returns how many values Python still holds, which tells whether another round could free more.
 collect_in_r <- function(full) {
-  if (!full) {
-    gc(verbose = FALSE, full = FALSE)
-    return(utils::numhash(the$boxes))
-  }
   suspendInterrupts({
-    trial <- lend_copies()
-    gc(verbose = FALSE)
-    return_survivors(trial)
+    trial <- if (full) lend_copies()
+    gc(verbose = FALSE, full = full)
+    if (full) return_survivors(trial)
   })
-  length(live_boxes())
+  NULL
 }
 
 # Gives weak references alone, since any other would keep alive what the collection is to judge.

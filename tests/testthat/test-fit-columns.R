@@ -21,7 +21,8 @@ test_that("the matrix of any formula is model.matrix()'s, without an intercept",
 
 test_that("20,000 columns train, as `.` or spelt out, and a fit grows in step with them", {
   sizes <- vapply(c(2000, 20000), function(columns) {
-    data <- list2DF(rlang::set_names(rep(list(c(1, 2, 4), c("a", "b", "a")), columns / 2), paste0("V", 1:columns)))
+    ten <- c(rep(list(c(1, 2, 4)), 9), list(c("a", "b", "a")))
+    data <- list2DF(rlang::set_names(rep(ten, columns / 10), paste0("V", 1:columns)))
     fit <- quiet_fit(nn$Linear, V1 ~ ., data, epochs = 1)
     expect_length(predict(fit, rev(data)), 3)
     sum <- Reduce(function(sum, name) call("+", sum, name), lapply(names(data)[-1], as.name))

@@ -79,3 +79,23 @@ test_that("each kind of checkpoint of version 1 resumes the same, also in two go
     }
   }
 })
+
+test_that("a fit and a checkpoint of version 2 predict, train further and resume", {
+  cars <- transform(mtcars, day = format(as.Date("2020-01-01") + 1:32), gear = factor(gear, 3:6))
+  for (kept in list(readRDS(stored("fit-2.rds")), pt_load(stored("fit-2.pt")))) {
+    fit <- kept[[1]]
+    expect_equal(predict(fit, cars), kept[[2]], tolerance = 1e-6)
+    further <- standing_fit(fit, cars)
+    expect_identical(further$validation_rows, fit$validation_rows)
+    expect_equal(further$history$valid_loss, fit$history$valid_loss[[2]], tolerance = 1e-5)
+  }
+  folder <- withr::local_tempdir()
+  file.copy(stored("checkpoint-2.pt"), file.path(folder, "checkpoint.pt"))
+  train <- function(...) {
+    formula <- carb ~ poly(wt, 2) + gear + day + offset(log(cyl))
+    quiet_fit(nn$Linear, formula, cars, loss = "poisson", weights = "hp", validation = 0.25, seed = 1, ...)$history
+  }
+  resumed <- train(epochs = 4, checkpoint = folder)
+  expect_identical(resumed[1:2, ], fit$history)
+  expect_equal(resumed, train(epochs = 4), tolerance = 1e-5)
+})

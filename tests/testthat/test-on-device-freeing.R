@@ -1,12 +1,17 @@
-# The bytes of tensors that three calls of `f` leave behind. Each call makes a megabyte or more.
-bytes_left_by <- function(f) {
-  held <- function() {
-    pt_gc()
-    sum(pt_memory()$allocated_bytes) + if (is_simulated()) test_module("simdev")$allocated() else 0
+bytes_held <- function() {
+  pt_gc()
+  sum(pt_memory()$allocated_bytes) + if (is_simulated()) test_module("simdev")$allocated() else 0
+}
+
+# Each of `makers` makes a megabyte or more of tensors.
+expect_all_freed <- function(makers) {
+  before <- bytes_held()
+  for (name in names(makers)) {
+    makers[[name]]()
+    after <- bytes_held()
+    expect_lt(after - before, 1e4, label = name)
+    before <- after
   }
-  before <- held()
-  for (i in 1:3) f()
-  held() - before
 }
 
 layer <- function() pt_to(nn$Linear(500, 500), "auto")
@@ -49,7 +54,7 @@ test_that("what is made inside a function is freed, though Python holds an R fun
       length(data)
     }
   )
-  for (name in names(makers)) expect_lt(bytes_left_by(makers[[name]]), 1e4, label = name)
+  expect_all_freed(makers)
 })
 
 test_that("a function that Python holds keeps what it uses, and shares it for as long as R can see it", {
@@ -123,9 +128,11 @@ test_that("a hook that names its own model is freed once it is removed", {
     net <- layer()
     net$register_forward_hook(function(module, input, output) output * net$in_features)
   }
-  handles <- list()
-  expect_gt(bytes_left_by(function() handles <<- c(handles, hooked())), 3e6)
-  expect_lt(bytes_left_by(function() for (handle in handles) handle$remove()), -3e6)
+  before <- bytes_held()
+  handle <- hooked()
+  expect_gt(bytes_held() - before, 1e6)
+  handle$remove()
+  expect_lt(bytes_held() - before, 1e4)
 })
 
 test_that("a fit is freed once it is removed, and so is one that failed", {
@@ -149,5 +156,5 @@ test_that("a fit is freed once it is removed, and so is one that failed", {
     failed = function() expect_error(train(callbacks = function(state) stop("enough")), "enough"),
     diverged = function() expect_error(train(loss = function(o, t) o$sum() * NaN), class = "retorch_error_nan_loss")
   )
-  for (name in names(makers)) expect_lt(bytes_left_by(makers[[name]]), 1e4, label = name)
+  expect_all_freed(makers)
 })

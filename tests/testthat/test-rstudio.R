@@ -28,7 +28,9 @@ test_that("a watch is served while it runs, to those who know its path, and is a
 
 test_that("a long fit draws its curve, with names as text, and a quiet one leaves the Viewer alone", {
   shown <- local_viewer()
-  train <- function(...) suppressMessages(pt_fit(nn$Linear, flowers(), iris$Species, device = "cpu", ...))
+  train <- function(...) {
+    suppressMessages(pt_fit(nn$Linear, flowers(), iris$Species, device = "cpu", lr = 0.2, seed = 1, ...))
+  }
   pause <- function(state) Sys.sleep(0.4)
   train(epochs = 5, callbacks = pause, verbose = FALSE)
   expect_null(shown$pages)

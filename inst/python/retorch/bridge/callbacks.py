@@ -9,6 +9,7 @@ import torch
 
 from retorch import recording
 from retorch.bridge import results, wire
+from retorch.memory import collector
 from retorch.rvalues import RFunction
 
 
@@ -41,6 +42,7 @@ def wrap(function: RFunction, is_hook: bool, convert: Callable[[Any, Sequence[An
             return None
         return convert(wire.read(reply["value"]), values)
 
+    collector.note_r_function(r_function)
     return r_function
 
 

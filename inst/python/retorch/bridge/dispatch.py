@@ -31,7 +31,7 @@ _WARNINGS_KEPT = 50
 _warned: list[tuple[str, str]] = []
 
 
-def start(home: str, collect_in_r: Callable[[bool], int], seed_from_r: Callable[[], int]) -> Callable[..., Any]:
+def start(home: str, collect_in_r: Callable[[bool], object], seed_from_r: Callable[[], int]) -> Callable[..., Any]:
     arguments.home = home
     collector.collect_in_r = collect_in_r
     forks.seed_from_r = seed_from_r

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from time import perf_counter
+from typing import Any
 
 import torch
 
@@ -36,9 +37,9 @@ class _Account:
         return min(by_growth, max(self.room / 2, _CHECK_BYTES)) if device == CPU else self.room * self.share
 
 
-# Set when the bridge starts. Its argument says whether to collect R's old objects too, and it gives the number of R
-# values that Python still holds.
-collect_in_r: Callable[[bool], int] = int
+# Set when the bridge starts. Its argument says whether to collect R's old objects too.
+collect_in_r: Callable[[bool], object] = bool
+_r_functions: set[weakref.ref[Any]] = set()
 collections = 0
 _accounts: dict[torch.device, _Account] = {}
 _unchecked_bytes = 0
@@ -59,6 +60,11 @@ def note(tensor: torch.Tensor) -> None:
             next_check = 0.0
 
 
+def note_r_function(function: Callable[..., Any]) -> None:
+    """Takes note of one that Python holds, until it lets go."""
+    _r_functions.add(weakref.ref(function, _r_functions.discard))
+
+
 def collect_if_due() -> None:
     """Runs before a call, when the result of the last one has replaced whatever it was assigned over."""
     global _unchecked_bytes, next_check
@@ -68,7 +74,7 @@ def collect_if_due() -> None:
     # Reading the gauges must stay under a hundredth of the time.
     _unchecked_bytes, next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
     # A partial collection is some ten times cheaper, and often enough.
-    for step in (partial(_collect_r, False), partial(_collect_r, True), gc.collect):
+    for step in (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect):
         if not crowded:
             return
         step()
@@ -78,13 +84,12 @@ def collect_if_due() -> None:
 
 def collect_everything() -> None:
     """Also hands the GPUs' cached blocks back to the driver."""
-    held = _collect_r(True)
-    # What Python frees may have held R functions, which hold Python objects in turn.
-    for _ in range(_MOST_ROUNDS):
-        if not (gc.collect() or held):
-            break
-        before, held = held, _collect_r(True)
-        if held == before:
+    for turn in range(_MOST_ROUNDS):
+        held = len(_r_functions)
+        _collect_r(True)
+        # What Python frees may have held R functions, which hold Python objects in turn.
+        has_cycles = (turn == 0 or len(_r_functions) < held) and gc.collect() > 0
+        if not has_cycles and len(_r_functions) == held:
             break
     for device_type in {device.type for device in devices_in_use()} - {"cpu"}:
         if empty_cache := getattr(availability.backend(device_type), "empty_cache", None):
@@ -108,10 +113,10 @@ def devices_in_use() -> list[torch.device]:
     return list(dict.fromkeys([*gpus, *(device for device in gauges.tracked_bytes() if device != CPU), CPU]))
 
 
-def _collect_r(full: bool) -> int:
+def _collect_r(full: bool) -> None:
     global collections
     collections += 1
-    return collect_in_r(full)
+    collect_in_r(full)
 
 
 def _fullness(device: torch.device) -> float:

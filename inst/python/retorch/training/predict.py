@@ -71,12 +71,20 @@ def predict(model: nn.Module, record: RNamedList | dict[str, Any], data: object,
     """A row of doubles for each row of `data`, NaN where it has one."""
     pipeline = records.read(Pipeline, record)
     predictor = Predictor(model, pipeline, kind)
+    pieces, most_rows = [], math.inf
     with in_mode(model, is_training=False), torch.no_grad():
-        pieces = [
-            piece
-            for batch, rows in _batches(Source(data, batch_size))
-            for piece in _predicted(predictor, batches.without_target(batch, len(pipeline.scalings)), rows)
-        ]
+        for whole, rows in _batches(Source(data, batch_size)):
+            batch, start = batches.without_target(whole, len(pipeline.scalings)), 0
+            while True:
+                count = int(min(most_rows, rows - start))
+                part = batch if count == rows else batches.some_rows(batch, slice(start, start + count))
+                if (piece := _predicted(predictor, part, count)) is None:
+                    collector.collect_everything()
+                    most_rows = count // 2
+                    continue
+                pieces.append(piece)
+                if (start := start + count) >= rows:
+                    break
     columns = zip(*(tree_flatten(piece)[0] for piece in pieces), strict=True)
     leaves = [None if any(part is None for part in each) else _joined(each).numpy() for each in columns]
     return tree_unflatten(leaves, tree_flatten(pieces[0])[1])
@@ -89,8 +97,8 @@ def _joined(parts: tuple[Tensor, ...]) -> Tensor:
     return torch.cat(parts)
 
 
-def _predicted(predictor: Predictor, batch: Batch, rows: int) -> list[Any]:
-    """In halves, if the memory does not hold the batch. `rows` is 0 for one that only shows the result's shape."""
+def _predicted(predictor: Predictor, batch: Batch, rows: int) -> Any:
+    """None if the memory does not hold the batch. `rows` is 0 for one that only shows the result's shape."""
     parts = [part for part in batches.parts_of(batch.inputs) if torch.is_tensor(part)]
     # R has taken them out of data in memory, but cannot see into a data set.
     is_missing = missing_rows(parts) if parts else torch.zeros(max(rows, 1), dtype=torch.bool, device=CPU)
@@ -100,17 +108,11 @@ def _predicted(predictor: Predictor, batch: Batch, rows: int) -> list[Any]:
         return values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan)[: None if rows else 0]
 
     try:
-        return [tree_map_only(Tensor, masked, predictor(inputs, batch.offset))]
+        return tree_map_only(Tensor, masked, predictor(inputs, batch.offset))
     except Exception as error:
         if rows < 2 or not retry.is_out_of_memory(error):
             raise
-    collector.collect_everything()
-    halves = (slice(0, rows // 2), slice(rows // 2, rows))
-    return [
-        each
-        for half in halves
-        for each in _predicted(predictor, batches.some_rows(batch, half), half.stop - half.start)
-    ]
+    return None
 
 
 def _without_nan(part: Tensor) -> Tensor:
