@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from retorch.conditions import RetorchError
+from retorch.training.pipeline import full_precision
 
 
 class CoxLoss(nn.Module):
@@ -58,7 +59,7 @@ class CoxLoss(nn.Module):
         remaining = torch.maximum(remaining, (risks[order] / tied).detach() / 2).clamp_min(torch.finfo(wide).tiny)
         mean_weight = over_ties(events * weights[order]) / tied
         terms = events * ((weights * scores)[order] - mean_weight * remaining.log())
-        return (-terms.sum() / len(target)).to(output.dtype if output.dtype == torch.float64 else torch.float32)
+        return (-terms.sum() / len(target)).to(full_precision(output.dtype))
 
     def _keys(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """Ranks of the times, with each stratum after the one before, so that one sort serves all."""

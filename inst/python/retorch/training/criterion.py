@@ -14,7 +14,7 @@ from retorch.training import losses
 from retorch.training.cox import CoxLoss
 from retorch.training.losses import Loss
 from retorch.training.own_loss import OwnLoss
-from retorch.training.pipeline import Link
+from retorch.training.pipeline import Link, full_precision
 
 
 class Criterion:
@@ -89,7 +89,7 @@ class Criterion:
         if self.has_labels:
             classes = torch.arange(self.outcome.classes, device=target.device)
             target = (target.unsqueeze(-1) == classes).movedim(-1, self.outcome.class_dim)
-        return target.to(torch.float64 if output.dtype == torch.float64 else torch.float32)
+        return target.to(full_precision(output.dtype))
 
     def reweighted(self, target: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """Folds the classes' weights into those of the rows."""
@@ -144,7 +144,7 @@ class Criterion:
                 target = target.reshape(output.shape)
             elif not self.is_own:
                 raise wrong_shape(output, target)
-        wide = torch.float64 if output.dtype == torch.float64 else torch.float32
+        wide = full_precision(output.dtype)
         if target.dtype is wide and target.device == device:
             return target
         keeps_integers = self.is_own and not target.is_floating_point() and target.numel() != output.numel()

@@ -15,6 +15,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training.criterion import Criterion, along_rows
 from retorch.training.losses import quoted
+from retorch.training.pipeline import full_precision
 
 _FOR_CLASSES = ("accuracy", "auc", "log_loss")
 NAMES = (*_FOR_CLASSES, "mae", "rmse")
@@ -66,7 +67,7 @@ def sums(name: str, criterion: Criterion, output: Any, target: Tensor, extras: A
         values = errors.abs() if name == "mae" else errors.square()
     else:
         scores = criterion.link.scores(output, offset, is_training)
-        scores = scores if scores.dtype == torch.float64 else scores.float()
+        scores = scores.to(full_precision(scores.dtype))
         values, counts = _of_classes(name, criterion, scores, target, weights is not None)
     counts = torch.ones_like(values) if counts is None else counts
     if weights is not None:

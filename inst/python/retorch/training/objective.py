@@ -12,6 +12,7 @@ from retorch.training import calling, losses
 from retorch.training.batches import Batch, like, moved, parts_of
 from retorch.training.criterion import Criterion
 from retorch.training.own_loss import OwnLoss
+from retorch.training.pipeline import full_precision
 
 
 class Scored(NamedTuple):
@@ -57,10 +58,8 @@ class Objective:
             output |= {name: part for name, part in others.items() if name not in output}
         if weights is None and offset is None:
             return Scored(output, target, None, None)
-        is_double = getattr(self.heads(output)[0], "dtype", None) == torch.float64
-        return Scored(
-            output, target, *moved((weights, offset), self.device, torch.float64 if is_double else torch.float32)
-        )
+        precision = full_precision(getattr(self.heads(output)[0], "dtype", None))
+        return Scored(output, target, *moved((weights, offset), self.device, precision))
 
     def heads(self, output: Any) -> list[Any]:
         return [output] if self._only else [output[name] for name in self._names]

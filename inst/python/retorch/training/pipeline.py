@@ -143,6 +143,11 @@ class Link(nn.Module):
         return scores + (offset / self.standardise.scale.to(scores) if self.standardise else offset)
 
 
+def full_precision(dtype: object) -> torch.dtype:
+    """That of targets, weights and sums beside an output of `dtype`. Half precision would round them."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 def _log(values: Tensor) -> Tensor:
     return values.clamp_min(_TINY).log()
 

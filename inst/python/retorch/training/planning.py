@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from retorch.conditions import RetorchError
+from retorch.devices.selection import CPU
 from retorch.tensors.creation import place_of
 from retorch.training import activations, calling, class_weights, losses, outcomes, scaling
 from retorch.training.batches import Batch, like, parts_of, split
@@ -22,7 +22,7 @@ from retorch.training.losses import Loss
 from retorch.training.objective import Objective
 from retorch.training.outcomes import Head
 from retorch.training.own_loss import OwnLoss
-from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs
+from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs, full_precision
 from retorch.training.probe import Probe, without_effect
 from retorch.training.sources import Source, Weighted
 
@@ -49,10 +49,8 @@ class Planner:
         self._config, self._data, self._sources, self._model = config, data, sources, model
         self._is_version_1 = is_version_1
         place = place_of(model)
-        self._device, self._precision = (
-            place.device or torch.device("cpu"),
-            place.precision or torch.get_default_dtype(),
-        )
+        self._device = place.device or CPU
+        self._precision = place.precision or torch.get_default_dtype()
         self._call = calling.Caller(model, self._device)
         self._training = sources[0]
         self.notes: list[Note] = []
@@ -80,10 +78,8 @@ class Planner:
         return pipeline, objective
 
     def _standardise_inputs(self, scalings: list[Scaling | None] | None) -> list[Scaling | None]:
-        whole = self._training.whole
         if scalings is None and self._data.standardise_inputs:
-            self._check_in_memory()
-            assert whole
+            whole = self._check_in_memory()[0]
             scalings = scaling.of_inputs(whole, self._data.is_frame, self._call.has_embedding)
         if scalings and any(scalings):
             standardise = StandardiseInputs(scalings)
@@ -207,8 +203,8 @@ class Planner:
             if loss is not None and losses.is_own(loss):
                 names = class_weights.class_names(outcome)
                 loss = None if self._joint else own(loss, outcome.name, names, weights is not None)
-            link = Link(dataclasses.replace(outcome)).to(self._device, _wide(self._precision))
-            weights = None if weights is None else weights.to(self._device, _wide(self._precision))
+            link = Link(outcome).to(self._device, full_precision(self._precision))
+            weights = None if weights is None else weights.to(self._device, full_precision(self._precision))
             criteria.append(Criterion(link, loss, weights, outcomes.is_soft(outcome, head)))
         classes = [class_weights.class_names(each) for each in decided if each.classes]
         joint = self._joint and own(self._joint, "", classes[0] if len(classes) == 1 else [], False)
@@ -222,7 +218,7 @@ class Planner:
         whole, data = self._training.whole, self._training.data
         for criterion, head in zip(objective.criteria, self._heads, strict=True):
             if whole:
-                criterion.mean_mass = _mean_mass(criterion, head, whole, self._device, _wide(self._precision))
+                criterion.mean_mass = _mean_mass(criterion, head, whole, self._device, full_precision(self._precision))
             elif isinstance(data, Weighted):
                 criterion.mean_mass = float(data.weights.mean())
             if not criterion.mean_mass > 0:
@@ -270,10 +266,6 @@ def _mean_mass(criterion: Criterion, head: Head, whole: Batch, device: torch.dev
         return 1.0
     masses = criterion.masses(target.to(device, torch.int64 if criterion.has_labels else precision), weights)
     return 1.0 if masses is None else float(masses.mean())
-
-
-def _wide(precision: torch.dtype) -> torch.dtype:
-    return torch.float64 if precision == torch.float64 else torch.float32
 
 
 def _described(outcome: Outcome) -> str:
