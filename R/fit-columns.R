@@ -115,7 +115,7 @@ text_problem <- function(column) {
   are_many <- function(is_such) sum(is_such) > 10L && mean(is_such) > 0.5
   year_last <- "^ *[0-9]{1,2}[-/. ]+([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]+([0-9]{2}){1,2}($|[ T])"
   is_date <- grepl(year_last, values, useBytes = TRUE)
-  if (are_many(is_date)) {
+  if (are_many(is_date) || sum(is_date) > max(2, 0.8 * rows)) {
     hint <- "The day or the month may come first, so say which, as in `as.Date(x, \"%d/%m/%Y\")`."
     return(list(sprintf("is text, such as %s, but looks like dates", quoted(values[is_date][[1L]])), hint))
   }

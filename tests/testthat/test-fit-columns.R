@@ -75,6 +75,7 @@ test_that("text that is no category is named, unless a function reads it", {
   )
   expect_error(exact_fit(y ~ id, data), "`id` is text with 60 different", class = "retorch_error_dtype")
   expect_error(exact_fit(y ~ day, data), "`day`.*looks like dates", class = "retorch_error_dtype")
+  expect_error(exact_fit(y ~ day, data[1:6, ]), "`day`.*looks like dates", class = "retorch_error_dtype")
   expect_error(exact_fit(y ~ week, data), "`week`.*looks like dates", class = "retorch_error_dtype")
   stray <- data.frame(y = 1:60, day = c("unknown", format(days[-1])))
   expect_error(exact_fit(y ~ day, stray), "\"unknown\"", class = "retorch_error_dtype")

@@ -77,6 +77,9 @@ test_that("a model and a loss that disagree on the link say what to change", {
   expect_warning(from_seed(ending_in(function(z, self) z$softmax(0)), is_manual ~ wt), "dim = -1")
   expect_error(from_seed(soft(1, 1), is_manual ~ wt), "always gives 1", class = "retorch_error_argument")
   expect_error(from_seed(nn$Linear, is_manual ~ wt, loss = nn$BCELoss()), "logits", class = "retorch_error_argument")
+  for (last in list(function(z, self) z$tanh(), function(z, self) z$relu())) {
+    expect_warning(from_seed(ending_in(last), is_manual ~ wt, loss = "bce"), "cannot be reached")
+  }
   positive <- ending_in(function(z, self) nn$functional$softplus(z))
   expect_warning(from_seed(positive, carb ~ wt, loss = "poisson"), "never negative", class = "retorch_warning_link")
 })
@@ -153,7 +156,7 @@ test_that("a fit that ends worse than a constant says so, and a good one does no
   expect_true(expect_no_warning(train(mlp, Species ~ ., iris, validation = 0.2))$beats_constant)
   expect_true(expect_no_warning(train(mlp, mpg ~ ., mtcars, loss = "quantile", epochs = 60))$beats_constant)
   withr::local_options(warn = 2)
-  expect_message(train(nn$Linear, as.matrix(cars["wt"]), cars$price), "standardise = TRUE")
+  expect_message(train(nn$Linear, as.matrix(cars["wt"]), as.integer(cars$price)), "standardise = TRUE")
 })
 
 test_that("a loss's own parameters are trained, kept with the best epoch, and resumed", {

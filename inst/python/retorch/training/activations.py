@@ -73,22 +73,27 @@ def _nearest_parameters(start: Any) -> list[Tensor]:
 def _shaken_range(parameters: list[Tensor], size: float, run: Callable[[], Tensor], output: Tensor) -> Range:
     generator = torch.Generator(CPU).manual_seed(0)
     originals = [each.detach().clone() for each in parameters]
-    seen = [output]
+    seen = [_ends(output)]
     try:
         for _ in range(2):
             for parameter in parameters:
                 parameter.copy_(torch.randn(parameter.shape, generator=generator, device=CPU) * size)
-            seen.append(run())
+            seen.append(_ends(run()))
             # With the signs turned, so that a rectifier shows both its sides.
             for parameter in parameters[:2]:
                 parameter.neg_()
-            seen.append(run())
+            seen.append(_ends(run()))
     finally:
         for parameter, original in zip(parameters, originals, strict=True):
             parameter.copy_(original)
-    values = torch.cat([each.detach().to(CPU).double().flatten() for each in seen])
-    values = values[~values.isnan()]
-    return Range(values.min().item(), values.max().item())
+    return Range(min(each.low for each in seen), max(each.high for each in seen))
+
+
+def _ends(output: Tensor) -> Range:
+    """NaN says nothing about either."""
+    values = output.detach()
+    is_nan = values.isnan()
+    return Range(values.masked_fill(is_nan, math.inf).min().item(), values.masked_fill(is_nan, -math.inf).max().item())
 
 
 def sums_to_one(output: Tensor, dim: int) -> bool:

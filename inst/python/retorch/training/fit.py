@@ -127,9 +127,12 @@ class Fit:
 
     def _could_standardise(self) -> bool:
         """Whether some of the data is large, and reached the model as it is."""
-        whole = self._sources[0].whole
-        parts = [*parts_of(whole.inputs), *parts_of(whole.target)] if whole else []
-        return any(part.is_floating_point() and part.numel() and part.abs().mean() > 5 for part in parts)
+        if not (whole := self._sources[0].whole):
+            return False
+        targets = zip(parts_of(whole.target), self._pipeline.outcomes, strict=True)
+        parts = [part for part in parts_of(whole.inputs) if part.is_floating_point()]
+        parts += [part for part, each in targets if each.kind in ("numbers", "quantiles") and each.link == "identity"]
+        return any(part[:1000].float().abs().mean() > 5 for part in parts)
 
     def _center_risks(self, review: Review) -> None:
         """Cox's likelihood leaves the level of the scores open. It is set so that the training rows average 0."""

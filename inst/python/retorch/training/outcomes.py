@@ -157,6 +157,11 @@ def _read_output(outcome: Outcome, loss: Loss, head: Head, notes: list[Note]) ->
     elif outcome.kind == "two_classes" and len(output) > 1 and _within(output, 1, 1) and head.range.low == 1:
         hint = "End it in `nn$Sigmoid()`, or give it two outputs."
         raise RetorchError("argument", "The model always gives 1, as a softmax of one output does.", hint)
+    elif outcome.output == "scores" and output.dim() < 3 and not losses.is_own(loss):
+        low, high = head.range
+        if 0 < high - low < 5 or (outcome.kind == "two_classes" and low >= 0):
+            text = f"The model's output stays between {low:.3g} and {high:.3g}, and is read as logits, so some"
+            notes.append(Note(f"{text} probabilities cannot be reached. End the model in a linear layer.", "link"))
 
 
 def _form(outcome: Outcome, output: Any, range_of: Callable[[], Range]) -> str:
