@@ -60,7 +60,7 @@ validation_weights <- function(data, column) {
 earlier_weights <- function(seen, before) {
   if (!length(before) || anyNA(before)) {
     hint <- "Give `weights`, or `weights = NULL` for none."
-    abort_retorch("argument", "The fit was trained with `weights`, and has none for these rows.", hint, argument = "weights")
+    abort_retorch("argument", "The fit had `weights`, but has none for these rows.", hint, argument = "weights")
   }
   seen$weights[before]
 }
