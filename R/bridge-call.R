@@ -83,7 +83,7 @@ print.retorch_method <- function(x, ...) {
 # Every module, wherever it was made, is called through the bridge.
 #' @export
 py_to_r_wrapper.torch.nn.modules.module.Module <- function(x) {
-  reference <- attr(x, "py_object")
+  reference <- reference_of(x)
   function(...) {
     if (keeps_reticulate(parent.frame())) x(...) else invoke(reference, NULL, list2(...), sys.call())
   }

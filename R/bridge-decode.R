@@ -22,6 +22,10 @@ decode <- function(reply, call, name = NULL) {
       for (each in reply[[3L]]) warn_retorch(each[[1L]], each[[2L]], call)
       decode(body, call, name)
     },
+    noticed = {
+      for (text in reply[[3L]]) inform_retorch(text)
+      decode(body, call, name)
+    },
     printed = {
       replay_printed(reply[[3L]])
       decode(body, call, name)
@@ -70,7 +74,7 @@ adopt <- function(x) {
     return(x)
   }
   if (is.function(x)) {
-    x <- `attributes<-`(bridge_function(attr(x, "py_object")), attributes(x))
+    x <- `attributes<-`(bridge_function(reference_of(x)), attributes(x))
   }
   oldClass(x) <- c("retorch_object", oldClass(x))
   x

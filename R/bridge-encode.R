@@ -15,7 +15,7 @@ check_depth <- function(depth, call) {
 encode <- function(x, call, depth = 0L) {
   if (is.null(attributes(x))) {
     if (is.null(x) || (is.atomic(x) && length(x) == 1L && !is.raw(x) && (is.double(x) || !is.na(x)))) {
-      return(x)
+      return(if (is.character(x)) exact_utf8(x, call) else x)
     }
   } else if (inherits(x, "python.builtin.object")) {
     is_container <- inherits(x, c("python.builtin.dict", "python.builtin.list"))
@@ -58,7 +58,7 @@ encode_vector <- function(x, type) {
   shape <- attr(x, "dim")
   as_is <- inherits(x, "AsIs")
   has_names <- !is.null(attr(x, "names")) || !is.null(attr(x, "dimnames"))
-  labels <- if (has_names && length(shape) < 2L && length(x) <= most_names) enc2utf8(as.character(names(x)))
+  labels <- if (has_names && length(shape) < 2L && length(x) <= most_names) as_utf8(as.character(names(x)))
   # A class may call other values missing, as haven's does the codes of SPSS.
   is_missing <- if (is.object(x) && !identical(oldClass(x), "AsIs") && type %in% c("double", "integer")) is.na(x)
   if (is.object(x) || is.null(shape)) attributes(x) <- list(dim = shape %||% length(x))
@@ -79,11 +79,11 @@ encode_text <- function(x, call) {
       call = call, position = which(is.na(x))[[1]]
     )
   }
-  text <- as.character(x)
+  text <- exact_utf8(as.character(x), call)
   if (length(text) == 1L && !inherits(x, "AsIs")) {
     return(text)
   }
-  list(kind = "other", description = "text", value = if (is.matrix(x)) x else as.list(text))
+  list(kind = "other", description = "text", value = if (is.matrix(x)) `dim<-`(text, dim(x)) else as.list(text))
 }
 
 encode_list <- function(x, call, depth) {
@@ -96,7 +96,7 @@ encode_list <- function(x, call, depth) {
   if (is.null(names(x))) {
     return(values)
   }
-  list(kind = "named", names = as.list(names(x)), values = values, origin = origin)
+  list(kind = "named", names = as.list(exact_utf8(names(x), call)), values = values, origin = origin)
 }
 
 encode_frame <- function(x, call, depth) {
@@ -104,8 +104,8 @@ encode_frame <- function(x, call, depth) {
     if (is.character(column)) list(kind = "other", description = "text", value = NULL) else encode(column, call, depth)
   }
   list(
-    kind = "frame", names = as.list(names(x)), columns = lapply(unname(as.list(x)), encode_column), rows = nrow(x),
-    as_pandas = function() r_to_py(x)
+    kind = "frame", names = as.list(as_utf8(names(x))), columns = lapply(unname(as.list(x)), encode_column),
+    rows = nrow(x), as_pandas = function() r_to_py(x)
   )
 }
 

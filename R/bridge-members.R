@@ -13,7 +13,8 @@ member <- function(x, name, call) {
   if (unclass(value) && !inherits(x, "retorch_object") && !is_r_module(x)) {
     type <- oldClass(x)[[1L]]
     if (is.null(the$methods[[type]])) the$methods[[type]] <- new.env(parent = emptyenv())
-    shortcut <- if (inherits(x, "torch.Tensor")) helper("bridge.shortcuts.for_method", name, call = call)
+    may_be_quick <- inherits(x, "torch.Tensor") && the$knows_references
+    shortcut <- if (may_be_quick) helper("bridge.shortcuts.for_method", name, call = call)
     assign(name, shortcut %||% TRUE, envir = the$methods[[type]])
   }
   bridge_method(x, name)

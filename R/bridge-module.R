@@ -46,7 +46,7 @@ module_member <- function(x, name) {
 }
 
 in_place_function <- function(f, name) {
-  reference <- attr(f, "py_object")
+  reference <- reference_of(f)
   checked <- function(...) {
     args <- list2(...)
     if (length(args)) refuse_changing_copy(substitute(list(...))[[2L]], args[[1L]], name, sys.call())

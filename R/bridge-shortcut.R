@@ -1,17 +1,6 @@
 # R's half of inst/python/retorch/bridge/shortcuts.py. A call of an R function costs a twentieth of the whole here, so
 # there are as few as can be.
 
-null_pointer <- methods::new("externalptr")
-
-# Whether `x` is a number, or a live tensor that converts its results. py_is_null_xptr() costs five times as much.
-takes_shortcut <- function(x) {
-  if (is.environment(x)) {
-    any(oldClass(x) == "torch.Tensor") && !identical(.subset2(x, "pyobj"), null_pointer) && all(.subset2(x, "convert"))
-  } else {
-    is.double(x) && is.null(attributes(x)) && length(x) == 1L
-  }
-}
-
 operator <- function(symbol) {
   force(symbol)
   function(e1, e2) {

@@ -2,7 +2,7 @@
 start_bridge <- function(call) {
   declare_requirements()
   tryCatch(
-    start_python(call),
+    with_utf8_for_python(start_python(call)),
     error = function(error) {
       if (inherits(error, "retorch_error")) stop(error)
       abort_retorch(
@@ -17,15 +17,20 @@ start_bridge <- function(call) {
     }
   )
   add_helper_to_path()
+  reticulate::py_set_attr(reticulate::import("retorch.installing"), "is_provided", is_provided(reticulate::py_config()))
   problem <- reticulate::import("retorch.startup")$import_torch(r_torch_loaded())
   if (length(problem)) abort_setup(problem[[1]], problem[[2]], call)
-  the$operators <- list2env(reticulate::import("retorch.bridge.shortcuts")$for_operators())
+  for_operators <- reticulate::import("retorch.bridge.shortcuts")$for_operators
+  the$knows_references <- has_known_references(for_operators)
+  if (the$knows_references) the$operators <- list2env(for_operators())
+  guard_forks()
   the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
-    home = path.expand("~"),
+    home = as_utf8(path.expand("~")),
     collect_in_r = collect_in_r,
     seed_from_r = function() sample.int(.Machine$integer.max, 1L)
   )
   if (isTRUE(getOption("knitr.in.progress"))) join_chunk()
+  check_planned_build(call)
   the$dispatch
 }
 
@@ -34,7 +39,8 @@ helper_folder <- function() system.file("python", package = "retorch")
 # The path stays, unlike with import_from_path(), because spawned workers import from it too.
 add_helper_to_path <- function() {
   path <- reticulate::import("sys", convert = FALSE)$path
-  if (!helper_folder() %in% py_to_r(path)) path$insert(0L, helper_folder())
+  folder <- as_utf8(helper_folder())
+  if (!folder %in% py_to_r(path)) path$insert(0L, folder)
 }
 
 # The CRAN package torch loads its own libtorch with its namespace, if it has one installed.
@@ -49,24 +55,16 @@ r_torch_loaded <- function() {
 abort_setup <- function(problem, detail, call) {
   config <- reticulate::py_config()
   python <- config$python
-  install <- function(...) {
-    command <- paste(shQuote(python), "-m pip install", paste(c(...), collapse = " "))
-    paste0("Run `", command, "` in a terminal, and restart R.")
-  }
+  cure <- unlist(reticulate::import("retorch.installing")$setup_advice(problem, detail))
   chosen <- paste0(
     if (!is.null(config$forced)) paste0("This Python was chosen by ", config$forced, ". "),
     "To let reticulate provide one, restart R and first run `Sys.setenv(RETICULATE_PYTHON = \"managed\")`."
   )
   lines <- switch(problem,
     old_python = c(sprintf("retorch needs Python 3.10 or newer, but %s is %s.", python, detail), chosen),
-    missing = c(sprintf("%s is not installed for %s.", detail, python), install("torch numpy"), chosen),
-    old_torch = c(
-      sprintf("retorch needs torch 2.6 or newer, but %s has %s.", python, detail), install("--upgrade torch"), chosen
-    ),
-    broken = c(
-      sprintf("torch is installed for %s, but cannot be imported.", python), detail,
-      install("--force-reinstall torch"), chosen
-    ),
+    missing = c(sprintf("%s is not installed for %s.", detail, python), cure, chosen),
+    old_torch = c(sprintf("retorch needs torch 2.6 or newer, but %s has %s.", python, detail), cure, chosen),
+    broken = c(sprintf("torch is installed for %s, but cannot be imported.", python), detail, cure, chosen),
     libtorch_clash = c(
       sprintf("The R package torch has loaded its own libtorch (%s).", detail),
       sprintf("Loading the one of %s beside it can crash R.", python),

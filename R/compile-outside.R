@@ -44,6 +44,7 @@ values_of <- function(outside) {
 # Tells one version of a function from another, in any process: by its code, and by the constants that it reads.
 # Checkpoints of version 1 have digests without the constants that are `in_lists`.
 code_digest <- function(f, in_lists = FALSE) {
+  if (!isTRUE(the$follows_print_options)) withr::local_options(OutDec = ".", scipen = 0L)
   values <- do.call(c, values_of(outside_variables(f)))
   describe <- function(value, depth = 0L) {
     if (is_r_method(value)) {
@@ -56,6 +57,18 @@ code_digest <- function(f, in_lists = FALSE) {
   }
   text <- unlist(lapply(c(list(f), unname(values)), function(value) if (!missing(value)) as.character(describe(value))))
   rlang::hash(utf8ToInt(enc2utf8(paste(text, collapse = " "))))
+}
+
+# An older checkpoint has the digests that this session's options would give.
+former_digests <- function(loss, model) {
+  rlang::local_bindings(follows_print_options = TRUE, .env = the)
+  unname(c(loss_digests(loss), list(r_code_digest(model))))
+}
+
+loss_digests <- function(loss) {
+  own <- Filter(is_r_method, if (is.list(loss)) loss else list(loss))
+  digest <- function(...) if (length(own)) paste(vapply(own, code_digest, "", ...), collapse = " ")
+  list(loss_digest = digest(), loss_constants = digest(in_lists = TRUE))
 }
 
 # Of all the R code that `model` runs, or NULL if there is none. `initialize` has run already.

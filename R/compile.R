@@ -55,7 +55,7 @@ pt_compile <- function(f, backend = "eager") {
 }
 
 run_compiled <- function(state, args, call) {
-  if (is.null(state$python) || identical(.subset2(state$python, "pyobj"), null_pointer)) {
+  if (is.null(state$python) || !is_live_reference(state$python)) {
     tracer <- tracer_of(rlang::new_weakref(state))
     state$python <- helper("tracing.functions.Function", tracer, state$backend, call = call)
   } else if (!identical(values_of(state$outside), state$values)) {

@@ -30,6 +30,7 @@
 #' | `forked` | PyTorch was used in a forked child. |
 #' | `checkpoint_device` | A file was saved from a device that is not here. |
 #' | `unsupported_dtype` | The device cannot hold this dtype. |
+#' | `unsupported_operator` | PyTorch has no kernel for this operator on an Apple or Intel GPU. |
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process), `setup` (Python, torch or another module is missing or unusable), `file`, `nan_loss` (from
@@ -119,8 +120,6 @@ abort_crossing <- function(error, call) {
   if (is_stale_error(error)) abort_stale(call)
   abort_retorch("argument", "An argument cannot be sent to Python.", message, call = call, python_message = message)
 }
-
-is_stale_error <- function(error) any(grepl("previous session", conditionMessage(error), fixed = TRUE))
 
 abort_stale <- function(call) {
   abort_retorch(

@@ -89,7 +89,7 @@ is_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "Surv
 # Sorted the same way in every locale, so that the codes are.
 as_factor <- function(x) {
   values <- unique(as.character(x))
-  factor(x, values[order(enc2utf8(values), method = "radix", na.last = NA)])
+  factor(x, values[order(as_utf8(values), method = "radix", na.last = NA)])
 }
 
 # Among parts of these names.

@@ -50,7 +50,8 @@ r_facts <- function(python) {
     r = list(
       version = format(getRversion()), front_end = front_end(), retorch = getNamespaceVersion("retorch")[[1]],
       reticulate = getNamespaceVersion("reticulate")[[1]], blas = extSoftVersion()[["BLAS"]],
-      torch_package = r_torch_loaded(), libraries = as.list(loaded_libraries()), late_library_path = as.list(late)
+      torch_package = r_torch_loaded(), libraries = as.list(loaded_libraries()), late_library_path = as.list(late),
+      openmp = openmp_of_r(), virtualenv_roots = as.list(virtualenv_roots())
     ),
     variables = as.list(variables[!is.na(variables)]), python = python,
     system = list(os = Sys.info()[["sysname"]], machine = Sys.info()[["machine"]])
@@ -59,6 +60,9 @@ r_facts <- function(python) {
 
 front_end <- function() {
   console <- if (nzchar(Sys.getenv("POSITRON"))) "Positron" else .Platform$GUI
+  if (console == "RStudio" && Sys.getenv("RSTUDIO_PROGRAM_MODE") == "server") {
+    return("RStudio Server")
+  }
   if (console %in% c("RStudio", "Positron", "Rgui", "AQUA")) {
     return(sub("AQUA", "R.app", console))
   }
@@ -79,9 +83,23 @@ path_entries <- function(path) setdiff(strsplit(as.character(path), ":", fixed =
 
 # Those of which a second copy can break PyTorch.
 loaded_libraries <- function() {
-  maps <- if (file.exists("/proc/self/maps")) readLines("/proc/self/maps", warn = FALSE)
-  pattern <- "/lib(cuda|stdc\\+\\+|gomp|omp|iomp5|torch_cpu|R?blas|openblas\\w*|mkl_rt)[.-][^/]*$"
-  unique(sub("^[^/]*", "", grep(pattern, maps, value = TRUE)))
+  paths <- if (.Platform$OS.type == "windows") {
+    chartr("\\", "/", ps::ps_shared_libs()$path)
+  } else if (file.exists("/proc/self/maps")) {
+    readLines("/proc/self/maps", warn = FALSE)
+  } else if (file.exists("/usr/sbin/lsof")) {
+    said <- processx::run("/usr/sbin/lsof", c("-b", "-Fn", "-p", Sys.getpid()), error_on_status = FALSE, timeout = 20)
+    strsplit(said$stdout, "\n", fixed = TRUE)[[1L]]
+  }
+  pattern <- "/lib(cuda|stdc\\+\\+|gomp|omp|iomp5|torch_cpu|R?blas|openblas\\w*|mkl_rt)[.-][^/]*$|/(?i:msvcp140.dll)$"
+  paths <- grep(pattern, paths, value = TRUE, perl = TRUE, useBytes = TRUE)
+  unique(if (.Platform$OS.type == "windows") paths else sub("^[^/]*", "", paths, useBytes = TRUE))
+}
+
+# CRAN's R for macOS brings one, for the packages that use it.
+openmp_of_r <- function() {
+  path <- file.path(R.home("lib"), "libomp.dylib")
+  if (file.exists(path)) normalizePath(path) else ""
 }
 
 # The command and variables for a fresh R that is as like this one as matters.
@@ -93,7 +111,7 @@ prepare_probe <- function(facts, folder, call) {
   )
   # A libtorch, and what came with it, is for the probe to load in its own order, or not at all.
   if (reticulate::py_available() || facts$r$torch_package) {
-    settings$libraries <- grep("libstdc++", settings$libraries, fixed = TRUE, value = TRUE)
+    settings$libraries <- grep("libstdc[+]{2}|msvcp140", settings$libraries, ignore.case = TRUE, value = TRUE)
   }
   env <- c(
     callr::rcmd_safe_env(),
@@ -105,7 +123,7 @@ prepare_probe <- function(facts, folder, call) {
     settings$requirements <- reticulate::py_require()[c("packages", "python_version", "exclude_newer")]
     settings$requirements$packages <- c(settings$requirements$packages, choice$requirement)
     settings$pypi_would_do <- choice$pypi_would_do
-    env <- c(env, UV_TORCH_BACKEND = choice$backend)
+    env <- c(env, uv_variables(choice))
   }
   write_challenge(settings$challenge)
   saveRDS(settings, file.path(folder, "settings.rds"))
@@ -146,7 +164,7 @@ report_without_python <- function(facts) {
     status = if (is_pending) "note" else "fail",
     evidence = paste("There is no Python to use:", facts$python$problem %||% "reticulate has yet to download one."),
     words = "Let reticulate provide one with PyTorch, and then ask the doctor again:",
-    command = "Sys.setenv(RETICULATE_PYTHON = \"managed\"); pt_device()"
+    command = "Sys.setenv(RETICULATE_PYTHON = \"managed\"); pt_device()", command_for_cmd = ""
   )
   list(
     verdict = if (is_pending) "PyTorch is not installed yet." else "PyTorch does not work.", healthy = is_pending,

@@ -60,10 +60,8 @@ ask_python <- function(task, ..., first = NULL, limit = 60, env = character(), d
                        call = NULL) {
   folder <- withr::local_tempdir()
   files <- file.path(folder, c("request.json", "reply.json", "output.txt"))
-  jsonlite::write_json(list(task = task, ...), files[[1]], auto_unbox = TRUE, digits = NA, null = "null")
-  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.doctor.main import main; main(*sys.argv[2:])"
+  arguments <- write_request(list(task = task, ...), files)
   answers <- function(python) {
-    arguments <- c("-E", "-c", code, helper_folder(), files[1:2])
     child <- tryCatch(
       withr::with_envvar(env, processx::process$new(
         python, arguments,
@@ -83,9 +81,18 @@ ask_python <- function(task, ..., first = NULL, limit = 60, env = character(), d
   pythons <- unique(c(first, running, Sys.getenv("RETICULATE_PYTHON"), installed, Sys.which(c("python3", "python"))))
   is_answered <- !is.null(Find(answers, pythons[utils::file_test("-f", pythons)])) ||
     !is.null(Find(answers, bare_python(download)))
-  if (!is_answered) {
-    return(NULL)
-  }
+  if (is_answered) read_reply(files, call)
+}
+
+# Gives the arguments that make a Python answer it. `files` are those of the request and the reply.
+write_request <- function(request, files) {
+  request <- rapply(request, as_utf8, "character", how = "replace")
+  jsonlite::write_json(request, files[[1]], auto_unbox = TRUE, digits = NA, null = "null")
+  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.doctor.main import main; main(*sys.argv[2:])"
+  c("-E", "-X", "utf8", "-c", code, helper_folder(), files[1:2])
+}
+
+read_reply <- function(files, call) {
   reply <- jsonlite::read_json(files[[2]])
   if (!is.null(reply$error)) {
     abort_retorch(reply$error$kind, reply$error$message, as.character(reply$error$hints), call = call)

@@ -23,6 +23,7 @@
 #' * `device`: the device that was proved, or `NA`.
 #' * `checks`: a data frame of `id`, `status` (`"ok"`, `"note"` or `"fail"`), `evidence` and `fix`, root cause first.
 #' * `findings`: a data frame with the `cause`, `status`, `evidence`, `advice` and `command` of each failure and note.
+#'   On Windows `command` is for PowerShell, and `command_for_cmd` has the Command Prompt's spelling if that differs.
 #' * `facts`: the snapshot, as a list.
 #'
 #' `pt_snapshot()`: `path`, invisibly.
@@ -44,6 +45,7 @@ pt_doctor <- function(path = NULL, timeout = 60) {
 
 new_report <- function(reply) {
   parts <- c(cause = "cause", status = "status", evidence = "evidence", advice = "words", command = "command")
+  parts[["command_for_cmd"]] <- "command_for_cmd"
   findings <- lapply(parts, function(part) lapply(reply$findings, `[[`, part))
   structure(
     list(
@@ -93,13 +95,18 @@ mask_private <- function(text) {
 #' @export
 format.retorch_report <- function(x, ..., width = getOption("width")) {
   marks <- c(ok = cli::col_green(cli::symbol$tick), note = cli::col_yellow("!"), fail = cli::col_red(cli::symbol$cross))
+  # Never wrapped, so that it can be pasted.
+  to_paste <- function(command) paste0("    ", cli::col_cyan(command))
   findings <- lapply(seq_len(nrow(x$findings)), function(i) {
     finding <- x$findings[i, ]
     c(
       hanging(paste0(marks[[finding$status]], " "), finding$evidence, width),
       if (!is.na(finding$advice)) hanging("  ", finding$advice, width),
-      # Never wrapped, so that it can be pasted.
-      if (!is.na(finding$command)) paste0("    ", cli::col_cyan(finding$command))
+      if (isFALSE(is.na(finding$command_for_cmd))) {
+        c("  In PowerShell:", to_paste(finding$command), "  In the Command Prompt:", to_paste(finding$command_for_cmd))
+      } else if (!is.na(finding$command)) {
+        to_paste(finding$command)
+      }
     )
   })
   labels <- format(x$checks$id)

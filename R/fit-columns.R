@@ -97,7 +97,7 @@ type_of_labels <- function(column, name, is_bare) {
 
 # Short codes such as the genotypes "AA" and "Aa" differ on purpose.
 warn_of_twins <- function(values, name) {
-  plain <- without_spaces(enc2utf8(values))
+  plain <- without_spaces(as_utf8(values))
   is_word <- nchar(plain, "bytes") > 2L & validUTF8(plain)
   plain[is_word] <- gsub("([A-Z])", "\\L\\1", plain[is_word], perl = TRUE, useBytes = TRUE)
   twins <- values[plain %in% plain[duplicated(plain)][1L]]
@@ -109,7 +109,7 @@ warn_of_twins <- function(values, name) {
 
 # Why text is not categories, and what to do about it. As a factor it would train quietly.
 text_problem <- function(column) {
-  values <- enc2utf8(levels(as_factor(column)))
+  values <- as_utf8(levels(as_factor(column)))
   rows <- length(column)
   otherwise <- "If it is categories, make it a `factor()`."
   are_many <- function(is_such) sum(is_such) > 10L && mean(is_such) > 0.5

@@ -83,10 +83,8 @@ config_record <- function(settings, drawn_seed, reporter) {
   own <- Filter(is_r_method, losses)
   takes_weights <- vapply(own, function(loss) "weights" %in% names(formals(loss)), TRUE)
   as_given <- c("loss", "optimizer", "lr", "scheduler", "epochs", "batch_size", "shuffle", "patience", "metrics")
-  c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], list(
+  c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], loss_digests(settings$loss), list(
     seed = settings$seed %||% drawn_seed, is_seeded = !is.null(settings$seed),
-    loss_digest = if (length(own)) paste(vapply(own, code_digest, ""), collapse = " "),
-    loss_constants = if (length(own)) paste(vapply(own, code_digest, "", in_lists = TRUE), collapse = " "),
     takes_weights = I(rlang::names2(own)[takes_weights]), class_weights = as.list(settings$class_weights),
     standardise = if (!is.null(settings$standardise)) as.character(settings$standardise),
     monitor = settings$monitor$column, monitor_mode = settings$monitor$mode,
@@ -125,7 +123,7 @@ checkpoint_folder <- function(checkpoint) {
   if (!is.null(checkpoint)) {
     check_text(checkpoint)
     dir.create(checkpoint, recursive = TRUE, showWarnings = FALSE)
-    dirname(writable_file(file.path(checkpoint, "checkpoint.pt"), user_call()))
+    dirname(writable_file(file.path(checkpoint, "checkpoint.pt"), user_call(), is_only_maybe_written = TRUE))
   }
 }
 
@@ -136,5 +134,5 @@ r_random_state <- function(state = NULL) {
     # Makes R read it now. reticulate writes back what R last read, when the call returns.
     sample.int(1L, 0L)
   }
-  paste(get0(".Random.seed", globalenv()), collapse = " ")
+  paste(sprintf("%d", get0(".Random.seed", globalenv())), collapse = " ")
 }

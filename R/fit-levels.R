@@ -17,7 +17,7 @@ with_untrained <- function(type, column) {
 
 # `unseen` says what becomes of a level that the model does not know: "error", "na", or "drop" to train further.
 code_levels <- function(values, type, name, unseen) {
-  text <- as.character(values)
+  text <- spelled_as(as.character(values), c(type$levels, type$untrained))
   present <- unique(text[!is.na(values)])
   untrained <- intersect(present, type$untrained)
   novel <- setdiff(present, c(type$levels, untrained))

@@ -1,6 +1,7 @@
 # A fit is a list. Its model is a reference, which dies with the process, so `stored` keeps the bytes to revive it.
 new_fit <- function(result, prepared, settings) {
   result$history <- as_history(result$history)
+  result$outcomes <- Map(with_own_spelling, result$outcomes, prepared$blueprint$targets[seq_along(result$outcomes)])
   first <- result$outcomes[[1L]]
   is_single <- !nzchar(first$name)
   each <- function(field) vapply(rlang::set_names(result$outcomes, if (!is_single) outcome_names(result)), field, "")
@@ -13,6 +14,12 @@ new_fit <- function(result, prepared, settings) {
   )))
 }
 
+with_own_spelling <- function(outcome, target) {
+  outcome$name <- spelled_as(outcome$name, target$name)
+  if (is.character(outcome$levels)) outcome$levels <- spelled_as(outcome$levels, target$levels)
+  outcome
+}
+
 outcome_names <- function(fit) vapply(fit$outcomes, `[[`, "", "name")
 
 # What turns the model's own output into a prediction.
@@ -22,7 +29,7 @@ with_stored_model <- function(fit) {
   packed <- helper("storage.objects.model_to_bytes", fit$model, flatten_for_python, call = user_call())
   if (nzchar(packed[[2L]])) {
     message <- sprintf("This fit will not survive `saveRDS()`, since %s. `pt_save()` keeps its weights.", packed[[2L]])
-    tell(list(list(text = message, category = "fit")), is_finished = TRUE)
+    sparing_the_fit(warn_retorch(message, "fit"))
   }
   remember_in(fit$model, fit)
   stored <- list(bytes = packed[[1L]], times = times_trained(fit$model))

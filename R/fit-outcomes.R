@@ -118,7 +118,8 @@ like_target <- function(part, target) {
   if (!length(target$levels) || inherits(part, "torch.Tensor")) {
     return(if (isTRUE(target$is_survival)) part else like_columns(part, target$columns, name))
   }
-  novel <- setdiff(as.character(unique(part[!is.na(part)])), target$levels)
+  text <- spelled_as(as.character(part), target$levels)
+  novel <- setdiff(text[!is.na(part)], target$levels)
   if (length(novel)) abort_unseen(name, novel, target$levels, "It has no output for another class.")
-  factor(as.character(part), target$levels, ordered = isTRUE(target$is_ordered))
+  factor(text, target$levels, ordered = isTRUE(target$is_ordered))
 }

@@ -62,13 +62,16 @@ as_history <- function(columns) {
   list2DF(columns)
 }
 
-# Under `options(warn = 2)`, a warning after training would cost the user the fit.
-tell <- function(notes, is_finished = FALSE) {
-  for (note in notes) {
-    if (!nzchar(note$category) || (is_finished && getOption("warn") >= 2L)) {
-      inform_retorch(note$text)
-    } else {
-      warn_retorch(note$text, note$category)
+tell <- function(notes) {
+  for (note in notes) if (nzchar(note$category)) warn_retorch(note$text, note$category) else inform_retorch(note$text)
+}
+
+# Under `options(warn = 2)`, a warning during or after training would cost the user the fit, so it becomes a message.
+sparing_the_fit <- function(code, class = "warning") {
+  withCallingHandlers(code, warning = function(warning) {
+    if (getOption("warn") >= 2L && inherits(warning, class)) {
+      inform_retorch(conditionMessage(warning))
+      tryInvokeRestart("muffleWarning")
     }
-  }
+  })
 }

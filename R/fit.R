@@ -76,7 +76,8 @@
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
 #' since it depends on `epochs`.) A checkpoint of another model or starting fit, data in memory, weights, seed, loss,
 #' optimizer or its settings, schedule, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R
-#' function is known by its code and the numbers it uses.
+#' function is known by its code and the numbers it uses. A folder has one writer: a second fit on it is refused with a
+#' `retorch_error_file` while the first runs, and a fit that was killed leaves it free.
 #'
 #' @param model A module, a `function(inputs, outputs)` that builds one, or a fit to train further. `inputs` is the
 #'   shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several outcomes with names,
@@ -208,20 +209,29 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
     if (!is.null(earlier <- recalled(model))) prepared <- load()
   }
   if (session$is_main) report_data(prepared, earlier, settings$verbose)
-  started <- training("entry.start", session$fit, model, if (!is.null(settings$checkpoint)) r_code_digest(model))
+  is_saved <- !is.null(settings$checkpoint)
+  digests <- if (is_saved) former_digests(settings$loss, model) else list()
+  started <- training("entry.start", session$fit, model, if (is_saved) r_code_digest(model), digests)
   warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)
-  tryCatch(run("run"), interrupt = function(interrupt) NULL)
-  reporter$close()
-  result <- as_record(training("entry.result", session$fit))
-  fit <- new_fit(result, prepared, kept_settings(settings, result$model))
-  tell(result$notes, is_finished = TRUE)
+  sparing_the_fit(tryCatch(run("run"), interrupt = function(interrupt) NULL), "retorch_warning")
+  sparing_the_fit(finish_fit(session, reporter, prepared, settings))
+}
+
+finish_fit <- function(session, reporter, prepared, settings) {
+  despite_interrupt(reporter$close)
+  result <- despite_interrupt(function() as_record(training("entry.result", session$fit)))
+  fit <- despite_interrupt(function() new_fit(result, prepared, kept_settings(settings, result$model)))
+  tell(result$notes)
   if (fit$ending == "interrupt") {
     inform_retorch(sprintf("Interrupted after %s. This is the fit so far.", count_of(nrow(fit$history), "epoch")))
   }
   fit
 }
+
+# A Ctrl-C that comes just as training ends must not cost the fit. One more ends the call.
+despite_interrupt <- function(step) tryCatch(step(), interrupt = function(interrupt) step())
 
 # Centring would put it back.
 warn_of_intercept <- function(frame, model, standardise) {

@@ -34,7 +34,7 @@ managed_choice <- function(download, call) {
   if (!is.null(plan)) {
     list(
       requirement = if (!length(own)) plan$requirement, backend = if (nzchar(plan$index)) plan$build,
-      pypi_would_do = plan$pypi_would_do
+      index = plan$index, build = plan$build, pypi_would_do = plan$pypi_would_do
     )
   }
 }
@@ -45,15 +45,41 @@ start_python <- function(call) {
   }
   choice <- managed_choice(download = TRUE, call)
   if (!is.null(choice$requirement)) reticulate::py_require(choice$requirement)
-  if (is.null(choice$backend)) {
+  the$planned_build <- choice$build
+  variables <- uv_variables(choice)
+  if (!length(variables)) {
     return(reticulate::py_config())
   }
-  # It stays set, because each later py_require() resolves torch again.
-  Sys.setenv(UV_TORCH_BACKEND = choice$backend)
+  before <- Sys.getenv(names(variables), NA, names = TRUE)
+  # They stay set, because each later py_require() resolves torch again.
+  do.call(Sys.setenv, as.list(variables))
   tryCatch(reticulate::py_config(), error = function(error) {
-    Sys.unsetenv("UV_TORCH_BACKEND")
+    Sys.unsetenv(names(before))
+    if (!all(is.na(before))) do.call(Sys.setenv, as.list(before[!is.na(before)]))
     if (!choice$pypi_would_do) stop(error)
-    inform_pypi_instead()
+    inform_retorch("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
     reticulate::py_config()
   })
+}
+
+# What makes uv take the chosen build. Up to 1.43, reticulate runs uv in a way that heeds only an index.
+uv_variables <- function(choice, reticulate_version = getNamespaceVersion("reticulate")) {
+  if (is.null(choice$backend)) {
+    return(character())
+  }
+  is_unheeded <- package_version(reticulate_version) < "1.44" && !choice$pypi_would_do
+  c(UV_TORCH_BACKEND = choice$backend, if (is_unheeded) c(UV_INDEX = trimws(paste(Sys.getenv("UV_INDEX"), choice$index))))
+}
+
+# An old uv, or an index of the user's own, can still bring another.
+check_planned_build <- function(call, planned = the$planned_build) {
+  if (!isTRUE(startsWith(planned %||% "", "cu"))) {
+    return()
+  }
+  cuda <- reticulate::import("torch.version")$cuda
+  found <- if (is.null(cuda)) "cpu" else paste0("cu", sub(".", "", cuda, fixed = TRUE))
+  if (found != planned) {
+    text <- "reticulate has provided the %s build of PyTorch, where this machine needs %s. Run `pt_install()`, and restart R."
+    warn_retorch(sprintf(text, found, planned), "install", call)
+  }
 }

@@ -1,14 +1,18 @@
 #' Install the right build of PyTorch
 #'
 #' `pt_install()` chooses the build that suits the driver and the cards, shows its plan, installs into a virtual
-#' environment of its own, and proves the result with [pt_doctor()].
+#' environment of its own, and proves the result with [pt_doctor()]. It needs only R and, for a GPU, the driver: if the
+#' machine has no suitable Python, it downloads one into `tools::R_user_dir("retorch")`.
+#'
+#' `packages` are installed in the releases that go with that torch, and from the same index, so they never replace it.
+#' Call `pt_install(packages = )` again to add more. It is an error if pip ends with another build than the planned one.
 #'
 #' retorch uses the environment `"r-retorch"` whenever it exists and no other Python is named. Without it, reticulate
 #' provides a Python at the first call, and retorch makes the same choice of build for that one. `vignette("gpu")`
 #' has the table of builds.
 #'
 #' An environment that `pt_install()` did not make is left alone, unless `overwrite = TRUE`. Either way only torch and
-#' what it needs are replaced, and other packages stay.
+#' what it needs are replaced, with torchvision and torchaudio if they are there, and other packages stay.
 #'
 #' @param build `"auto"`, `"cpu"`, a CUDA build such as `"cu126"`, `"xpu"`, a ROCm build such as `"rocm6.4"`, or a
 #'   version of torch.
@@ -18,7 +22,8 @@
 #' @param overwrite Allow a change to an environment that `pt_install()` did not make.
 #' @param packages More Python packages to install, such as `"transformers"`.
 #' @param index The address of a package index to take torch from, in place of PyTorch's own. `""` is pip's default.
-#' @param python The Python to make the environment from. By default, the newest suitable one that reticulate finds.
+#' @param python The Python to make the environment from. By default, the newest suitable one that reticulate finds,
+#'   or else a new one.
 #' @return The plan, invisibly: a list of `build`, `requirement`, `index`, `reason`, `warnings`, `packages` and
 #'   `environment`. After an install it also holds the doctor's `report`.
 #' @examplesIf retorch:::can_run_examples()
@@ -51,33 +56,13 @@ pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dr
   if (!is.null(obstacle)) abort_retorch("setup", obstacle[[1L]], obstacle[-1L], call = call)
 
   create_environment(plan, python, call)
-  install_packages(plan, call)
+  install_packages(plan, is_adding = length(packages) > 0L, call)
   installed <- reticulate::virtualenv_python(plan$environment)
   plan$report <- new_report(examine(120, call, list(path = installed, chosen_by = "pt_install()")))
   print(plan$report)
   if (!plan$report$healthy) warn_retorch(paste("Installed, but the doctor says:", plan$report$verdict), "install", call)
   announce_use(installed)
   invisible(plan)
-}
-
-default_environment <- function() environment_path("r-retorch")
-
-environment_path <- function(envname) {
-  path <- path.expand(if (grepl("[/\\\\]", envname)) envname else file.path(reticulate::virtualenv_root(), envname))
-  if (!grepl("^([/\\\\]|[A-Za-z]:)", path)) path <- file.path(getwd(), path)
-  normalizePath(path, "/", mustWork = FALSE)
-}
-
-usable_python <- function(python, call) {
-  check_text(python)
-  path <- if (file.exists(python)) path.expand(python) else Sys.which(python)[[1L]]
-  if (!nzchar(path)) abort_retorch("setup", sprintf("There is no Python at %s.", python), call = call)
-  # Python 2 ends with an error here.
-  said <- processx::run(path, c("-c", "import sys; print(*sys.version_info[:2], sep='.')"), error_on_status = FALSE)
-  if (!isTRUE(numeric_version(trimws(said$stdout), strict = FALSE) >= "3.10")) {
-    abort_retorch("setup", sprintf("%s is not Python 3.10 or newer.", python), call = call)
-  }
-  path
 }
 
 plan_build <- function(build, version, call, ...) {
@@ -102,76 +87,19 @@ print.retorch_plan <- function(x, ...) {
   invisible(x)
 }
 
-ownership_mark <- function(environment) file.path(environment, "made-by-retorch")
-
-obstacle_to_install <- function(environment, overwrite) {
-  is_ours <- file.exists(ownership_mark(environment))
-  is_venv <- file.exists(file.path(environment, "pyvenv.cfg"))
-  is_free <- !utils::file_test("-f", environment) && !length(dir(environment, all.files = TRUE, no.. = TRUE))
-  running <- if (reticulate::py_available()) environment_path(dirname(dirname(reticulate::py_config()$python)))
-  if (identical(running, environment)) {
-    c(sprintf("This R is running the Python of %s.", environment), "Restart R, and install before any other call.")
-  } else if (!is_free && !is_ours && !is_venv) {
-    c(sprintf("%s exists, and is not a virtual environment.", environment), "Choose another `envname`.")
-  } else if (!is_free && !is_ours && !overwrite) {
-    c(
-      sprintf("%s is your own environment, so it is left as it is.", environment),
-      "Choose another `envname`, or pass `overwrite = TRUE` to replace its torch."
-    )
+install_packages <- function(plan, is_adding, call) {
+  files <- file.path(withr::local_tempdir(), c("request.json", "reply.json"))
+  wanted <- c(plan[c("build", "requirement", "index", "reason", "pypi_would_do")], packages = list(I(plan$packages)))
+  processx::run(
+    reticulate::virtualenv_python(plan$environment),
+    write_request(list(task = "install", plan = wanted, is_adding = is_adding), files),
+    echo = TRUE, stderr_to_stdout = TRUE, error_on_status = FALSE, encoding = "UTF-8", cleanup_tree = TRUE,
+    windows_hide_window = TRUE
+  )
+  if (!file.exists(files[[2L]])) {
+    abort_retorch("setup", "The install ended early.", "The output above has the reason.", call = call)
   }
-}
-
-create_environment <- function(plan, python, call) {
-  if (reticulate::virtualenv_exists(plan$environment)) {
-    return()
-  }
-  python <- python %||% reticulate::virtualenv_starter(plan$python)
-  if (is.null(python)) {
-    abort_retorch(
-      "setup", sprintf("No Python %s was found to make the environment from.", plan$python),
-      "Install one with `reticulate::install_python()`, or name one with `python =`.",
-      call = call
-    )
-  }
-  through_reticulate("make the environment", call, {
-    dir.create(plan$environment, recursive = TRUE, showWarnings = FALSE)
-    # The mark comes first, so that an interrupted install can be run again.
-    writeLines("pt_install() may replace the torch in this environment.", ownership_mark(plan$environment))
-    reticulate::virtualenv_create(plan$environment, python = python, packages = FALSE)
-  })
-}
-
-install_packages <- function(plan, call) {
-  install <- function(packages, options = character()) {
-    reticulate::virtualenv_install(plan$environment, packages, pip_options = options)
-  }
-  # Unless forced, pip keeps another build of the same version.
-  has_torch <- length(Sys.glob(file.path(plan$environment, c("lib/*", "Lib"), "site-packages", "torch"))) > 0L
-  install_torch <- function(index) {
-    install(
-      plan$requirement, c(if (has_torch) "--force-reinstall", if (nzchar(index)) c("--index-url", shQuote(index)))
-    )
-  }
-  through_reticulate(paste("install", plan$requirement), call, {
-    tryCatch(install_torch(plan$index), error = function(error) {
-      if (!plan$pypi_would_do) stop(error)
-      inform_pypi_instead()
-      install_torch("")
-    })
-  })
-  through_reticulate(paste("install", toString(plan$packages)), call, install(plan$packages))
-}
-
-through_reticulate <- function(purpose, call, code) {
-  problem <- tryCatch(code, error = identity)
-  if (inherits(problem, "error")) {
-    hint <- "The output above has the reason. If PyTorch's index is out of reach, name a mirror with `index =`."
-    abort_retorch("setup", sprintf("Could not %s.", purpose), c(conditionMessage(problem), hint), call = call)
-  }
-}
-
-inform_pypi_instead <- function() {
-  inform_retorch("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
+  read_reply(files, call)
 }
 
 announce_use <- function(installed) {

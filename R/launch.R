@@ -1,7 +1,9 @@
 #' Train on several devices or machines
 #'
-#' `pt_launch()` runs an R script in several processes, under PyTorch's torchrun. There [pt_fit()] trains one model
-#' together, with `DistributedDataParallel`: over NCCL with a card for each process, or over gloo on CPUs.
+#' `pt_launch()` runs an R script in several processes, with the variables of PyTorch's torchrun, such as `RANK`. There
+#' [pt_fit()] trains one model together, with `DistributedDataParallel`: over NCCL with a card for each process, or over
+#' gloo on CPUs. Windows has no NCCL, so its cards use gloo too, which is slower. Processes cannot share the work on an
+#' Apple or Intel GPU, so there `device = "auto"` means the CPU. You are told of either before the job starts.
 #'
 #' Every process runs the whole script, and must call `pt_fit()` with the same data, so set a seed before a random
 #' split. Each takes its share of every batch, so `batch_size` is the global one, and the result is that of one
@@ -44,44 +46,38 @@ pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_ad
     abort_retorch("argument", "A launched script cannot launch another.", "Keep `pt_launch()` out of it.", call = call)
   }
   nproc <- nproc %||% max(helper("training.distributed.cards", call = call), 1L)
-  port <- master_port %||% if (nnodes > 1) 29500L else helper("training.distributed.free_port", call = call)
-  helper("training.distributed.check_built", call = call)
+  helper("training.distributed.check_platform", nproc * nnodes == 1, call = call)
 
   folder <- withr::local_tempdir()
   saveRDS(list(script = script, folder = folder), file.path(folder, "job.rds"))
-  python <- reticulate::py_config()$python
-  counts <- c(nproc_per_node = nproc, nnodes = nnodes, node_rank = node_rank, master_port = port)
-  arguments <- c(
-    "-m", "torch.distributed.run", sprintf("--%s=%d", names(counts), as.integer(counts)),
-    paste0("--master_addr=", master_addr), paste0("--log_dir=", folder), "--no_python", "--",
-    rscript(), system.file("launch", "rank.R", package = "retorch"), as.character(args)
+  args <- withr::with_options(list(OutDec = "."), as.character(args))
+  job <- list(
+    command = I(exact_utf8(c(rscript(), system.file("launch", "rank.R", package = "retorch"), args), call)),
+    nproc = nproc, nnodes = nnodes, node_rank = node_rank, master_addr = master_addr, master_port = master_port
   )
-  env <- launch_variables(python, folder, nproc, is_loopback = master_addr %in% c("127.0.0.1", "localhost"))
+  jsonlite::write_json(job, file.path(folder, "job.json"), auto_unbox = TRUE, null = "null")
+  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.training.launcher import main; main(sys.argv[2])"
+  python <- reticulate::py_config()$python
   output <- character()
-  is_own_words <- TRUE
   keep <- function(line, process) {
-    # What follows is torchrun's traceback, about its own child.
-    if (grepl("torch/distributed/elastic/multiprocessing/api.py", line, useBytes = TRUE)) is_own_words <<- FALSE
     output[[length(output) + 1L]] <<- line
-    if (verbose && is_own_words) writeLines(line)
+    if (verbose) writeLines(line)
   }
   # The supervisor ends the job if this R is killed.
-  result <- withr::with_envvar(env, processx::run(
-    python, arguments,
+  result <- withr::with_envvar(launch_variables(python, folder, nproc), processx::run(
+    python, c("-c", code, helper_folder(), file.path(folder, "job.json")),
     error_on_status = FALSE, timeout = timeout, stdout_line_callback = keep, stderr_to_stdout = TRUE,
-    cleanup_tree = TRUE, supervise = TRUE
+    cleanup_tree = TRUE, supervise = TRUE, windows_hide_window = TRUE
   ))
   if (!identical(result$status, 0L)) abort_job(result, folder, output, call)
   invisible(output)
 }
 
-launch_variables <- function(python, folder, nproc, is_loopback) {
+launch_variables <- function(python, folder, nproc) {
   defaults <- c(
     OMP_NUM_THREADS = max(torch$get_num_threads() %/% nproc, 1L),
     # Hides a warning that DistributedDataParallel gives for every model that uses all its parameters.
-    TORCH_CPP_LOG_LEVEL = "ERROR",
-    # Else gloo looks up the host's name, which need not lead anywhere.
-    if (is_loopback) c(GLOO_SOCKET_IFNAME = if (Sys.info()[["sysname"]] == "Darwin") "lo0" else "lo")
+    TORCH_CPP_LOG_LEVEL = "ERROR"
   )
   c(
     defaults[!nzchar(Sys.getenv(names(defaults)))],
@@ -98,7 +94,7 @@ abort_job <- function(result, folder, output, call) {
   message <- if (result$timeout) {
     "The job did not end within `timeout`."
   } else if (is.null(first)) {
-    c("The job ended without an R error.", utils::tail(grep("^ *(rank|exitcode) *:|Error: ", output, value = TRUE), 3L))
+    c("The job ended without an R error.", utils::tail(grep("^Rank [0-9]+ ended|Error: ", output, value = TRUE), 3L))
   } else {
     sprintf("Rank %d failed: %s", first$rank, first$message)
   }

@@ -27,6 +27,8 @@
 #' @section Forks:
 #' In a child of `parallel::mclapply()`, PyTorch runs on the CPU with one thread, seeded from that child's R stream.
 #' A GPU that the parent has used gives a `retorch_error_forked`. Return `as.array(x)`, since a tensor would be stale.
+#' So that a fork is safe while a thread of Python's runs, retorch wraps the function of parallel that forks, once
+#' Python has started. Packages that fork by other means should not do so inside [pt_watch()] or a fit's callback.
 #'
 #' @param device A device, or `NULL` for the CPU and every GPU in use.
 #' @return `pt_memory()`: a data frame with a row for each device and the columns `device`, `allocated_bytes` (held by

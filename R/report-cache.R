@@ -35,12 +35,7 @@ linked_variables <- function(found, envir) {
   others <- if (length(own)) references_in(others[!rlang::env_binding_are_lazy(envir, others)], envir)
   others <- Filter(length, lapply(others, live))
   if (length(others)) others <- others[helper("storage.bundles.share_weights", own, unname(others), call = NULL)]
-  frame <- knitr_frame("eng_r")
-  if (length(others) && !is.null(frame)) {
-    # knitr is about to read one of these for the names to cache.
-    frame$code <- c(frame$code, paste(encodeString(names(others), quote = "`"), "<- NULL"))
-    if (!is.null(frame$options$cache.vars)) frame$options$cache.vars <- c(frame$options$cache.vars, names(others))
-  }
+  if (length(others)) add_to_cache(names(others))
   others
 }
 
@@ -72,7 +67,7 @@ references_of <- function(x) {
       return()
     }
     parts <- if (reticulate::is_py_object(x)) {
-      found[[length(found) + 1L]] <<- attr(x, "py_object") %||% x
+      found[[length(found) + 1L]] <<- reference_of(x)
       NULL
     } else if (inherits(x, "retorch_compiled")) {
       list(environment(x)$state$f)
@@ -99,7 +94,7 @@ knitr_globals <- function() if (isNamespaceLoaded("knitr")) knitr::knit_global()
 
 is_live_reference <- function(x) !reticulate::py_is_null_xptr(x)
 
-is_stale_for_good <- function(x) !is_live_reference(x) && is.null(.subset2(attr(x, "py_object") %||% x, "cached"))
+is_stale_for_good <- function(x) !is_live_reference(x) && is.null(.subset2(reference_of(x), "cached"))
 
 # Gives each stale reference that has its bytes a pointer again. Returns whether there was any.
 revive <- function(references) {
@@ -112,7 +107,7 @@ revive <- function(references) {
       bundle$bytes <- NULL
     }
     revived <- bundle$objects[[.subset2(reference, "cached")$place]]
-    assign("pyobj", .subset2(attr(revived, "py_object") %||% revived, "pyobj"), reference)
+    copy_pointer(revived, reference)
     rm("cached", envir = reference)
   }
   length(due) > 0L

@@ -30,19 +30,9 @@ hook_into_knitr <- function(...) {
     if (is.null(knitr::knit_hooks$get(name))) knitr::knit_hooks$set(hooks[name])
   }
   # render() puts back the hooks that it found, and the next one in this session needs these too.
-  outermost <- frames_of("rmarkdown", "render")[1L][[1L]]
+  outermost <- if (isNamespaceLoaded("rmarkdown")) frames_of(rmarkdown::render)[1L][[1L]]
   if (!is.null(outermost)) withr::defer(knitr::knit_hooks$set(hooks), outermost, "last")
 }
-
-frames_of <- function(package, name) {
-  wanted <- if (isNamespaceLoaded(package)) get0(name, asNamespace(package))
-  lapply(Filter(function(i) identical(sys.function(i), wanted), seq_len(sys.nframe())), sys.frame)
-}
-
-# The innermost, or NULL.
-knitr_frame <- function(name) rev(frames_of("knitr", name))[1L][[1L]]
-
-chunk_frame <- function() knitr_frame("block_exec")
 
 # knitr calls no hook after a chunk that fails, nor after it has written the cache.
 after_chunk <- function(code) {
@@ -51,7 +41,8 @@ after_chunk <- function(code) {
 }
 
 device_hook <- function(before, options) {
-  if (before && !isFALSE(options$eval)) {
+  # Without the frame, the device could not be set back.
+  if (before && !isFALSE(options$eval) && !is.null(chunk_frame())) {
     previous <- helper("devices.selection.set_default", options[["device"]], call = NULL)
     after_chunk(pt_set_device(previous))
   }
@@ -66,7 +57,7 @@ chunk_hook <- function(before, options, envir) {
   if (before) {
     revive_for_chunk(options$code, envir)
     if (!is.null(the$dispatch)) join_chunk()
-  } else if (options$cache > 0 && options$engine == "R" && !is.null(the$dispatch)) {
+  } else if (options$cache > 0 && options$engine == "R" && isTRUE(the$knows_references)) {
     prepare_cache(options, envir)
   }
   NULL

@@ -55,23 +55,16 @@ help_formals_handler.retorch_module <- function(topic, source) {
 help_formals_handler.torch.Tensor <- help_formals_handler.retorch_module
 
 # The Environment pane starts Python before it sees that a reference is stale, and so would fix the choice of Python
-# as soon as a workspace is restored. It offers no hook, so its function is wrapped, for stale references alone.
+# as soon as a workspace is restored.
 spare_environment_pane <- function() {
-  tools <- if ("tools:rstudio" %in% search()) as.environment("tools:rstudio")
-  describe <- tools[[".rs.reticulate.describeObject"]]
-  if (!is.function(describe) || !identical(names(formals(describe)), c("name", "parent"))) {
-    return()
-  }
-  tools[[".rs.reticulate.describeObject"]] <- function(name, parent) {
-    if (reticulate::is_py_object(parent) || is_live_reference(get(name, parent))) {
-      return(describe(name, parent))
+  wrap_environment_pane(function(name, parent) {
+    if (!reticulate::is_py_object(parent) && !is_live_reference(get(name, parent))) {
+      list(
+        name = name, type = "stale", is_data = FALSE, value = stale_label, description = stale_label, size = 0L,
+        length = 0L, contents_deferred = FALSE
+      )
     }
-    facts <- list(
-      name = name, type = "stale", is_data = FALSE, value = stale_label, description = stale_label, size = 0L,
-      length = 0L, contents_deferred = FALSE
-    )
-    c(lapply(facts, tools$.rs.scalar), list(clazz = "stale", contents = list()))
-  }
+  })
 }
 
 stale_label <- "<stale: from another R process>"

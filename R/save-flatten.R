@@ -4,7 +4,8 @@
 flatten <- function(x, call) {
   state <- list2env(list(objects = list(), frames = list(), copies = list(), call = call))
   root <- flatten_value(x, state, 0L)
-  text <- jsonlite::toJSON(list(value = root, frames = state$copies), auto_unbox = TRUE, null = "null", na = "null")
+  copies <- lapply(state$copies, function(copy) `[[<-`(copy, "values", with_utf8_names(copy$values)))
+  text <- jsonlite::toJSON(list(value = root, frames = copies), auto_unbox = TRUE, null = "null", na = "null")
   list(as.character(text), state$objects)
 }
 
@@ -30,16 +31,29 @@ flatten_value <- function(x, state, depth) {
     double = ,
     complex = ,
     raw = list(value = jsonlite::base64_enc(writeBin(bare, raw(), endian = "little"))),
-    character = list(value = I(enc2utf8(bare))),
+    character = flatten_text(bare, state$call),
     list = list(value = each(bare)),
-    symbol = list(value = as.character(x)),
+    symbol = list(value = as_utf8(as.character(x))),
     language = list(value = code_text(bare), frame = frame_number(attr(x, ".Environment"), all.names(x), state, depth)),
     closure = list(value = code_text(`attributes<-`(x, NULL)), frame = closure_frame(x, state, depth)),
     builtin = ,
     special = list(value = rlang::prim_name(x)),
     abort_retorch("argument", sprintf("An R value of class %s cannot be saved.", class(x)[[1L]]), call = state$call)
   )
-  c(list(type = typeof(x)), node, if (length(kept)) list(attributes = each(kept)))
+  c(list(type = typeof(x)), node, if (length(kept)) list(attributes = with_utf8_names(each(kept))))
+}
+
+# `unmarked` lets the C locale give back the very strings, which it would not take for equal once they are marked.
+flatten_text <- function(text, call) {
+  unmarked <- which(is_unmarked_utf8(text))
+  c(list(value = I(exact_utf8(text, call))), if (length(unmarked)) list(unmarked = I(unmarked)))
+}
+
+unflatten_text <- function(node) {
+  text <- vapply(node[["value"]], function(text) text %||% NA_character_, "")
+  unmarked <- unlist(node$unmarked)
+  if (length(unmarked) && is_c_locale()) Encoding(text[unmarked]) <- "unknown"
+  text
 }
 
 code_text <- function(code) {
@@ -100,7 +114,8 @@ fill_frame <- function(frame, copy, state) {
     if (any(vapply(c(parent, rlang::env_parents(parent)), identical, TRUE, frame))) stop("a frame is its own parent")
     parent.env(frame) <- parent
   }
-  list2env(lapply(copy$values, unflatten_value, state), frame)
+  values <- lapply(copy$values, unflatten_value, state)
+  list2env(rlang::set_names(values, as_native(rlang::names2(values))), frame)
   # The package need not be attached here, and is loaded only if the function runs.
   Map(
     function(name, package) delayedAssign(name, getExportedValue(package, name), assign.env = frame),
@@ -117,11 +132,13 @@ unflatten_value <- function(node, state) {
     `NULL` = NULL,
     python = state$objects[[value]],
     class = module_class(list2env(each(value), parent = emptyenv())),
-    character = vapply(value, function(text) text %||% NA_character_, ""),
+    character = unflatten_text(node),
     list = each(value),
-    symbol = if (nzchar(value)) as.name(value) else NULL,
-    language = str2lang(value),
-    closure = as_closure(str2lang(value), if (is.null(node$frame)) emptyenv() else frame_of(node$frame, state)),
+    symbol = if (nzchar(value)) as.name(as_native(value)) else NULL,
+    language = str2lang(as_native(value)),
+    closure = as_closure(
+      str2lang(as_native(value)), if (is.null(node$frame)) emptyenv() else frame_of(node$frame, state)
+    ),
     builtin = ,
     special = .Primitive(value),
     {

@@ -1,7 +1,8 @@
 #' Save and load
 #'
 #' `pt_save()` writes tensors, modules, optimizers, fits, and lists of these and of other R values. `pt_load()` reads
-#' them, and files that Python wrote. A file is replaced whole or not at all.
+#' them, and files that Python wrote. A file is replaced whole or not at all, and never if it is write-protected.
+#' A save that is killed leaves a hidden draft beside the file, which the next save of that file removes.
 #'
 #' | Saved | In the file | Loaded |
 #' |---|---|---|
@@ -12,14 +13,18 @@
 #' | A fit, or another R value | retorch's own format, with a version | As it was |
 #'
 #' A path that ends in `.safetensors` has that format, which holds a tensor, a module's weights, or a flat named list
-#' of tensors. Lists may be nested 64 deep.
+#' of tensors. Lists may be nested 64 deep. Text must be UTF-8, or marked as Latin-1. In the C locale, as under cron,
+#' text and paths are taken for UTF-8, and keep their bytes.
 #'
 #' The weights of `fit$model` alone lack the fit's scaling and levels. If they come from a `.pt` file and are trained on
 #' data that is prepared in another way, [pt_fit()] warns. A `.safetensors` file cannot tell it.
 #'
-#' Loading runs no code from the file. A fit whose model consists of PyTorch's layers and [pt_module()]s opens as it
-#' is. One with other Python classes needs `trust = TRUE`, or `into`. R functions are saved with the variables that
-#' they use, and they and a fit's formula do run when you call them or `predict()`.
+#' With PyTorch 2.10 or newer, loading runs no code from the file. An older one is not safe against a crafted `.pt` file
+#' (CVE-2026-24747), and you are told so once. A `.safetensors` file is safe with any.
+#'
+#' A fit whose model consists of PyTorch's layers and [pt_module()]s opens as it is. One with other Python classes needs
+#' `trust = TRUE`, or `into`. R functions are saved with the variables that they use, and they and a fit's formula do
+#' run when you call them or `predict()`.
 #'
 #' @param x What to save.
 #' @param path A file, such as `"model.pt"`.
@@ -70,13 +75,20 @@ as_stored <- function(x, call, depth = 0L) {
 is_plain_vector <- function(x) {
   # I() marks what was a list of one in Python.
   is_bare <- is.null(attributes(x)) || identical(attributes(x), list(class = "AsIs"))
-  is_bare && typeof(x) %in% c("logical", "integer", "double", "character") && length(x) > 0L && !anyNA(x)
+  is_bare && typeof(x) %in% c("logical", "integer", "double", "character") && length(x) > 0L && !anyNA(x) &&
+    !(is.character(x) && any(is_unmarked_utf8(x)))
 }
 
 is_plain_list <- function(x) {
   is_bare <- all(names(attributes(x)) == "names") || inherits(x, "retorch_list")
   has_keys <- rlang::is_named(x) && !anyDuplicated(names(x)) && !"retorch_format" %in% names(x)
-  typeof(x) == "list" && is_bare && (is.null(names(x)) || has_keys || inherits(x, "retorch_list"))
+  typeof(x) == "list" && is_bare && !needs_its_own_names(x) &&
+    (is.null(names(x)) || has_keys || inherits(x, "retorch_list"))
+}
+
+# Python would give them back marked. A list of tensors or modules has to stay one that Python reads all the same.
+needs_its_own_names <- function(x) {
+  any(is_unmarked_utf8(as.character(names(x)))) && !any(vapply(x, reticulate::is_py_object, TRUE))
 }
 
 flatten_for_python <- function(value) flatten(value, NULL)

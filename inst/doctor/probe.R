@@ -1,7 +1,11 @@
 # The doctor's probe. It runs Python inside a fresh R, since R's own libraries are a common cause of failure.
 arguments <- commandArgs(trailingOnly = TRUE)
 settings <- readRDS(arguments[[1]])
-for (library in settings$libraries) try(dyn.load(library), silent = TRUE)
+for (library in settings$libraries) {
+  loaded <- try(dyn.load(library), silent = TRUE)
+  # Two copies of OpenMP clash only once both have started, as R's has in a session that has used it.
+  if (grepl("/lib(omp|iomp5)[.-][^/]*$", library)) try(.C(getNativeSymbolInfo("omp_get_max_threads", loaded)), TRUE)
+}
 
 # Given a libpython and the code to run, it does without reticulate, which takes longer to start than torch.
 if (length(arguments) == 3L) {

@@ -54,7 +54,7 @@ test_that("so do two nodes", {
     fit <- (.(team_fit))(4)
     saveRDS(fit, file.path(.(folder), fit$rank))
   }))
-  port <- pt_import("retorch.training.distributed")$free_port()
+  port <- pt_import("retorch.training.launcher")$free_port()
   node <- function(script, port, rank) {
     retorch::pt_launch(script, 1, 2, rank, master_port = port, timeout = 300, verbose = FALSE)
   }

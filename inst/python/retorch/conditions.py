@@ -17,6 +17,7 @@ DEVICE_KINDS = (
         "forked",
         "checkpoint_device",
         "unsupported_dtype",
+        "unsupported_operator",
     }
 )
 

@@ -10,6 +10,8 @@ import re
 import sys
 from pathlib import Path
 
+from retorch import libraries
+
 OLDEST_PYTHON = (3, 10)
 OLDEST_TORCH = (2, 6)
 
@@ -41,11 +43,8 @@ def import_torch(r_torch_loaded: bool) -> list[str]:
 
 def _other_libtorch(torch_folder: Path) -> str | None:
     """A loaded libtorch that is not this Python's. A second one can abort the process."""
-    maps = Path("/proc/self/maps")
-    if not maps.exists():
-        return "the copy that the package installed"
-    own = {path.resolve() for path in (torch_folder / "lib").glob("libtorch_cpu.so*")}
-    loaded = re.findall(r"(/.*/libtorch_cpu\.so\S*)$", maps.read_text(errors="replace"), re.MULTILINE)
+    own = {path.resolve() for path in (torch_folder / "lib").glob("*torch_cpu.*")}
+    loaded = (path for path in libraries.loaded() if re.search(r"/(lib)?torch_cpu\.[^/]*$", path))
     return next((path for path in loaded if Path(path).resolve() not in own), None)
 
 

@@ -14,13 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch import recording
+from retorch import compat, notices, recording
 from retorch.bridge import arguments, callbacks, failure, forks, interrupts, printing, results, wire
 from retorch.bridge.signatures import signature_of
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
+from retorch.storage import files
 from retorch.tensors import element_names
 from retorch.tensors.creation import whole_number
 
@@ -36,7 +37,7 @@ def start(home: str, collect_in_r: Callable[[bool], object], seed_from_r: Callab
     collector.collect_in_r = collect_in_r
     forks.seed_from_r = seed_from_r
     interrupts.install()
-    printing.allow_capture()
+    compat.mend_log_handler()
     # R functions also reach PyTorch past the bridge, through reticulate::PyClass().
     callbacks.keep_backward_on_this_thread()
     return dispatch
@@ -73,6 +74,8 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
             if recording.recorder:
                 recording.recorder.see_call(callee, values)
+            if callee is torch.load:
+                files.notice_unsafe_loader()
             if are_tensors and labels is None and callee is not torch.device:
                 value = retry.run(callee, values)
             else:
@@ -83,6 +86,7 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
                 value = list(value)
         reply = results.write(value)
     except (Exception, SystemExit) as error:
+        interrupts.raise_if_behind(error)
         reply = failure.write(error, callee, owner, values)
     finally:
         if warnings.showwarning is _collect_warning:
@@ -93,6 +97,7 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
         # Only now is the traceback gone, so that the user's next try finds the memory free.
         collector.collect_everything()
     reply = ("warned", reply, raised) if raised else reply
+    reply = ("noticed", reply, tuple(notices.take())) if notices.pending else reply
     return ("printed", reply, printed) if printed else reply
 
 

@@ -1,8 +1,10 @@
-"""Makes PyTorch usable on the CPU in a child of parallel::mclapply(), and refuses a GPU there."""
+"""Makes Python, and PyTorch on the CPU, usable in a child of parallel::mclapply(), and refuses a GPU there."""
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -32,11 +34,22 @@ def check_child(values: list[object]) -> None:
             raise RetorchError("forked", f"A forked child cannot use its parent's {tensor.device}.", FRESH_PROCESSES)
 
 
-def _after_pythons_own_fork() -> None:
-    """A DataLoader sets up its workers itself."""
+def calls_for_r() -> list[Callable[[], None]]:
+    """What a program that embeds Python must call before it forks, then in the parent, and in the child.
+
+    They are C's own, since no Python code may run in the child before the last has made the GIL anew.
+    """
+    names = ("PyOS_BeforeFork", "PyOS_AfterFork_Parent", "PyOS_AfterFork_Child")
+    return [ctypes.PYFUNCTYPE(None)((name, ctypes.pythonapi)) for name in names]
+
+
+def _after_fork() -> None:
+    """A DataLoader sets up its workers itself. When R forks, no Python code but R's callbacks has led here."""
     global _prepared_pid
-    _prepared_pid = os.getpid()
+    caller = sys._getframe().f_back
+    if caller is not None and caller.f_globals.get("__name__") != "rpytools.call":
+        _prepared_pid = os.getpid()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_pythons_own_fork)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -31,6 +31,15 @@ def install() -> None:
     put(signal.SIGINT, c_handler)
 
 
+def raise_if_behind(error: BaseException) -> None:
+    """Cleaning up after a Ctrl-C can fail, as it does in torch.save(), and that error then takes its place."""
+    cause: BaseException | None = error
+    for _ in range(100):
+        if isinstance(cause, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        cause = cause and cause.__context__
+
+
 def _called_from_r(frame: FrameType) -> FrameType:
     """The outermost frame since R last had control."""
     while frame.f_back is not None and _module(frame.f_back) != "rpytools.call":

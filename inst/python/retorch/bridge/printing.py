@@ -42,14 +42,6 @@ class _Stream:
 _streams = {name: _Stream(name) for name in ("stdout", "stderr")}
 
 
-def allow_capture() -> None:
-    """reticulate points every logger at its own stream in a Python chunk, and fails on those of torch 2.14."""
-    handler = getattr(sys.modules.get("torch._logging._internal"), "_StderrHandler", None)
-    if handler and not hasattr(handler, "setStream"):
-        # It follows sys.stderr by itself.
-        handler.setStream = lambda self, stream: None
-
-
 def want(wish: bool) -> bool:
     global is_wanted
     before, is_wanted = is_wanted, wish

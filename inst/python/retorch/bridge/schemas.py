@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import torch
-
+from retorch import compat
 from retorch.bridge import table, wants
 from retorch.bridge.overloads import Overload
 from retorch.bridge.wants import Want
@@ -25,13 +24,7 @@ _TYPES = {
 
 
 def aten_overloads(name: str, is_method: bool) -> list[Overload]:
-    # TorchScript registers its own overloads, such as add.int, under the same names.
-    schemas = [
-        schema
-        for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}")
-        if torch._C._dispatch_has_kernel(f"{schema.name}.{schema.overload_name}".rstrip("."))
-    ]
-    return from_schemas(schemas, is_method)
+    return from_schemas(compat.operator_schemas(name), is_method)
 
 
 def from_schemas(schemas: Iterable[Any], is_method: bool = False) -> list[Overload]:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, strided
 
+from retorch import compat
 from retorch.bridge import forks
 from retorch.memory import collector
 from retorch.memory.gauges import SMALLEST_TRACKED
@@ -78,16 +79,19 @@ def for_method(name: str) -> Shortcut | None:
     if name == "item":
         return Shortcut(_float_item, False)
     method, operator = getattr(Tensor, name, None), getattr(torch.ops.aten, name, None)
-    if method is None or method is not getattr(torch._C.TensorBase, name, None) or name.endswith("_") or not operator:
+    if method is None or not compat.is_native_method(name) or name.endswith("_") or not operator:
         return None
     forms = [getattr(operator, form) for form in operator.overloads()]
-    on_tensors = [form for form in forms if [str(each.type) for each in form._schema.arguments[:1]] == ["Tensor"]]
+    on_tensors = [form for form in forms if _types(compat.schema_of(form).arguments[:1]) == ["Tensor"]]
     is_plain = all(
-        [str(each.type) for each in form._schema.returns] == ["Tensor"]
-        and torch.Tag.nondeterministic_seeded not in form.tags
+        _types(compat.schema_of(form).returns) == ["Tensor"] and torch.Tag.nondeterministic_seeded not in form.tags
         for form in on_tensors
     )
     return Shortcut(method, False) if on_tensors and is_plain else None
+
+
+def _types(arguments: list[Any]) -> list[str]:
+    return [str(each.type) for each in arguments]
 
 
 def _float_item(tensor: Tensor) -> float | None:

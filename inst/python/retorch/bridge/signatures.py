@@ -12,8 +12,8 @@ from functools import cache, reduce
 from typing import Any
 
 import torch
-from torch._jit_internal import boolean_dispatched
 
+from retorch import compat
 from retorch.bridge import hints, schemas, table, wants
 from retorch.bridge.overloads import Overload, Parameter, Signature
 from retorch.bridge.wants import Want
@@ -39,7 +39,7 @@ def signature_of(callee: Any) -> Signature:
         while type(callee) is torch.nn.Sequential and len(callee):
             callee = callee[0]
         callee = getattr(callee, "forward", callee)
-    elif not (inspect.isroutine(callee) or isinstance(callee, type) or _is_operator(callee)):
+    elif not (inspect.isroutine(callee) or isinstance(callee, type) or compat.schemas_of(callee)):
         callee = callee if hasattr(callee, "__wrapped__") or hasattr(callee, "func") else callee.__call__
     is_bound = isinstance(callee, types.MethodType)
     function = callee.__func__ if is_bound else callee
@@ -50,10 +50,6 @@ def signature_of(callee: Any) -> Signature:
     if is_bound not in known:
         known[is_bound] = _discover(callee)
     return known[is_bound]
-
-
-def _is_operator(callee: object) -> bool:
-    return isinstance(callee, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
 
 
 @cache
@@ -69,9 +65,8 @@ def _keeps_dtype(name: str) -> bool:
 
 
 def _discover(callee: Any) -> Signature:
-    if _is_operator(callee):
-        forms = [callee] if hasattr(callee, "_schema") else [getattr(callee, form) for form in callee.overloads()]
-        return Signature(schemas.from_schemas(form._schema for form in forms) or [_ANYTHING])
+    if forms := compat.schemas_of(callee):
+        return Signature(schemas.from_schemas(forms) or [_ANYTHING])
     owner = getattr(callee, "__self__", None)
     module = getattr(callee, "__module__", None) or type(owner).__module__
     name = getattr(callee, "__name__", "")
@@ -86,7 +81,7 @@ def _discover(callee: Any) -> Signature:
     overloads = table.TAKES_TENSORS if module == "retorch.bridge.callbacks" else None
     if is_torch:
         overloads = table.SIGNATURES.get(qualified)
-        if callee is torch.Tensor or callee in torch._tensor_classes:
+        if compat.is_legacy_constructor(callee):
             overloads = table.LEGACY_CONSTRUCTOR
         elif not overloads and isinstance(callee, types.BuiltinFunctionType):
             overloads = schemas.aten_overloads(name, is_method=False)
@@ -109,8 +104,8 @@ def _imports_torch(callee: Any, module: str) -> bool:
 
 
 def _from_python(callee: Any, qualified: str, torch_module: str | None) -> Overload:
-    if inspect.isfunction(callee) and callee in boolean_dispatched:
-        callee = boolean_dispatched[callee]["if_false"]
+    if inspect.isfunction(callee):
+        callee = compat.without_boolean_dispatch(callee)
     overload = replace(_ANYTHING, positional=[], keywords={})
     # A constructor that takes *args or **kwargs hands them on to its parent's.
     sources = [callee]

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from retorch import compat
 from retorch.bridge import arguments, callbacks
 from retorch.bridge.results import Reference
 from retorch.bridge.signatures import signature_of
@@ -133,13 +134,13 @@ def initialize_parent(module: torch.nn.Module, given: RNamedList | list[Any]) ->
         raise RetorchError("argument", f"{type(module).__name__} has no `initialize` that takes arguments.")
     values = arguments.Converter(signature_of(parent), parent, values).convert_all(labels)
     # The constructor starts these afresh, and R may have filled them already.
-    earlier = {name: dict(getattr(module, name)) for name in ("_parameters", "_buffers", "_modules")}
+    earlier = [dict(members) for members in compat.members_of(module)]
     pairs = list(zip(labels, values, strict=True))
     construct: Callable[..., None] = vars(next(cls for cls in parent.__mro__ if "__init__" in vars(cls)))["__init__"]
     construct(module, *(value for label, value in pairs if not label), **{k: v for k, v in pairs if k})
-    for name, entries in earlier.items():
+    for members, entries in zip(compat.members_of(module), earlier, strict=True):
         for key, entry in entries.items():
-            getattr(module, name).setdefault(key, entry)
+            members.setdefault(key, entry)
 
 
 def inherited(module: torch.nn.Module, address: str, name: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.errors.advice import explain
 
@@ -25,7 +26,7 @@ def backend(device_type: str) -> Any:
 
 def plugin_type() -> str | None:
     """The device type that another library has added to PyTorch, if any."""
-    name = torch._C._get_privateuse1_backend_name()
+    name = compat.plugin_name()
     # Not getattr(), which takes microseconds to fail, and this runs on every call.
     return name if name in _TORCH_MEMBERS else None
 
@@ -38,6 +39,20 @@ def why_unavailable(device_type: str) -> RetorchError | None:
             _problems[device_type] = _start(device_type)
     problem = _problems[device_type]
     return problem.copy() if problem else None
+
+
+def is_started(device_type: str) -> bool:
+    """Asking starts nothing. PyTorch cannot say it of MPS, for which it means that retorch has looked for it."""
+    if device_type == "mps":
+        return "mps" in _problems and _problems["mps"] is None
+    return bool(backend(device_type).is_initialized())
+
+
+def has_float64(device: torch.device) -> bool:
+    if device.type == "xpu":
+        # Arc A-series cards lack it.
+        return bool(torch.xpu.get_device_properties(device).has_fp64)
+    return device.type != "mps"
 
 
 def count(device_type: str) -> int:

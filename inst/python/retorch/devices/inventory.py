@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import platform
-import re
-from pathlib import Path
 
 import torch
 
-from retorch.devices import availability, nvidia
+from retorch.devices import availability, host, nvidia
 
 
 def table() -> dict[str, list[str] | list[float]]:
@@ -35,9 +31,9 @@ def in_use() -> list[torch.device]:
     devices = []
     for name in ("cuda", "xpu"):
         backend = availability.backend(name)
-        if backend.is_initialized():
+        if availability.is_started(name):
             devices += [torch.device(name, i) for i in range(backend.device_count()) if backend.memory_reserved(i)]
-    if torch.backends.mps.is_available():
+    if availability.is_started("mps") and torch.mps.current_allocated_memory():
         devices.append(torch.device("mps", 0))
     return devices
 
@@ -45,7 +41,7 @@ def in_use() -> list[torch.device]:
 def memory(device: torch.device) -> tuple[int | None, int | None]:
     """Free and total bytes."""
     if device.type == "cpu":
-        return _host_memory()
+        return host.memory()
     if device.type == "mps":
         total = torch.mps.recommended_max_memory()
         return total - torch.mps.driver_allocated_memory(), total
@@ -60,6 +56,14 @@ def memory(device: torch.device) -> tuple[int | None, int | None]:
     return free, total
 
 
+def is_spilling(device: torch.device) -> bool:
+    """Whether the card is so full that the driver of Windows puts tensors in RAM, where Linux's raises an error."""
+    if device.type != "cuda" or not host.has_windows_driver():
+        return False
+    free, total = memory(device)
+    return nvidia.is_overfull(torch.cuda.memory_reserved(device), free, total)
+
+
 def reading(device: torch.device, report: nvidia.Report | None) -> nvidia.Reading | None:
     """The driver numbers the cards in another order than CUDA, so they are joined on the UUID."""
     with contextlib.suppress(RuntimeError):
@@ -68,25 +72,9 @@ def reading(device: torch.device, report: nvidia.Report | None) -> nvidia.Readin
     return None
 
 
-def _host_memory() -> tuple[int | None, int | None]:
-    free = total = None
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if available := _from_proc("meminfo", r"MemAvailable:\s*(\d+) kB"):
-        free = int(available) * 1024
-    return free, total
-
-
-def _from_proc(file: str, pattern: str) -> str | None:
-    with contextlib.suppress(OSError):
-        if found := re.search(pattern, Path("/proc", file).read_text()):
-            return found[1]
-    return None
-
-
 def _name(device: torch.device) -> str:
     if device.type == "cpu":
-        return _from_proc("cpuinfo", r"model name\s*: (.*)") or platform.processor() or platform.machine()
+        return host.processor()
     if device.type == "mps":
         return "Apple GPU"
     get_name = getattr(availability.backend(device.type), "get_device_name", None)

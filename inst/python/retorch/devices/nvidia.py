@@ -40,6 +40,18 @@ class Report:
     cards: list[Reading] = field(default_factory=list)
 
 
+def is_overfull(held: float, free: float | None, total: float | None) -> bool:
+    """`held` is what one process has been given. The driver keeps the last few percent of a card for itself."""
+    if not total:
+        return False
+    return held > total or (free is not None and free < 0.03 * total and held > 0.5 * total)
+
+
+def cap_command(index: int) -> str:
+    """R code that makes PyTorch run out of memory before the driver spills."""
+    return f"torch$cuda$set_per_process_memory_fraction(0.9, {index})"
+
+
 def read(seconds: float = 30) -> Report:
     """`seconds` limits nvidia-smi. A call into NVML cannot be limited from within the process."""
     return from_nvml() or from_smi(seconds)

@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import availability, inventory, names
 from retorch.errors.sticky import first_fault
@@ -64,9 +65,7 @@ def set_default(value: object) -> str:
     device, before = resolve(CPU if value is None else value), torch.get_default_device()
     # Any default but None routes every later call through a Python hook.
     torch.set_default_device(None if device == CPU else device)
-    # In torch 2.6, get_default_device() fails on the None that this leaves.
-    if vars(torch._GLOBAL_DEVICE_CONTEXT).get("device_context", False) is None:
-        del torch._GLOBAL_DEVICE_CONTEXT.device_context
+    compat.mend_default_device()
     return label(before)
 
 

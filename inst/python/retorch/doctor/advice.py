@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from retorch import shells
 from retorch.conditions import RetorchError
-from retorch.doctor import builds, commands
-from retorch.doctor.findings import Finding, found_cuda
+from retorch.doctor import advice_libraries, builds, commands
+from retorch.doctor.findings import Finding, Fix, found_cuda
 from retorch.doctor.snapshot import Driver, Snapshot
-
-
-class Fix(NamedTuple):
-    words: str
-    command: str = ""
-
 
 _DRIVERS = "https://www.nvidia.com/drivers"
 _SYSTEM_FOLDERS = ("/usr/bin/", "/bin/", "/opt/homebrew/")
@@ -26,9 +20,11 @@ _JOBS = {
     "LSF": 'bsub -Is -gpu "num=1" R',
 }
 _CONTAINERS = {
-    "Docker": Fix("Install the NVIDIA Container Toolkit on the host, and start it so:", "docker run --gpus all IMAGE"),
-    "Podman": Fix("Start it with the card:", "podman run --device nvidia.com/gpu=all IMAGE"),
-    "Apptainer": Fix("Start it with the card:", "apptainer exec --nv IMAGE R"),
+    "Docker": Fix(
+        "Install the NVIDIA Container Toolkit on the host, and start your IMAGE so:", "docker run --gpus all IMAGE"
+    ),
+    "Podman": Fix("Start your IMAGE with the card:", "podman run --device nvidia.com/gpu=all IMAGE"),
+    "Apptainer": Fix("Start your IMAGE with the card:", "apptainer exec --nv IMAGE R"),
     "Kubernetes": Fix("Ask for one in the pod's specification:", "resources: {limits: {nvidia.com/gpu: 1}}"),
 }
 _FIXED = {
@@ -58,6 +54,15 @@ _FIXED = {
     "card_full": Fix(
         "Other processes have filled the card. Wait for them, or end them. This lists them:", "nvidia-smi"
     ),
+    "no_build": Fix(
+        "For a Jetson, install the torch that NVIDIA publishes for its JetPack. Else build torch from source, or use "
+        "the CPU:",
+        'pt_install("cpu")',
+    ),
+    "synced_folder": Fix(
+        "Install outside OneDrive, and point RETICULATE_PYTHON there:",
+        'pt_install(envname = file.path(Sys.getenv("USERPROFILE", Sys.getenv("HOME")), ".virtualenvs", "r-retorch"))',
+    ),
     "no_gpu": Fix(""),
 }
 
@@ -86,15 +91,16 @@ def _install_torch(finding: Finding, facts: Snapshot) -> Fix:
         words = f"Update the driver, or keep it and install the {plan.build} build"
     # Neither reticulate's own environments nor the operating system's Python are for pip to change.
     if facts.python.chosen_by == "py_require()" or facts.python.path.startswith(_SYSTEM_FOLDERS):
-        wish = "" if plan.build == "mps" else commands.r_text(plan.build)
+        wish = "" if plan.build == "mps" else shells.r_text(plan.build)
         return Fix(f"{words} into an environment of its own, and restart R:", f"pt_install({wish})")
-    shell = "PowerShell" if facts.system.os == "Windows" else "a terminal"
-    return Fix(f"{words} from {shell}, and restart R:", commands.pip_torch(facts, plan))
+    return Fix(f"{words} from a terminal, and restart R:", *commands.pip_torch(facts, plan))
 
 
 def _install_driver(_: Finding, facts: Snapshot) -> Fix:
     if facts.system.wsl:
-        return Fix(f"Install the newest driver in Windows, from {_DRIVERS}, and none in WSL. Then:", "wsl --shutdown")
+        return Fix(
+            f"Install the newest driver in Windows, from {_DRIVERS}, and none in WSL. Then:", "wsl.exe --shutdown"
+        )
     if facts.system.os == "Windows":
         return Fix(f"Install the newest driver for the card from {_DRIVERS}, and reboot.")
     if facts.system.container and not facts.driver.error:
@@ -109,38 +115,19 @@ def _install_driver(_: Finding, facts: Snapshot) -> Fix:
 
 def _other_python(finding: Finding, facts: Snapshot) -> Fix:
     if finding.remedy:
-        return Fix(_AT_START, f"Sys.setenv(RETICULATE_PYTHON = {commands.r_text(finding.remedy)})")
+        return Fix(_AT_START, f"Sys.setenv(RETICULATE_PYTHON = {shells.r_text(finding.remedy)})")
     return Fix("Let reticulate provide a Python with PyTorch. " + _AT_START, _MANAGED)
 
 
-def _right_library(finding: Finding, facts: Snapshot) -> Fix:
-    folder = finding.culprit.rpartition("/")[0]
-    # R's own start-up script puts the system's folders on the library path.
-    is_from_variable = bool(folder) and not folder.startswith(("/usr/lib", "/lib"))
-    if finding.cause != "old_libstdcxx" and is_from_variable and facts.system.os == "Linux":
-        words = f"Take {folder} off LD_LIBRARY_PATH in your shell's profile; R cannot change it while it runs. For now:"
-        return Fix(words, commands.without_library_path(facts))
-    if finding.remedy and facts.system.os == "Linux":
-        return Fix("Start R with the right library loaded first:", commands.preloading(finding.remedy, facts))
-    return _fresh_environment(finding, facts)
-
-
-def _fresh_environment(_: Finding, facts: Snapshot) -> Fix:
-    words = "Install PyTorch's own wheels into an environment of their own, and use that Python:"
-    return Fix(words, "pt_install()")
-
-
-def _blas(_: Finding, facts: Snapshot) -> Fix:
-    if facts.python.kind == "conda":
-        return _fresh_environment(_, facts)
-    return Fix(
-        "Give R another BLAS, such as OpenBLAS, and restart it. On Debian and Ubuntu:",
-        f"sudo update-alternatives --config {commands.quote(f'libblas.so.3-{facts.system.machine}-linux-gnu', facts)}",
-    )
+def _spilling(finding: Finding, facts: Snapshot) -> Fix:
+    panel = ', or choose "Prefer No Sysmem Fallback" in the NVIDIA Control Panel' * (not facts.system.wsl)
+    words = "Use a smaller batch, free tensors with `rm()` and `pt_gc()`, and close other programs that use the card. "
+    return Fix(f"{words}For an out-of-memory error in place of the crawl, run this first{panel}:", finding.remedy)
 
 
 def _broken(finding: Finding, facts: Snapshot) -> Fix:
-    if facts.plain_probe.works():
+    # Python alone may have imported torch, and only then have met another fault, such as a missing driver.
+    if facts.plain_probe.works() or (finding.topic == "torch" and facts.plain_probe.torch):
         return Fix(
             "Something that R has loaded is in the way. See how this R differs from a clean one:", "pt_compare()"
         )
@@ -149,9 +136,9 @@ def _broken(finding: Finding, facts: Snapshot) -> Fix:
 
 def _reload_driver(finding: Finding, facts: Snapshot) -> Fix:
     if finding.culprit:
-        return _right_library(finding, facts)
+        return advice_libraries.right_library(finding, facts)
     if facts.system.wsl:
-        return Fix("Restart WSL from Windows, and update the driver there if that does not help:", "wsl --shutdown")
+        return Fix("Restart WSL from Windows, and update the driver there if that does not help:", "wsl.exe --shutdown")
     if facts.system.os == "Windows":
         return Fix("Reboot, and install the driver again if that does not help.")
     where = " on the host" if facts.system.container else ""
@@ -164,7 +151,7 @@ def _reload_driver(finding: Finding, facts: Snapshot) -> Fix:
 
 
 def _no_device(_: Finding, facts: Snapshot) -> Fix:
-    if facts.probe.hip:
+    if facts.probe.hip and facts.system.os == "Linux":
         return Fix("Join the groups that may use the card, and log in again:", 'sudo usermod -aG render,video "$USER"')
     if facts.system.container in _CONTAINERS and not facts.driver.cards:
         return _CONTAINERS[facts.system.container]
@@ -184,7 +171,7 @@ _BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
     ),
     **dict.fromkeys(("no_torch", "old_torch", "cpu_build", "wrong_build", "driver_too_old"), _install_torch),
     **dict.fromkeys(
-        ("old_libstdcxx", "second_openmp", "conda_mkl", "shadowed_libcuda", "shadowed_library"), _right_library
+        ("old_libstdcxx", "conda_mkl", "shadowed_libcuda", "shadowed_library"), advice_libraries.right_library
     ),
     **dict.fromkeys(("import_fails", "import_aborts", "gpu_crashes"), _broken),
     **dict.fromkeys(("driver_hangs", "error_803", "error_804", "error_999", "init_failed"), _reload_driver),
@@ -194,20 +181,21 @@ _BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
         lambda _, facts: Fix("Ask for a job with a GPU:", _JOBS.get(facts.system.scheduler, "")),
     ),
     "container_without_gpu": lambda _, facts: _CONTAINERS.get(facts.system.container, _CONTAINERS["Docker"]),
-    "no_numpy": lambda _, facts: Fix("Install it, and restart R:", commands.pip(facts, "numpy")),
+    "no_numpy": lambda _, facts: Fix("Install it, and restart R:", *commands.pip(facts, "numpy")),
     "numpy_mismatch": lambda _, facts: Fix(
-        "Install it again, and restart R:", commands.pip(facts, "--force-reinstall", "numpy")
+        "Install it again, and restart R:", *commands.pip(facts, "--force-reinstall", "numpy")
     ),
-    "late_library_path": lambda finding, facts: Fix(
-        "If it is needed, set it before R starts:",
-        f"LD_LIBRARY_PATH={commands.quote(finding.remedy, facts)} {commands.launcher(facts)}",
-    ),
+    "late_library_path": advice_libraries.late_library_path,
+    "second_openmp": advice_libraries.one_openmp,
+    "fails_in_rstudio": advice_libraries.in_rstudio,
+    "no_cpp_runtime": advice_libraries.cpp_runtime,
+    "spilling": _spilling,
     "shadowed_module": lambda finding, _: (
         Fix("Take its folder off PYTHONPATH. For now, restart R and first run:", 'Sys.unsetenv("PYTHONPATH")')
         if finding.culprit.endswith("__init__.py")
         else Fix("Rename that file, and restart R.")
     ),
-    "shadowed_blas": _blas,
+    "shadowed_blas": advice_libraries.blas,
     "no_driver": _install_driver,
     "no_device": _no_device,
 }

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from retorch.conditions import RetorchError
 from retorch.doctor.snapshot import Driver, System
+from retorch.installing import INDEX
 
 OLDEST_TORCH = (2, 6)
 COMPANIONS = ["numpy", "nvidia-ml-py", "psutil", "safetensors"]
-_INDEX = "https://download.pytorch.org/whl/"
 
 # A build runs on any driver of its major CUDA version or newer.
 OLDEST_DRIVER = {
@@ -32,7 +32,10 @@ class Build(NamedTuple):
     def cuda(self) -> int:
         return int(self.name[2:-1])
 
-    def covers(self, capability: tuple[int, ...]) -> bool:
+    def covers(self, capability: tuple[int, ...], system: System) -> bool:
+        if is_arm(system):
+            code = [f"sm_{each}" for each in _ARM_CODE.get(self.name, ())]
+            return bool(code) and has_code_for(code, ".".join(map(str, capability)), f"{self.cuda}.{self.name[-1]}")
         return capability >= self.oldest_card and capability[0] <= self.newest_family
 
 
@@ -47,6 +50,16 @@ BUILDS = [
     Build("cu129", (2, 8), (2, 8), (7, 0), 12),
     Build("cu124", (2, 6), (2, 6), (5, 0), 9),
 ]
+# The builds for Arm have code for far fewer cards.
+_ARM_CODE = {
+    "cu126": (80, 90),
+    "cu128": (80, 90, 100, 120),
+    "cu129": (80, 90, 100, 120),
+    "cu130": (80, 90, 100, 110, 120),
+    "cu132": (80, 90, 100, 110, 120),
+}
+# Before CUDA 13.2, a Jetson runs only code that was compiled for its very capability, and no other card runs that.
+_JETSONS = ((5, 3), (6, 2), (7, 2), (8, 7))
 # What PyPI has for Linux on x86-64, by the first release that it holds for.
 _PYPI_BUILDS = {(2, 6): "cu124", (2, 7): "cu126", (2, 8): "cu128", (2, 11): "cu130"}
 
@@ -80,15 +93,34 @@ def oldest_driver(cuda: int, system: System) -> str:
     return OLDEST_DRIVER.get(cuda, {}).get("Windows" if system.os == "Windows" or system.wsl else "Linux", "")
 
 
-def has_code_for(architectures: list[str], capability: str) -> bool:
+def is_arm(system: System) -> bool:
+    return system.os == "Linux" and system.machine == "aarch64"
+
+
+def has_code_for(architectures: list[str], capability: str, cuda: str = "") -> bool:
     """Whether a build with these entries of torch.cuda.get_arch_list() runs on a card. True if unknown."""
     card = numbers(capability)
     targets = [found for name in architectures if (found := re.match(r"(sm|compute)_([0-9]{1,3})([0-9])", name))]
     if not targets or not card:
         return True
+
+    def runs(kind: str, code: tuple[int, int]) -> bool:
+        if kind == "compute":
+            return card >= code
+        if code in _JETSONS or (card in _JETSONS and numbers(cuda) < (13, 2)):
+            return card == code
+        return card >= code and card[0] == code[0]
+
+    return any(runs(found[1], (int(found[2]), int(found[3]))) for found in targets)
+
+
+def has_any_build(cards: list[tuple[int, ...]], system: System, driver: Driver) -> bool:
+    """A Jetson's driver comes with its system, so only there does the driver count."""
+    cuda = driver_cuda(driver, system)
     return any(
-        card >= (int(found[2]), int(found[3])) and (found[1] == "compute" or card[0] == int(found[2]))
-        for found in targets
+        build.covers(card, system) and (card not in _JETSONS or cuda is None or build.cuda <= cuda)
+        for build in BUILDS
+        for card in cards
     )
 
 
@@ -110,7 +142,7 @@ def choose(system: System, driver: Driver, build: str = "auto", version: str = "
         hint = f"That release has {', '.join(sorted(each.name for each in offered))}."
         raise RetorchError("argument", f"There is no {build} build of torch {version}.", hint)
 
-    plan = Plan(build, _requirement(known, version), _INDEX + build, reason)
+    plan = Plan(build, _requirement(known, version), INDEX + build, reason)
     on_pypi = _PYPI_BUILDS[max(first for first in _PYPI_BUILDS if first <= (release or LAST_KNOWN))]
     if (system.os == "Windows" and build == "cpu") or (
         (system.os, system.machine, build) == ("Linux", "x86_64", on_pypi)
@@ -166,11 +198,12 @@ def _best(
         return "cpu", "There is no NVIDIA card."
     runnable = [each for each in offered if cuda is None or each.cuda <= cuda]
     # The best card counts most, and then how many others the build serves.
-    best = max(runnable, default=None, key=lambda each: sorted(filter(each.covers, cards), reverse=True))
+    covered = {each: sorted((card for card in cards if each.covers(card, system)), reverse=True) for each in runnable}
+    best = max(runnable, default=None, key=covered.__getitem__)
     subject = f"driver {driver.version or 'unknown'}"
     if cards:
         subject += " and compute capability " + ", ".join(".".join(map(str, card)) for card in sorted(set(cards)))
-    if best is None or (cards and not any(map(best.covers, cards))):
+    if best is None or (cards and not covered[best]):
         return "cpu", f"No CUDA build of torch suits {subject}."
     return best.name, f"It suits {subject}."
 
@@ -189,7 +222,7 @@ def _misfits(build: Build, system: System, driver: Driver, cuda: int | None) -> 
     misfits = [
         f"{build.name} has no code for the {card.name} (compute capability {card.capability})."
         for card in driver.cards
-        if numbers(card.capability) and not build.covers(numbers(card.capability))
+        if numbers(card.capability) and not build.covers(numbers(card.capability), system)
     ]
     if cuda is not None and build.cuda > cuda:
         misfits.append(f"{build.name} needs driver {oldest_driver(build.cuda, system)}, and this is {driver.version}.")

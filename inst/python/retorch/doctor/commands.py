@@ -1,43 +1,20 @@
-"""Commands for the machine of a snapshot, which need not be this one. Paths are quoted, whatever they hold."""
+"""Commands for the machine of a snapshot, which need not be this one."""
 
 from __future__ import annotations
 
-import json
-import re
-import shlex
-
+from retorch import installing, shells
 from retorch.doctor import builds
 from retorch.doctor.snapshot import Snapshot
 
 _LAUNCHERS = {"RStudio": "rstudio", "Positron": "positron"}
 
 
-def quote(word: str, facts: Snapshot) -> str:
-    """A snapshot writes the home folder as ~, which has to stay outside the quotes."""
-    at_home = word.startswith(("~/", "~\\"))
-    rest = word[2:] if at_home else word
-    if facts.system.os != "Windows":
-        return ("~/" if at_home else "") + shlex.quote(rest)
-    # For PowerShell, which also takes the typographic quotes as quotes.
-    if at_home:
-        return '"$HOME\\' + re.sub('([`$"\u201c-\u201e])', r"`\1", rest) + '"'
-    return word if re.fullmatch(r"[\w./:\\=-]+", word) else "'" + re.sub("(['\u2018-\u201b])", r"\1\1", word) + "'"
-
-
-def r_text(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def pip(facts: Snapshot, *arguments: str) -> str:
+def pip(facts: Snapshot, *arguments: str) -> shells.Command:
     """Installs into the very Python that R uses."""
-    python, wanted = quote(facts.python.path, facts), " ".join(quote(word, facts) for word in arguments)
-    if facts.python.installer == "uv":
-        return f"uv pip install --python {python} {wanted}"
-    run = f"& {python} -m" if facts.system.os == "Windows" else f"{python} -m"
-    return f"{run} ensurepip; " * (facts.python.installer == "ensurepip") + f"{run} pip install {wanted}"
+    return installing.pip(facts.system.os, facts.python.path, facts.python.installer, *arguments)
 
 
-def pip_torch(facts: Snapshot, plan: builds.Plan) -> str:
+def pip_torch(facts: Snapshot, plan: builds.Plan) -> shells.Command:
     # Without --force-reinstall, pip keeps another build of the same version.
     replace = [] if facts.probe.problem == "missing" else ["--force-reinstall"]
     # PyTorch's index has numpy too.
@@ -45,13 +22,23 @@ def pip_torch(facts: Snapshot, plan: builds.Plan) -> str:
     return pip(facts, *replace, plan.requirement, *numpy, *(["--index-url", plan.index] if plan.index else []))
 
 
+def is_served(facts: Snapshot) -> bool:
+    """Whether a server starts R, so that the user cannot give it variables."""
+    return facts.r.front_end == "RStudio Server"
+
+
 def launcher(facts: Snapshot) -> str:
     return _LAUNCHERS.get(facts.r.front_end, "R")
 
 
-def preloading(library: str, facts: Snapshot) -> str:
-    return f"LD_PRELOAD={quote(library, facts)} {launcher(facts)}"
+def starting_with(variable: str, value: str, facts: Snapshot) -> str:
+    return f"{variable}={shells.for_posix(value)} {launcher(facts)}"
 
 
 def without_library_path(facts: Snapshot) -> str:
     return f"env -u LD_LIBRARY_PATH {launcher(facts)}"
+
+
+def loading(library: str) -> str:
+    """R code. The loader then hands out this copy to whoever asks for one of its name."""
+    return f"dyn.load({shells.r_text(library)}, local = FALSE)"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from retorch.doctor.snapshot import Snapshot
 from retorch.errors.classify import classify
@@ -17,6 +18,12 @@ class Finding:
     status: str = "fail"
     culprit: str = ""  # a path that the advice names
     remedy: str = ""  # the path that should be used in its place
+
+
+class Fix(NamedTuple):
+    words: str
+    command: str = ""
+    command_for_cmd: str = ""  # on Windows, where cmd.exe spells it otherwise than PowerShell
 
 
 def kind_of(message: str) -> str:

@@ -33,7 +33,7 @@ def complete(snapshot: Snapshot, probe_command: list[str], folder: str, seconds:
         snapshot.driver, snapshot.probe = asked.result(), probed.result() if probed else Probe()
     python = snapshot.python
     python.path = python.path or snapshot.probe.python
-    machine.describe_python(python)
+    machine.describe_python(python, snapshot.r.virtualenv_roots)
     if python.path and _r_may_be_at_fault(snapshot):
         challenge, record = str(Path(folder, "challenge.json")), str(Path(folder, "plain.json"))
         env = {name: value for name, value in os.environ.items() if name not in ("LD_LIBRARY_PATH", "LD_PRELOAD")}

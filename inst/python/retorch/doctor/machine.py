@@ -45,7 +45,7 @@ def toolkits() -> Toolkits:
     return Toolkits(folders, _first(r"release ([0-9.]+)", children.run([nvcc, "--version"], 5).output) if nvcc else "")
 
 
-def describe_python(python: Python) -> None:
+def describe_python(python: Python, virtualenv_roots: list[str]) -> None:
     """Adds what kind of environment it is, and which others have torch. Runs none of them."""
     prefix = _prefix(python.path) if python.path else None
     if prefix:
@@ -54,15 +54,16 @@ def describe_python(python: Python) -> None:
         if is_venv and not _in_site_packages(prefix, "pip"):
             python.installer = "uv" if re.search(r"(?m)^uv =", _text(str(prefix), "pyvenv.cfg")) else "ensurepip"
         python.own_libraries = [str(prefix / "lib" / n) for n in _SHADOWABLE if os.path.exists(prefix / "lib" / n)]
-    found = (_environment(each) for each in _environment_folders() if each != prefix)
+    found = (_environment(each) for each in _environment_folders(virtualenv_roots) if each != prefix)
     python.others = [each for each in found if each][:_MOST_ENVIRONMENTS]
 
 
-def _environment_folders() -> list[Path]:
+def _environment_folders(virtualenv_roots: list[str]) -> list[Path]:
+    """The roots come from R, whose ~ on Windows is Documents, and often in OneDrive."""
     home = os.path.expanduser("~")
-    venvs = os.environ.get("RETICULATE_VIRTUALENV_ROOT") or os.environ.get("WORKON_HOME") or f"{home}/.virtualenvs"
     folders = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")] + ["venv", ".venv"]
-    folders += sorted(glob.glob(glob.escape(os.path.expanduser(venvs)) + "/*"))
+    for root in [*virtualenv_roots, f"{home}/.virtualenvs"]:
+        folders += sorted(glob.glob(glob.escape(root) + "/*"))
     folders += _text(home, ".conda", "environments.txt").splitlines()
     folders += [str(_prefix(path)) for path in map(shutil.which, ("python3", "python")) if path]
     return list(dict.fromkeys(Path(os.path.realpath(folder)) for folder in folders if folder))
@@ -100,7 +101,7 @@ def _container() -> str:
 
 def _text(*path: str) -> str:
     try:
-        return Path(*path).read_text(errors="replace").strip()
+        return Path(*path).read_text(encoding="utf-8", errors="replace").strip()
     except OSError:
         return ""
 

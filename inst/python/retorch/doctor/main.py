@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from retorch.conditions import RetorchError
-from retorch.doctor import builds, compare, gather, machine, report, snapshot
+from retorch.doctor import builds, compare, gather, install, machine, report, snapshot
 from retorch.doctor.snapshot import Snapshot
 
 
@@ -44,4 +44,15 @@ def _plan(build: str, version: str, seconds: float, r_machine: str) -> dict[str,
     return asdict(builds.choose(machine.system(r_machine), gather.driver(seconds), build, version))
 
 
-_TASKS: dict[str, Any] = {"gather": _gather, "diagnose": _diagnose, "compare": _compare, "plan": _plan}
+def _install(plan: dict[str, Any], is_adding: bool) -> bool:
+    install.install(builds.Plan(**plan), is_adding)
+    return True
+
+
+_TASKS: dict[str, Any] = {
+    "gather": _gather,
+    "diagnose": _diagnose,
+    "compare": _compare,
+    "plan": _plan,
+    "install": _install,
+}

@@ -16,13 +16,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from retorch import startup
+from retorch import libraries, startup
 from retorch.doctor.snapshot import Probe
 
 # The libraries of which a wrong or second copy breaks PyTorch.
 _THAT_MATTER = re.compile(
     r"/lib(cuda|cudart|cudnn|cublas|cublasLt|nvJitLink|nccl|amdhip64|stdc\+\+|gomp|omp|iomp5|torch_cpu"
-    r"|R?blas|openblas\w*|mkl_rt|mkl_intel_lp64)[.-][^/]*$"
+    r"|R?blas|openblas\w*|mkl_rt|mkl_intel_lp64)[.-][^/]*$|(?i:/(msvcp140|libiomp5md|nvcuda)\.dll$)"
 )
 
 
@@ -68,7 +68,4 @@ def _try_everything(probe: Probe, begin: Callable[[str], None], challenge: dict[
 
 
 def _libraries() -> list[str]:
-    with contextlib.suppress(OSError):
-        mapped = re.findall(r" (/.*)$", Path("/proc/self/maps").read_text(errors="replace"), re.MULTILINE)
-        return sorted({path for path in mapped if _THAT_MATTER.search(path)})
-    return []
+    return list(filter(_THAT_MATTER.search, libraries.loaded()))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import availability, selection
 from retorch.doctor.snapshot import Card, Probe, Proof
@@ -20,8 +20,7 @@ def describe_build(probe: Probe) -> None:
     probe.torch, probe.cuda, probe.hip = str(torch.__version__), torch.version.cuda or "", torch.version.hip or ""
     probe.numpy = getattr(sys.modules.get("numpy"), "__version__", "")
     if torch.backends.cuda.is_built():
-        # Unlike get_arch_list(), this answers without a driver.
-        probe.architectures = (torch._C._cuda_getArchFlags() or "").split()
+        probe.architectures = compat.cuda_architectures()
 
 
 def start_driver(probe: Probe) -> None:
@@ -32,11 +31,15 @@ def start_driver(probe: Probe) -> None:
     if problem := availability.why_unavailable("cuda"):
         probe.gpu_error = essence(str(problem.fields["python_message"]))
     else:
-        for card in map(torch.cuda.get_device_properties, range(availability.count("cuda"))):
-            probe.cards.append(Card(card.name, f"GPU-{card.uuid}", f"{card.major}.{card.minor}", card.total_memory))
-    with contextlib.suppress(RuntimeError, AttributeError):
-        major, minor, patch = torch._C._cudnn.getCompileVersion()
-        probe.cudnn = f"{major}.{minor}.{patch}"
+        for index in range(availability.count("cuda")):
+            card = torch.cuda.get_device_properties(index)
+            facts = Card(card.name, f"GPU-{card.uuid}", f"{card.major}.{card.minor}", card.total_memory)
+            facts.held_bytes, facts.peak_bytes = (
+                torch.cuda.memory_reserved(index),
+                torch.cuda.max_memory_reserved(index),
+            )
+            probe.cards.append(facts)
+    probe.cudnn = compat.cudnn_version()
 
 
 def prove(probe: Probe, challenge: dict[str, Any]) -> None:

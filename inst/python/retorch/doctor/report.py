@@ -13,6 +13,10 @@ _TOPICS = (
     "r", "system", "python", "torch", "driver", "cards", "toolkits", "variables", "libraries",
     "kernel", "round_trip", "training", "session",
 )  # fmt: skip
+_VERDICTS = {
+    "spilling": "The GPU works, but slowly: it is spilling into RAM.",
+    "fails_in_rstudio": "PyTorch does not work inside RStudio.",
+}
 
 
 def diagnose(facts: Snapshot) -> dict[str, Any]:
@@ -42,12 +46,19 @@ def diagnose(facts: Snapshot) -> dict[str, Any]:
 
 
 def _row(topic: str, status: str, lines: list[str], found: list[Finding], facts: Snapshot) -> dict[str, str]:
-    fix = "\n".join(part for finding in found for part in advice.fix(finding, facts) if part)
+    lines_of_fix = []
+    for words, command, for_cmd in (advice.fix(finding, facts) for finding in found):
+        lines_of_fix += (
+            [words, "In PowerShell:", command, "In the Command Prompt:", for_cmd] if for_cmd else [words, command]
+        )
+    fix = "\n".join(filter(None, lines_of_fix))
     return {"id": topic, "status": status, "evidence": "\n".join(lines), "fix": fix}
 
 
 def _verdict(facts: Snapshot, root: Finding | None) -> str:
     probe = facts.probe
+    if root and root.cause in _VERDICTS:
+        return _VERDICTS[root.cause]
     if root:
         runs = probe.stage == "done" and probe.torch and root.cause != "second_libtorch"
         failure = probe.failure()

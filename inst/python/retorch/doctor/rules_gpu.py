@@ -141,7 +141,7 @@ def build(facts: Snapshot) -> Iterator[Finding]:
         elif "/dev/kfd" in facts.system.device_files:
             yield Finding("amd_card", "torch", "There is an AMD GPU, and this is no ROCm build of torch.", "note")
         return
-    misfits = [card for card in cards if not builds.has_code_for(probe.architectures, card.capability)]
+    misfits = [card for card in cards if not builds.has_code_for(probe.architectures, card.capability, probe.cuda)]
     if kind_of(gpu_error(facts)) == "unsupported_gpu":
         misfits = misfits or cards
     if misfits and not (gpu_works(facts) and len(misfits) == len(cards)):
@@ -160,6 +160,12 @@ def _unless_too_old(facts: Snapshot, cause: str, evidence: str) -> Finding:
             f"The {cards[0].name} (compute capability {cards[0].capability}) is older than any build of torch 2.6."
         )
         return Finding("card_too_old", "cards", evidence)
+    known = [builds.numbers(card.capability) for card in cards]
+    if builds.is_arm(facts.system) and all(known) and not builds.has_any_build(known, facts.system, facts.driver):
+        evidence = (
+            f"No build of torch for Arm has code for the {cards[0].name} ({cards[0].capability}) with this driver."
+        )
+        return Finding("no_build", "cards", evidence)
     return Finding(cause, "torch", evidence)
 
 

@@ -73,7 +73,7 @@ def _would_serve(environment: Environment, facts: Snapshot) -> bool:
     cards = [builds.numbers(card.capability) for card in facts.driver.cards]
     if build is None or build.cuda > (builds.driver_cuda(facts.driver, facts.system) or 0):
         return False
-    return any(not card or build.covers(card) for card in cards)
+    return any(not card or build.covers(card, facts.system) for card in cards)
 
 
 def libraries(facts: Snapshot) -> Iterator[Finding]:
@@ -97,7 +97,7 @@ def libraries(facts: Snapshot) -> Iterator[Finding]:
         copies = [path for path in probe.libraries or facts.r.libraries if stem(path) in _OPENMP]
         evidence = f"torch brings an OpenMP, and R has loaded another{': ' if copies else ''}{', '.join(copies)}."
         own = next((path for path in facts.plain_probe.libraries if stem(path) in _OPENMP), "")
-        yield Finding("second_openmp", "libraries", evidence, remedy=own)
+        yield Finding("second_openmp", "libraries", evidence, culprit=facts.r.openmp, remedy=own)
     elif "libmkl_" in said and facts.python.kind == "conda":
         evidence = f"conda's torch does not find its MKL under an R from outside its environment: {headline(said)}"
         own = _same_kind("libtorch_global_deps", facts.python.own_libraries)
@@ -147,7 +147,7 @@ def _same_kind(library: str, among: list[str]) -> str:
 
 def importing(facts: Snapshot) -> Iterator[Finding]:
     probe = facts.probe
-    alone = " It works in Python alone." if facts.plain_probe.works() else ""
+    alone = " It works in Python alone." if facts.plain_probe.torch else ""
     paths = list(
         filter(None, facts.variables.get("PYTHONPATH", "").split(";" if facts.system.os == "Windows" else ":"))
     )

@@ -26,6 +26,8 @@ class R:
     torch_package: bool = False  # whether the CRAN package torch has loaded its libtorch
     libraries: list[str] = field(default_factory=list)
     late_library_path: list[str] = field(default_factory=list)  # folders that were added after R had started
+    openmp: str = ""  # the OpenMP that comes with R on macOS
+    virtualenv_roots: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -69,6 +71,8 @@ class Card:
     capability: str = ""
     total_bytes: int = 0
     free_bytes: int = 0
+    held_bytes: int = 0  # by the process that was probed
+    peak_bytes: int = 0
 
 
 @dataclass

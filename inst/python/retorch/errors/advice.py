@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-import subprocess
 import sys
 
 import torch
 
+from retorch import installing
 from retorch.conditions import STICKY_KINDS, RetorchError, format_bytes
+from retorch.devices import host
 from retorch.errors.classify import classify, essence
 
 RESTART = "Restart R: the GPU cannot be used again in this process."
@@ -20,7 +20,8 @@ _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "K
 _AMOUNT = r"([\d.]+) (" + "|".join(_UNITS) + ")"
 
 _INIT_CURES = {
-    "Error 802": "The driver is not ready. On an NVSwitch machine, start it: `systemctl start nvidia-fabricmanager`.",
+    "Error 802": "The driver is not ready. On an NVSwitch machine, start it: "
+    "`sudo systemctl start nvidia-fabricmanager`.",
     "Error 803": "The driver's library and kernel module differ. Reboot if the driver was just updated; "
     "else take cuda/compat off the library path and restart R.",
     "Error 804": "A CUDA compatibility library shadows the driver's. Reboot if the driver was just updated; "
@@ -40,7 +41,8 @@ _HINTS = {
         RESTART,
     ],
     "kernel_fault": [
-        "To find the call at fault, set CUDA_LAUNCH_BLOCKING=1 before R starts. `nvidia-smi -q` shows hardware errors.",
+        'To find the call at fault, restart R and first run `Sys.setenv(CUDA_LAUNCH_BLOCKING = "1")`.',
+        "`nvidia-smi -q` shows hardware errors.",
         RESTART,
     ],
     "device_busy": ["Another process holds the GPU. `nvidia-smi` lists them; wait, or choose from `pt_devices()`."],
@@ -76,6 +78,10 @@ def explain(error: BaseException, fallback_kind: str | None = None) -> RetorchEr
     if isinstance(error, RetorchError):
         return error.copy()
     original = str(error)
+    if isinstance(error, UnicodeEncodeError) and error.encoding == "ascii":
+        message = f"Python was started in the C locale, where it cannot spell {error.object[:200]!a}."
+        hint = "Start R with LANG=C.UTF-8 and no LC_ALL, or let retorch be the first to start Python."
+        return RetorchError("argument", message, hint, python_message=original, python_type=type(error).__name__)
     kind = classify([cls.__name__ for cls in type(error).__mro__], original)
     if fallback_kind and kind in ("other", "argument", "shape", "dtype"):
         kind = fallback_kind
@@ -84,12 +90,6 @@ def explain(error: BaseException, fallback_kind: str | None = None) -> RetorchEr
     if kind in STICKY_KINDS:
         explained.fields["restart_needed"] = True
     return explained
-
-
-def pip_command(*arguments: str) -> str:
-    """A shell command that installs into the very interpreter that is running."""
-    words = [sys.executable, "-m", "pip", "install", *arguments]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _describe(kind: str, text: str, error: BaseException) -> RetorchError:
@@ -110,6 +110,8 @@ def _describe(kind: str, text: str, error: BaseException) -> RetorchError:
         return RetorchError(kind, "No GPU is visible to this process.", cure, _USE_CPU)
     if kind == "init_failed":
         cures = [cure for sign, cure in _INIT_CURES.items() if sign in text]
+        if cures and host.has_windows_driver() and not re.search("Error (34|101)", text):
+            cures = ["Reboot Windows, and install its NVIDIA driver again if that does not help."]
         cause = re.sub(r"^Unexpected error from .*\? ", "", text.splitlines()[0])
         fallback = "Check that `nvidia-smi` works, then restart R."
         return RetorchError(kind, f"The GPU driver failed to start: {cause}", *(cures or [fallback]), _USE_CPU)
@@ -118,6 +120,8 @@ def _describe(kind: str, text: str, error: BaseException) -> RetorchError:
         return RetorchError(kind, f"{build} has no code for this GPU: {text.splitlines()[0]}", cards, other_build)
     if kind == "out_of_memory":
         return _out_of_memory(text)
+    if kind == "unsupported_operator":
+        return _unsupported_operator(text)
     if kind == "setup":
         return _missing_module(text, error)
     if isinstance(error, KeyError):
@@ -136,6 +140,18 @@ def _driver_too_old(text: str, other_build: str) -> RetorchError:
         f"Update the driver, or use a build for its major CUDA version. {other_build}",
         _USE_CPU,
         driver_cuda_version=version,
+    )
+
+
+def _unsupported_operator(text: str) -> RetorchError:
+    device = "XPU" if "xpu device" in text.lower() else "MPS"
+    operator = re.search(r"'(?:aten::)?([\w:]+)", text)
+    return RetorchError(
+        "unsupported_operator",
+        f"PyTorch {torch.__version__} cannot run {f'`{operator[1]}`' if operator else 'this'} on {device.lower()}.",
+        'Compute this step on the CPU, with `pt_to(x, "cpu")`, and move its result back.',
+        "To have PyTorch do that for every such operator, restart R and first run "
+        f'`Sys.setenv(PYTORCH_ENABLE_{device}_FALLBACK = "1")`.',
     )
 
 
@@ -170,7 +186,6 @@ def _missing_module(text: str, error: BaseException) -> RetorchError:
     return RetorchError(
         "setup",
         f"{sys.executable} has no module `{module}`.",
-        f"Install the package that provides it, often of the same name: `{pip_command(module)}`.",
-        f'If reticulate provisions your Python, declare it instead: `reticulate::py_require("{module}")`.',
+        f"Its package often has the same name. {installing.advice(module)}",
         python=sys.executable,
     )

@@ -42,7 +42,9 @@ def _probe_context() -> RetorchError | None:
     if not torch.cuda.is_initialized():
         return None
     try:
-        torch.cuda.synchronize()
+        # Not the current card, which "auto" may have passed over, and on which this would make a context.
+        for index in filter(torch.cuda.memory_reserved, range(torch.cuda.device_count())):
+            torch.cuda.synchronize(index)
     except RuntimeError as error:
         fault = explain(error)
         if fault.kind in STICKY_KINDS:

@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from retorch.devices import availability, inventory
+from retorch import installing, notices
+from retorch.devices import availability, inventory, nvidia
 from retorch.devices.selection import CPU
 from retorch.errors.sticky import first_fault
 from retorch.memory import gauges
@@ -134,8 +135,22 @@ def _settle() -> None:
     for device in devices_in_use():
         account = _accounts.setdefault(device, _Account(0, None))
         account.floor, account.room = gauges.in_use(device), _room(device)
+        _notice_trouble(device, account)
     # With little room left, the gauges have to be read more often.
     _check_bytes = min(_CHECK_BYTES, *(account.allowance(device) / 4 for device, account in _accounts.items()))
+
+
+def _notice_trouble(device: torch.device, account: _Account) -> None:
+    if device == CPU and account.room is None and collections:
+        notices.say_once(
+            "Without the Python package psutil, retorch cannot see how much memory is in use here, and may free it "
+            f"late. {installing.advice('psutil')}"
+        )
+    elif inventory.is_spilling(device):
+        notices.say_once(
+            f"{device} is full, and the driver puts what does not fit into RAM, which is many times slower. Use a "
+            f"smaller batch. For an error in place of that, run `{nvidia.cap_command(device.index)}`."
+        )
 
 
 def _room(device: torch.device) -> int | None:

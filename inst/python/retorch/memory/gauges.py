@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from retorch.devices import availability
+from retorch import compat
+from retorch.devices import availability, host
 
 # Below this, R's own collections come often enough.
 SMALLEST_TRACKED = 2**14
@@ -82,7 +83,8 @@ def count_all_tensors() -> Counter[torch.device]:
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
-        return None if tensor.is_meta else (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
+        holder = compat.sparse_values(tensor) if tensor.is_sparse else tensor
+        return None if holder is None or holder.is_meta else holder.untyped_storage()
     except (RuntimeError, ValueError):  # a layout or a wrapper that has no storage of its own
         return None
 
@@ -93,11 +95,11 @@ class _MallocInfo(ctypes.Structure):
 
 @cache
 def _host_heap() -> Callable[[], int | None]:
-    """glibc's count also sees what only C++ holds, such as the activations in an autograd graph."""
+    """It also sees what only C++ holds, such as the activations in an autograd graph. glibc's count is exact."""
     try:
         query = ctypes.CDLL(None).mallinfo2
     except (AttributeError, OSError, TypeError):
-        return lambda: None
+        return host.process_bytes
     query.restype = _MallocInfo
 
     def heap() -> int:

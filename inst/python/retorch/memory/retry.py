@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from retorch.compat import TorchDispatchMode
 from retorch.devices import availability
 from retorch.errors.classify import classify
 from retorch.memory import collector

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import math
-import mmap
 import os
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from retorch.devices import availability, inventory, nvidia, selection
+from retorch.devices import availability, host, inventory, nvidia, selection
 from retorch.memory import gauges
 
 
@@ -41,7 +38,7 @@ class Meters:
 
     def _amounts(self, device: torch.device, report: nvidia.Report | None) -> tuple[float, float, float, float]:
         if device.type == "cpu":
-            return self._cpu_share(), _resident_bytes(), math.nan, _number(inventory.memory(device)[1])
+            return self._cpu_share(), _number(host.resident_bytes()), math.nan, _number(inventory.memory(device)[1])
         tensors = _number(gauges.from_allocator(device, "allocated"))
         if device.type == "cuda" and (card := inventory.reading(device, report)):
             return card.utilisation, card.used_bytes, tensors, card.total_bytes
@@ -58,14 +55,6 @@ class Meters:
         passed, used = (now - then for now, then in zip(self._last_clocks, before, strict=True))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return min(100 * used / passed / cores, 100.0) if passed > 0.005 else math.nan
-
-
-def _resident_bytes() -> float:
-    with contextlib.suppress(ImportError):
-        return float(importlib.import_module("psutil").Process().memory_info().rss)
-    with contextlib.suppress(OSError):
-        return float(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-    return math.nan
 
 
 def _number(amount: int | None) -> float:

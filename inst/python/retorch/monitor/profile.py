@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import inventory, selection
 
@@ -23,7 +24,7 @@ Row = tuple[str, str, str]  # operator, device, transfer
 
 
 def start() -> torch.profiler.profile:
-    if torch._C._autograd._profiler_enabled():
+    if compat.is_profiling():
         raise RetorchError("argument", "PyTorch's profiler is already running.", "Profiles cannot be nested.")
     # Kineto's log lines would go straight to the terminal.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")

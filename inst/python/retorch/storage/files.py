@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import glob
-import importlib
 import io
-import os
 import re
-import shutil
 import warnings
 import zipfile
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from retorch import notices
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.errors.classify import essence
 from retorch.memory.retry import is_out_of_memory
+from retorch.storage import drafts, safetensors_files
 
 # The newest version of each of retorch's own formats. Every older one must still be read.
 VERSIONS = {"fit": 2, "checkpoint": 2, "r_value": 1, "bundle": 1}
@@ -41,39 +36,13 @@ def format_of(content: object, where: str) -> str | None:
     return name
 
 
-def is_safetensors(path: str) -> bool:
-    return path.lower().endswith(".safetensors")
-
-
 def write(content: Any, path: str) -> None:
-    # Through a link, to the file that it names.
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.draft")
-    try:
-        with draft.open("wb") as file:
-            if is_safetensors(path):
-                file.write(_safetensors().save(content))
-            else:
-                torch.save(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    except (OSError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or getattr(error.__context__, "strerror", None)
-        if not reason:
-            raise
-        raise RetorchError("file", f"Cannot write {path}: {reason.lower()}.", "An earlier file is unchanged.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def remove_drafts(path: Path) -> None:
-    """What a process that was killed while it wrote has left."""
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
-        draft.unlink(missing_ok=True)
+    tensors = safetensors_files.checked(content) if safetensors_files.is_named(path) else None
+    with drafts.replacing(path) as file:
+        if tensors is None:
+            torch.save(content, file)
+        else:
+            safetensors_files.write(tensors, file)
 
 
 def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> Any:
@@ -87,11 +56,13 @@ def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> 
         )
 
     try:
-        if isinstance(source, str) and is_safetensors(source):
-            # Copied, since the loader maps the file, which may be written again.
-            return {k: v.to(device, copy=True) for k, v in _safetensors().load_file(source).items()}
         if isinstance(source, str):
+            _check_readable(source)
+            if safetensors_files.is_named(source):
+                return safetensors_files.read(source, device)
             _check_sums(source)
+            if not trust:
+                notice_unsafe_loader()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
             return torch.load(source, place, weights_only=not trust)  # type: ignore[arg-type]
@@ -101,8 +72,25 @@ def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> 
         if wanted := re.search(r"GLOBAL (\S+)|(TorchScript)", str(error)):
             raise needs_trust(name, wanted[1] or wanted[2]) from None
         hint = "It may be cut short, or be another kind of file. An .rds file is for `readRDS()`."
-        message = f"{name} is not a whole {'safetensors' if is_safetensors(name) else 'PyTorch'} file."
+        message = f"{name} is not a whole {'safetensors' if safetensors_files.is_named(name) else 'PyTorch'} file."
         raise RetorchError("file", message, hint, python_message=essence(str(error))) from None
+
+
+def notice_unsafe_loader() -> None:
+    if torch.__version__ < "2.10.0a0":
+        notices.say_once(
+            f"PyTorch {torch.__version__} is not safe against a crafted .pt file, which can run code as it loads "
+            "(CVE-2026-24747). Load only those that you trust, or use .safetensors files, or PyTorch 2.10 or newer."
+        )
+
+
+def _check_readable(path: str) -> None:
+    try:
+        with open(path, "rb") as file:
+            file.read(1)
+    except OSError as error:
+        message = f"{path} is unreadable: {str(error.strerror).lower().rstrip('.')}."
+        raise RetorchError("file", message, "Check its permissions, and that no other program holds it.") from None
 
 
 def _check_sums(path: str) -> None:
@@ -123,20 +111,3 @@ def if_present(device: str) -> torch.device:
 def needs_trust(name: str, what: str) -> RetorchError:
     hint = "If you trust where it came from, pass `trust = TRUE`."
     return RetorchError("file", f"{name} holds pickled Python ({what}), and loading that can run any code.", hint)
-
-
-def as_safetensors(content: object) -> dict[str, torch.Tensor]:
-    content = {"tensor": content} if isinstance(content, torch.Tensor) else content
-    if not isinstance(content, Mapping) or not all(isinstance(each, torch.Tensor) for each in content.values()):
-        message = "A .safetensors file holds only a tensor, a module's weights, or a flat named list of tensors."
-        raise RetorchError("argument", message, "Use a .pt file.")
-    # Copies, since it refuses tensors that share memory, as tied weights do.
-    return {
-        str(name): each.detach().to(selection.CPU, copy=True, memory_format=torch.contiguous_format)
-        for name, each in content.items()
-    }
-
-
-def _safetensors() -> Any:
-    importlib.import_module("safetensors")
-    return importlib.import_module("safetensors.torch")

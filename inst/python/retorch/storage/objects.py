@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
 
 from retorch.bridge import callbacks, containers, results, wire
 from retorch.classes.modules import r_methods_barred
+from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
-from retorch.storage import architecture, files, provenance
+from retorch.storage import architecture, files, provenance, safetensors_files
 from retorch.storage.state_dicts import checked, fill
 
 _DEEPEST = 64
@@ -25,8 +25,7 @@ _SCALARS = (type(None), bool, int, float, complex, str)
 
 
 def save(value: object, path: str, flatten: RFunction) -> None:
-    content = _stored(value, _in_python(flatten))
-    files.write(files.as_safetensors(content) if files.is_safetensors(path) else content, path)
+    files.write(_stored(value, _in_python(flatten), copies_views=not safetensors_files.is_named(path)), path)
 
 
 def model_to_bytes(model: torch.nn.Module, flatten: RFunction) -> list[Any]:
@@ -63,7 +62,7 @@ def loss_to_bytes(loss: object, model: torch.nn.Module, flatten: RFunction) -> b
 def load(path: str, into: object, device: object, trust: bool, unflatten: RFunction) -> Any:
     target = None if device is None else selection.resolve(device)
     content = files.read(path, target, trust)
-    if files.is_safetensors(path) and list(content) == ["tensor"] and not isinstance(into, torch.nn.Module):
+    if safetensors_files.is_named(path) and list(content) == ["tensor"] and not isinstance(into, torch.nn.Module):
         content = content["tensor"]
     try:
         loader = _Loader(path, target, trust, _in_python(unflatten))
@@ -79,13 +78,13 @@ def _in_python(function: RFunction) -> Callable[..., Any]:
     return callbacks.wrap_own(function)
 
 
-def _stored(value: Any, flatten: architecture.Flatten, depth: int = 0) -> Any:
+def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth: int = 0) -> Any:
     """Modules and optimizers become their state dicts, as Python expects them."""
     if depth > _DEEPEST:
         raise RetorchError("argument", f"Lists may be nested at most {_DEEPEST} deep.")
 
     def each(items: Any) -> list[Any]:
-        return [_stored(item, flatten, depth + 1) for item in items]
+        return [_stored(item, flatten, copies_views, depth + 1) for item in items]
 
     if isinstance(value, wire.Held):
         value = value.value
@@ -103,7 +102,7 @@ def _stored(value: Any, flatten: architecture.Flatten, depth: int = 0) -> Any:
         return tuple(value) if is_flat else each(value)
     if isinstance(value, torch.Tensor):
         # A view would bring all of its base along.
-        is_view = value.layout == torch.strided and value.untyped_storage().nbytes() > value.nbytes
+        is_view = copies_views and value.layout == torch.strided and value.untyped_storage().nbytes() > value.nbytes
         return value.detach().clone().requires_grad_(value.requires_grad) if is_view else value
     if hasattr(value, "state_dict") and not isinstance(value, type):
         return provenance.state_dict(value) if isinstance(value, torch.nn.Module) else value.state_dict()

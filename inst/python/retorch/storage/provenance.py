@@ -12,6 +12,8 @@ from typing import Any
 
 from torch import nn
 
+from retorch import compat
+
 ATTRIBUTE = "_retorch_provenance"
 _DIGESTS = ("inputs", "outcome")
 
@@ -46,15 +48,16 @@ def read(model: nn.Module, part: str) -> dict[str, Any]:
 def state_dict(model: nn.Module) -> Any:
     """With the digests in its metadata, which PyTorch passes over."""
     state, marks = model.state_dict(), marks_of(model)
-    for name, layer in model.named_modules() if hasattr(state, "_metadata") else ():
-        if layer in marks:
-            state._metadata.setdefault(name, {})[ATTRIBUTE] = _digests(marks[layer])  # type: ignore[attr-defined]
+    metadata = compat.metadata_of(state)
+    for name, layer in model.named_modules():
+        if metadata is not None and layer in marks:
+            metadata.setdefault(name, {})[ATTRIBUTE] = _digests(marks[layer])
     return state
 
 
 def load_state_dict(model: nn.Module, state: Mapping[str, Any]) -> None:
     model.load_state_dict(state)
-    metadata = getattr(state, "_metadata", None) or {}
+    metadata = compat.metadata_of(state) or {}
     for name, layer in model.named_modules():
         stored = _digests(metadata.get(name, {}).get(ATTRIBUTE, {}))
         if stored and stored != _digests(vars(layer).get(ATTRIBUTE, {})):

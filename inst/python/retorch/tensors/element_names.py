@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.nn.modules.loss import _Loss
 from torch.utils.weak import WeakIdKeyDictionary
 
+from retorch import compat
 from retorch.rvalues import RVector
 
 _ATTRIBUTE = "_retorch_buffer_names"
@@ -27,7 +27,7 @@ def remember(tensor: torch.Tensor, vector: RVector) -> torch.Tensor:
 
 def follow_call(callee: Any, values: Sequence[Any], result: Any) -> None:
     """A loss module keeps them itself, since moving it makes new tensors."""
-    if isinstance(result, _Loss) and isinstance(callee, type):
+    if isinstance(callee, type) and compat.is_loss(result):
         if named := {name: names for name, buffer in result.named_buffers(recurse=False) if (names := of(buffer))}:
             set_for_buffers(result, named)
     elif (callee is torch.tensor or callee is torch.as_tensor) and values and isinstance(values[0], RVector):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from retorch.devices import availability
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RSparse, RVector, as_vector
 from retorch.tensors import dtypes
 from retorch.tensors.creation import place_of
@@ -20,7 +21,7 @@ def is_operand(value: object) -> bool:
 
 
 def widest_float(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
+    return torch.float64 if availability.has_float64(device) else torch.float32
 
 
 def as_float(tensor: torch.Tensor) -> torch.Tensor:

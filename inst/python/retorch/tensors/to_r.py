@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RVector
 from retorch.tensors.from_r import borrow
@@ -67,7 +68,8 @@ def exact(array: NDArray[Any]) -> NDArray[Any] | Integer64:
     lowest, highest = (int(array.min()), int(array.max())) if array.size else (0, 0)
     largest = max(-lowest, highest)
     if largest <= LARGEST_INTEGER:
-        return array.astype(np.int32)
+        # On Windows np.int32 is C's long, which reticulate makes a double.
+        return array.astype(np.intc)
     if largest <= LARGEST_EXACT_DOUBLE:
         return array.astype(np.float64)
     if largest >= 2**63:
@@ -116,4 +118,4 @@ def shape(tensor: torch.Tensor) -> torch.Size | None:
 
 def has_values(tensor: torch.Tensor) -> bool:
     """False on meta, and inside vmap() or grad(), where a tensor stands for values that cannot be read."""
-    return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+    return not (tensor.is_meta or compat.is_transformed(tensor))

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from retorch import compat
+
 _AUTOCAST_TYPES = ("cpu", "cuda", "mps", "xpu")
 
 
@@ -21,16 +23,13 @@ class Ambient(NamedTuple):
 
 def current() -> Ambient:
     # A default device is a function mode, and asking for it is slow.
-    device = torch.get_default_device() if torch._C._len_torch_function_stack() else None
-    is_cast = torch._C._is_any_autocast_enabled()
+    device = torch.get_default_device() if compat.may_have_function_mode() else None
     return Ambient(
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
         torch.get_default_dtype(),
         None if device is None or device.type == "cpu" else device,
-        tuple((t, torch.get_autocast_dtype(t)) for t in _AUTOCAST_TYPES if torch.is_autocast_enabled(t))
-        if is_cast
-        else (),
+        tuple((t, torch.get_autocast_dtype(t)) for t in _AUTOCAST_TYPES if torch.is_autocast_enabled(t)),
     )
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from retorch import recording
+from retorch import compat, recording
+from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tracing import ambient, refusals
@@ -120,7 +120,9 @@ def _through_backend(graph: Callable[..., Any], backend: str) -> Callable[..., A
     def run(*args: Any) -> Any:
         try:
             return compiled(*args)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
+        except Exception as error:
+            if not compat.is_backend_failure(error):
+                raise
             hint = (
                 "It needs a C++ compiler, Python's headers (python3-dev), and Triton for a GPU. The default needs none."
             )

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 from torch.utils.weak import WeakIdKeyDictionary
 
+from retorch import compat
 from retorch.rvalues import RNamedList
 from retorch.tracing import refusals
 
@@ -80,7 +81,7 @@ class Builder:
     def _argument(self, value: Any) -> Any:
         kind = type(value)
         if isinstance(value, torch.Tensor):
-            if torch._C._functorch.is_functorch_wrapped_tensor(value) and value not in self._nodes:
+            if compat.is_transformed(value) and value not in self._nodes:
                 raise refusals.unseen("a transform of torch.func")
             if value not in self._nodes:
                 self._nodes[value] = self._hold(value)

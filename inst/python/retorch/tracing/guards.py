@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.tracing import refusals
 
 
@@ -20,7 +21,7 @@ class Guards:
         if root in self._before:
             return
         for module in root.modules():
-            if module._backward_hooks or module._backward_pre_hooks:
+            if compat.backward_hooks(module):
                 raise refusals.unseen("a module's backward hook")
             if any(map(torch.nn.parameter.is_lazy, module.parameters(recurse=False))):
                 raise refusals.unseen("the first call of a lazy layer")
@@ -44,14 +45,15 @@ class Guards:
         same: list[Any] = []
         equal: list[Any] = []
         for module in self._before:
-            for members in (vars(module), module._parameters, module._buffers, module._modules):
+            parameters, *others = compat.members_of(module)
+            for members in (vars(module), parameters, *others):
                 same += members.values()
-            equal += (*module._forward_hooks, *module._forward_pre_hooks, len(module._backward_hooks))
-            equal += [(p.dtype, p.device, p.requires_grad) for p in module._parameters.values() if p is not None]
+            equal += compat.forward_hooks(module) + compat.backward_hooks(module)
+            equal += [(p.dtype, p.device, p.requires_grad) for p in parameters.values() if p is not None]
         return same, equal
 
 
 def _assignable(module: torch.nn.Module) -> dict[str, Any]:
     """PyTorch's own layers also assign, but only what they derive from their weights."""
     is_torchs = type(module).__module__.startswith("torch.")
-    return {**module._buffers, **({} if is_torchs else vars(module))}
+    return {**compat.members_of(module)[1], **({} if is_torchs else vars(module))}

@@ -15,11 +15,10 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.hooks import RemovableHandle
 
-from retorch import recording
+from retorch import compat, recording
+from retorch.compat import TorchDispatchMode, tree_leaves
 from retorch.conditions import RetorchError
 from retorch.tracing import ambient, refusals
 from retorch.tracing.graph import Builder
@@ -79,7 +78,7 @@ class Recorder(TorchFunctionMode):
             torch.autograd.Function.apply = classmethod(recorded_apply)
             # A distribution checks its arguments by their values.
             distribution = torch.distributions.Distribution
-            stack.callback(distribution.set_default_validate_args, distribution._validate_args)
+            stack.callback(distribution.set_default_validate_args, compat.validates_distributions())
             distribution.set_default_validate_args(False)
             stack.callback(setattr, recording, "recorder", None)
             recording.recorder = self
@@ -94,7 +93,7 @@ class Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if self._is_inside or name == "_set_grad_enabled":
+        if self._is_inside or compat.is_grad_mode_switch(name):
             return self._run(func, args, kwargs)
         with self._inside():
             result = self._run(func, args, kwargs)
@@ -174,7 +173,7 @@ class Recorder(TorchFunctionMode):
             self.guards.add(module)
 
     def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
-        name = operator._schema.name.partition("::")[2]
+        name = compat.schema_of(operator).name.partition("::")[2]
         if not self._is_inside:
             if name != "lift_fresh" and operator.namespace != "profiler":
                 self._refuse(refusals.unseen(f"`{name}`, which ran outside PyTorch's Python API,"))

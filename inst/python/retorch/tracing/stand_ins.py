@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+
+from retorch.compat import tree_leaves, tree_map
 
 
 class StandIns:

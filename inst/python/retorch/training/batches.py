@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from retorch.compat import tree_leaves, tree_map_only
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe

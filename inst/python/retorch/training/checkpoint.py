@@ -2,35 +2,63 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import torch
 
+from retorch import compat, notices, shells
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
-from retorch.storage import files, provenance
+from retorch.storage import drafts, files, provenance
 from retorch.training import identity, records
 from retorch.training.distributed import World
 from retorch.training.loop import Loop
 from retorch.training.pipeline import Pipeline
 
 FILE = "checkpoint.pt"
+_LOCK = ".checkpoint.lock"
 
 
 class Checkpoint:
     def __init__(self, folder: str, world: World, r_random_state: Callable[..., Any]) -> None:
         """`r_random_state` gives R's as text, or sets it."""
         self._path, self._world, self._r_random_state = Path(folder, FILE), world, r_random_state
+        self._lock = filelock.FileLock(Path(folder, _LOCK), timeout=0, thread_local=False)
         # Rank 0 alone has the file, so the ranks need no shared disk.
-        self.found = world.broadcast(self._read)
+        try:
+            self.found = world.broadcast(self._read)
+        except BaseException:
+            self.close()
+            raise
         self._constant: dict[str, Any] = {"reads_as": self.found["reads_as"] if self.found else 2}
 
+    def close(self) -> None:
+        if self._lock.is_locked:
+            with contextlib.suppress(OSError):
+                Path(self._lock.lock_file).unlink()
+            self._lock.release()
+
+    def _become_the_writer(self) -> None:
+        """The system holds the lock for this process, and so lifts it however the process ends."""
+        folder = self._path.parent
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            message = f"Another fit is writing its checkpoints to {folder}."
+            raise RetorchError("file", message, "Wait until it has ended, or choose another folder.") from None
+        except (NotImplementedError, OSError):
+            notices.say_once(f"The folder {folder} cannot be locked, so take care that no other fit writes to it.")
+        else:
+            drafts.remove_numbered(self._path)
+
     def _read(self) -> dict[str, Any] | None:
-        files.remove_drafts(self._path)
+        self._become_the_writer()
         if not self._path.exists():
             return None
         found = files.read(str(self._path), CPU, trust=False)
@@ -41,11 +69,18 @@ class Checkpoint:
     def pipeline(self) -> Pipeline | None:
         return records.read(Pipeline, self.found["pipeline"]) if self.found and self.found["pipeline"] else None
 
+    def respell(self, digests: dict[str | None, str | None]) -> None:
+        """An older checkpoint has its digests of R code as R's options OutDec and scipen made them."""
+        known = self.found["identity"] if self.found else {}
+        for stored in (known.get("model's code"), *map(known.get("loss", {}).get, ("code", "constants"))):
+            if stored:
+                stored[0] = digests.get(stored[0], stored[0])
+
     def check(self, known: dict[str, Any]) -> None:
         for what, now in known.items() if self.found else ():
             assert self.found
             if (shown := identity.difference(self.found["identity"].get(what, now), now)) is not None:
-                load = f'pt_load("{self._path.as_posix()}", into = model)'
+                load = f"pt_load({shells.r_text(self._path.as_posix())}, into = model)"
                 raise RetorchError(
                     "file",
                     f"The checkpoint in {self._path.parent} is of another {what}{shown}.",
@@ -148,5 +183,5 @@ def _generators(loop: Loop) -> dict[str, torch.Generator]:
     if device.type in ("cuda", "xpu"):
         generators[device.type] = getattr(torch, device.type).default_generators[device.index]
     elif device.type == "mps":
-        generators["mps"] = torch.mps._get_default_mps_generator()
+        generators["mps"] = compat.mps_generator()
     return {name: generator for name, generator in generators.items() if isinstance(generator, torch.Generator)}

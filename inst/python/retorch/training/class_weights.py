@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.tensors import element_names
 from retorch.training.losses import Loss, quoted
@@ -51,7 +52,7 @@ def in_order(loss: Loss, classes: list[str]) -> Loss:
         if sorted(names) != sorted(classes):
             raise _misnamed(buffer, names, classes)
         loss = copy.copy(loss)
-        loss._buffers = {**loss._buffers, buffer: getattr(loss, buffer)[[names.index(name) for name in classes]]}
+        compat.replace_buffers(loss, **{buffer: getattr(loss, buffer)[[names.index(name) for name in classes]]})
         element_names.set_for_buffers(loss, {**element_names.of_buffers(loss), buffer: classes})
     return loss
 

@@ -1,9 +1,8 @@
-"""The processes that train together under torchrun. With one process, each collective does nothing."""
+"""The processes that train together under pt_launch() or torchrun. With one process, each collective does nothing."""
 
 from __future__ import annotations
 
 import os
-import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,13 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from retorch import notices
 from retorch.conditions import RetorchError
 from retorch.devices import availability, names, selection
 
 T = TypeVar("T")
+
+_WITHOUT_COLLECTIVES = ("mps", "xpu")
 
 
 @dataclass(frozen=True)
@@ -89,17 +91,25 @@ def join(choice: object) -> tuple[World, torch.device]:
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return SINGLE_PROCESS, selection.resolve(choice)
     device = _own_device(choice)
+    if device.type in _WITHOUT_COLLECTIVES:
+        return SINGLE_PROCESS, device
     if not dist.is_initialized():
         if job := os.environ.get("RETORCH_JOB"):
             # For inst/launch/rank.R.
             Path(job).with_name(f"joined-{os.environ['RANK']}").touch()
-        # Gradients go through NCCL, and the few numbers that are on the CPU through gloo.
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        # Gradients go through NCCL, which Windows lacks, and the few numbers on the CPU through gloo.
+        has_nccl = device.type == "cuda" and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
     return World(dist.get_rank(), dist.get_world_size(), is_launched=True), device
 
 
 def _own_device(choice: object) -> torch.device:
     device = selection.resolve(choice)
+    if device.type in _WITHOUT_COLLECTIVES and int(os.environ["WORLD_SIZE"]) > 1:
+        if choice is not None and names.parse(choice)[0] == "auto":
+            return selection.CPU
+        message = f"Several processes cannot train together on {selection.label(device)}."
+        raise RetorchError("invalid_device", message, 'Train there in one process, or with `device = "cpu"`.')
     if device.type != "cuda":
         return device
     if choice is None or names.parse(choice)[1] is None:
@@ -117,16 +127,24 @@ def leave() -> None:
         dist.destroy_process_group()
 
 
-def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
-
-
 def cards() -> int:
     return availability.count("cuda")
 
 
-def check_built() -> None:
+def check_platform(is_alone: bool) -> None:
+    """Says what this machine cannot do, before any process starts."""
     if not dist.is_available():
         raise RetorchError("setup", "This build of PyTorch has no torch.distributed.", "`pt_install()` installs one.")
+    if is_alone:
+        return
+    if cards():
+        if not dist.is_nccl_available():
+            notices.say_once(
+                "This PyTorch has no NCCL, so the cards exchange their gradients through gloo and the CPU, which is "
+                "slower. Linux and WSL have NCCL."
+            )
+    elif lone := next(filter(availability.count, _WITHOUT_COLLECTIVES), None):
+        notices.say_once(
+            f"Several processes cannot train together on {lone}, so they will use the CPU. To use that GPU, run the "
+            "script in one process. Several GPUs need NVIDIA or AMD cards."
+        )

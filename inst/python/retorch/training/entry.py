@@ -22,8 +22,8 @@ def load(fit: Fit, data: RNamedList) -> None:
     fit.load(records.read(Data, data))
 
 
-def start(fit: Fit, model: object, r_code: str | None) -> dict[str, Any]:
-    loop = fit.start(model, r_code)
+def start(fit: Fit, model: object, r_code: str | None, former_digests: list[str | None]) -> dict[str, Any]:
+    loop = fit.start(model, r_code, former_digests)
     return {
         "device": loop.device_label,
         "history": loop.columns(),

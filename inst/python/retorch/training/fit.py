@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.errors.classify import essence
@@ -54,8 +56,8 @@ class Fit:
         chosen, _ = planning.losses_for(self._config, self._data.targets)
         return sizes.sizes_of(self._data, self._sources[0], chosen, self._notes)
 
-    def start(self, model: object, r_code: str | None = None) -> Loop:
-        """`r_code` is a digest of the model's, for a checkpoint."""
+    def start(self, model: object, r_code: str | None = None, former_digests: Sequence[str | None] = ()) -> Loop:
+        """`r_code` is a digest of the model's, for a checkpoint. That may have its digests in their former spelling."""
         if not isinstance(model, nn.Module):
             raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
         config, data, (training, *held_out) = self._config, self._data, self._sources
@@ -72,7 +74,7 @@ class Fit:
         self._notes += planner.notes
         for source in self._sources:
             source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
-        training.avoids_lone_row = any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in model.modules())
+        training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
 
         default_lr = 0.01 if data.is_frame else 0.001
         optimizer = optimizers.optimizer_for(config.optimizer, optimizers.trainable(model), config.lr, default_lr)
@@ -98,6 +100,8 @@ class Fit:
             torch.manual_seed(self.seed + self.world.rank)
         is_resumed = bool(self._checkpoint and self._checkpoint.found)
         if self._checkpoint:
+            digests = (config.loss_digest, config.loss_constants, r_code)
+            self._checkpoint.respell(dict(zip(former_digests, digests, strict=False)))
             known = self._identity | identity.of_run(config, loop, r_code, data.original)
             self._checkpoint.resume(loop, known, self._pipeline)
         self._marks = provenance.marks_of(model)
@@ -172,6 +176,8 @@ class Fit:
         """Lets go of the data, the optimizer and R's functions now, and not when R next collects."""
         if self._loop and not self._loop.has_begun:
             provenance.set_marks(self._loop.stepper.model, self._marks)
+        if self._checkpoint:
+            self._checkpoint.close()
         vars(self).clear()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from retorch import notices
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.memory import collector
@@ -134,6 +135,8 @@ class Loop:
     def _report(self, done: float, loss: float) -> None:
         # R functions in the loop leave tensors behind.
         collector.collect_if_due()
+        for text in notices.take():
+            self._inform_once(text)
         if self.config.page and self.config.page.is_due():
             self._draw(is_over=False)
         if self._progress:

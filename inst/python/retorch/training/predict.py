@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
+from retorch.compat import tree_flatten, tree_map_only, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.memory import collector, retry

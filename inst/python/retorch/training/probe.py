@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
+from retorch.compat import tree_map_only
 from retorch.devices import availability
 from retorch.memory import collector, retry
 from retorch.training import calling

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from retorch.compat import tree_leaves, tree_map, tree_map_only
 from retorch.devices.selection import CPU
 from retorch.training import own_link
 from retorch.training.batches import parts_of

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 from torch.utils.data import (
     DataLoader,
     Dataset,
@@ -19,6 +18,7 @@ from torch.utils.data import (
     default_collate,
 )
 
+from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.devices import inventory
 from retorch.devices.selection import CPU

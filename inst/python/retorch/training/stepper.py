@@ -173,9 +173,14 @@ class Stepper:
 
 def autocast_for(precision: str | None, device: torch.device) -> torch.dtype | None:
     if precision == "mixed":
-        lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "float16" if lacks_bfloat16 else "bfloat16"
+        precision = "float16" if device.type == "cuda" and not _has_bfloat16(device) else "bfloat16"
     dtype = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(precision or "")
     if dtype and device.type not in ("cpu", "cuda", "mps", "xpu"):
         raise RetorchError("unsupported_dtype", f"{device} has no mixed precision.", "Leave `precision` out.")
     return dtype
+
+
+def _has_bfloat16(card: torch.device) -> bool:
+    # PyTorch answers for the current card alone.
+    with torch.cuda.device(card):
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))

@@ -11,6 +11,8 @@ from torch.optim.adam import adam
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
+from retorch import compat
+
 Update = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
 
 
@@ -19,12 +21,10 @@ def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
     optimizer's own, so schedulers and checkpoints see no difference.
     """
     make = {SGD: _sgd, Adam: _adam, AdamW: _adam}.get(type(optimizer))
-    has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     is_usual = all(p.is_floating_point() for p in trained) and trained[0].device.type in ("cpu", "cuda")
-    if make is None or has_hooks or not is_usual:
+    if make is None or compat.has_step_hooks(optimizer) or not is_usual:
         return _by_step(optimizer, trained)
-    # A scheduler warns if it has not seen the optimizer step.
-    optimizer._opt_called = True  # type: ignore[attr-defined]
+    compat.mark_as_stepped(optimizer)
     parts, start = [], 0
     for group in optimizer.param_groups:
         own = [p for p in trained if any(p is each for each in group["params"])]

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.proxy_tensor import make_fx
 
+from retorch import compat
+from retorch.compat import make_fx
 from retorch.errors.classify import essence
 from retorch.memory import retry
 from retorch.tracing import cache, modules
@@ -154,10 +155,10 @@ class CompiledStepper(Stepper):
         return step
 
     def _obstacle_in(self, trained: list[torch.Tensor], traces: list[Trace]) -> str | None:
-        if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in trained):
+        if any(map(compat.has_gradient_hooks, trained)):
             return "a parameter has a gradient hook"
         # The twin's own hooks run outside its trace.
-        if self.model._forward_hooks or self.model._forward_pre_hooks:
+        if compat.forward_hooks(self.model):
             return "the model has a hook"
         if not trained or any(p.grad is not None and p.grad.layout != torch.strided for p in trained):
             return "the gradients are sparse or absent"

@@ -1,0 +1,116 @@
+# Every private part of reticulate, knitr, RStudio and parallel that retorch uses. No other file names one.
+# Any release may drop one. Then only the feature that needs it is lost, and the user is told so once.
+
+lose_feature <- function(owner, part, feature) {
+  if (!part %in% the$lost) {
+    the$lost <- c(the$lost, part)
+    text <- "This version of %s has no %s, so retorch goes on without %s. A newer retorch may mend that."
+    inform_retorch(sprintf(text, owner, part, feature))
+  }
+  NULL
+}
+
+private_function <- function(package, name, feature) {
+  get0(name, asNamespace(package), "function", inherits = FALSE) %||%
+    lose_feature(package, paste0("`", name, "()`"), feature)
+}
+
+# reticulate: a reference is an environment that holds the pointer `pyobj` and the flag `convert`. A callable is a
+# function with such an environment as its attribute.
+
+null_pointer <- methods::new("externalptr")
+
+reference_of <- function(x) attr(x, "py_object") %||% x
+
+copy_pointer <- function(from, to) assign("pyobj", .subset2(reference_of(from), "pyobj"), to)
+
+# `sample` is any callable of Python's.
+has_known_references <- function(sample) {
+  reference <- reference_of(sample)
+  is_known <- is.environment(reference) && typeof(.subset2(reference, "pyobj")) == "externalptr" &&
+    is.logical(.subset2(reference, "convert"))
+  if (!is_known) lose_feature("reticulate", "`pyobj`", "its quickest calls, and tensors in knitr's cache")
+  is_known
+}
+
+# Whether `x` is a number, or a live tensor that converts its results. py_is_null_xptr() costs five times as much.
+takes_shortcut <- function(x) {
+  if (is.environment(x)) {
+    any(oldClass(x) == "torch.Tensor") && !identical(.subset2(x, "pyobj"), null_pointer) && all(.subset2(x, "convert"))
+  } else {
+    is.double(x) && is.null(attributes(x)) && length(x) == 1L
+  }
+}
+
+is_stale_error <- function(error) any(grepl("previous session", conditionMessage(error), fixed = TRUE))
+
+# Whether reticulate has made this Python's environment itself, for py_require().
+is_provided <- function(config) isTRUE(config$ephemeral)
+
+# A function that says whether other threads may run Python while R runs, and gives what was said before.
+thread_switch <- function() private_function("reticulate", "py_allow_threads_impl", safe_forks)
+
+# parallel: every fork goes through mcfork(), which has no hook.
+
+safe_forks <- "forks that are safe while a thread of Python's runs"
+
+wrap_fork <- function(wrapper) {
+  fork <- private_function("parallel", "mcfork", safe_forks)
+  if (!is.null(fork)) {
+    home <- asNamespace("parallel")
+    rlang::env_binding_unlock(home, "mcfork")
+    home$mcfork <- structure(wrapper(attr(fork, "original") %||% fork), original = attr(fork, "original") %||% fork)
+    rlang::env_binding_lock(home, "mcfork")
+  }
+}
+
+is_forked_child <- function(process) inherits(process, "masterProcess")
+
+# knitr: the frames of the functions that run a chunk.
+
+frames_of <- function(f) lapply(Filter(function(i) identical(sys.function(i), f), seq_len(sys.nframe())), sys.frame)
+
+# The innermost, or NULL.
+knitr_frame <- function(name, feature) {
+  is_knitting <- isNamespaceLoaded("knitr") && isTRUE(getOption("knitr.in.progress"))
+  f <- if (is_knitting) private_function("knitr", name, feature)
+  if (!is.null(f)) rev(frames_of(f))[1L][[1L]]
+}
+
+chunk_frame <- function() knitr_frame("block_exec", "the chunk option `device`, and Python's output in a chunk")
+
+# Has knitr cache these variables too, once the chunk's code has run.
+add_to_cache <- function(names) {
+  feature <- "caching a model together with its optimizer"
+  frame <- knitr_frame("eng_r", feature)
+  if (is.null(frame)) {
+    return()
+  }
+  if (!all(c("code", "options") %in% names(frame))) {
+    return(lose_feature("knitr", "`code` in `eng_r()`", feature))
+  }
+  # It is about to read one of these for the names to cache.
+  frame$code <- c(frame$code, paste(encodeString(names, quote = "`"), "<- NULL"))
+  if (!is.null(frame$options$cache.vars)) frame$options$cache.vars <- c(frame$options$cache.vars, names)
+}
+
+# RStudio: the function that describes a Python object in the Environment pane, which has no hook.
+
+# `facts_of(name, parent)` gives the pane's facts, or NULL to leave the object to RStudio.
+wrap_environment_pane <- function(facts_of) {
+  if (!"tools:rstudio" %in% search()) {
+    return()
+  }
+  tools <- as.environment("tools:rstudio")
+  describe <- tools[[".rs.reticulate.describeObject"]]
+  if (!is.function(describe) || !identical(names(formals(describe)), c("name", "parent"))) {
+    return(lose_feature("RStudio", "`describeObject()`", "marking stale tensors in the Environment pane"))
+  }
+  tools[[".rs.reticulate.describeObject"]] <- function(name, parent) {
+    facts <- facts_of(name, parent)
+    if (is.null(facts)) {
+      return(describe(name, parent))
+    }
+    c(lapply(facts, tools$.rs.scalar), list(clazz = facts$type, contents = list()))
+  }
+}

@@ -1,0 +1,266 @@
+"""Every private or experimental part of PyTorch that retorch uses. No other module names one.
+
+Any release may drop one. Then only the feature that needs it is lost: with a notice where retorch can do without, and
+else with an error when that feature is used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+
+from retorch import notices
+from retorch.conditions import RetorchError
+
+CURE = 'Update retorch, or install a PyTorch that it knows, with `pt_install(version = "2.14")`.'
+_CONTAINERS = "training, compiling and saving fits"
+_COMPILING = "compiling"
+_NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
+
+# The feature that depends on each name.
+FEATURES = {
+    "torch._C.TensorBase": "the quicker way to call tensor methods",
+    "torch._C._autograd._profiler_enabled": "the check that profiles are not nested",
+    "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
+    "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
+    "torch._C._dispatch_has_kernel": _NUMBERS,
+    "torch._C._functorch.is_functorch_wrapped_tensor": "printing and checking tensors inside `torch$func` transforms",
+    "torch._C._get_privateuse1_backend_name": "finding devices that other libraries add",
+    "torch._C._jit_get_schemas_for_operator": _NUMBERS,
+    "torch._C._len_torch_function_stack": "the quicker check of the default device",
+    "torch._dynamo.exc.BackendCompilerFailed": "the advice when a compiler backend fails",
+    "torch._jit_internal.boolean_dispatched": "reading whole numbers as ints for max pooling (write them as `2L`)",
+    "torch._ops.OpOverload": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
+    "torch._ops.OpOverloadPacket": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
+    "torch._tensor_classes": "converting the arguments of `torch$FloatTensor()` and its kin",
+    "torch.distributions.Distribution._validate_args": "restoring the checks of distributions after compiling",
+    "torch.fx.experimental.proxy_tensor.make_fx": "capturing a whole training step",
+    "torch.mps._get_default_mps_generator": "keeping the random numbers of MPS in a checkpoint",
+    "torch.nn.modules.batchnorm._BatchNorm": "sparing batch normalisation a batch of one row",
+    "torch.nn.modules.loss._Loss": "matching a loss module's class weights by name",
+    "torch.Tensor._values": "counting the memory of sparse tensors",
+    "torch.utils._python_dispatch.TorchDispatchMode": _COMPILING,
+    "torch.utils._pytree.tree_flatten": _CONTAINERS,
+    "torch.utils._pytree.tree_leaves": _CONTAINERS,
+    "torch.utils._pytree.tree_map": _CONTAINERS,
+    "torch.utils._pytree.tree_map_only": _CONTAINERS,
+    "torch.utils._pytree.tree_unflatten": _CONTAINERS,
+}
+
+
+@cache
+def find(name: str) -> Any:
+    """None if it is not there."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return None
+
+
+def _loss_of(name: str, feature: str) -> str:
+    return f"PyTorch {torch.__version__} has no `{name}`, which retorch needs for {feature}."
+
+
+def optional(name: str, otherwise: Any) -> Any:
+    """It is looked up where it is used, so that the notice comes to those who lose something."""
+    if (found := find(name)) is not None:
+        return found
+    notices.say_once(f"{_loss_of(name, FEATURES[name])} It goes on without. {CURE}")
+    return otherwise
+
+
+def required(name: str) -> Any:
+    """What stands in for a missing one can be imported and inherited from, but not called."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise RetorchError("setup", _loss_of(name, FEATURES[name]), CURE)
+
+    return find(name) or type("Missing", (), {"__new__": refuse})
+
+
+if TYPE_CHECKING:
+    from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+    from torch.utils._pytree import tree_flatten as tree_flatten
+    from torch.utils._pytree import tree_leaves as tree_leaves
+    from torch.utils._pytree import tree_map as tree_map
+    from torch.utils._pytree import tree_map_only as tree_map_only
+    from torch.utils._pytree import tree_unflatten as tree_unflatten
+else:
+    TorchDispatchMode = required("torch.utils._python_dispatch.TorchDispatchMode")
+    tree_flatten = required("torch.utils._pytree.tree_flatten")
+    tree_leaves = required("torch.utils._pytree.tree_leaves")
+    tree_map = required("torch.utils._pytree.tree_map")
+    tree_map_only = required("torch.utils._pytree.tree_map_only")
+    tree_unflatten = required("torch.utils._pytree.tree_unflatten")
+
+
+def make_fx(function: Callable[..., Any]) -> Any:
+    return required("torch.fx.experimental.proxy_tensor.make_fx")(function)
+
+
+def operator_schemas(name: str) -> list[Any]:
+    """Without TorchScript's own overloads, such as add.int, which it registers under the same names."""
+    has_kernel = optional("torch._C._dispatch_has_kernel", lambda _: False)
+    schemas = optional("torch._C._jit_get_schemas_for_operator", lambda _: [])(f"aten::{name}")
+    return [each for each in schemas if has_kernel(f"{each.name}.{each.overload_name}".rstrip("."))]
+
+
+def schemas_of(callee: Any) -> list[Any] | None:
+    """For a callee from torch.ops, the schemas that it may be called by."""
+    if not type(callee).__module__.startswith("torch."):
+        return None
+    if isinstance(callee, optional("torch._ops.OpOverloadPacket", ())):
+        forms = [getattr(callee, form) for form in callee.overloads()]
+    elif isinstance(callee, optional("torch._ops.OpOverload", ())):
+        forms = [callee]
+    else:
+        return None
+    return [schema_of(form) for form in forms]
+
+
+def schema_of(operator: Any) -> Any:
+    return _field(operator, "_schema", "reading the signatures of operators")
+
+
+def is_native_method(name: str) -> bool:
+    """Whether Tensor has it from C++, unchanged."""
+    native = getattr(optional("torch._C.TensorBase", None), name, None)
+    return native is not None and native is getattr(torch.Tensor, name, None)
+
+
+def is_legacy_constructor(callee: object) -> bool:
+    return callee is torch.Tensor or callee in optional("torch._tensor_classes", ())
+
+
+def without_boolean_dispatch(function: Callable[..., Any]) -> Any:
+    """Pooling functions hide their signature behind a choice between two."""
+    choices = optional("torch._jit_internal.boolean_dispatched", {}).get(function)
+    return choices["if_false"] if choices else function
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it is inside vmap() or grad()."""
+    return bool(optional("torch._C._functorch.is_functorch_wrapped_tensor", lambda _: False)(tensor))
+
+
+def may_have_function_mode() -> bool:
+    return bool(optional("torch._C._len_torch_function_stack", lambda: 1)())
+
+
+def is_profiling() -> bool:
+    return bool(optional("torch._C._autograd._profiler_enabled", bool)())
+
+
+def plugin_name() -> str:
+    name: str = optional("torch._C._get_privateuse1_backend_name", str)()
+    return name
+
+
+def cuda_architectures() -> list[str]:
+    """Unlike get_arch_list(), this answers without a driver."""
+    return str(optional("torch._C._cuda_getArchFlags", str)() or "").split()
+
+
+def cudnn_version() -> str:
+    """Unlike torch.backends.cudnn.version(), this does not load cuDNN."""
+    with contextlib.suppress(RuntimeError):
+        return ".".join(map(str, optional("torch._C._cudnn.getCompileVersion", tuple)()))
+    return ""
+
+
+def mps_generator() -> Any:
+    return optional("torch.mps._get_default_mps_generator", lambda: None)()
+
+
+def is_backend_failure(error: Exception) -> bool:
+    return isinstance(error, optional("torch._dynamo.exc.BackendCompilerFailed", ()))
+
+
+def is_batch_norm(module: object) -> bool:
+    return isinstance(module, optional("torch.nn.modules.batchnorm._BatchNorm", ()))
+
+
+def is_loss(module: object) -> bool:
+    return isinstance(module, torch.nn.Module) and isinstance(module, optional("torch.nn.modules.loss._Loss", ()))
+
+
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Unlike values(), this takes one that is not coalesced."""
+    values: torch.Tensor | None = optional("torch.Tensor._values", lambda _: None)(tensor)
+    return values
+
+
+def validates_distributions() -> bool:
+    name = "torch.distributions.Distribution._validate_args"
+    # It changes, so what find() has kept will not do.
+    now = getattr(torch.distributions.Distribution, "_validate_args", None)
+    return bool(optional(name, True) if now is None else now)
+
+
+def is_grad_mode_switch(name: str) -> bool:
+    """Whether a function mode is seeing no_grad() begin or end."""
+    return name == "_set_grad_enabled"
+
+
+def _field(owner: object, name: str, feature: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise RetorchError("setup", _loss_of(f"{type(owner).__name__}.{name}", feature), CURE) from None
+
+
+def members_of(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The module's own dicts of its parameters, buffers and children."""
+    feature = "modules written in R, and compiling"
+    return [_field(module, name, feature) for name in ("_parameters", "_buffers", "_modules")]
+
+
+def replace_buffers(module: torch.nn.Module, **buffers: torch.Tensor) -> None:
+    """For a shallow copy, which shares its dict of buffers with the original."""
+    module._buffers = {**members_of(module)[1], **buffers}
+
+
+def forward_hooks(module: torch.nn.Module) -> list[int]:
+    return [*_field(module, "_forward_hooks", _COMPILING), *_field(module, "_forward_pre_hooks", _COMPILING)]
+
+
+def backward_hooks(module: torch.nn.Module) -> list[int]:
+    return [*_field(module, "_backward_hooks", _COMPILING), *_field(module, "_backward_pre_hooks", _COMPILING)]
+
+
+def has_gradient_hooks(tensor: torch.Tensor) -> bool:
+    return any(_field(tensor, name, _COMPILING) for name in ("_backward_hooks", "_post_accumulate_grad_hooks"))
+
+
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return any(_field(optimizer, f"_optimizer_step_{when}_hooks", _COMPILING) for when in ("pre", "post"))
+
+
+def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
+    """A scheduler warns if it has not seen the optimizer step."""
+    vars(optimizer)["_opt_called"] = True
+
+
+def metadata_of(state_dict: object) -> dict[str, Any] | None:
+    """None for a plain dict."""
+    return getattr(state_dict, "_metadata", None)
+
+
+def mend_default_device() -> None:
+    """In torch 2.6, get_default_device() fails on the None that set_default_device(None) leaves."""
+    context = getattr(torch, "_GLOBAL_DEVICE_CONTEXT", None)
+    if context is not None and getattr(context, "device_context", False) is None:
+        del context.device_context
+
+
+def mend_log_handler() -> None:
+    """reticulate points every logger at its own stream in a Python chunk, and fails on those of torch 2.14."""
+    handler = find("torch._logging._internal._StderrHandler")
+    if handler and not hasattr(handler, "setStream"):
+        # It follows sys.stderr by itself.
+        handler.setStream = lambda self, stream: None

@@ -1,0 +1,118 @@
+"""Carries out a plan of pt_install(). It runs in the Python of the environment that it fills."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from retorch.conditions import RetorchError
+from retorch.doctor import builds
+
+# Each is compiled against one build of torch, so they are replaced together.
+_SIBLINGS = ("torchvision", "torchaudio")
+_UNREACHABLE = re.compile(r"ConnectionError|ConnectTimeout|ProxyError|SSLError|Max retries|timed out|HTTP error", re.I)
+_NETWORK = "The index is out of reach. Check the network and its proxy, or name a mirror with `index =`."
+
+
+def install(plan: builds.Plan, is_adding: bool) -> None:
+    """`is_adding` says that the user came for more packages, so that a torch of the planned build can stay."""
+    _renew_pip()
+    index = _install_torch(plan, is_adding)
+    torch = _version_of("torch")
+    _check_build(plan)
+    with tempfile.TemporaryDirectory() as folder:
+        # torchvision and its like ask for one exact torch, and pip would swap the build for PyPI's to get it.
+        constraint = Path(folder, "constraints.txt")
+        constraint.write_text(f"torch=={torch}\n")
+        options = ["--upgrade", "--constraint", str(constraint), *(["--extra-index-url", index] if index else [])]
+        if (said := _pip(*options, *plan.packages)) is not None:
+            conflict = (
+                f"No release of them goes with torch {torch}. Name a `version` of torch that they accept."
+                if "ResolutionImpossible" in said
+                else ""
+            )
+            raise _failure(", ".join(plan.packages), said, conflict)
+    if (now := _version_of("torch")) != torch:
+        message = f"Installing the other packages has replaced torch {torch} with {now}."
+        raise RetorchError("setup", message, "Run `pt_install()` again, without the package that did it.")
+    _check_build(plan)
+
+
+def _renew_pip() -> None:
+    """That of Python 3.10 and 3.11 rejects some names in PyTorch's index, such as typing_extensions."""
+    if importlib.util.find_spec("pip") is None:
+        subprocess.run([sys.executable, "-m", "ensurepip"], check=False)
+    if _pip("--upgrade", "--retries", "1", "pip") is not None:
+        print("pip could not be upgraded, so the one that is there is used.", flush=True)
+
+
+def _install_torch(plan: builds.Plan, is_adding: bool) -> str:
+    """Gives the index that served it."""
+    is_kept = is_adding and _version_of("torch") is not None and _is_planned(plan, exactly=True)
+    # Unless forced, pip keeps another build of the same version.
+    replace = ["--force-reinstall"] if _version_of("torch") and not is_kept else []
+    wanted = [*replace, plan.requirement, *filter(_version_of, _SIBLINGS)]
+    said = _pip(*wanted, *(["--index-url", plan.index] if plan.index else []))
+    if said is None:
+        return plan.index
+    if plan.pypi_would_do:
+        print("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
+        if (said := _pip(*wanted)) is None:
+            return ""
+    absent = "The index has no such torch for Python {}.{} on this system. Name another `version` or `python`."
+    raise _failure(plan.requirement, said, absent.format(*sys.version_info) if "No matching dist" in said else "")
+
+
+def _pip(*arguments: str) -> str | None:
+    """What pip has said, if it failed. The user sees it as it comes."""
+    command = [sys.executable, "-E", "-X", "utf8", "-m", "pip", "install", "--no-user", "--no-input", *arguments]
+    lines = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+        for line in child.stdout or ():
+            lines.append(line.decode(errors="replace"))
+            print(lines[-1].rstrip(), flush=True)
+    return "".join(lines) if child.returncode else None
+
+
+def _failure(what: str, said: str, hint: str) -> RetorchError:
+    reasons = re.findall(r"(?mi)^ERROR: (.{1,300})", said)[:1]
+    hint = _NETWORK if _UNREACHABLE.search(said) else hint or "The output above has the reason."
+    return RetorchError("setup", f"Could not install {what}.", *(each.strip() for each in reasons), hint)
+
+
+def _version_of(package: str) -> str | None:
+    importlib.invalidate_caches()
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _installed_build() -> str:
+    """As a plan names it. PyPI's builds do not have it in their version."""
+    source = Path(str(importlib.metadata.distribution("torch").locate_file("torch/version.py"))).read_text()
+    if tag := re.search(r"(?m)^__version__ = .*\+(cu[0-9]+|xpu|rocm[0-9.]+)", source):
+        return tag[1]
+    cuda = re.search(r"(?m)^cuda\b.*= '([0-9]+)\.([0-9]+)", source)
+    return f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu"
+
+
+def _is_planned(plan: builds.Plan, exactly: bool) -> bool:
+    # Every build runs on the CPU.
+    return _installed_build() == plan.build.replace("mps", "cpu") or (plan.build in ("cpu", "mps") and not exactly)
+
+
+def _check_build(plan: builds.Plan) -> None:
+    if not _is_planned(plan, exactly=False):
+        raise RetorchError(
+            "setup",
+            f"The plan was the {plan.build} build, but pip has installed the {_installed_build()} build of torch "
+            f"{_version_of('torch')}.",
+            "The index lacks that build, or pip's own settings name another index: see PIP_EXTRA_INDEX_URL, "
+            "PIP_FIND_LINKS and pip's configuration. Mend that, or name a `version`, and run `pt_install()` again.",
+        )

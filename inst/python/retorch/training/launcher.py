@@ -1,0 +1,117 @@
+"""Starts this machine's ranks for pt_launch(), with the variables that torchrun would give them.
+
+torchrun itself cannot start on Windows, since its store insists on libuv, which those builds lack.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import importlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+_MEETING = datetime.timedelta(minutes=10)
+_SECONDS_TO_END = 5
+_LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
+
+
+@dataclass
+class Job:
+    command: list[str]
+    nproc: int
+    nnodes: int = 1
+    node_rank: int = 0
+    master_addr: str = "127.0.0.1"
+    master_port: int | None = None
+
+
+def main(job_file: str) -> None:
+    # That is how R's supervisor asks, and the ranks have to be ended too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    sys.exit(run(Job(**json.loads(Path(job_file).read_text(encoding="utf-8")))))
+
+
+def run(job: Job) -> int:
+    """Ends all ranks as soon as one fails."""
+    counts, port = _meet(job) if job.nnodes > 1 else ([job.nproc], job.master_port or free_port())
+    first, shared = sum(counts[: job.node_rank]), _variables(job, sum(counts), port)
+    ranks: dict[int, subprocess.Popen[bytes]] = {}
+    try:
+        for local in range(job.nproc):
+            own = {"RANK": str(first + local), "ROLE_RANK": str(first + local), "LOCAL_RANK": str(local)}
+            ranks[first + local] = subprocess.Popen(job.command, env={**shared, **own}, stdin=subprocess.DEVNULL)
+        while True:
+            statuses = {rank: process.poll() for rank, process in ranks.items()}
+            if failed := next((rank for rank in statuses.items() if rank[1]), None):
+                print("Rank {} ended with the status {}.".format(*failed), flush=True)
+                return 1
+            if None not in statuses.values():
+                return 0
+            time.sleep(0.05)
+    finally:
+        _end(list(ranks.values()))
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])
+
+
+def _meet(job: Job) -> tuple[list[int], int]:
+    """How many ranks each machine has, and the port at which rank 0 will listen."""
+    is_host = job.node_rank == 0
+    store = importlib.import_module("torch.distributed").TCPStore(
+        job.master_addr, job.master_port or 29500, job.nnodes, is_host, _MEETING, use_libuv=False
+    )
+    store.set(f"nproc {job.node_rank}", str(job.nproc))
+    if is_host:
+        store.set("port", str(free_port()))
+    found = [int(store.get(f"nproc {node}")) for node in range(job.nnodes)], int(store.get("port"))
+    # The store goes with its host.
+    if is_host:
+        store.wait([f"has read {node}" for node in range(1, job.nnodes)])
+    else:
+        store.set(f"has read {job.node_rank}", "yes")
+    return found
+
+
+def _variables(job: Job, world_size: int, port: int) -> dict[str, str]:
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+    if sys.platform == "win32":
+        defaults["USE_LIBUV"] = "0"
+    # Else gloo looks up the host's name, which need not lead anywhere.
+    if job.master_addr in ("127.0.0.1", "localhost") and sys.platform in _LOOPBACK_INTERFACES:
+        defaults["GLOO_SOCKET_IFNAME"] = _LOOPBACK_INTERFACES[sys.platform]
+    fixed = {
+        "MASTER_ADDR": job.master_addr,
+        "MASTER_PORT": port,
+        "WORLD_SIZE": world_size,
+        "ROLE_WORLD_SIZE": world_size,
+        "LOCAL_WORLD_SIZE": job.nproc,
+        "GROUP_RANK": job.node_rank,
+        "GROUP_WORLD_SIZE": job.nnodes,
+        "TORCHELASTIC_RUN_ID": uuid.uuid4(),
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "TORCHELASTIC_USE_AGENT_STORE": False,
+    }
+    return defaults | dict(os.environ) | {name: str(value) for name, value in fixed.items()}
+
+
+def _end(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_TO_END)
+        process.kill()
+        process.wait()
