@@ -4,7 +4,7 @@ INSTALLED := build/library/retorch/DESCRIPTION
 SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
 
 .PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-quarto test-rstudio \
-	test-pt-install test-install install clean
+	test-pt-install test-install test-windows install clean
 .NOTPARALLEL:
 
 example: install
@@ -28,6 +28,8 @@ lint: install
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	$(RUN) mypy --platform win32
+	$(RUN) actionlint
 	$(RUN) Rscript tools/lint.R
 
 check:
@@ -56,6 +58,9 @@ test-rstudio: install
 
 test-pt-install: install
 	RETORCH_INSTALL_VERSION=$(TORCH) $(RUN) Rscript tools/run-tests.R '^install$$'
+
+test-windows:
+	$(RUN) tools/test-windows
 
 test-install:
 	$(RUN) tools/test-install

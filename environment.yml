@@ -20,6 +20,7 @@ dependencies:
   - r-callr
   - r-cli
   - r-processx
+  - r-ps
   - r-hardhat
   - r-survival
   - r-ggplot2
@@ -35,6 +36,7 @@ dependencies:
   - hypothesis
   - ruff
   - mypy
+  - actionlint
   - pip
   - pip:
       - expecttest

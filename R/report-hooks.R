@@ -30,7 +30,8 @@ hook_into_knitr <- function(...) {
     if (is.null(knitr::knit_hooks$get(name))) knitr::knit_hooks$set(hooks[name])
   }
   # render() puts back the hooks that it found, and the next one in this session needs these too.
-  outermost <- if (isNamespaceLoaded("rmarkdown")) frames_of(rmarkdown::render)[1L][[1L]]
+  # Not by `::`, since rmarkdown may be half loaded, and be what has just loaded knitr.
+  outermost <- if (isNamespaceLoaded("rmarkdown")) frames_of(get0("render", asNamespace("rmarkdown")))[1L][[1L]]
   if (!is.null(outermost)) withr::defer(knitr::knit_hooks$set(hooks), outermost, "last")
 }
 

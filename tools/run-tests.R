@@ -1,18 +1,17 @@
 # Runs the R tests against the installed package, and ends with one line of counts.
 # An optional argument is a pattern for the test files. TESTTHAT_CPUS sets the number of processes, each of which starts
-# Python once and then takes file after file. The seconds of each test are left in build/test-times.csv.
+# Python once and then takes file after file.
 workers <- Sys.getenv("TESTTHAT_CPUS", min(length(parallel::mcaffinity()) |> max(2L), 8L))
 
 run <- function(filter, device) {
-  results <- callr::r(
+  callr::r(
     function(filter) {
       results <- as.data.frame(testthat::test_dir(
         "tests/testthat",
         filter = filter, package = "retorch", load_package = "installed", reporter = "check", stop_on_failure = FALSE
       ))
       failed <- results$failed > 0 | results$error | results$warning > 0
-      status <- ifelse(failed, "failed", ifelse(results$skipped, "skipped", "passed"))
-      data.frame(results[c("file", "test")], status, assertions = results$passed, seconds = results$real)
+      c(passed = sum(!failed & !results$skipped), failed = sum(failed), skipped = sum(!failed & results$skipped))
     },
     list(filter),
     env = c(
@@ -22,11 +21,10 @@ run <- function(filter, device) {
     ),
     show = TRUE, stderr = "2>&1"
   )
-  cbind(results, device)
 }
 
 filter <- c(commandArgs(trailingOnly = TRUE), "")[[1]]
-results <- run(filter, device = "")
+counts <- run(filter, device = "")
 
 # The simulated device changes PyTorch for good, so the tests that can use it run again in a process of their own.
 device_tests <- sub("^test-(.*)[.]R$", "\\1", dir("tests/testthat", "^test-(on|two)-device"))
@@ -40,10 +38,7 @@ if (!can_simulate) {
   cat("\nNo simulated device: there is a real one, or this PyTorch is too old for it.\n")
 } else if (length(device_tests)) {
   cat("\nOn the simulated device:\n")
-  results <- rbind(results, run(paste0("^(", paste(device_tests, collapse = "|"), ")$"), device = "sim"))
+  counts <- counts + run(paste0("^(", paste(device_tests, collapse = "|"), ")$"), device = "sim")
 }
-dir.create("build", showWarnings = FALSE)
-utils::write.csv(results, "build/test-times.csv", row.names = FALSE)
-counts <- table(factor(results$status, c("passed", "failed", "skipped")))
 cat(sprintf("%d passed, %d failed, %d skipped\n", counts[["passed"]], counts[["failed"]], counts[["skipped"]]))
 quit(status = counts[["failed"]] > 0)

@@ -10,6 +10,7 @@ from retorch.doctor import builds
 from retorch.doctor.snapshot import Card, Driver, System
 
 LINUX, WINDOWS = System("Linux", machine="x86_64"), System("Windows", machine="x86-64")
+ARM = System("Linux", machine="aarch64")
 INDEX = "https://download.pytorch.org/whl/"
 
 
@@ -25,7 +26,10 @@ def driver(version, *capabilities):
         (System("Darwin", machine="arm64"), Driver(), ("mps", "torch>=2.6", "")),
         (LINUX, driver("580.95.05", "9.0"), ("cu130", "torch>=2.11", "")),
         (WINDOWS, driver("581.29", "12.0"), ("cu130", "torch>=2.9", INDEX + "cu130")),
-        (System("Linux", machine="aarch64"), driver("580.95.05", "9.0"), ("cu130", "torch>=2.9", INDEX + "cu130")),
+        (ARM, driver("580.95.05", "9.0"), ("cu130", "torch>=2.9", INDEX + "cu130")),
+        (ARM, driver("580.95.05", "7.5"), ("cpu", "torch>=2.6", INDEX + "cpu")),
+        (ARM, driver("540.4.0", "8.7"), ("cpu", "torch>=2.6", INDEX + "cpu")),
+        (ARM, driver("595.58", "8.7"), ("cu132", "torch>=2.12", INDEX + "cu132")),
         (LINUX, driver("580.95.05", "6.1"), ("cu126", "torch>=2.6,<2.15", INDEX + "cu126")),
         (LINUX, driver("580.95.05", "7.0", "8.6"), ("cu126", "torch>=2.6,<2.15", INDEX + "cu126")),
         (LINUX, driver("580.95.05", "6.1", "12.0"), ("cu130", "torch>=2.11", "")),

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import shlex
 import subprocess
 import sys
@@ -18,6 +19,7 @@ INDEX = "--index-url https://download.pytorch.org/whl/"
 # The root cause of each snapshot, and what its fix must say.
 FAILING = {
     "apple-rosetta": ("rosetta", "arm64 build of R"),
+    "apple-second-openmp": ("second_openmp", "Resources/lib/libomp.dylib ~/'envs/my torch/lib/python3.12/site-"),
     "card-busy": ("device_busy", "nvidia-smi"),
     "card-full": ("card_full", "nvidia-smi"),
     "conda-mkl": ("conda_mkl", "LD_PRELOAD=~/miniforge3/envs/torch/lib/libtorch_global_deps.so rstudio"),
@@ -33,6 +35,7 @@ FAILING = {
     "error-804": ("error_804", "Take /usr/local/cuda-13.0/compat off LD_LIBRARY_PATH"),
     "error-999": ("error_999", "modprobe nvidia_uvm"),
     "glibcxx": ("old_libstdcxx", "LD_PRELOAD=~/miniforge3/envs/torch/lib/libstdc++.so.6 rstudio"),
+    "import-kills-only-r": ("import_aborts", "pt_compare()"),
     "import-kills-r": ("import_aborts", f"{PIP} --force-reinstall"),
     "kepler-k80": ("card_too_old", 'pt_install("cpu")'),
     "measured-h200-earlier-fault": ("earlier_fault", "Restart R"),
@@ -51,6 +54,7 @@ FAILING = {
     "rtx-5090-driver-570": ("wrong_build", f"'torch>=2.7,<2.12' {INDEX}cu128"),
     "second-libtorch": ("second_libtorch", "only one of torch and retorch"),
     "second-openmp": ("second_openmp", "LD_PRELOAD=~/miniforge3/envs/torch/lib/libiomp5.so"),
+    "server-toolkit-shadows-cudnn": ("shadowed_library", "off `rsession-ld-library-path`"),
     "several-environments": ("wrong_python", 'RETICULATE_PYTHON = "~/envs/torch/bin/python"'),
     "slurm-job-without-gpu": ("job_without_gpu", "srun --gres=gpu:1"),
     "toolkit-shadows-cudnn": ("shadowed_library", "env -u LD_LIBRARY_PATH rstudio"),
@@ -60,14 +64,19 @@ FAILING = {
     "volta-v100": ("wrong_build", 'pt_install("cu126")'),
     "windows-940mx": (
         "cpu_build",
-        f"my env\\Scripts\\python.exe\" -m pip install --force-reinstall 'torch>=2.6,<2.15' {INDEX}cu126",
+        f'my env\\Scripts\\python.exe" -m pip install --force-reinstall "torch>=2.6,<2.15" {INDEX}cu126',
     ),
-    "windows-cpu-wheel": ("cpu_build", "& 'C:\\Program Files\\Ann''s Python\\python.exe' -m pip"),
+    "windows-cpu-wheel": ("cpu_build", 'Command Prompt:\n"C:\\Program Files\\Ann\'s Python\\python.exe" -m pip'),
+    "windows-no-cpp-runtime": ("no_cpp_runtime", "winget install --exact --id Microsoft.VCRedist.2015+.x64"),
+    "windows-rstudio-runtime": ("fails_in_rstudio", "winget upgrade --exact --id Posit.RStudio"),
+    "windows-rstudio-session": ("fails_in_rstudio", "Use R outside RStudio"),
+    "windows-spilling": ("spilling", "torch$cuda$set_per_process_memory_fraction(0.9, 0)"),
     "wrong-product": ("shadowed_blas", "update-alternatives"),
     "wsl-shadowed-libcuda": ("shadowed_libcuda", "LD_PRELOAD=/usr/lib/wsl/lib/libcuda.so.1 rstudio"),
 }
 # The device that is proved, and the notes.
 HEALTHY = {
+    "apple-openmp-unused": ("mps", ["second_openmp"]),
     "apple-silicon": ("mps", []),
     "healthy-h100": ("cuda:0", []),
     "healthy-rocm": ("cuda:0", []),
@@ -76,6 +85,7 @@ HEALTHY = {
     "no-gpu-cuda-build": ("cpu", ["no_gpu"]),
     "terminal-works": ("cuda:0", []),
     "two-cards-one-hidden": ("cuda:0", ["some_hidden"]),
+    "windows-onedrive": ("cuda:0", ["synced_folder"]),
 }
 
 
@@ -127,6 +137,42 @@ def test_a_path_stays_one_word_in_a_command(path):
     known = facts("no-torch")
     known.python.path = path
     assert shlex.split(report.diagnose(known)["findings"][0]["command"])[:2] == [path, "-m"]
+
+
+@pytest.mark.parametrize("name", FAILING)
+def test_no_cure_starts_a_program_that_the_user_does_not_have(name):
+    known = facts(name)
+    known.r.late_library_path = ["/opt/late"]
+    known.r.front_end = "RStudio Server"
+    for finding in report.diagnose(known)["findings"]:
+        assert not re.search(r"LD_[A-Z_]*=|env -u|rstudio$", finding["command"])
+    known.r.front_end = "a terminal"
+    assert not any(finding["command"].endswith("rstudio") for finding in report.diagnose(known)["findings"])
+
+
+def test_spilling_is_a_note_when_it_is_past_or_anothers_and_no_fault_of_linux():
+    def found():
+        return [(each["cause"], each["status"]) for each in report.diagnose(known)["findings"]]
+
+    known = facts("windows-spilling")
+    known.session_probe.cards[0].held_bytes = 2**20
+    assert found() == [("spilling", "note")]
+    known.session_probe.cards[0].peak_bytes = 2**20
+    assert "Other programs" in report.diagnose(known)["findings"][0]["evidence"]
+    known.system.os = "Linux"
+    assert found() == []
+    known.system.wsl = True
+    assert found() == [("spilling", "note")]
+
+
+@pytest.mark.parametrize(("capability", "driver"), [("8.7", "540.4.0"), ("7.5", "580.95.05")])
+def test_an_arm_card_that_no_build_suits_is_not_sent_to_one(capability, driver):
+    known = facts("volta-v100")
+    known.system.machine, known.driver.version = "aarch64", driver
+    known.probe.cuda, known.probe.architectures = "12.6", ["sm_80", "sm_90"]
+    for card in (*known.driver.cards, *known.probe.cards):
+        card.capability = capability
+    assert report.diagnose(known)["cause"] == "no_build"
 
 
 def test_a_variable_that_misleads_python_or_reticulate_is_named():

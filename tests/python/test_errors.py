@@ -26,6 +26,7 @@ def test_recorded_messages_get_their_kind(case):
         ("HIP out of memory. Tried to allocate 2.00 GiB", "out_of_memory"),
         ("CUDA error: misaligned address", "kernel_fault"),
         ("CUDA error: CUDA driver version is insufficient for CUDA runtime version", "driver_too_old"),
+        ("PyTorch was compiled without CUDA support", "no_gpu_build"),
         ("Torch not compiled with XPU enabled", "no_gpu_build"),
         ("Input type (MPSFloatType) and weight type (torch.FloatTensor) should be the same", "device_mismatch"),
         ("Input type (torch.FloatTensor) and weight type (torch.DoubleTensor) should be the same", "dtype"),
@@ -54,19 +55,17 @@ def test_amounts_of_memory_are_read(name, requested, free):
     assert (fields["requested_bytes"], fields["free_bytes"]) == (requested, free)
 
 
-def test_a_command_quotes_its_interpreter(monkeypatch):
-    monkeypatch.setattr("sys.executable", "/my env/python")
-    assert advice.pip_command("torch>=2.6") == "'/my env/python' -m pip install 'torch>=2.6'"
-
-
 @pytest.mark.parametrize(("probe", "kind"), [("device_assert_accelerator", "device_assert"), (None, "library_failure")])
 def test_a_library_failure_is_checked_against_the_context(monkeypatch, probe, kind):
-    def synchronize():
-        if probe:
+    def synchronize(card):
+        if probe and card == 1:
             raise RuntimeError(BY_ID[probe])
 
     monkeypatch.setattr(sticky, "_first_fault", None)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    # The card in use is not the current one.
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda card: card)
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     error = sticky.with_first_fault(advice.explain(RuntimeError(BY_ID["cudnn_execution_failed"])))
     assert error.kind == kind

@@ -34,6 +34,7 @@ FEATURES = {
     "torch._C._jit_get_schemas_for_operator": _NUMBERS,
     "torch._C._len_torch_function_stack": "the quicker check of the default device",
     "torch._dynamo.exc.BackendCompilerFailed": "the advice when a compiler backend fails",
+    "torch._foreach_add_": "the quicker step of plain SGD in a compiled fit",
     "torch._jit_internal.boolean_dispatched": "reading whole numbers as ints for max pooling (write them as `2L`)",
     "torch._ops.OpOverload": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
     "torch._ops.OpOverloadPacket": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
@@ -171,6 +172,10 @@ def cudnn_version() -> str:
     with contextlib.suppress(RuntimeError):
         return ".".join(map(str, optional("torch._C._cudnn.getCompileVersion", tuple)()))
     return ""
+
+
+def foreach_add() -> Any:
+    return optional("torch._foreach_add_", None)
 
 
 def mps_generator() -> Any:

@@ -207,7 +207,7 @@ def session(facts: Snapshot) -> Iterator[Finding]:
         yield Finding(
             "stale_session", "session", f"This R still runs torch {own.torch}, and {fresh.torch} is installed."
         )
-    elif hides and fresh.stage == "done" and [c.uuid for c in own.cards] != [c.uuid for c in fresh.cards]:
+    elif hides and own.torch and fresh.stage == "done" and [c.uuid for c in own.cards] != [c.uuid for c in fresh.cards]:
         evidence = f"{_VISIBLE} was changed after CUDA had started, which is too late: this R sees "
         yield Finding(
             "set_too_late", "session", evidence + f"{_listed(own.cards)}, a fresh one {_listed(fresh.cards)}."

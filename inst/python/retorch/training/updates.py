@@ -55,9 +55,11 @@ def _by_step(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
 
 
 def _sgd(optimizer: Optimizer, group: dict[str, Any], own: list[torch.Tensor]) -> Update:
+    add_each = compat.foreach_add()
+
     def update(weights: Any, gradients: Any) -> None:
-        if not (group["momentum"] or group["weight_decay"] or group["maximize"]):
-            torch._foreach_add_(weights, gradients, alpha=-float(group["lr"]))
+        if add_each and not (group["momentum"] or group["weight_decay"] or group["maximize"]):
+            add_each(weights, gradients, alpha=-float(group["lr"]))
             return
         buffers = [optimizer.state[p].get("momentum_buffer") for p in own]
         settings = {name: group[name] for name in ("weight_decay", "momentum", "lr", "dampening", "nesterov")}
