@@ -10,7 +10,10 @@ SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -no
 example: install
 	@$(RUN) Rscript inst/examples/penguins.R
 
-test: test-python test-r
+# Side by side, so that no core waits. pytest's output comes last.
+test: install
+	@$(RUN) python -m pytest -q > build/pytest.log 2>&1 & $(RUN) Rscript tools/run-tests.R; r=$$?; \
+		wait $$!; python=$$?; cat build/pytest.log; [ $$r = 0 ] && [ $$python = 0 ]
 
 test-python:
 	$(RUN) python -m pytest -q

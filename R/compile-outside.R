@@ -44,7 +44,7 @@ values_of <- function(outside) {
 # Tells one version of a function from another, in any process: by its code, and by the constants that it reads.
 # Checkpoints of version 1 have digests without the constants that are `in_lists`.
 code_digest <- function(f, in_lists = FALSE) {
-  if (!isTRUE(the$follows_print_options)) withr::local_options(OutDec = ".", scipen = 0L)
+  if (!the$follows_print_options) withr::local_options(OutDec = ".", scipen = 0L)
   values <- do.call(c, values_of(outside_variables(f)))
   describe <- function(value, depth = 0L) {
     if (is_r_method(value)) {

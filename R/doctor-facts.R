@@ -58,8 +58,8 @@ r_facts <- function(python) {
   )
 }
 
-front_end <- function() {
-  console <- if (nzchar(Sys.getenv("POSITRON"))) "Positron" else .Platform$GUI
+front_end <- function(gui = .Platform$GUI) {
+  console <- if (nzchar(Sys.getenv("POSITRON"))) "Positron" else gui
   if (console == "RStudio" && Sys.getenv("RSTUDIO_PROGRAM_MODE") == "server") {
     return("RStudio Server")
   }

@@ -115,3 +115,39 @@ test_that("this R is set beside a clean one from the login shell", {
   expect_identical(unlist(differences[1, 1:3]), c(what = "CUDA_VISIBLE_DEVICES", x = "\"\"", y = "(not set)"))
   expect_false("Python" %in% differences$what)
 })
+
+test_that("the faults of Windows and macOS are named, with a command for each shell", {
+  local_reproducible_output(width = 100)
+  names <- c("windows-cpu-wheel", "windows-no-cpp-runtime", "windows-rstudio-runtime", "windows-spilling")
+  for (name in c(names, "apple-second-openmp")) {
+    lines <- format(pt_doctor(snapshot_fixture(name)))
+    expect_snapshot(writeLines(lines[seq_len(which(lines == "")[[1]] - 1L)]))
+  }
+})
+
+test_that("RStudio Server is told from the desktop's", {
+  front_end_in <- function(mode) {
+    withr::local_envvar(RSTUDIO_PROGRAM_MODE = mode, POSITRON = NA)
+    front_end("RStudio")
+  }
+  expect_identical(c(front_end_in("server"), front_end_in("desktop")), c("RStudio Server", "RStudio"))
+})
+
+test_that("the probe meets the OpenMP that this R has loaded, and names the clash", {
+  own <- grep("/lib(omp|iomp5)[.]so", test_module("retorch.libraries")$loaded(), value = TRUE)
+  skip_if(!length(own), "this torch does not use LLVM's OpenMP")
+  # Under another name, the loader takes it for another library, as it does R's and torch's on macOS.
+  bytes <- readBin(own[[1]], "raw", file.size(own[[1]]))
+  for (place in grepRaw("libomp.so", bytes, fixed = TRUE, all = TRUE)) bytes[[place + 8L]] <- charToRaw("x")
+  copy <- file.path(withr::local_tempdir(), "libomp.sx")
+  writeBin(bytes, copy)
+  report <- callr::r(
+    function(copy) {
+      dyn.load(copy)
+      retorch::pt_doctor()
+    },
+    list(copy),
+    env = c(callr::rcmd_safe_env(), KMP_DUPLICATE_LIB_OK = "FALSE")
+  )
+  expect_identical(report$cause, "second_openmp")
+})

@@ -103,3 +103,50 @@ test_that("a real install is proved, and then used", {
     used, list(c(2, 2), list(path = file.path(plan$environment, "bin/python"), chosen_by = "pt_install()"))
   )
 })
+
+test_that("an older reticulate is given the index, and a build other than the planned one is named", {
+  choice <- list(backend = "cu130", index = "https://example.org/cu130", pypi_would_do = FALSE)
+  withr::local_envvar(UV_INDEX = NA)
+  expect_identical(uv_variables(choice, "1.44.0"), c(UV_TORCH_BACKEND = "cu130"))
+  expect_identical(uv_variables(choice, "1.43.0"), c(UV_TORCH_BACKEND = "cu130", UV_INDEX = choice$index))
+  pt_device()
+  expect_warning(check_planned_build(NULL, "cu999"), "needs cu999", class = "retorch_warning_install")
+  expect_no_warning(check_planned_build(NULL, "cpu"))
+})
+
+test_that("a new environment stays out of OneDrive, and one that is there is still used", {
+  user <- normalizePath(withr::local_tempdir(), "/")
+  documents <- file.path(user, "OneDrive - A Firm", "Documents", ".virtualenvs")
+  local_mocked_bindings(virtualenv_root = function() documents, .package = "reticulate")
+  withr::local_envvar(USERPROFILE = user, WORKON_HOME = NA, RETICULATE_VIRTUALENV_ROOT = NA)
+  expect_identical(default_environment(), file.path(user, ".virtualenvs", "r-retorch"))
+  dir.create(file.path(documents, "r-retorch"), recursive = TRUE)
+  expect_identical(default_environment(), file.path(documents, "r-retorch"))
+})
+
+test_that("a Python is provided where there is none, or none that can make an environment", {
+  skip_on_os("windows")
+  withr::local_envvar(R_USER_DATA_DIR = file.path(withr::local_tempdir(), "my data"), `_R_CHECK_PACKAGE_NAME_` = NA)
+  starters <- c("/home/x/.cache/R/reticulate/uv/python/bin/python3", Sys.which("false"))
+  made_from <- downloads <- NULL
+  local_mocked_bindings(
+    .package = "reticulate",
+    virtualenv_starter = function(...) data.frame(path = starters),
+    virtualenv_create = function(envname, python, ...) {
+      made_from <<- c(made_from, python)
+      if (basename(python) == "false") stop("no ensurepip")
+    },
+    uv_run_tool = function(tool, args) {
+      downloads <<- c(downloads, tool)
+      folder <- paste0(args[[which(args == "--install-dir") + 1L]], "/cpython-3.12.9-linux/bin")
+      system(sprintf("mkdir -p %s && touch %s/python3", folder, folder))
+    }
+  )
+  create <- function() create_environment(list(environment = withr::local_tempfile(), python = ">=3.10"), NULL, NULL)
+  expect_message(expect_message(create(), "cannot make an environment"), "Installing Python 3.12")
+  starters <- starters[1]
+  expect_no_message(create())
+  provided <- file.path(tools::R_user_dir("retorch"), "python/cpython-3.12.9-linux/bin/python3")
+  expect_identical(unname(made_from), c(Sys.which("false")[[1]], provided, provided))
+  expect_identical(downloads, "uv")
+})

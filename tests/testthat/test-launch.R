@@ -1,5 +1,3 @@
-skip_on_os("windows")
-
 # 129 training rows leave a last batch of one row, and so one rank with none.
 team_fit <- quote(function(epochs, ...) {
   net <- pt_module(inherit = nn$Linear, forward = function(x) super$forward(x$tanh()))
@@ -18,34 +16,57 @@ expect_like_one_process <- function(folder) {
   }
 }
 
+weighted_history <- quote({
+  loss <- pt_module(
+    initialize = function() self$gain <- nn$Parameter(pt_ones(1)),
+    forward = function(output, target) nn$functional$cross_entropy(output * self$gain, target, reduction = "none")
+  )
+  suppressMessages(pt_fit(
+    nn$Linear, Species ~ ., iris,
+    loss = loss, weights = 1:150, metrics = list("auc", rows = function(output, target) length(target)),
+    validation = 0.14, epochs = 3, optimizer = "sgd", lr = 0.1, seed = 1, device = "cpu", verbose = FALSE
+  ))$history
+})
+
+meddled <- quote({
+  train <- function(x, ...) pt_fit(nn$Linear, x, iris$Species, epochs = 3, device = "cpu", verbose = FALSE, ...)
+  meddle <- function(state) {
+    state$optimizer$param_groups[[1]]$lr <- 0.5
+    state$model$bias$data$zero_()
+  }
+  fit <- train(scale(iris[1:4]), callbacks = meddle)
+  refusal <- tryCatch(train(scale(iris[1:4]) + fit$rank), retorch_error_argument = conditionMessage)
+  list(predict(fit, iris[1:4], "raw"), refusal)
+})
+
+# Starting the ranks takes most of the time, so the next three tests share one job.
+shared <- file.path(withr::local_tempdir(), "a b; $HOME")
+shared_script <- local_script(bquote({
+  folder <- commandArgs(trailingOnly = TRUE)
+  for (epochs in c(2, 4)) fit <- (.(team_fit))(epochs, checkpoint = folder)
+  saveRDS(fit, file.path(folder, fit$rank))
+  saveRDS(.(weighted_history), file.path(folder, paste0("weighted", fit$rank)))
+  saveRDS(.(meddled), file.path(folder, paste0("meddled", fit$rank)))
+}))
+delayedAssign("shared_output", pt_launch(shared_script, 2, args = shared, verbose = FALSE, timeout = 300))
+
+shared_result <- function(name, rank) {
+  force(shared_output)
+  readRDS(file.path(shared, paste0(name, rank)))
+}
+
 test_that("two ranks give the weights of one process, also when resumed", {
-  folder <- file.path(withr::local_tempdir(), "a b; $HOME")
-  script <- local_script(bquote({
-    folder <- commandArgs(trailingOnly = TRUE)
-    for (epochs in c(2, 4)) fit <- (.(team_fit))(epochs, checkpoint = folder)
-    saveRDS(fit, file.path(folder, fit$rank))
-  }))
-  output <- pt_launch(script, 2, args = folder, verbose = FALSE, timeout = 300)
-  expect_like_one_process(folder)
-  expect_length(grep("Training on cpu, with 2 processes", output), 2)
+  expect_length(grep("Training on cpu, with 2 processes", shared_output), 2)
+  expect_like_one_process(shared)
 })
 
 test_that("weights, a loss's own parameter and metrics of the whole epoch are those of one process", {
-  path <- withr::local_tempfile()
-  train <- quote({
-    loss <- pt_module(
-      initialize = function() self$gain <- nn$Parameter(pt_ones(1)),
-      forward = function(output, target) nn$functional$cross_entropy(output * self$gain, target, reduction = "none")
-    )
-    suppressMessages(pt_fit(
-      nn$Linear, Species ~ ., iris,
-      loss = loss, weights = 1:150, metrics = list("auc", rows = function(output, target) length(target)),
-      validation = 0.14, epochs = 3, optimizer = "sgd", lr = 0.1, seed = 1, device = "cpu", verbose = FALSE
-    ))$history
-  })
-  script <- local_script(bquote(saveRDS(.(train), paste0(.(path), Sys.getenv("RANK")))))
-  pt_launch(script, 2, verbose = FALSE, timeout = 300)
-  for (rank in 0:1) expect_equal(readRDS(paste0(path, rank)), eval(train), tolerance = 1e-5)
+  for (rank in 0:1) expect_equal(shared_result("weighted", rank), eval(weighted_history), tolerance = 1e-5)
+})
+
+test_that("ranks follow a callback, and refuse different data", {
+  expect_identical(shared_result("meddled", 0), shared_result("meddled", 1))
+  expect_match(shared_result("meddled", 0)[[2]], "different data")
 })
 
 test_that("so do two nodes", {
@@ -78,7 +99,7 @@ test_that("a failing rank ends the job with its error, and leaves no process", {
   error <- expect_error(pt_launch(script, 2, verbose = FALSE, timeout = 300), class = "retorch_error_rank_failed")
   expect_match(conditionMessage(error), "Rank 1 failed: my own words")
   expect_contains(error$rank_class, "mine")
-  expect_identical(tools::pskill(as.integer(dir(folder)), 0), c(FALSE, FALSE))
+  expect_identical(as.integer(dir(folder)) %in% ps::ps_pids(), c(FALSE, FALSE))
 })
 
 test_that("bad arguments start nothing", {
@@ -87,23 +108,6 @@ test_that("bad arguments start nothing", {
   for (call in alist(pt_launch(script, 0), pt_launch(script, node_rank = 1), pt_launch(script, args = NA))) {
     expect_error(eval(call), class = "retorch_error_argument")
   }
-})
-
-test_that("ranks follow a callback, and refuse different data", {
-  out <- withr::local_tempfile()
-  script <- local_script(bquote({
-    train <- function(x, ...) pt_fit(nn$Linear, x, iris$Species, epochs = 3, device = "cpu", verbose = FALSE, ...)
-    meddle <- function(state) {
-      state$optimizer$param_groups[[1]]$lr <- 0.5
-      state$model$bias$data$zero_()
-    }
-    fit <- train(scale(iris[1:4]), callbacks = meddle)
-    refusal <- tryCatch(train(scale(iris[1:4]) + fit$rank), retorch_error_argument = conditionMessage)
-    saveRDS(list(predict(fit, iris[1:4], "raw"), refusal), paste0(.(out), fit$rank))
-  }))
-  pt_launch(script, 2, timeout = 300, verbose = FALSE)
-  expect_identical(readRDS(paste0(out, 0)), readRDS(paste0(out, 1)))
-  expect_match(readRDS(paste0(out, 0))[[2]], "different data")
 })
 
 test_that("a rank that never calls pt_fit() ends the job", {

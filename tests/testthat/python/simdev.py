@@ -4,16 +4,16 @@ Importing it changes torch for the rest of the process. Its messages imitate CUD
 Set `simdev.cap` (bytes) to provoke torch.OutOfMemoryError.
 """
 
+import math
 import weakref
 
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("sim")
 aten, DEVICE = torch.ops.aten, torch.device("sim", 0)
-cap = float("inf")
+cap = math.inf
 _live = weakref.WeakSet()  # the CPU storages behind sim tensors
 
 
@@ -26,7 +26,7 @@ class SimTensor(torch.Tensor):
 
     def __new__(cls, raw):
         store = raw.untyped_storage()
-        if store not in _live and allocated() + store.nbytes() > cap:
+        if cap < math.inf and store not in _live and allocated() + store.nbytes() > cap:
             raise torch.OutOfMemoryError(f"sim out of memory. Tried to allocate {store.nbytes()} bytes.")
         _live.add(store)
         self = torch.Tensor._make_wrapper_subclass(
@@ -56,26 +56,39 @@ class SimTensor(torch.Tensor):
         return return_and_correct_aliasing(op, args, kwargs or {}, _run(op, args, kwargs or {}))
 
 
+def _map(function, value):
+    """Over the tensors in an operator's arguments or result. pytree would take most of the time of the tests."""
+    if type(value) in (list, tuple):
+        return type(value)([_map(function, each) for each in value])
+    if type(value) is dict:
+        return {name: _map(function, each) for name, each in value.items()}
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
 def _run(op, args, kwargs):
     """Run `op` on the CPU data, applying CUDA's rules for mixing devices."""
     cpu_index_ok = op in (aten.index.Tensor, aten.index_put_.default) and isinstance(args[0], SimTensor)
-    if op is not aten.copy_.default and not cpu_index_ok:
-        for t in tree_leaves((args, kwargs)):
-            if isinstance(t, torch.Tensor) and not isinstance(t, SimTensor) and t.dim() > 0:
-                raise RuntimeError(
-                    "Expected all tensors to be on the same device, but found "
-                    f"at least two devices, sim:0 and {t.device}!"
-                )
+    may_mix = op is aten.copy_.default or cpu_index_ok
+
+    def unwrap(t):
+        if isinstance(t, SimTensor):
+            return t.raw
+        if not may_mix and t.dim() > 0:
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but found at least two devices, sim:0 and {t.device}!"
+            )
+        return t
+
     target = kwargs.get("device") or DEVICE
     if target.type == "sim":
         if target.index not in (None, 0):
             raise RuntimeError("sim error: invalid device ordinal")
         kwargs = {**kwargs, "device": torch.device("cpu")} if "device" in kwargs else kwargs
-    a, k = tree_map(lambda t: t.raw if isinstance(t, SimTensor) else t, (args, kwargs))
+    a, k = _map(unwrap, (args, kwargs))
     out = op(*a, **k)
     if target.type != "sim" or (op is aten.copy_.default and not isinstance(args[0], SimTensor)):
         return out
-    return tree_map(lambda t: SimTensor(t) if isinstance(t, torch.Tensor) else t, out)
+    return _map(SimTensor, out)
 
 
 # Factories have no sim tensor among their arguments, so they arrive here.

@@ -36,6 +36,7 @@ _EXPLAINED_BY = {
     **dict.fromkeys(("import_fails", "import_aborts", "gpu_crashes"), _SHADOWS),
     **dict.fromkeys(("no_torch", "old_torch", "cpu_build"), frozenset({"wrong_python", "project_venv", "rosetta"})),
     "proof_fails": _SHADOWS | _DRIVER | {"wrong_build", "card_too_old", "no_build"},
+    "python_does_not_start": {"second_openmp"},
     "stale_session": {"fails_in_rstudio"},
     "wrong_result": {"shadowed_blas"},
     "wrong_build": {"driver_too_old"},
