@@ -42,7 +42,7 @@
 #'
 #' @section Warnings from a fit:
 #' These have the class `retorch_warning_<kind>` as well, so `suppressWarnings(classes = )` can silence one kind. Under
-#' `options(warn = 2)`, those that come after training are messages, so that the fit is not lost.
+#' `options(warn = 2)`, those that come once training has begun are messages, so that the fit is not lost.
 #'
 #' | Kind | Meaning |
 #' |---|---|

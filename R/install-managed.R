@@ -57,7 +57,7 @@ start_python <- function(call) {
     Sys.unsetenv(names(before))
     if (!all(is.na(before))) do.call(Sys.setenv, as.list(before[!is.na(before)]))
     if (!choice$pypi_would_do) stop(error)
-    inform_retorch("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
+    inform_retorch("PyTorch's index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
     reticulate::py_config()
   })
 }
@@ -68,7 +68,8 @@ uv_variables <- function(choice, reticulate_version = getNamespaceVersion("retic
     return(character())
   }
   is_unheeded <- package_version(reticulate_version) < "1.44" && !choice$pypi_would_do
-  c(UV_TORCH_BACKEND = choice$backend, if (is_unheeded) c(UV_INDEX = trimws(paste(Sys.getenv("UV_INDEX"), choice$index))))
+  indexes <- trimws(paste(Sys.getenv("UV_INDEX"), choice$index))
+  c(UV_TORCH_BACKEND = choice$backend, if (is_unheeded) c(UV_INDEX = indexes))
 }
 
 # An old uv, or an index of the user's own, can still bring another.
@@ -79,7 +80,7 @@ check_planned_build <- function(call, planned = the$planned_build) {
   cuda <- reticulate::import("torch.version")$cuda
   found <- if (is.null(cuda)) "cpu" else paste0("cu", sub(".", "", cuda, fixed = TRUE))
   if (found != planned) {
-    text <- "reticulate has provided the %s build of PyTorch, where this machine needs %s. Run `pt_install()`, and restart R."
-    warn_retorch(sprintf(text, found, planned), "install", call)
+    text <- "reticulate has provided the %s build of PyTorch, where this machine needs %s."
+    warn_retorch(paste(sprintf(text, found, planned), "Run `pt_install()`, and restart R."), "install", call)
   }
 }

@@ -25,6 +25,7 @@ pt_snapshot(path = "retorch-snapshot.json", report = NULL, timeout = 60)
 \item \code{device}: the device that was proved, or \code{NA}.
 \item \code{checks}: a data frame of \code{id}, \code{status} (\code{"ok"}, \code{"note"} or \code{"fail"}), \code{evidence} and \code{fix}, root cause first.
 \item \code{findings}: a data frame with the \code{cause}, \code{status}, \code{evidence}, \code{advice} and \code{command} of each failure and note.
+On Windows \code{command} is for PowerShell, and \code{command_for_cmd} has the Command Prompt's spelling if that differs.
 \item \code{facts}: the snapshot, as a list.
 }
 

@@ -31,7 +31,8 @@ version of torch.}
 
 \item{index}{The address of a package index to take torch from, in place of PyTorch's own. \code{""} is pip's default.}
 
-\item{python}{The Python to make the environment from. By default, the newest suitable one that reticulate finds.}
+\item{python}{The Python to make the environment from. By default, the newest suitable one that reticulate finds,
+or else a new one.}
 }
 \value{
 The plan, invisibly: a list of \code{build}, \code{requirement}, \code{index}, \code{reason}, \code{warnings}, \code{packages} and
@@ -39,15 +40,19 @@ The plan, invisibly: a list of \code{build}, \code{requirement}, \code{index}, \
 }
 \description{
 \code{pt_install()} chooses the build that suits the driver and the cards, shows its plan, installs into a virtual
-environment of its own, and proves the result with \code{\link[=pt_doctor]{pt_doctor()}}.
+environment of its own, and proves the result with \code{\link[=pt_doctor]{pt_doctor()}}. It needs only R and, for a GPU, the driver: if the
+machine has no suitable Python, it downloads one into \code{tools::R_user_dir("retorch")}.
 }
 \details{
+\code{packages} are installed in the releases that go with that torch, and from the same index, so they never replace it.
+Call \code{pt_install(packages = )} again to add more. It is an error if pip ends with another build than the planned one.
+
 retorch uses the environment \code{"r-retorch"} whenever it exists and no other Python is named. Without it, reticulate
 provides a Python at the first call, and retorch makes the same choice of build for that one. \code{vignette("gpu")}
 has the table of builds.
 
 An environment that \code{pt_install()} did not make is left alone, unless \code{overwrite = TRUE}. Either way only torch and
-what it needs are replaced, and other packages stay.
+what it needs are replaced, with torchvision and torchaudio if they are there, and other packages stay.
 }
 \examples{
 \dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}

@@ -53,6 +53,8 @@ function, or call \verb{$remove()} on the handle of the hook when you are done.
 
 In a child of \code{parallel::mclapply()}, PyTorch runs on the CPU with one thread, seeded from that child's R stream.
 A GPU that the parent has used gives a \code{retorch_error_forked}. Return \code{as.array(x)}, since a tensor would be stale.
+So that a fork is safe while a thread of Python's runs, retorch wraps the function of parallel that forks, once
+Python has started. Packages that fork by other means should not do so inside \code{\link[=pt_watch]{pt_watch()}} or a fit's callback.
 }
 
 \examples{

@@ -26,7 +26,8 @@ state does not fit, all are left unchanged. It also takes the weights of a fit o
 }
 \description{
 \code{pt_save()} writes tensors, modules, optimizers, fits, and lists of these and of other R values. \code{pt_load()} reads
-them, and files that Python wrote. A file is replaced whole or not at all.
+them, and files that Python wrote. A file is replaced whole or not at all, and never if it is write-protected.
+A save that is killed leaves a hidden draft beside the file, which the next save of that file removes.
 }
 \details{
 \tabular{lll}{
@@ -40,14 +41,18 @@ them, and files that Python wrote. A file is replaced whole or not at all.
 
 
 A path that ends in \code{.safetensors} has that format, which holds a tensor, a module's weights, or a flat named list
-of tensors. Lists may be nested 64 deep.
+of tensors. Lists may be nested 64 deep. Text must be UTF-8, or marked as Latin-1. In the C locale, as under cron,
+text and paths are taken for UTF-8, and keep their bytes.
 
 The weights of \code{fit$model} alone lack the fit's scaling and levels. If they come from a \code{.pt} file and are trained on
 data that is prepared in another way, \code{\link[=pt_fit]{pt_fit()}} warns. A \code{.safetensors} file cannot tell it.
 
-Loading runs no code from the file. A fit whose model consists of PyTorch's layers and \code{\link[=pt_module]{pt_module()}}s opens as it
-is. One with other Python classes needs \code{trust = TRUE}, or \code{into}. R functions are saved with the variables that
-they use, and they and a fit's formula do run when you call them or \code{predict()}.
+With PyTorch 2.10 or newer, loading runs no code from the file. An older one is not safe against a crafted \code{.pt} file
+(CVE-2026-24747), and you are told so once. A \code{.safetensors} file is safe with any.
+
+A fit whose model consists of PyTorch's layers and \code{\link[=pt_module]{pt_module()}}s opens as it is. One with other Python classes needs
+\code{trust = TRUE}, or \code{into}. R functions are saved with the variables that they use, and they and a fit's formula do
+run when you call them or \code{predict()}.
 }
 \examples{
 \dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}

@@ -34,6 +34,7 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
    \code{forked} \tab PyTorch was used in a forked child. \cr
    \code{checkpoint_device} \tab A file was saved from a device that is not here. \cr
    \code{unsupported_dtype} \tab The device cannot hold this dtype. \cr
+   \code{unsupported_operator} \tab PyTorch has no kernel for this operator on an Apple or Intel GPU. \cr
 }
 
 
@@ -49,7 +50,7 @@ fault, and adds a reminder to any other error.
 \section{Warnings from a fit}{
 
 These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWarnings(classes = )} can silence one kind. Under
-\code{options(warn = 2)}, those that come after training are messages, so that the fit is not lost.\tabular{ll}{
+\code{options(warn = 2)}, those that come once training has begun are messages, so that the fit is not lost.\tabular{ll}{
    Kind \tab Meaning \cr
    \code{worse_than_constant} \tab A constant prediction has a lower loss. \cr
    \code{link} \tab The model's last function does not suit the loss or the outcome. \cr

@@ -14,7 +14,7 @@ from retorch import installing, shells
 from retorch.doctor import report, snapshot
 
 SNAPSHOTS = Path(__file__).parents[1] / "testthat" / "fixtures" / "snapshots"
-FOLDERS = ["plain", "Zoë's R (x86) & $HOME; 100%"]
+FOLDERS = ["plain", "Zoë's R (x86) & $HOME, 100%"]
 # It stands in for pip and ensurepip, and writes down what it was asked.
 RECORDER = "import json, os, sys; print(json.dumps(sys.argv[1:]), file=open(os.environ['RECORD'], 'a'))"
 

@@ -161,7 +161,7 @@ test_that("text that is not UTF-8 is refused by name, and Latin-1 that is marked
 test_that("options for printing numbers do not make a checkpoint another's", {
   small <- 0.00001
   loss <- function(output, target) mean((output - target)^2) * (0.5 + small)
-  train <- function(epochs, folder) quiet_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, checkpoint = folder, epochs = epochs)
+  train <- function(n, folder) quiet_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, checkpoint = folder, epochs = n)
   odd <- list(OutDec = ",", scipen = 100)
   folder <- withr::local_tempdir()
   withr::with_options(odd, train(1, folder))

@@ -48,12 +48,9 @@ shared_script <- local_script(bquote({
   saveRDS(.(weighted_history), file.path(folder, paste0("weighted", fit$rank)))
   saveRDS(.(meddled), file.path(folder, paste0("meddled", fit$rank)))
 }))
-delayedAssign("shared_output", pt_launch(shared_script, 2, args = shared, verbose = FALSE, timeout = 300))
+shared_output <- pt_launch(shared_script, 2, args = shared, verbose = FALSE, timeout = 300)
 
-shared_result <- function(name, rank) {
-  force(shared_output)
-  readRDS(file.path(shared, paste0(name, rank)))
-}
+shared_result <- function(name, rank) readRDS(file.path(shared, paste0(name, rank)))
 
 test_that("two ranks give the weights of one process, also when resumed", {
   expect_length(grep("Training on cpu, with 2 processes", shared_output), 2)

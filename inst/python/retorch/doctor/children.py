@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 HELPER = str(Path(__file__).resolve().parents[2])
 _LAST_OUTPUT = 2**16
+_MAY_JOIN_A_JOB = 0x0101  # PROCESS_SET_QUOTA and PROCESS_TERMINATE
 
 
 class Outcome(NamedTuple):
@@ -30,14 +32,9 @@ def run(command: Sequence[str], seconds: float, env: Mapping[str, str] | None = 
             )
         except OSError as error:
             return Outcome(127, str(error))
-        try:
-            child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            pass
-        finally:
-            status = child.returncode
-            if status is None:
-                _kill(child)
+        status = None
+        with _ending_what_overruns(child), contextlib.suppress(subprocess.TimeoutExpired):
+            status = child.wait(seconds)
         output.seek(max(output.seek(0, os.SEEK_END) - _LAST_OUTPUT, 0))
         return Outcome(status, output.read().decode(errors="replace").strip())
 
@@ -48,10 +45,25 @@ def python_command(python: str, module: str, *arguments: str) -> list[str]:
     return [python, "-c", code, HELPER, *arguments]
 
 
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+@contextlib.contextmanager
+def _ending_what_overruns(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    """With its own children: those of its session, or on Windows of a job."""
+    if sys.platform == "win32":
+        kernel = ctypes.WinDLL("kernel32")
+        job = kernel.CreateJobObjectW(None, None)
+        process = kernel.OpenProcess(_MAY_JOIN_A_JOB, False, child.pid)
+        kernel.AssignProcessToJobObject(job, process)
+        kernel.CloseHandle(process)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            if child.returncode is None:
+                if sys.platform == "win32":
+                    kernel.TerminateJobObject(job, 1)
+                    child.kill()
+                else:
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait(1)
         if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True, check=False)
-        else:
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait(1)
+            kernel.CloseHandle(job)
