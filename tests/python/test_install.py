@@ -45,6 +45,7 @@ class Machine:
         self.folder, self.environment = folder, folder / "an énv"
         release(folder / "pypi", 13)
         release(folder / "pypi", 14)
+        wheel(folder / "pypi", "torchvision", "0.30.0", ["torch>=2.13"])
         wheel(folder / "pypi", "timm", "1.0", ["torchvision"])
         wheel(folder / "pypi", "demanding", "1.0", ["torch>=2.14"])
         for build in ("cu126", "cu130"):

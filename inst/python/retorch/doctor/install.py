@@ -37,6 +37,8 @@ def install(plan: builds.Plan, is_adding: bool) -> None:
                 else ""
             )
             raise _failure(", ".join(plan.packages), said, conflict)
+        if index and torch and "+" in torch:
+            _match_siblings(torch.partition("+")[2], index, str(constraint))
     if (now := _version_of("torch")) != torch:
         message = f"Installing the other packages has replaced torch {torch} with {now}."
         raise RetorchError("setup", message, "Run `pt_install()` again, without the package that did it.")
@@ -66,6 +68,15 @@ def _install_torch(plan: builds.Plan, is_adding: bool) -> str:
             return ""
     absent = "The index has no such torch for Python {}.{} on this system. Name another `version` or `python`."
     raise _failure(plan.requirement, said, absent.format(*sys.version_info) if "No matching dist" in said else "")
+
+
+def _match_siblings(build: str, index: str, constraint: str) -> None:
+    """pip takes PyPI's where that is the newer, though it was compiled for another build."""
+    for name in _SIBLINGS:
+        version = _version_of(name)
+        is_foreign = version and not version.endswith(f"+{build}")
+        if is_foreign and _pip(f"{name}!={version}", "--index-url", index, "--constraint", constraint) is not None:
+            print(f"The index has no {name} for this torch, so PyPI's stays. It may not run on the GPU.")
 
 
 def _pip(*arguments: str) -> str | None:
