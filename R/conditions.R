@@ -104,8 +104,9 @@ signal_error <- function(classes, message, hints, fields, call) {
   names(hints) <- rep("i", length(hints))
   # The frames of a backtrace would keep the call's tensors alive, and do.call() puts them into the call itself.
   call <- without_values(call)
+  text <- as_native(c(message, hints))
   # I() makes rlang print the whole call, as in `net(x)`, where it would print `net()` or nothing.
-  rlang::abort(c(message, hints), classes, !!!fields, call = if (is.call(call)) I(call), trace = light_trace())
+  rlang::abort(text, classes, !!!fields, call = if (is.call(call)) I(call), trace = light_trace())
 }
 
 #' @export
@@ -139,7 +140,7 @@ warn_retorch <- function(message, category, call = user_call()) {
   warning(warningCondition(message, category = category, class = classes, call = without_values(call)))
 }
 
-inform_retorch <- function(message) rlang::inform(message, class = "retorch_message")
+inform_retorch <- function(message) rlang::inform(as_native(message), class = "retorch_message")
 
 light_trace <- function() {
   trace <- rlang::trace_back(bottom = parent.frame())

@@ -3,9 +3,7 @@
 # The full path of a file to read.
 existing_file <- function(path, call, name = "path") {
   check_text(path, name)
-  # On Windows, file.access() is often wrong about network drives. There it shows when the file is opened.
-  is_barred <- function(path, mode) .Platform$OS.type == "unix" && file.exists(path) && file.access(path, mode) != 0L
-  if (is_barred(dirname(path), 1L) || is_barred(path, 4L)) {
+  if (is_barred(first_existing(dirname(path)), 1L) || is_barred(path, 4L)) {
     message <- sprintf("%s is unreadable: permission denied.", path)
     abort_retorch("file", message, "Check its permissions, and those of its folder.", call = call)
   }
@@ -21,6 +19,10 @@ writable_file <- function(path, call, name = "path", is_only_maybe_written = FAL
   folder <- dirname(path)
   problem <- if (dir.exists(path)) {
     "it is a folder"
+  } else if (!dir.exists(first_existing(folder))) {
+    paste(first_existing(folder), "is a file, and no folder")
+  } else if (is_barred(first_existing(folder), 1L)) {
+    paste("the folder", first_existing(folder), "may not be entered")
   } else if (!dir.exists(folder)) {
     paste("there is no folder", folder)
   } else if (file.access(folder, 2L) != 0L) {
@@ -37,6 +39,8 @@ is_write_protected <- function(path) {
 }
 
 write_atomically <- function(path, call, write) {
+  # Through a link, to the file that it names.
+  path <- normalizePath(path, mustWork = FALSE)
   draft <- withr::local_tempfile(tmpdir = dirname(path), pattern = ".retorch-")
   fail <- function(problem) {
     abort_retorch("file", sprintf("Cannot write %s.", path), conditionMessage(problem), call = call)
@@ -44,6 +48,7 @@ write_atomically <- function(path, call, write) {
   problem <- tryCatch(
     {
       write(draft)
+      if (file.exists(path)) Sys.chmod(draft, file.mode(path), use_umask = FALSE)
       file.rename(draft, path)
     },
     warning = identity,
@@ -51,3 +56,8 @@ write_atomically <- function(path, call, write) {
   )
   if (inherits(problem, "condition")) fail(problem)
 }
+
+# On Windows, file.access() is often wrong about network drives. There it shows when the file is opened.
+is_barred <- function(path, mode) .Platform$OS.type == "unix" && file.exists(path) && file.access(path, mode) != 0L
+
+first_existing <- function(path) if (file.exists(path) || dirname(path) == path) path else first_existing(dirname(path))

@@ -5,6 +5,7 @@ most_levels <- 1000L
 
 # As a list, since a data frame of 20,000 columns is slow to change.
 pick_columns <- function(data, wanted, label) {
+  if (is_c_locale()) names(data) <- spelled_as(names(data), wanted)
   absent <- setdiff(wanted, names(data))
   if (length(absent)) {
     message <- sprintf("`%s` has no column %s.", label, quoted(absent, "`"))

@@ -6,6 +6,9 @@ most_terms <- 1000L
 # `skipped` names the columns that `.` does not stand for.
 read_formula <- function(formula, data, skipped) {
   if (length(formula) != 3L) abort_argument("x", "a formula with an outcome, as in `y ~ .`")
+  # A sum of many columns is nested too deep to walk, and has no text.
+  if (is_c_locale() && length(all.names(formula)) < most_terms) formula <- as_native(formula)
+  if (is_c_locale()) names(data) <- as_native(names(data))
   left <- summands(formula[[2L]])
   response <- if (all(left$is_added)) left$pieces else list(formula[[2L]])
   right <- summands(formula[[3L]])

@@ -21,6 +21,7 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   }
   variables <- term_variables(frame$terms, rows$columns, count)
   if (is_new && !is.null(variables)) frame <- with_bases(frame, variables, rows$columns)
+  frame$term_types <- as_deparsed_here(frame$term_types, frame$terms, names(variables))
   for (name in names(frame$term_types)) {
     variables[[name]] <- code_levels(variables[[name]], frame$term_types[[name]], name, unseen)
   }
@@ -39,6 +40,15 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   rows$columns <- NULL
   # A transformation such as log() can make NaN, which counts as NA.
   c(complete_rows(rows, label), list(frame = frame))
+}
+
+# A term with an accent has another name in the C locale than in others.
+as_deparsed_here <- function(types, terms, variables) {
+  is_renamed <- !names(types) %in% variables
+  if (any(is_renamed)) {
+    names(types)[is_renamed] <- variables[match(names(types)[is_renamed], rownames(attr(terms, "factors")))]
+  }
+  types
 }
 
 no_rows <- function(rows, frame) {
@@ -68,7 +78,8 @@ with_types <- function(frame, columns, is_version_1) {
 term_variables <- function(terms, columns, count) {
   if (!is.null(terms)) {
     used <- intersect(all.vars(attr(terms, "predvars") %||% terms), names(columns))
-    variables <- within_formula(stats::model.frame(terms, as_frame(columns[used], count), na.action = stats::na.pass))
+    data <- as_frame(as_native(columns[used]), count)
+    variables <- within_formula(stats::model.frame(terms, data, na.action = stats::na.pass))
     check_one_each(variables, count)
   }
 }
@@ -110,6 +121,8 @@ warn_if_relative <- function(call, variable, columns, home) {
 evaluated <- function(formula, columns, count) {
   if (!is.null(formula)) {
     used <- intersect(all.vars(formula), names(columns))
+    in_calls <- intersect(used, variables_of(Filter(is.call, as.list(formula[[2L]]))))
+    columns[in_calls] <- as_native(columns[in_calls])
     values <- within_formula(eval(formula[[2L]], columns[used], environment(formula)))
     unname(check_one_each(stats::setNames(values, vapply(as.list(formula[[2L]])[-1L], label_of, "")), count))
   }

@@ -8,6 +8,7 @@ new_fit <- function(result, prepared, settings) {
   result$notes <- NULL
   with_stored_model(c(result, prepared$blueprint[c("frame", "codings", "targets")], list(
     validation_rows = prepared$validation_rows, seen = prepared$seen, settings = settings, version = 2L,
+    is_from_c_locale = is_c_locale(),
     outcome = each(function(outcome) outcome$kind), loss = each(function(outcome) outcome$loss), link = each(link_of),
     levels = as.character(if (is_single) unlist(first$levels)), predictor_scaling = result$scalings[[1L]],
     outcome_scaling = if (is_single) first$scaling

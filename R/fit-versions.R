@@ -2,7 +2,7 @@
 
 as_current <- function(fit) {
   if (!is.null(.subset2(fit, "version"))) {
-    return(fit)
+    return(in_this_locale(fit))
   }
   fields <- c("outcome", "loss", "link", "inputs", "predictor_scaling", "outcome_scaling", "batch_size")
   old <- as_record(unclass(fit)[fields])
@@ -55,4 +55,13 @@ frame_from_version_1 <- function(old) {
     response = if (has_response) rlang::new_formula(NULL, response, home), response_columns = all.vars(response),
     outcomes = if (has_response) vapply(as.list(attr(old$blueprint$terms$outcomes, "variables"))[-1L], label_of, "")
   )
+}
+
+# readRDS() marks the text of a fit from another locale.
+in_this_locale <- function(fit) {
+  if (!is_c_locale() || isTRUE(.subset2(fit, "is_from_c_locale"))) {
+    return(fit)
+  }
+  parts <- intersect(c("frame", "codings", "targets", "outcomes"), names(fit))
+  `oldClass<-`(replace(unclass(fit), parts, as_native(unclass(fit)[parts])), oldClass(fit))
 }

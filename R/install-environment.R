@@ -29,6 +29,11 @@ usable_python <- function(python, call) {
   path
 }
 
+torch_version_file <- function(environment) {
+  libraries <- c(dir(file.path(environment, "lib"), full.names = TRUE), file.path(environment, "Lib"))
+  Find(file.exists, file.path(libraries, "site-packages", "torch", "version.py"))
+}
+
 ownership_mark <- function(environment) file.path(environment, "made-by-retorch")
 
 obstacle_to_install <- function(environment, overwrite) {
@@ -76,8 +81,6 @@ create_environment <- function(plan, python, call) {
     abort_retorch("setup", "Could not make the environment.", conditionMessage(made), call = call)
   }
 }
-
-first_existing <- function(path) if (file.exists(path) || dirname(path) == path) path else first_existing(dirname(path))
 
 # reticulate empties its cache every few months, which would break an environment that was made from a Python there.
 lasting_starter <- function(versions) {

@@ -4,8 +4,9 @@
 #' environment of its own, and proves the result with [pt_doctor()]. It needs only R and, for a GPU, the driver: if the
 #' machine has no suitable Python, it downloads one into `tools::R_user_dir("retorch")`.
 #'
-#' `packages` are installed in the releases that go with that torch, and from the same index, so they never replace it.
-#' Call `pt_install(packages = )` again to add more. It is an error if pip ends with another build than the planned one.
+#' `packages` are installed in the releases that go with that torch, so they never replace it. They come from pip's
+#' usual index and from that of torch. Call `pt_install(packages = )` again to add more. A GPU build then stays,
+#' unless you name another. It is an error if pip ends with another build than the planned one.
 #'
 #' retorch uses the environment `"r-retorch"` whenever it exists and no other Python is named. Without it, reticulate
 #' provides a Python at the first call, and retorch makes the same choice of build for that one. `vignette("gpu")`
@@ -42,7 +43,9 @@ pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dr
   if (!is.character(packages) || !all(grepl("^[[:alnum:]./]", packages)) || "torch" %in% requirement_names(packages)) {
     abort_argument("packages", "names of Python packages other than torch", packages)
   }
-  plan <- plan_build(build, version %||% "", call, first = python, download = !dry_run) %||%
+  is_only_adding <- length(packages) && build == "auto" && is.null(version)
+  to_keep <- if (is_only_adding) torch_version_file(environment_path(envname))
+  plan <- plan_build(build, version %||% "", call, to_keep = to_keep, first = python, download = !dry_run) %||%
     abort_no_python("choose a build", call)
   if (!is.null(index)) plan[c("index", "pypi_would_do")] <- list(index, FALSE)
   plan$packages <- c(plan$packages, packages)

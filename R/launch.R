@@ -53,24 +53,45 @@ pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_ad
   args <- withr::with_options(list(OutDec = "."), as.character(args))
   job <- list(
     command = I(exact_utf8(c(rscript(), system.file("launch", "rank.R", package = "retorch"), args), call)),
-    nproc = nproc, nnodes = nnodes, node_rank = node_rank, master_addr = master_addr, master_port = master_port
+    folder = as_utf8(folder), nproc = nproc, nnodes = nnodes, node_rank = node_rank, master_addr = master_addr,
+    master_port = master_port
   )
   jsonlite::write_json(job, file.path(folder, "job.json"), auto_unbox = TRUE, null = "null")
   code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.training.launcher import main; main(sys.argv[2])"
   python <- reticulate::py_config()$python
-  output <- character()
-  keep <- function(line, process) {
-    output[[length(output) + 1L]] <<- line
-    if (verbose) writeLines(line)
-  }
-  # The supervisor ends the job if this R is killed.
-  result <- withr::with_envvar(launch_variables(python, folder, nproc), processx::run(
+  # A file, since a pipe would be held open by whatever a rank leaves running. The supervisor ends the job if this R is
+  # killed.
+  log <- file.path(folder, "output.txt")
+  launcher <- withr::with_envvar(launch_variables(python, folder, nproc), processx::process$new(
     python, c("-c", code, helper_folder(), file.path(folder, "job.json")),
-    error_on_status = FALSE, timeout = timeout, stdout_line_callback = keep, stderr_to_stdout = TRUE,
-    cleanup_tree = TRUE, supervise = TRUE, windows_hide_window = TRUE
+    stdout = log, stderr = "2>&1", cleanup_tree = TRUE, supervise = TRUE, windows_hide_window = TRUE
   ))
-  if (!identical(result$status, 0L)) abort_job(result, folder, output, call)
+  withr::defer(launcher$kill_tree())
+  output <- follow_output(launcher, log, timeout, verbose)
+  if (!identical(launcher$get_exit_status(), 0L)) abort_job(launcher$is_alive(), folder, output, call)
   invisible(output)
+}
+
+# The lines of `log`, byte for byte, until `process` ends or the time is up.
+follow_output <- function(process, log, timeout, verbose) {
+  deadline <- as.double(Sys.time()) + timeout
+  file <- withr::local_connection(file(log, "rb"))
+  done <- 0
+  lines <- list()
+  repeat {
+    process$wait(100)
+    is_last <- !process$is_alive() || as.double(Sys.time()) > deadline
+    seek(file, done)
+    bytes <- readBin(file, "raw", file.size(log) - done)
+    bytes <- if (is_last) bytes else bytes[seq_len(max(which(bytes == 10L), 0L))]
+    done <- done + length(bytes)
+    new <- strsplit(rawToChar(bytes[bytes != 0L]), "\r?\n", useBytes = TRUE)[[1L]]
+    if (verbose) writeLines(new)
+    lines[[length(lines) + 1L]] <- if (length(new)) new
+    if (is_last) {
+      return(as.character(unlist(lines)))
+    }
+  }
 }
 
 launch_variables <- function(python, folder, nproc) {
@@ -86,15 +107,17 @@ launch_variables <- function(python, folder, nproc) {
   )
 }
 
-abort_job <- function(result, folder, output, call) {
+abort_job <- function(is_overdue, folder, output, call) {
   failures <- lapply(dir(folder, "^failure-", full.names = TRUE), function(path) try(readRDS(path), silent = TRUE))
   failures <- Filter(is.list, failures)
   # The others fail after it, for want of its answer.
   first <- if (length(failures)) failures[[which.min(vapply(failures, function(each) as.double(each$time), 0))]]
-  message <- if (result$timeout) {
+  verdict <- file.path(folder, "verdict.json")
+  if (is.null(first) && file.exists(verdict)) first <- jsonlite::read_json(verdict)
+  message <- if (is_overdue) {
     "The job did not end within `timeout`."
   } else if (is.null(first)) {
-    c("The job ended without an R error.", utils::tail(grep("^Rank [0-9]+ ended|Error: ", output, value = TRUE), 3L))
+    c("The job ended without an R error.", utils::tail(grep("Error: ", output, value = TRUE, useBytes = TRUE), 3L))
   } else {
     sprintf("Rank %d failed: %s", first$rank, first$message)
   }

@@ -1,8 +1,9 @@
 # R values as JSON, beside the Python objects within them. Unlike unserialize(), reading this back evaluates nothing.
 # A function takes along the variables that it uses, and no others.
 
-flatten <- function(x, call) {
-  state <- list2env(list(objects = list(), frames = list(), copies = list(), call = call))
+# `columns` are the names that the formulas in `x` take from the data, and not from their environment.
+flatten <- function(x, call, columns = NULL) {
+  state <- list2env(list(objects = list(), frames = list(), copies = list(), call = call, columns = columns))
   root <- flatten_value(x, state, 0L)
   copies <- lapply(state$copies, function(copy) `[[<-`(copy, "values", with_utf8_names(copy$values)))
   text <- jsonlite::toJSON(list(value = root, frames = copies), auto_unbox = TRUE, null = "null", na = "null")
@@ -34,7 +35,7 @@ flatten_value <- function(x, state, depth) {
     character = flatten_text(bare, state$call),
     list = list(value = each(bare)),
     symbol = list(value = as_utf8(as.character(x))),
-    language = list(value = code_text(bare), frame = frame_number(attr(x, ".Environment"), all.names(x), state, depth)),
+    language = list(value = code_text(bare), frame = formula_frame(x, state, depth)),
     closure = list(value = code_text(`attributes<-`(x, NULL)), frame = closure_frame(x, state, depth)),
     builtin = ,
     special = list(value = rlang::prim_name(x)),
@@ -43,21 +44,28 @@ flatten_value <- function(x, state, depth) {
   c(list(type = typeof(x)), node, if (length(kept)) list(attributes = with_utf8_names(each(kept))))
 }
 
-# `unmarked` lets the C locale give back the very strings, which it would not take for equal once they are marked.
+# The C locale gets text without marks, like that which R reads there. `marked` keeps those that it had in that locale.
 flatten_text <- function(text, call) {
-  unmarked <- which(is_unmarked_utf8(text))
-  c(list(value = I(exact_utf8(text, call))), if (length(unmarked)) list(unmarked = I(unmarked)))
+  marked <- if (is_c_locale()) which(is_marked(text))
+  c(list(value = I(exact_utf8(text, call))), if (length(marked)) list(marked = I(marked)))
 }
 
 unflatten_text <- function(node) {
   text <- vapply(node[["value"]], function(text) text %||% NA_character_, "")
-  unmarked <- unlist(node$unmarked)
-  if (length(unmarked) && is_c_locale()) Encoding(text[unmarked]) <- "unknown"
-  text
+  marked <- unlist(node$marked)
+  replace(as_native(text), marked, text[marked])
 }
 
+parse_code <- function(text) as_native(in_utf8(str2lang(text)))
+
 code_text <- function(code) {
-  paste(deparse(code, control = c("keepInteger", "keepNA", "niceNames", "showAttributes", "digits17")), collapse = "\n")
+  control <- c("keepInteger", "keepNA", "niceNames", "showAttributes", "digits17")
+  in_utf8(enc2utf8(paste(deparse(code, control = control), collapse = "\n")))
+}
+
+formula_frame <- function(x, state, depth) {
+  called <- setdiff(all.names(x), all.vars(x))
+  frame_number(attr(x, ".Environment"), c(called, setdiff(all.vars(x), state$columns)), state, depth)
 }
 
 closure_frame <- function(f, state, depth) {
@@ -135,10 +143,8 @@ unflatten_value <- function(node, state) {
     character = unflatten_text(node),
     list = each(value),
     symbol = if (nzchar(value)) as.name(as_native(value)) else NULL,
-    language = str2lang(as_native(value)),
-    closure = as_closure(
-      str2lang(as_native(value)), if (is.null(node$frame)) emptyenv() else frame_of(node$frame, state)
-    ),
+    language = parse_code(value),
+    closure = as_closure(parse_code(value), if (is.null(node$frame)) emptyenv() else frame_of(node$frame, state)),
     builtin = ,
     special = .Primitive(value),
     {

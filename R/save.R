@@ -14,7 +14,8 @@
 #'
 #' A path that ends in `.safetensors` has that format, which holds a tensor, a module's weights, or a flat named list
 #' of tensors. Lists may be nested 64 deep. Text must be UTF-8, or marked as Latin-1. In the C locale, as under cron,
-#' text and paths are taken for UTF-8, and keep their bytes.
+#' text and paths are taken for UTF-8, and keep their bytes. Text is loaded there as `read.csv()` would give it, unless
+#' it was saved there with a mark.
 #'
 #' The weights of `fit$model` alone lack the fit's scaling and levels. If they come from a `.pt` file and are trained on
 #' data that is prepared in another way, [pt_fit()] warns. A `.safetensors` file cannot tell it.
@@ -51,7 +52,26 @@ pt_save <- function(x, path) {
 pt_load <- function(path, into = NULL, device = NULL, trust = FALSE) {
   call <- sys.call()
   check_flag(trust)
-  helper("storage.objects.load", existing_file(path, call), into, device, trust, unflatten_for_python, call = call)
+  load <- function(read) {
+    helper("storage.objects.load", existing_file(path, call), into, device, trust, read, call = call)
+  }
+  if (is_c_locale()) with_native_text(load(unflatten_apart)) else load(unflatten_for_python)
+}
+
+# Python marks all text. What unflatten() has made has its marks as they should be, and is set apart until here.
+with_native_text <- function(x) {
+  if (is.character(x)) {
+    return(as_native(x))
+  }
+  if (typeof(x) != "list") {
+    return(x)
+  }
+  if (inherits(x, "retorch_apart")) x[[1L]] else `attributes<-`(lapply(x, with_native_text), as_native(attributes(x)))
+}
+
+unflatten_apart <- function(kind, text, objects) {
+  made <- unflatten_for_python(kind, text, objects)
+  if (kind %in% c("fit", "whole_value")) boxed(structure(list(made$value), class = "retorch_apart")) else made
 }
 
 # What Python has no form for goes as text, beside the Python objects that it holds.
@@ -65,7 +85,8 @@ as_stored <- function(x, call, depth = 0L) {
     return(`attributes<-`(lapply(plain_list(x), as_stored, call, depth + 1L), attributes(x)))
   }
   is_fit <- inherits(x, "retorch_fit")
-  flat <- flatten(if (is_fit) unclass(x)[setdiff(names(x), c("model", "stored"))] else x, call)
+  columns <- if (is_fit) unlist(.subset2(x, "frame")[c("predictors", "response_columns")])
+  flat <- flatten(if (is_fit) unclass(x)[setdiff(names(x), c("model", "stored"))] else x, call, columns)
   c(
     list(retorch_format = if (is_fit) "fit" else "r_value", text = flat[[1L]], objects = flat[[2L]]),
     if (is_fit) list(model = fit_model(x))
@@ -76,7 +97,7 @@ is_plain_vector <- function(x) {
   # I() marks what was a list of one in Python.
   is_bare <- is.null(attributes(x)) || identical(attributes(x), list(class = "AsIs"))
   is_bare && typeof(x) %in% c("logical", "integer", "double", "character") && length(x) > 0L && !anyNA(x) &&
-    !(is.character(x) && any(is_unmarked_utf8(x)))
+    !(is.character(x) && is_c_locale() && any(is_marked(x)))
 }
 
 is_plain_list <- function(x) {
@@ -86,9 +107,9 @@ is_plain_list <- function(x) {
     (is.null(names(x)) || has_keys || inherits(x, "retorch_list"))
 }
 
-# Python would give them back marked. A list of tensors or modules has to stay one that Python reads all the same.
+# They would come back without their marks. A list of tensors or modules has to stay one that Python reads all the same.
 needs_its_own_names <- function(x) {
-  any(is_unmarked_utf8(as.character(names(x)))) && !any(vapply(x, reticulate::is_py_object, TRUE))
+  is_c_locale() && any(is_marked(as.character(names(x)))) && !any(vapply(x, reticulate::is_py_object, TRUE))
 }
 
 flatten_for_python <- function(value) flatten(value, NULL)

@@ -18,8 +18,38 @@ as_utf8 <- function(text) {
 
 with_utf8_names <- function(x) if (is.null(names(x))) x else `names<-`(x, as_utf8(names(x)))
 
-# For code and the names of variables, which have no mark.
-as_native <- function(text) if (is_c_locale() && length(text)) `Encoding<-`(text, "unknown") else text
+is_marked <- function(text) Encoding(text) %in% c("UTF-8", "latin1")
+
+# In the C locale, marked text equals nothing that R has read, and is written as "<U+00F6>". This takes the marks off
+# the text in `x`, which may be a list or code, and off that in its attributes.
+as_native <- function(x) {
+  if (!is_c_locale() || !typeof(x) %in% c("character", "integer", "double", "logical", "list", "language")) {
+    return(x)
+  }
+  kept <- attributes(x)
+  if (is.character(x)) {
+    is_due <- is_marked(x)
+    x <- as.vector(unclass(x))
+    if (any(is_due)) x[is_due] <- `Encoding<-`(enc2utf8(x[is_due]), "unknown")
+  } else if (is.recursive(x)) {
+    x <- unclass(x)
+    for (i in which(vapply(as.list(x), typeof, "") %in% c("character", "integer", "list", "language"))) {
+      x[[i]] <- as_native(x[[i]])
+    }
+  }
+  if (is.character(x) && !is.null(kept$dim)) dim(x) <- kept$dim
+  for (name in setdiff(names(kept), c("row.names", "dim"))) attr(x, name) <- as_native(kept[[name]])
+  x
+}
+
+# The C locale can neither parse nor deparse a name or a marked string with an accent.
+in_utf8 <- function(code) {
+  if (is_c_locale()) {
+    withr::defer(Sys.setlocale("LC_CTYPE", "C"))
+    Find(function(name) nzchar(suppressWarnings(Sys.setlocale("LC_CTYPE", name))), c("C.UTF-8", "en_US.UTF-8"))
+  }
+  code
+}
 
 # Refuses what is not text in any encoding that R knows of.
 exact_utf8 <- function(text, call) {

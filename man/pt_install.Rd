@@ -44,8 +44,9 @@ environment of its own, and proves the result with \code{\link[=pt_doctor]{pt_do
 machine has no suitable Python, it downloads one into \code{tools::R_user_dir("retorch")}.
 }
 \details{
-\code{packages} are installed in the releases that go with that torch, and from the same index, so they never replace it.
-Call \code{pt_install(packages = )} again to add more. It is an error if pip ends with another build than the planned one.
+\code{packages} are installed in the releases that go with that torch, so they never replace it. They come from pip's
+usual index and from that of torch. Call \code{pt_install(packages = )} again to add more. A GPU build then stays,
+unless you name another. It is an error if pip ends with another build than the planned one.
 
 retorch uses the environment \code{"r-retorch"} whenever it exists and no other Python is named. Without it, reticulate
 provides a Python at the first call, and retorch makes the same choice of build for that one. \code{vignette("gpu")}

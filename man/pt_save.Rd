@@ -42,7 +42,8 @@ A save that is killed leaves a hidden draft beside the file, which the next save
 
 A path that ends in \code{.safetensors} has that format, which holds a tensor, a module's weights, or a flat named list
 of tensors. Lists may be nested 64 deep. Text must be UTF-8, or marked as Latin-1. In the C locale, as under cron,
-text and paths are taken for UTF-8, and keep their bytes.
+text and paths are taken for UTF-8, and keep their bytes. Text is loaded there as \code{read.csv()} would give it, unless
+it was saved there with a mark.
 
 The weights of \code{fit$model} alone lack the fit's scaling and levels. If they come from a \code{.pt} file and are trained on
 data that is prepared in another way, \code{\link[=pt_fit]{pt_fit()}} warns. A \code{.safetensors} file cannot tell it.

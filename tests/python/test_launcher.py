@@ -1,5 +1,6 @@
 """Ranks that are Python scripts, so that the rendezvous is tried without R."""
 
+import contextlib
 import os
 import sys
 import time
@@ -31,33 +32,39 @@ distributed.leave()
 
 def test_machines_with_different_numbers_of_ranks_meet_and_average_gradients(tmp_path):
     command, port = [sys.executable, "-c", SUMMING, HELPER, str(tmp_path)], launcher.free_port()
-    jobs = [launcher.Job(command, nproc, 2, node, master_port=port) for node, nproc in enumerate((1, 2))]
+    jobs = [launcher.Job(command, nproc, str(tmp_path), 2, node, master_port=port) for node, nproc in enumerate((1, 2))]
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(launcher.run, jobs)) == [0, 0]
+        assert list(pool.map(launcher.run, jobs)) == [None, None]
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == dict.fromkeys("012", "[0, 1, 2] 2.000")
 
 
-def test_a_rank_that_fails_ends_the_others(tmp_path, capfd):
+@pytest.mark.parametrize(("status", "words"), [(3, "status 3"), (0, "without calling `pt_fit()`")])
+def test_a_rank_that_fails_or_leaves_ends_the_others_and_their_children(status, words, tmp_path):
     code = f"""
-import os, pathlib, time
-mark = pathlib.Path({str(tmp_path)!r}, "pid")
+import os, pathlib, subprocess, sys, time
+mark = pathlib.Path({str(tmp_path)!r}, "joined-0")
 if os.environ["RANK"] == "0":
-    mark.with_suffix(".new").write_text(str(os.getpid())), mark.with_suffix(".new").rename(mark), time.sleep(100)
+    worker = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+    mark.with_suffix(".new").write_text(f"{{os.getpid()}} {{worker.pid}}")
+    mark.with_suffix(".new").rename(mark), time.sleep(100)
 while not mark.exists(): time.sleep(0.01)
-raise SystemExit(3)
+raise SystemExit({status})
 """
     began = time.monotonic()
-    assert launcher.run(launcher.Job([sys.executable, "-c", code], 2)) == 1
-    assert time.monotonic() - began < 60
-    assert "Rank 1 ended with the status 3." in capfd.readouterr().out
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    failure = launcher.run(launcher.Job([sys.executable, "-c", code], 2, str(tmp_path)))
+    assert (failure.rank, words in failure.message, time.monotonic() - began < 60) == (1, True, True)
+    for pid in (tmp_path / "joined-0").read_text().split():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(int(pid))
+            psutil.wait_procs([process], 0.3)
+            assert process.status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize(("system", "interface"), [("win32", None), ("darwin", "lo0"), ("linux", "lo")])
 def test_the_loopback_interface_is_the_systems_own(system, interface, monkeypatch):
     monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
     monkeypatch.setattr(sys, "platform", system)
-    assert launcher._variables(launcher.Job([], 2), 2, 1).get("GLOO_SOCKET_IFNAME") == interface
+    assert launcher._variables(launcher.Job([], 2, ""), 2, 1).get("GLOO_SOCKET_IFNAME") == interface
 
 
 @pytest.fixture

@@ -35,8 +35,10 @@ test_that("in the C locale, text and paths keep their bytes, and R keeps its loc
     torch$save(pt_ones(1), paste0(cafe, "-2.pt"))
     scaled <- eval(str2lang(sprintf("local({ `%s` <- 3; function(x) paste(x * `%s`, '%s') })", cafe, cafe, cafe)))
     pt_save(scaled, "f.pt")
+    pt_save(stats::setNames(list(pt_ones(1)), cafe), "n.safetensors")
+    is_same <- identical(pt_load(paste0(cafe, ".pt")), values) && identical(names(pt_load("n.safetensors")), cafe)
     list(
-      is_same = identical(pt_load(paste0(cafe, ".pt")), values), locale = Sys.getlocale("LC_CTYPE"),
+      is_same = is_same, locale = Sys.getlocale("LC_CTYPE"),
       has_files = file.exists(paste0(cafe, c(".pt", "-2.pt"))), letters = pt_import("builtins")$len(cafe),
       is_same_function = identical(pt_load("f.pt")(2), scaled(2)),
       refusal = tryCatch(pt_save(1, "caf\xe9.pt"), retorch_error_argument = conditionMessage)
@@ -59,6 +61,34 @@ test_that("in the C locale, a fit knows its levels and columns, marked or not, a
     c(vapply(predicted, function(each) mean(as.character(each) == data$y), 0), dir.exists(cafe))
   })
   expect_identical(right, rep(1, 4))
+})
+
+test_that("a fit goes between a UTF-8 session and the C locale, with accents in its formula, columns and classes", {
+  skip_if_not(suppressWarnings(withr::with_locale(c(LC_CTYPE = "C.UTF-8"), l10n_info()[["UTF-8"]])))
+  withr::local_locale(c(LC_CTYPE = "C.UTF-8"))
+  folder <- withr::local_tempdir()
+  # ASCII source for both sessions. Its bytes are UTF-8, with no mark.
+  job <- quote(function(folder, here, there) {
+    e <- rawToChar(as.raw(c(0xc3, 0xa9)))
+    data <- data.frame(y = rep(c(e, "b"), 20), city = rep(c(e, "Bern"), 20), z = rep(1:0, 20))
+    names(data)[[3]] <- paste0("z", e)
+    formulas <- gsub("E", e, c("I(city == 'E')", "relevel(factor(city), 'E')", "log1p(`zE`)", "."), useBytes = TRUE)
+    paths <- function(session, i) file.path(folder, paste0(session, i, c(".pt", ".rds")))
+    unlist(lapply(seq_along(formulas), function(i) {
+      formula <- stats::as.formula(paste("y ~", formulas[[i]]))
+      fit <- pt_fit(nn$Linear, formula, data, epochs = 10, lr = 0.2, seed = 1, verbose = FALSE)
+      pt_save(fit, paths(here, i)[[1]])
+      saveRDS(fit, paths(here, i)[[2]])
+      # readRDS() itself loses a name with an accent in the C locale.
+      others <- if (file.exists(paths(there, i)[[1]])) {
+        c(list(pt_load(paths(there, i)[[1]])), if (i != 3) list(suppressWarnings(readRDS(paths(there, i)[[2]]))))
+      }
+      vapply(others, function(other) mean(as.character(predict(other, data)) == data$y), 0)
+    }))
+  })
+  eval(job)(folder, "utf8", "c")
+  expect_identical(eval(bquote(in_session((.(job))(.(folder), "c", "utf8")))), rep(1, 7))
+  expect_identical(eval(job)(folder, "utf8", "c"), rep(1, 7))
 })
 
 test_that("a forked child never hangs, whichever thread of Python's runs", {
@@ -190,4 +220,10 @@ test_that("under warn = 2, no warning during or after training costs the fit", {
   ))
   expect_identical(nrow(fit$history), 30L)
   for (words in c("late", "saveRDS")) expect_match(said, words, all = FALSE)
+})
+
+test_that("a saved fit leaves out the global variables that have its columns' names", {
+  rlang::local_bindings(wt = new.env(), .env = globalenv())
+  fit <- quiet_fit(nn$Linear, mpg ~ log(wt), mtcars)
+  expect_identical(predict(pt_load(pt_save(fit, withr::local_tempfile())), mtcars), predict(fit, mtcars))
 })

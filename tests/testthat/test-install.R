@@ -150,3 +150,14 @@ test_that("a Python is provided where there is none, or none that can make an en
   expect_identical(unname(made_from), c(Sys.which("false")[[1]], provided, provided))
   expect_identical(downloads, "uv")
 })
+
+test_that("adding a package keeps a GPU build, also on a machine that would not choose it", {
+  skip_on_os("mac")
+  environment <- withr::local_tempdir()
+  folder <- file.path(environment, "lib", "python3.12", "site-packages", "torch")
+  dir.create(folder, recursive = TRUE)
+  writeLines("__version__ = '2.9.1+rocm6.4'", file.path(folder, "version.py"))
+  plan <- function(...) quietly(pt_install(..., envname = environment, dry_run = TRUE))[c("build", "requirement")]
+  expect_identical(plan(packages = "timm"), list(build = "rocm6.4", requirement = "torch==2.9.1"))
+  expect_identical(plan("cpu", packages = "timm")$build, "cpu")
+})

@@ -114,3 +114,12 @@ test_that("a rank that never calls pt_fit() ends the job", {
     class = "retorch_error_rank_failed"
   )
 })
+
+test_that("output keeps its bytes and its last line, and the time limit holds beside what a rank leaves running", {
+  skip_on_os("windows")
+  script <- withr::local_tempfile(lines = c('cat("caf\\xe9\\nlast")', 'system("sleep 100 &")'))
+  expect_identical(lapply(pt_launch(script, 1, verbose = FALSE), charToRaw), lapply(c("caf\xe9", "last"), charToRaw))
+  cat("Sys.sleep(100)\n", file = script, append = TRUE)
+  seconds <- system.time(expect_error(pt_launch(script, 1, timeout = 1, verbose = FALSE), "within `timeout`"))
+  expect_lt(seconds[["elapsed"]], 50)
+})

@@ -36,7 +36,8 @@ def install(plan: builds.Plan, is_adding: bool) -> None:
                 if "ResolutionImpossible" in said
                 else ""
             )
-            raise _failure(", ".join(plan.packages), said, conflict)
+            own = [each for each in plan.packages if each not in builds.COMPANIONS]
+            raise _failure(", ".join(own if conflict and own else plan.packages), said, conflict)
         if index and torch and "+" in torch:
             _match_siblings(torch.partition("+")[2], index, str(constraint))
     if (now := _version_of("torch")) != torch:
@@ -66,7 +67,7 @@ def _install_torch(plan: builds.Plan, is_adding: bool) -> str:
         print("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
         if (said := _pip(*wanted)) is None:
             return ""
-    absent = "The index has no such torch for Python {}.{} on this system. Name another `version` or `python`."
+    absent = "The index has no such torch for Python {}.{} here. Check `index`, or name another `version` or `python`."
     raise _failure(plan.requirement, said, absent.format(*sys.version_info) if "No matching dist" in said else "")
 
 
@@ -105,12 +106,16 @@ def _version_of(package: str) -> str | None:
 
 
 def _installed_build() -> str:
-    """As a plan names it. PyPI's builds do not have it in their version."""
-    source = Path(str(importlib.metadata.distribution("torch").locate_file("torch/version.py"))).read_text()
-    if tag := re.search(r"(?m)^__version__ = .*\+(cu[0-9]+|xpu|rocm[0-9.]+)", source):
-        return tag[1]
+    return build_in(Path(str(importlib.metadata.distribution("torch").locate_file("torch/version.py"))))[0]
+
+
+def build_in(version_file: Path) -> tuple[str, str]:
+    """The build and the version, as a plan names them. PyPI's builds do not have the build in their version."""
+    source = version_file.read_text()
+    version = re.search(r"(?m)^__version__ = '([0-9]+\.[0-9]+\.[0-9]+)?(?:.*\+(cu[0-9]+|xpu|rocm[0-9.]+))?", source)
     cuda = re.search(r"(?m)^cuda\b.*= '([0-9]+)\.([0-9]+)", source)
-    return f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu"
+    build = (version and version[2]) or (f"cu{cuda[1]}{cuda[2]}" if cuda else "cpu")
+    return build, (version and version[1]) or ""
 
 
 def _is_planned(plan: builds.Plan, exactly: bool) -> bool:

@@ -40,8 +40,14 @@ def _compare(x: object, y: object) -> dict[str, Any]:
     return compare.compare(_facts(x), _facts(y))
 
 
-def _plan(build: str, version: str, seconds: float, r_machine: str) -> dict[str, Any]:
-    return asdict(builds.choose(machine.system(r_machine), gather.driver(seconds), build, version))
+def _plan(build: str, version: str, seconds: float, r_machine: str, to_keep: str | None = None) -> dict[str, Any]:
+    """`to_keep` is the version.py of a torch that stays if it is for a GPU, which this machine need not have."""
+    kept = install.build_in(Path(to_keep)) if to_keep else ("cpu", "")
+    wishes = (build, version) if kept[0] == "cpu" else kept
+    plan = builds.choose(machine.system(r_machine), gather.driver(seconds), *wishes)
+    if kept[0] != "cpu":
+        plan.reason = "It is installed, and stays."
+    return asdict(plan)
 
 
 def _install(plan: dict[str, Any], is_adding: bool) -> bool:

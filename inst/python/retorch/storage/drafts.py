@@ -44,7 +44,8 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         reason = getattr(error, "strerror", None) or getattr(error.__context__, "strerror", None)
         if not reason:
             raise
-        raise RetorchError("file", f"Cannot write {path}: {reason.lower().rstrip('.')}.", _UNCHANGED) from None
+        hints = [_UNCHANGED] * os.path.exists(target)
+        raise RetorchError("file", f"Cannot write {path}: {reason.lower().rstrip('.')}.", *hints) from None
 
 
 def check_unprotected(target: Path) -> None:

@@ -180,5 +180,8 @@ class _Loader:
             objects = architecture.Reader(self._unflatten, self._device, self._trust, self._path).read(
                 content["objects"]
             )
-        made = self._unflatten(own_format, content["r"], (*objects, content.get("model")))
+        # A module's fields are of the kind r_value too.
+        made = self._unflatten(
+            "fit" if own_format == "fit" else "whole_value", content["r"], (*objects, content.get("model"))
+        )
         return results.Packet(("r_value", made.value))

@@ -95,7 +95,7 @@ def join(choice: object) -> tuple[World, torch.device]:
         return SINGLE_PROCESS, device
     if not dist.is_initialized():
         if job := os.environ.get("RETORCH_JOB"):
-            # For inst/launch/rank.R.
+            # For launcher.py.
             Path(job).with_name(f"joined-{os.environ['RANK']}").touch()
         # Gradients go through NCCL, which Windows lacks, and the few numbers on the CPU through gloo.
         has_nccl = device.type == "cuda" and dist.is_nccl_available()

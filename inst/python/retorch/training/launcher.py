@@ -12,15 +12,16 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+from retorch import processes
 
 _MEETING = datetime.timedelta(minutes=10)
-_SECONDS_TO_END = 5
 _LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
 
 
@@ -28,37 +29,54 @@ _LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
 class Job:
     command: list[str]
     nproc: int
+    folder: str  # where a rank notes that it has joined
     nnodes: int = 1
     node_rank: int = 0
     master_addr: str = "127.0.0.1"
     master_port: int | None = None
 
 
+class Failure(NamedTuple):
+    rank: int
+    message: str
+
+
 def main(job_file: str) -> None:
     # That is how R's supervisor asks, and the ranks have to be ended too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    sys.exit(run(Job(**json.loads(Path(job_file).read_text(encoding="utf-8")))))
+    if failure := run(Job(**json.loads(Path(job_file).read_text(encoding="utf-8")))):
+        Path(job_file).with_name("verdict.json").write_text(json.dumps(failure._asdict()))
+        sys.exit(1)
 
 
-def run(job: Job) -> int:
+def run(job: Job) -> Failure | None:
     """Ends all ranks as soon as one fails."""
     counts, port = _meet(job) if job.nnodes > 1 else ([job.nproc], job.master_port or free_port())
     first, shared = sum(counts[: job.node_rank]), _variables(job, sum(counts), port)
-    ranks: dict[int, subprocess.Popen[bytes]] = {}
-    try:
+    with contextlib.ExitStack() as stack:
+        ranks = {}
         for local in range(job.nproc):
             own = {"RANK": str(first + local), "ROLE_RANK": str(first + local), "LOCAL_RANK": str(local)}
-            ranks[first + local] = subprocess.Popen(job.command, env={**shared, **own}, stdin=subprocess.DEVNULL)
+            ranks[first + local] = stack.enter_context(processes.running(job.command, env={**shared, **own}))
         while True:
             statuses = {rank: process.poll() for rank, process in ranks.items()}
-            if failed := next((rank for rank in statuses.items() if rank[1]), None):
-                print("Rank {} ended with the status {}.".format(*failed), flush=True)
-                return 1
+            if failure := _failure_among(statuses, Path(job.folder)):
+                return failure
             if None not in statuses.values():
-                return 0
+                return None
             time.sleep(0.05)
-    finally:
-        _end(list(ranks.values()))
+
+
+def _failure_among(statuses: dict[int, int | None], folder: Path) -> Failure | None:
+    for rank, status in statuses.items():
+        if status:
+            return Failure(rank, f"It ended with the status {status}, and no R error.")
+    # A rank that has called pt_fit() would wait for ever for one that has ended without it.
+    joined = {rank for rank in statuses if (folder / f"joined-{rank}").exists()}
+    for rank, status in statuses.items():
+        if status == 0 and joined and rank not in joined:
+            return Failure(rank, "It ended without calling `pt_fit()`, which every rank must call.")
+    return None
 
 
 def free_port() -> int:
@@ -105,13 +123,3 @@ def _variables(job: Job, world_size: int, port: int) -> dict[str, str]:
         "TORCHELASTIC_USE_AGENT_STORE": False,
     }
     return defaults | dict(os.environ) | {name: str(value) for name, value in fixed.items()}
-
-
-def _end(processes: list[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        process.terminate()
-    for process in processes:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_SECONDS_TO_END)
-        process.kill()
-        process.wait()
