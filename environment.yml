@@ -10,6 +10,9 @@ dependencies:
   - safetensors
   - scikit-learn
   - transformers
+  - gpytorch
+  - pyro-ppl
+  - pillow
   - r-base=4.5
   - r-reticulate>=1.41
   - r-rlang
