@@ -4,7 +4,7 @@ INSTALLED := build/library/retorch/DESCRIPTION
 SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
 
 .PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-quarto test-rstudio \
-	test-pt-install test-install test-windows install clean
+	test-pt-install test-programs test-install test-windows install clean
 .NOTPARALLEL:
 
 example: install
@@ -52,6 +52,9 @@ bench: install
 
 test-drivers: install
 	$(RUN) tools/test-drivers
+
+test-programs: install
+	$(RUN) tools/test-programs
 
 test-quarto: install
 	$(RUN) tools/test-quarto

@@ -18,6 +18,7 @@ dependencies:
   - r-rlang
   - r-withr
   - r-bit64
+  - r-data.table
   - r-matrix
   - r-jsonlite
   - r-callr

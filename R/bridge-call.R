@@ -108,9 +108,16 @@ uses_only_reticulate <- function(package) {
   if (package %in% c("retorch", "reticulate")) {
     return(package == "reticulate")
   }
-  description <- file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")
-  fields <- if (file.exists(description)) read.dcf(description, c("Depends", "Imports", "Suggests"))[1, ]
-  named_in <- function(text) unlist(strsplit(as.character(text), "[^[:alnum:].]+"))
-  imported <- c(names(getNamespaceImports(package)), named_in(fields[1:2]))
-  "reticulate" %in% imported && !"retorch" %in% c(imported, named_in(fields[3]))
+  named <- packages_named_by(package)
+  "reticulate" %in% named$imported && !"retorch" %in% unlist(named)
+}
+
+packages_named_by <- function(package) {
+  the$dependencies[[package]] %||% {
+    description <- if (package != "base") file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")
+    fields <- if (any(file.exists(as.character(description)))) read.dcf(description, c("Depends", "Imports", "Suggests"))[1, ]
+    named_in <- function(text) unlist(strsplit(as.character(text), "[^[:alnum:].]+"))
+    imported <- c(package, names(getNamespaceImports(package)), named_in(fields[1:2]))
+    the$dependencies[[package]] <- list(imported = imported, suggested = named_in(fields[3]))
+  }
 }

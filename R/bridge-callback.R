@@ -5,7 +5,8 @@ encode_function <- function(f, call) {
   if (inherits(f, "retorch_module_class")) {
     return(python_class(spec_of(f), call))
   }
-  list(kind = "function", call = callback_of(boxed(f)))
+  box <- boxed(f)
+  list(kind = "function", call = callback_of(box), box = box)
 }
 
 # Python keeps this frame, so it holds the box alone, and no promise that leads back to the caller.
@@ -30,6 +31,8 @@ run_callback <- function(f, args, labels, is_traced) {
         args <- lapply(args, decode, NULL)
         names(args) <- labels
         result <- withVisible(if (is_traced) without_r_chance(call_with(f, args)) else call_with(f, args))
+        # How a generator of the package coro says that it has ended.
+        if (identical(result$value, quote(.__exhausted__.))) result["value"] <- list(NULL)
         list(status = "value", value = encode(result$value, NULL), visible = result$visible)
       },
       condition = function(condition) signalled <<- condition
@@ -45,7 +48,8 @@ without_r_chance <- function(code) {
   result <- withVisible(code)
   if (!identical(globalenv()$.Random.seed, before)) {
     message <- "Cannot compile: the function draws R's random numbers, which a graph would freeze."
-    abort_retorch("compile", message, "Draw PyTorch's, as with `pt_randn()`, or pass them in a tensor.", call = NULL)
+    hint <- "Draw PyTorch's, as with `pt_randn()`, or pass them in a tensor."
+    abort_retorch("compile", message, hint, reason = "random_numbers", call = NULL)
   }
   if (result$visible) result$value else invisible(result$value)
 }
@@ -58,10 +62,14 @@ call_with <- function(callback, args) {
 }
 
 condition_reply <- function(condition) {
+  if (inherits(condition, "simpleError") && condition$message == gettext("invalid for() loop sequence", domain = "R")) {
+    condition$message <- paste0(condition$message, ". For a ModuleList or another Python object, loop over `as.list(x)`.")
+  }
   # reticulate carries an environment through Python untouched.
   capsule <- list2env(list(condition = condition), parent = emptyenv())
   message <- if (is.null(condition)) "R code left early" else paste(conditionMessage(condition), collapse = "\n")
-  list(status = "condition", message = message, capsule = capsule)
+  exception <- if (inherits(condition, "python.builtin.BaseException")) r_to_py(condition)
+  list(status = "condition", message = message, capsule = capsule, number = condition[[".exception"]], exception = exception)
 }
 
 resignal <- function(capsule) {

@@ -91,6 +91,11 @@ encode_list <- function(x, call, depth) {
   if (is.data.frame(x)) {
     return(encode_frame(x, call, depth))
   }
+  if (inherits(x, c("retorch_live", "retorch_pairs"))) {
+    link <- if (inherits(x, "retorch_live")) live_link(x)
+    value <- encode_list(unlinked(x), call, depth)
+    return(if (is.null(link)) value else list(kind = "live", link = link, value = value))
+  }
   values <- lapply(unname(unclass(x)), encode, call, depth + 1L)
   origin <- attr(x, "python")
   if (is.null(names(x))) {
@@ -125,3 +130,5 @@ encode_matrix <- function(x, call) {
 encode_other <- function(x) {
   list(kind = "other", description = sprintf("of class %s", class(x)[[1]]), value = x)
 }
+
+encode_boxed <- function(box) encode(box$value, NULL)

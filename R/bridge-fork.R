@@ -21,3 +21,7 @@ guard_forks <- function() {
     }
   })
 }
+
+draw_seed <- function() sample.int(.Machine$integer.max, 1L)
+
+set_seed <- function(seed) set.seed(seed)

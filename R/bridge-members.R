@@ -10,7 +10,7 @@ member <- function(x, name, call) {
   }
   # PyTorch's own methods are the same for every object of a type, so the next `$` need not ask.
   # Classes written in R may share a name and differ.
-  if (unclass(value) && !inherits(x, "retorch_object") && !is_r_module(x)) {
+  if (unclass(value) && !inherits(x, "retorch_object") && !is_r_object(x)) {
     type <- oldClass(x)[[1L]]
     if (is.null(the$methods[[type]])) the$methods[[type]] <- new.env(parent = emptyenv())
     may_be_quick <- inherits(x, "torch.Tensor") && the$knows_references
@@ -55,7 +55,7 @@ object_set_dollar <- function(x, name, value) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  if (is_r_module(x) && set_field(x, name, value, assignment_call("$", name))) {
+  if (is_r_object(x) && set_field(x, name, value, assignment_call("$", name))) {
     return(x)
   }
   # `x$py[i] <- value` has already changed x in place when R assigns the view back.
@@ -65,12 +65,16 @@ object_set_dollar <- function(x, name, value) {
   x
 }
 
+names_field <- function(x, i) {
+  is_r_object(x) && rlang::is_string(i) && !inherits(x, c("python.builtin.dict", "collections.abc.Mapping"))
+}
+
 object_element <- function(x, i, ...) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
   check_one_index(...length(), generic_call("[["))
-  if (is_r_module(x) && rlang::is_string(i)) {
+  if (names_field(x, i)) {
     return(member(x, i, generic_call("[[")))
   }
   value <- helper("bridge.members.item", x, i, call = generic_call("[["))
@@ -82,7 +86,7 @@ object_set_element <- function(x, i, ..., value) {
     return(NextMethod())
   }
   check_one_index(...length(), assignment_call("[["))
-  if (is_r_module(x) && rlang::is_string(i) && set_field(x, i, value, assignment_call("[["))) {
+  if (names_field(x, i) && set_field(x, i, value, assignment_call("[["))) {
     return(x)
   }
   helper("bridge.members.set_item", x, i, value, call = assignment_call("[["))
@@ -174,15 +178,3 @@ print.retorch_object <- object_print
 print.torch.nn.modules.module.Module <- object_print
 #' @export
 print.torch.optim.optimizer.Optimizer <- object_print
-
-#' @export
-with.retorch_object <- function(data, expr, as = NULL, ...) {
-  call <- generic_call("with")
-  entered <- invoke(data, "__enter__", list(), call)
-  failure <- NULL
-  on.exit(helper("bridge.members.leave_context", data, failure, call = call))
-  # `manager %as% name` leaves the name in attributes.
-  as <- if (missing(as)) attr(data, "as") else as.character(substitute(as))
-  if (!is.null(as)) assign(as, entered, envir = attr(data, "as_envir") %||% parent.frame())
-  withCallingHandlers(expr, error = function(error) failure <<- paste(conditionMessage(error), collapse = "\n"))
-}

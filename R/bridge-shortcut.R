@@ -13,6 +13,8 @@ operator <- function(symbol) {
     }
     if (keeps_reticulate(parent.frame())) {
       NextMethod()
+    } else if (is_foreign(e1) || (!missing(e2) && is_foreign(e2))) {
+      foreign_operator(symbol, e1, e2, generic_call(symbol))
     } else if (missing(e2)) {
       invoke(NULL, "tensors.operators.unary", list(e1, symbol), generic_call(symbol))
     } else {

@@ -26,8 +26,10 @@ start_bridge <- function(call) {
   guard_forks()
   the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
     home = as_utf8(path.expand("~")),
-    collect_in_r = collect_in_r,
-    seed_from_r = function() sample.int(.Machine$integer.max, 1L)
+    in_r = list(
+      collect = collect_in_r, draw_seed = draw_seed, set_seed = set_seed,
+      encode = encode_boxed, watch = watch_for_python
+    )
   )
   if (isTRUE(getOption("knitr.in.progress"))) join_chunk()
   check_planned_build(call)

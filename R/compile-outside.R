@@ -21,17 +21,26 @@ outside_variables <- function(f) {
     visited[[length(visited) + 1L]] <<- f
     read <- names_read(f)
     read$variables <- setdiff(read$variables, read$effects)
-    frame <- environment(f)
-    while (!isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)) {
-      own <- defined_in(frame, read)
-      if (length(own)) found[[length(found) + 1L]] <<- list(frame = frame, names = own)
-      lapply(mget(own, frame), visit, 0L)
-      read <- lapply(read, setdiff, own)
-      frame <- parent.env(frame)
+    for (each in frames_read_by(f, read)) {
+      found[[length(found) + 1L]] <<- each
+      lapply(mget(each$names, each$frame), visit, 0L)
     }
   }
   visit(f, 0L)
   unique(found)
+}
+
+# The frames around `f` that define any of `read`, with those names.
+frames_read_by <- function(f, read) {
+  found <- list()
+  frame <- environment(f)
+  while (!isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)) {
+    own <- defined_in(frame, read)
+    if (length(own)) found[[length(found) + 1L]] <- list(frame = frame, names = own)
+    read <- lapply(read, setdiff, own)
+    frame <- parent.env(frame)
+  }
+  found
 }
 
 is_attached <- function(frame) identical(frame, parent.env(globalenv())) || identical(frame, baseenv())

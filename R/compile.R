@@ -58,7 +58,7 @@ run_compiled <- function(state, args, call) {
   if (is.null(state$python) || !is_live_reference(state$python)) {
     tracer <- tracer_of(rlang::new_weakref(state))
     state$python <- helper("tracing.functions.Function", tracer, state$backend, call = call)
-  } else if (!identical(values_of(state$outside), state$values)) {
+  } else if (!is_unchanged(state$watcher)) {
     helper("tracing.functions.forget", state$python, call = call)
   }
   apart <- take_apart(args, call)
@@ -73,10 +73,11 @@ tracer_of <- function(weak_state) {
 }
 
 trace_call <- function(state, tensors) {
+  watcher <- new_watcher()
+  # Arguments may be functions and environments too.
+  watch(watcher, list(state$f, state$others))
   result <- call_with(state$f, put_together(state$layout, tensors))
-  # Arguments may be functions too.
-  state$outside <- outside_variables(list(state$f, state$others))
-  state$values <- values_of(state$outside)
+  state$watcher <- settle(watcher)
   if (inherits(result, "torch.Tensor")) {
     return(list(NULL, result))
   }
@@ -92,7 +93,7 @@ number_of <- function(layout, state) {
     }
   }
   state$count <- state$count + 1L
-  state$others <- c(list(list(layout, state$count)), utils::head(state$others, 31L))
+  state$others <- c(list(list(with_own_tables(layout), state$count)), utils::head(state$others, 31L))
   state$count
 }
 
@@ -103,13 +104,14 @@ take_apart <- function(x, call, is_result = FALSE, depth = 0L) {
   if (typeof(x) != "list" || inherits(x, "retorch_module")) {
     # It may hold tensors that a replay would not compute.
     if (is_result && (is.environment(x) || is.function(x))) {
-      abort_retorch("compile", "Cannot compile: the result must be tensors, R data, or lists of them.", call = call)
+      message <- "Cannot compile: the result must be tensors, R data, or lists of them."
+      abort_retorch("compile", message, reason = "unseen", call = call)
     }
     return(list(layout = x))
   }
   check_depth(depth, call)
   if (inherits(x, "retorch_batch")) x <- as.list(x)
-  kept <- attributes(x)
+  kept <- attributes(if (inherits(x, "retorch_live")) unlinked(x) else x)
   attributes(x) <- NULL
   tensors <- list()
   for (i in seq_along(x)) {

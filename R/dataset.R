@@ -10,13 +10,13 @@
 #' For [pt_fit()], an integer outcome that counts from 0 is class labels, and a `Surv()` is a survival time.
 #'
 #' Each element of `pt_batches()` fetches its batch when you use `$`, `[[` or `as.list()` on it, so that only one is in
-#' memory at a time. Call it again in each epoch for a new shuffle. A stream of unknown length is read at once, up to
-#' 10,000 batches; `each` has no such limit.
+#' memory at a time. Call it again in each epoch for a new shuffle. A `DataLoader` gives the batches that Python's `for`
+#' gives under the same seed. A stream of unknown length is read at once, up to 10,000 batches; `each` has no such
+#' limit.
 #'
 #' @param ... The parts: vectors, arrays, data frames or tensors, with the rows along the first dimension.
 #' @param length In place of parts: the number of rows, or a function that gives it.
-#' @param batch With `length`: a function of row numbers, counted from 1, that gives a part or a list of parts. It
-#'   cannot run in a `DataLoader`'s workers.
+#' @param batch With `length`: a function of row numbers, counted from 1, that gives a part or a list of parts.
 #' @param data A data set or `DataLoader`, or what `pt_dataset()` takes as one part or a list of them.
 #' @param batch_size The rows in a batch. A `DataLoader` keeps its own.
 #' @param shuffle Whether to draw the rows in random order. A `DataLoader` keeps its own.
@@ -115,10 +115,16 @@ pt_batches <- function(data, batch_size = 32, shuffle = FALSE, device = NULL, ea
   check_flag(shuffle)
   if (!is.null(each) && !is.function(each)) abort_argument("each", "a function", each)
   if (!is_dataset(data)) data <- array_dataset(list(data), call)
+  seed <- if (inherits(data, "torch.utils.data.dataloader.DataLoader")) globalenv()$.Random.seed
   pass <- helper("training.passes.Pass", data, as.integer(batch_size), shuffle, device, call = call)
   count <- pass$count()
   latest <- list(0L)
   fetch <- function(number) {
+    if (number < latest[[1L]] && !is.null(seed)) {
+      # A loader starts again to go back, and a sampler that is written in R has to draw as it did.
+      withr::local_preserve_seed()
+      rlang::env_poke(globalenv(), ".Random.seed", seed)
+    }
     if (latest[[1L]] != number) latest <<- list(number, invoke(pass, "batch", list(number), call))
     latest[[2L]]
   }

@@ -55,6 +55,7 @@ is_collection <- function(x) is.list(x) && !inherits(x, c("data.frame", "POSIXlt
 # R walks the list, so that what is not moved comes back untouched.
 move_collection <- function(x, device, dtype, call, depth = 0L) {
   check_depth(depth, call)
+  x <- unlinked(x)
   # The groups of an optimizer's state dict are settings, not data.
   is_setting <- if (setequal(names(x), c("state", "param_groups"))) names(x) == "param_groups" else FALSE
   for (i in which(rep_len(!is_setting, length(x)))) {

@@ -43,7 +43,7 @@ has_missing <- function(parts, count) {
   is_missing <- logical(count)
   for (part in parts) {
     if (inherits(part, "torch.Tensor")) {
-      is_missing <- is_missing | as.vector(training("rows.missing_rows", list(part)))
+      is_missing <- is_missing | as.vector(fit_helper("training.rows.missing_rows", list(part)))
     } else if (is.data.frame(part)) {
       is_missing <- is_missing | has_missing(part, count)
     } else if (is.atomic(part) && (is.object(part) || anyNA(part))) {

@@ -4,7 +4,7 @@
 # say which of the `total` rows that were given these are. A `blueprint` is what other data is treated by: the `frame`
 # of a data frame or the `codings` of arrays, and the `targets`.
 
-training <- function(path, ...) helper(paste0("training.", path), ..., call = user_call())
+fit_helper <- function(path, ...) helper(path, ..., call = user_call())
 
 # Sorts the ways to give the data into a `formula`, a data frame `data`, and else `x`; with `y`, if that is apart.
 given_data <- function(x, y, data, earlier) {
@@ -189,8 +189,8 @@ take_rows <- function(rows, places) {
 rows_for_python <- function(rows, is_double) {
   if (!is.null(rows$stream)) {
     numbers <- if (length(rows$numbers) < sum(rows$total)) I(rows$numbers)
-    return(training("rows.subset", rows$stream, numbers, rows$weights))
+    return(fit_helper("training.rows.subset", rows$stream, numbers, rows$weights))
   }
   names <- I(rlang::names2(rows$inputs))
-  training("rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
+  fit_helper("training.rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
 }

@@ -8,7 +8,7 @@ recalled <- function(model) {
     fit <- as_current(model)
     return(c(unclass(fit)[handed_on], list(response = fit$frame, is_fit = TRUE)))
   }
-  records <- if (is_module(model)) training("lineage.recall", model)
+  records <- if (is_module(model)) fit_helper("training.lineage.recall", model)
   records <- lapply(records, function(raw) if (length(raw)) unserialize(raw))
   if (!any(lengths(records))) {
     return(NULL)
@@ -29,7 +29,7 @@ remember_in <- function(model, fit) {
   is_named <- all(rapply(list(fit$settings$loss), is.character))
   fit$settings <- fit$settings[intersect(c(if (is_named) c("loss", "quantiles"), "standardise"), names(fit$settings))]
   record <- serialize(fit[intersect(handed_on, names(fit))], NULL)
-  training("lineage.remember", model, fit[c("scalings", "outcomes")], coding_text(fit), record)
+  fit_helper("training.lineage.remember", model, fit[c("scalings", "outcomes")], coding_text(fit), record)
 }
 
 # All that decides which number stands where in the inputs.

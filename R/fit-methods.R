@@ -39,7 +39,7 @@ with_stored_model <- function(fit) {
   structure(fit, class = "retorch_fit")
 }
 
-times_trained <- function(model) training("lineage.times_trained", model)
+times_trained <- function(model) fit_helper("training.lineage.times_trained", model)
 
 is_own_model <- function(model, times) {
   if (!is.null(model)) revive(references_of(model))

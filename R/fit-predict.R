@@ -38,9 +38,9 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
   bounds <- if (interval != "none") interval_bounds(fit$outcomes, level, type)
   model <- fit_model(fit)
   rows <- prediction_rows(fit, new_data, unseen)
-  is_double <- any(lengths(fit$scalings)) || training("entry.holds_doubles", model)
-  values <- training(
-    "predict.predict", model, unclass(fit)[c("scalings", "outcomes")], rows_for_python(rows, is_double),
+  is_double <- any(lengths(fit$scalings)) || fit_helper("training.entry.holds_doubles", model)
+  values <- fit_helper(
+    "training.predict.predict", model, unclass(fit)[c("scalings", "outcomes")], rows_for_python(rows, is_double),
     as.integer(batch_size), type %||% "class"
   )
   values <- each_array(as_record(values), with_all_rows, rows)

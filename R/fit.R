@@ -186,19 +186,19 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
 
 run_fit <- function(model, given, settings, earlier, drawn_seed) {
   reporter <- fit_reporter(settings)
-  session <- training("entry.begin", config_record(settings, drawn_seed, reporter))
+  session <- fit_helper("training.entry.begin", config_record(settings, drawn_seed, reporter))
   run <- function(method) invoke(session$fit, method, list(), user_call())
   withr::defer({
     reporter$close()
     run("close")
   })
   original <- if (isTRUE(earlier$is_fit)) fit_model(model)
-  if (!is.null(original)) model <- training("lineage.copy_of", original)
+  if (!is.null(original)) model <- fit_helper("training.lineage.copy_of", original)
   load <- function() {
     prepared <- fit_data(given, earlier, session)
-    holds_doubles <- is_module(model) && training("entry.holds_doubles", model)
+    holds_doubles <- is_module(model) && fit_helper("training.entry.holds_doubles", model)
     record <- data_record(prepared, settings, earlier, holds_doubles, session$is_version_1)
-    training("entry.load", session$fit, c(record, list(original = original)))
+    fit_helper("training.entry.load", session$fit, c(record, list(original = original)))
     prepared
   }
   prepared <- load()
@@ -211,7 +211,7 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
   if (session$is_main) report_data(prepared, earlier, settings$verbose)
   is_saved <- !is.null(settings$checkpoint)
   digests <- if (is_saved) former_digests(settings$loss, model) else list()
-  started <- training("entry.start", session$fit, model, if (is_saved) r_code_digest(model), digests)
+  started <- fit_helper("training.entry.start", session$fit, model, if (is_saved) r_code_digest(model), digests)
   warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)
@@ -221,7 +221,7 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
 
 finish_fit <- function(session, reporter, prepared, settings) {
   despite_interrupt(reporter$close)
-  result <- despite_interrupt(function() as_record(training("entry.result", session$fit)))
+  result <- despite_interrupt(function() as_record(fit_helper("training.entry.result", session$fit)))
   fit <- despite_interrupt(function() new_fit(result, prepared, kept_settings(settings, result$model)))
   tell(result$notes)
   if (fit$ending == "interrupt") {

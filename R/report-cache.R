@@ -78,7 +78,7 @@ references_of <- function(x) {
     } else if (is.function(x)) {
       list(environment(x))
     } else if (!is.environment(x)) {
-      c(if (is.list(x)) unclass(x), Filter(is.recursive, attributes(x)))
+      c(if (is.list(x)) unclass(x), Filter(is.recursive, attributes(unlinked(x))))
     } else if (!nzchar(environmentName(x)) && !identical(x, knitr_globals()) && is.null(utils::gethash(seen, x))) {
       utils::sethash(seen, x, TRUE)
       names <- setdiff(ls(x, all.names = TRUE), "...")

@@ -12,9 +12,11 @@ the$follows_print_options <- FALSE
 the$methods <- new.env(parent = emptyenv())
 the$constants <- new.env(parent = emptyenv())
 the$callers <- new.env(parent = emptyenv())
+the$dependencies <- new.env(parent = emptyenv())
 
 .onLoad <- function(libname, pkgname) {
   the$boxes <- utils::hashtab()
+  register_operators()
   # Once reticulate's own Python runs, a new requirement is downloaded at once, so it waits for the first call.
   if (!reticulate::py_available()) declare_requirements()
   if (isNamespaceLoaded("knitr")) hook_into_knitr() else setHook(packageEvent("knitr", "onLoad"), hook_into_knitr)

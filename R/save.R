@@ -77,6 +77,7 @@ unflatten_apart <- function(kind, text, objects) {
 # What Python has no form for goes as text, beside the Python objects that it holds.
 as_stored <- function(x, call, depth = 0L) {
   if (inherits(x, "retorch_batch")) x <- batch_value(x)
+  x <- unlinked(x)
   if (is.null(x) || reticulate::is_py_object(x) || is_plain_vector(x)) {
     return(x)
   }

@@ -41,17 +41,36 @@ subscripts <- function(...) {
   helper("tensors.indexing.put_one", x, subscripts(...), value, call = assignment_call("[["))
 }
 
+#' A slice with computed bounds
+#'
+#' `pt_slice(from, to, by)` is Python's `from:to:by`. It counts from 0, leaves out `to`, and counts a negative bound
+#' from the end. Use it in `x$py[...]`, and in `[` on a `Sequential` or another Python sequence. A slice with fixed
+#' bounds can also be written as text, as in `x$py["1:3"]`.
+#'
+#' @param from,to,by Whole numbers. `NULL` leaves one open.
+#' @return A Python slice.
+#' @examplesIf retorch:::can_run_examples()
+#' x <- torch$arange(10)
+#' n <- 3
+#' x$py[pt_slice(to = n)]
+#' x$py[pt_slice(-n)]
+#' x$py[pt_slice(1, NULL, n)]
+#' @export
+pt_slice <- function(from = NULL, to = NULL, by = NULL) helper("tensors.python_indexing.make_slice", from, to, by)
+
 python_view <- function(x) structure(list(), tensor = x, class = "retorch_python_view")
 
 python_subscripts <- function(..., call) {
   for (written in as.list(substitute(list(...)))[-1L]) {
     if (!missing(written) && rlang::is_call(written, ":")) {
       text <- deparse1(written)
+      bounds <- vapply(as.list(written)[-1L], function(bound) deparse1(if (rlang::is_call(bound, "(")) bound[[2L]] else bound), "")
+      slice <- if (all(grepl("^-?[0-9]+$", bounds))) sprintf("\"%s\"", text) else sprintf("pt_slice(%s)", toString(bounds))
       abort_retorch(
         "argument", sprintf("`%s` includes its end in R, but not in Python.", text),
         c(
-          sprintf("For Python's slice, write it as text: `x$py[\"%s\"]`.", text),
-          sprintf("For R's numbers, counted from 0, write `x$py[c(%s)]`; counted from 1, `x[%s]`.", text, text)
+          sprintf("For Python's slice, which leaves out its end, write `%s` in its place.", slice),
+          sprintf("For R's numbers, with their end and counted from 0, write `c(%s)`.", text)
         ),
         call = call
       )

@@ -36,6 +36,9 @@
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  if (is_foreign(x)) {
+    return(foreign_operator("!", x, call = generic_call("!")))
+  }
   helper("tensors.operators.unary", x, "!", call = generic_call("!"))
 }
 
@@ -50,9 +53,46 @@
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  if (is_foreign(x) || is_foreign(y)) {
+    return(foreign_operator("%*%", x, y, generic_call("%*%")))
+  }
   invoke(NULL, "tensors.operators.product", list(x, y), generic_call("%*%"))
 }
 
 # Beside a factor, a data frame or an integer64, R would otherwise give up on the two methods.
 #' @export
 chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) TRUE
+
+is_foreign <- function(x) inherits(x, "python.builtin.object") && !inherits(x, "torch.Tensor")
+
+foreign_operator <- function(symbol, e1, e2, call) {
+  if (missing(e2)) {
+    method <- method_of_class(symbol, e1)
+    return(if (is.null(method)) helper("bridge.operators.unary", e1, symbol, call = call) else method(e1))
+  }
+  method <- method_of_class(symbol, e1) %||% method_of_class(symbol, e2)
+  if (is.null(method)) helper("bridge.operators.binary", symbol, e1, e2, call = call) else method(e1, e2)
+}
+
+# An R method for the Python class itself, such as `==.torch.device`, which "retorch_object" would otherwise hide.
+method_of_class <- function(symbol, x) {
+  classes <- setdiff(if (is_foreign(x)) oldClass(x), c(operator_classes, "python.builtin.object"))
+  for (name in if (length(classes)) paste(symbol, classes, sep = ".")) {
+    method <- get0(name, globalenv(), "function") %||% baseenv()$.__S3MethodsTable__.[[name]]
+    if (!is.null(method)) {
+      return(method)
+    }
+  }
+}
+
+operator_classes <- c("retorch_object", "torch.nn.modules.module.Module")
+
+# Other Python objects have the same methods, which leave the work to Python's own operators.
+register_operators <- function() {
+  symbols <- c("+", "-", "*", "/", "^", "%%", "%/%", "%*%", "==", "!=", "<", "<=", ">", ">=", "&", "|", "!")
+  for (generic in c(symbols, "chooseOpsMethod")) {
+    for (class in operator_classes) {
+      registerS3method(generic, class, get(paste0(generic, ".torch.Tensor")), baseenv())
+    }
+  }
+}

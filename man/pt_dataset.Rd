@@ -14,8 +14,7 @@ pt_batches(data, batch_size = 32, shuffle = FALSE, device = NULL, each = NULL)
 
 \item{length}{In place of parts: the number of rows, or a function that gives it.}
 
-\item{batch}{With \code{length}: a function of row numbers, counted from 1, that gives a part or a list of parts. It
-cannot run in a \code{DataLoader}'s workers.}
+\item{batch}{With \code{length}: a function of row numbers, counted from 1, that gives a part or a list of parts.}
 
 \item{data}{A data set or \code{DataLoader}, or what \code{pt_dataset()} takes as one part or a list of them.}
 
@@ -42,8 +41,9 @@ or text column is a part of its own. Where an outcome is wanted, it is the part 
 For \code{\link[=pt_fit]{pt_fit()}}, an integer outcome that counts from 0 is class labels, and a \code{Surv()} is a survival time.
 
 Each element of \code{pt_batches()} fetches its batch when you use \code{$}, \code{[[} or \code{as.list()} on it, so that only one is in
-memory at a time. Call it again in each epoch for a new shuffle. A stream of unknown length is read at once, up to
-10,000 batches; \code{each} has no such limit.
+memory at a time. Call it again in each epoch for a new shuffle. A \code{DataLoader} gives the batches that Python's \code{for}
+gives under the same seed. A stream of unknown length is read at once, up to 10,000 batches; \code{each} has no such
+limit.
 }
 \examples{
 \dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}

@@ -21,13 +21,15 @@ pt_module(
 
 \item{...}{More methods, and the defaults of fields, all named.}
 
-\item{inherit}{The parent class: another result of \code{pt_module()}, or a Python class such as \code{nn$Linear}.}
+\item{inherit}{The parent class: another result of \code{pt_module()}, a Python class such as \code{nn$Linear}, or a list of
+several.}
 }
 \value{
 The class. Defining it starts no Python, so it can stand at the top level of a package.
 }
 \description{
 \code{pt_module()} makes a real subclass of \code{nn.Module} whose methods are R functions. Call the result to get a module.
+It is \code{\link[=pt_class]{pt_class()}} with that parent, and takes the same special methods and properties.
 }
 \details{
 As in R6, methods see \code{self}, and \code{super} for the parent's methods. \code{initialize} and your other methods get their R

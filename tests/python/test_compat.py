@@ -149,14 +149,14 @@ def test_no_grad_is_seen_under_the_expected_name():
 
 def test_with_all_of_them_gone_retorch_starts_and_computes():
     code = f"""
-import importlib, pkgutil, sys, torch
+import collections, importlib, pkgutil, sys, torch
 sys.path.insert(0, {HELPER!r})
 def gone(name): raise ImportError(name)
 pkgutil.resolve_name = gone
 import retorch
 for module in pkgutil.walk_packages(retorch.__path__, "retorch."): importlib.import_module(module.name)
 from retorch.bridge import dispatch
-call = dispatch.start("", bool, int)
+call = dispatch.start("", collections.defaultdict(lambda: bool))
 tag, result, said = call(torch.ones(3), "add", [2.0], None)
 print(tag, result.tolist(), "goes on without" in said[0])
 """
@@ -174,5 +174,5 @@ def test_no_other_module_names_a_private_part():
         names = [each.attr for each in attributes if each.attr not in own]
         imports = [ast.unparse(each) for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)]
         names += [word for line in imports if " torch" in line for word in re.findall(r"\w+", line)]
-        found += [(path.name, name) for name in names if re.fullmatch(r"_[a-zA-Z]\w*|experimental", name)]
+        found += [(path.name, name) for name in names if re.fullmatch(r"_(?!r_)[a-zA-Z]\w*|experimental", name)]
     assert found == []

@@ -44,13 +44,10 @@ test_that("a mixed data frame has a part for each factor, and a batch splices", 
   expect_identical(pt_batches(iris, 100, each = function(batch) nrow(batch$x)), list(100L, 50L))
 })
 
-test_that("parts that do not match, and R functions in workers, are refused", {
+test_that("parts that do not match are refused", {
   expect_error(pt_dataset(x = 1:3, y = 1:4), "`y` has 4 rows", class = "retorch_error_shape")
   expect_error(pt_batches(pt_dataset(length = 5, batch = function(i) 1:2))[[1]][[1]], class = "retorch_error_shape")
   for (call in alist(pt_dataset(), pt_dataset(length = 3), pt_batches(1:3, 0), pt_batches(nn$ReLU()))) {
     expect_error(eval(call), class = "retorch_error_argument")
   }
-  skip_if(is_simulated() || .Platform$OS.type == "windows")
-  loader <- torch$utils$data$DataLoader(pt_dataset(length = 2, batch = identity), num_workers = 1)
-  expect_error(suppressWarnings(pt_batches(loader, each = identity)), "num_workers = 0", class = "retorch_error")
 })

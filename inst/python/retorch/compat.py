@@ -29,6 +29,7 @@ FEATURES = {
     "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
     "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
     "torch._C._dispatch_has_kernel": _NUMBERS,
+    "torch._C._functorch.get_unwrapped": "`solve()`, `sort()` and their kin inside `torch$func` transforms",
     "torch._C._functorch.is_functorch_wrapped_tensor": "printing and checking tensors inside `torch$func` transforms",
     "torch._C._get_privateuse1_backend_name": "finding devices that other libraries add",
     "torch._C._jit_get_schemas_for_operator": _NUMBERS,
@@ -147,6 +148,13 @@ def without_boolean_dispatch(function: Callable[..., Any]) -> Any:
 def is_transformed(tensor: torch.Tensor) -> bool:
     """Whether it is inside vmap() or grad()."""
     return bool(optional("torch._C._functorch.is_functorch_wrapped_tensor", lambda _: False)(tensor))
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """Inside vmap(), the values of the whole batch, which can be read."""
+    while is_transformed(tensor):
+        tensor = required("torch._C._functorch.get_unwrapped")(tensor)
+    return tensor
 
 
 def may_have_function_mode() -> bool:

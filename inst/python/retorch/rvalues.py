@@ -87,6 +87,11 @@ class RSparse:
 @dataclass
 class RFunction:
     call: Callable[..., Any]
+    box: object = None  # the function itself, for R to look into
+
+
+class RObject:
+    """The mark by which R knows an object whose class is written in R, and whose fields may hold R values."""
 
 
 @dataclass(frozen=True)

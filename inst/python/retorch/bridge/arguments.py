@@ -6,11 +6,13 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks, containers, table, wants
+from retorch.bridge import callbacks, containers, images, labels, table, wants
 from retorch.bridge.overloads import Signature
 from retorch.bridge.surroundings import COUNTING_ROLES, Surroundings
 from retorch.bridge.wants import Want
@@ -25,6 +27,8 @@ from retorch.tensors.from_r import Place, as_array, gather, to_numpy, to_tensor
 _R_DATA = (RVector, RFrame, RSparse)
 _DEVICE_SPELLINGS = (str, int, float, torch.device, RVector, ROther)
 _PLAIN_ITEM = wants.FLOAT | wants.OPEN
+_GIVES_ARRAYS = wants.by_name("loader")
+_TOKENS = wants.sequence(wants.WHOLE_IS_INT | wants.sequence(wants.WHOLE_IS_INT) | wants.OPEN)
 
 # R's idea of ~, which on Windows is not Python's. Set when the bridge starts.
 home = os.path.expanduser("~")
@@ -39,14 +43,14 @@ class Converter:
         self.values = values
         self.around = Surroundings(owner, values)
 
-    def convert_all(self, labels: Sequence[str]) -> list[Any]:
+    def convert_all(self, given_names: Sequence[str]) -> list[Any]:
         if self.signature.overloads is table.LEGACY_CONSTRUCTOR and [type(v) for v in self.values] in ([float], [int]):
             raise RetorchError(
                 "argument",
                 "One number could be the data, as in R, or the size of uninitialized memory, as in PyTorch.",
                 "For data, write `I(x)` or use `torch$tensor()`. For a size, use `torch$empty()`.",
             )
-        plan = self.around.plan = self.signature.plan(self.values, labels)
+        plan = self.around.plan = self.signature.plan(self.values, given_names)
         converted = list(self.values)
         later = []
         # Devices and dtypes go first, since they say where the data lands.
@@ -56,7 +60,10 @@ class Converter:
             elif not isinstance(converted[index], torch.Tensor):
                 later.append(index)
         for index in later:
-            converted[index] = self.convert(converted[index], plan[index][1], plan[index][0])
+            name, want = plan[index]
+            if isinstance(self.owner, torch.nn.Module):
+                want = labels.for_model(self.owner, name, converted[index], want)
+            converted[index] = self.convert(converted[index], want, name)
         return converted
 
     def convert(self, value: Any, want: Want, label: str) -> Any:
@@ -84,7 +91,11 @@ class Converter:
         if kind in _R_DATA or (kind is ROther and want.tensor and not (want.open or want.text or want.item)):
             return self._tensor(value, want, label)
         if kind is RFunction:
-            return callbacks.wrap(value, want.role == "hook", convert_returned)
+            is_hook = want.role == "hook"
+            convert = _arrays_returned if want.role == "ndarray_results" else convert_returned
+            return callbacks.wrap(value, convert, drops_invisible=is_hook, links_arguments=is_hook)
+        if kind is images.AsArray:
+            return to_numpy(value.vector, label)
         return value.value if kind in (ROther, Held) else value
 
     def _device_or_dtype(self, value: Any, want: Want) -> Any:
@@ -121,7 +132,9 @@ class Converter:
             return self._sequence([self.convert(value, want.item, label)], want)
         if want.tensor:
             # A layer wants a vector of features, however short.
-            is_features = isinstance(self.owner, torch.nn.Module) and want.role in ("", "operand")
+            is_features = isinstance(self.owner, torch.nn.Module) and (
+                want.role in ("", "operand") or label == "labels"
+            )
             return self._tensor([value] if is_features else value, want, label)
         return value
 
@@ -139,6 +152,8 @@ class Converter:
     def _vector(self, vector: RVector, want: Want, label: str) -> Any:
         if vector.type == "raw" and not (want.tensor or vector.is_array):
             return bytearray(vector.values.tobytes())
+        if want.mapping and vector.names and not (want.tensor or want.item):
+            return self._named_list(RNamedList(vector.names, _elements(vector, want.entry or want, label)), want, label)
         if vector.is_scalar and (want.number or not want.tensor):
             return self._scalar(_elements(vector, want, label)[0], want, label)
         declares_sequence = want.item is not None and not (want.tensor and want.item.tensor)
@@ -161,7 +176,14 @@ class Converter:
         if item.tensor and not (item.number or item.open) and any(_is_one_dimensional(each) for each in items):
             # Among vectors, a number is a vector of one.
             items = [[each] if type(each) in (float, int, bool) else each for each in items]
-        converted = [self.convert(each, item, f"{label}[[{index}]]") for index, each in enumerate(items, 1)]
+        if not items and want.mapping and not want.item:
+            return {}
+        # A step that feeds ToTensor() gives an image.
+        feeds = [type(each) is RFunction and images.takes_array(after) for each, after in pairwise([*items, None])]
+        converted = [
+            self.convert(each, _GIVES_ARRAYS if feeds[index] else item, f"{label}[[{index + 1}]]")
+            for index, each in enumerate(labels.in_records(items))
+        ]
         # The pairs of named_parameters() and items() were tuples, and optimizers insist on that.
         return self._sequence([tuple(each) if _is_named_pair(each) else each for each in converted], want)
 
@@ -172,7 +194,7 @@ class Converter:
             self.convert(value, _entry_want(name, want, named), f"{label}${name}")
             for name, value in zip(named.names, named.values, strict=True)
         ]
-        return containers.rebuild(named, values, label)
+        return containers.rebuild(named, values, label, want.int_keys)
 
     def _item_want(self, want: Want) -> Want:
         if want.item:
@@ -237,11 +259,16 @@ def convert_value(value: Any, want: Want, label: str, beside: object = None, use
     return Converter(signature, beside, [value]).convert(value, want, label)
 
 
-def convert_returned(value: Any, arguments: Sequence[Any]) -> Any:
+def convert_returned(value: Any, arguments: Sequence[Any], want: Want = _PLAIN_ITEM) -> Any:
     """Converts what an R function returns to Python. Several values are a tuple, as hooks require."""
     signature = Signature([], is_torch=False)
-    returned = Converter(signature, None, [value, *arguments]).convert(value, _PLAIN_ITEM, "the function's result")
-    return tuple(returned) if type(value) is list else returned
+    returned = Converter(signature, None, [value, *arguments]).convert(value, want, "the function's result")
+    return tuple(returned) if type(value) is list and type(returned) is list and not want.item else returned
+
+
+def _arrays_returned(value: Any, arguments: Sequence[Any]) -> Any:
+    is_array = isinstance(value, RVector) and value.is_array and not images.is_channels_first(value)
+    return to_numpy(value, "the function's result") if is_array else convert_returned(value, arguments)
 
 
 def _check_storable(value: object, label: str) -> None:
@@ -266,8 +293,20 @@ def _entry_want(name: str, whole: Want, named: RNamedList) -> Want:
         return wants.OPERAND
     if named.origin is not None or whole.role == "weights":
         return wants.VERBATIM
+    entry = whole.entry
+    if entry and not entry.open and (entry.number or entry.item or entry.tensor or entry.mapping):
+        # The annotation is often narrower than what the code takes.
+        return (
+            entry
+            if not entry.integer
+            else replace(entry, real=True, leans_integer=not entry.real or entry.leans_integer)
+        )
+    if entry and entry.leans_integer:
+        return entry
+    if wants.TOKEN_NAMES.fullmatch(name) and not name.endswith("_positions"):
+        return _TOKENS
     guess = wants.by_name(name)
-    return guess if guess.item or not guess.leans_integer else _PLAIN_ITEM
+    return guess if guess.item or guess.mapping or not guess.leans_integer else _PLAIN_ITEM
 
 
 def _elements(vector: RVector, want: Want, label: str) -> list[Any]:

@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections import OrderedDict, UserDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import RNamedList
+
+MUTATORS = frozenset({"pop", "popitem", "update", "clear", "setdefault", "move_to_end"})
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def are_int_keys(names: Iterable[str]) -> bool:
+    return all(map(_WHOLE.fullmatch, names))
+
+
+def key_like(name: str, mapping: Mapping[Any, Any]) -> str | int:
+    """The key that an R name stands for. A new one is an int among ints."""
+    if name in mapping or not are_int_keys([name]):
+        return name
+    return int(name) if int(name) in mapping or type(next(iter(mapping), None)) is int else name
 
 
 def field_names(value: object) -> tuple[str, ...] | None:
@@ -47,7 +62,7 @@ def origin_of(value: Any) -> dict[str, Any]:
     return origin
 
 
-def rebuild(named: RNamedList, values: list[Any], label: str) -> Any:
+def rebuild(named: RNamedList, values: list[Any], label: str, has_int_keys: bool = False) -> Any:
     """The container for an R list whose values are already converted."""
     origin, names = named.origin or {}, named.names
     if "" in names or len(set(names)) < len(names):
@@ -58,6 +73,8 @@ def rebuild(named: RNamedList, values: list[Any], label: str) -> Any:
         return source._make(values) if hasattr(source, "_make") else type(source)(values)
 
     int_keys, tuples = _as_set(origin.get("int_keys")), _as_set(origin.get("tuples"))
+    if has_int_keys and are_int_keys(names):
+        int_keys = set(names)
     items = {
         int(name) if name in int_keys else name: tuple(value) if name in tuples and type(value) is list else value
         for name, value in zip(names, values, strict=True)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import types
 import warnings
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping, MutableSequence
 from os import getpid
 from time import perf_counter
 from typing import Any
@@ -14,28 +12,48 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch import compat, notices, recording
-from retorch.bridge import arguments, callbacks, failure, forks, interrupts, printing, results, wire
+from retorch import compat, entry_points, notices, recording
+from retorch.bridge import (
+    arguments,
+    callbacks,
+    failure,
+    forks,
+    images,
+    interrupts,
+    printing,
+    results,
+    shortcuts,
+    wire,
+    workers,
+)
 from retorch.bridge.signatures import signature_of
+from retorch.bridge.tags import Reply
+from retorch.classes import fields
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
+from retorch.rvalues import RVector
 from retorch.storage import files
-from retorch.tensors import element_names
+from retorch.tensors import columns, element_names
 from retorch.tensors.creation import whole_number
 
 _FINITE_GENERATORS = frozenset(
     prefix + name for prefix in ("", "named_") for name in ("parameters", "buffers", "children", "modules")
 )
+_ACCESSORS = frozenset({"get", "setdefault", "values", "items", "__getitem__"})
 _WARNINGS_KEPT = 50
 _warned: list[tuple[str, str]] = []
 
 
-def start(home: str, collect_in_r: Callable[[bool], object], seed_from_r: Callable[[], int]) -> Callable[..., Any]:
+def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
+    """`in_r` has the few things that Python has to ask of R."""
     arguments.home = home
-    collector.collect_in_r = collect_in_r
-    forks.seed_from_r = seed_from_r
+    collector.collect_in_r = in_r["collect"]
+    forks.seed_from_r = in_r["draw_seed"]
+    workers.set_r_seed = in_r["set_seed"]
+    fields.encode_in_r = in_r["encode"]
+    recording.watch_in_r = in_r["watch"]
     interrupts.install()
     compat.mend_log_handler()
     # R functions also reach PyTorch past the bridge, through reticulate::PyClass().
@@ -53,22 +71,28 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     callee = owner = None
     is_capturing = printing.is_wanted and printing.begin()
     try:
+        if shortcuts.raised:
+            raise shortcuts.raised.pop()
+        entry = entry_points.find(name) if target is None else None
         are_tensors = True
         for each in values:
             if not isinstance(each, Tensor):
-                values, are_tensors = wire.read(values), False
+                values, are_tensors = wire.read(values, entry is None or entry.raw_arguments), False
                 break
         if getpid() != forks.first_pid:
             forks.check_child([target, *values])
         if perf_counter() >= collector.next_check:
             collector.collect_if_due()
-        if target is None:
-            assert name is not None
-            callee = _own_function(name)
+        if entry:
+            callee = entry.function
             if not are_tensors:
-                # bridge.members converts its later arguments itself.
-                values = wire.unhold(values[:1]) + values[1:] if name.startswith("bridge.") else wire.unhold(values)
-            value = recording.recorder.own(callee, values) if recording.recorder else retry.run(callee, values)
+                values = wire.unhold(values[:1]) + values[1:] if entry.raw_arguments else wire.unhold(values)
+            if recording.recorder:
+                value = recording.recorder.own(entry, values)
+            else:
+                value = retry.run(callee, values, {}, entry.repeatable, entry.switches_modes)
+            if columns.marked and columns.are_among(values):
+                columns.mark(value)
         else:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
@@ -77,13 +101,14 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
             if callee is torch.load:
                 files.notice_unsafe_loader()
             if are_tensors and labels is None and callee is not torch.device:
-                value = retry.run(callee, values)
+                value = _call(callee, owner, values, {})
             else:
                 value = _convert_and_call(callee, owner, values, [labels] if isinstance(labels, str) else labels)
             if type(value) is not Tensor or not are_tensors:
                 element_names.follow_call(callee, values, value)
-            if type(value) is types.GeneratorType and getattr(callee, "__name__", "") in _FINITE_GENERATORS:
-                value = list(value)
+                if recording.recorder:
+                    recording.recorder.see_result(value)
+                value = _as_result(value, callee, owner)
         reply = results.write(value)
     except (Exception, SystemExit) as error:
         interrupts.raise_if_behind(error)
@@ -93,22 +118,24 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
             warnings.showwarning = shown_before
         printed = printing.end() if is_capturing else None
         raised = _take_warnings(already_warned) if len(_warned) > already_warned else None
-    if type(reply) is tuple and reply[0] == "error" and "retorch_error_out_of_memory" in reply[1]:
+    if type(reply) is tuple and reply[0] == Reply.ERROR and "retorch_error_out_of_memory" in reply[1]:
         # Only now is the traceback gone, so that the user's next try finds the memory free.
         collector.collect_everything()
-    reply = ("warned", reply, raised) if raised else reply
-    reply = ("noticed", reply, tuple(notices.take())) if notices.pending else reply
-    return ("printed", reply, printed) if printed else reply
+    reply = (Reply.WARNED, reply, raised) if raised else reply
+    reply = (Reply.NOTICED, reply, tuple(notices.take())) if notices.pending else reply
+    return (Reply.PRINTED, reply, printed) if printed else reply
 
 
 def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> Any:
     if callee is torch.device:
         callee = _device_descriptor
     elif any(not isinstance(each, Tensor) for each in values):
+        if any(type(each) is RVector and each.is_array for each in values) and images.is_transform(callee):
+            values = images.with_images(callee, values)
         converter = arguments.Converter(signature_of(callee), owner, values)
         values = retry.run(converter.convert_all, [labels or [""] * len(values)], is_repeatable=True)
     if labels is None:
-        return retry.run(callee, values)
+        return _call(callee, owner, values, {})
     positional, keywords = [], {}
     for label, value in zip(labels, values, strict=True):
         if not label:
@@ -117,14 +144,22 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
             raise RetorchError("argument", f"`{label}` is given twice.", argument=label)
         else:
             keywords[label] = value
+    return _call(callee, owner, positional, keywords)
+
+
+def _call(callee: Any, owner: object, positional: list[Any], keywords: dict[str, Any]) -> Any:
+    if columns.marked and columns.are_among(values := [owner, *positional, *keywords.values()]):
+        return columns.watched(lambda: retry.run(callee, positional, keywords), values)
     return retry.run(callee, positional, keywords)
 
 
-@cache
-def _own_function(path: str) -> Callable[..., Any]:
-    module, _, function = path.rpartition(".")
-    found: Callable[..., Any] = getattr(importlib.import_module(f"retorch.{module}"), function)
-    return found
+def _as_result(value: Any, callee: object, owner: object) -> Any:
+    name = getattr(callee, "__name__", "")
+    if type(value) is types.GeneratorType and name in _FINITE_GENERATORS:
+        listed = list(value)
+        return results.Packet((Reply.PAIRS, results.write(listed))) if name.startswith("named_") else listed
+    # What a container gives out is still its own.
+    return results.live(value) if name in _ACCESSORS and isinstance(owner, Mapping | MutableSequence) else value
 
 
 def _device_descriptor(type: object = None, index: object = None, device: object = None) -> torch.device:

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks, results
+from retorch.bridge import exceptions, results
+from retorch.bridge.tags import Reply
 from retorch.conditions import UNAVAILABLE_KINDS, RetorchError
 from retorch.devices import availability
 from retorch.errors import advice, placement, sticky
@@ -16,8 +17,10 @@ from retorch.memory import report
 
 def write(error: BaseException, callee: object, owner: object, arguments: list[Any]) -> tuple[Any, ...]:
     """Holds text and numbers only, so that the condition keeps no tensor alive."""
-    if (capsule := callbacks.r_condition_in(error)) is not None:
-        return ("condition", capsule)
+    if (capsule := exceptions.r_condition_in(error)) is not None:
+        if not isinstance(error, exceptions.RConditionError):
+            exceptions.keep(error)
+        return (Reply.CONDITION, capsule)
     # A damaged file fails wherever the unpickler happens to stumble.
     reads_file = callee is torch.load and not isinstance(error, TypeError)
     explained = advice.explain(error, "file" if reads_file else None)
@@ -33,7 +36,9 @@ def write(error: BaseException, callee: object, owner: object, arguments: list[A
     fields = {"python_message": explained.message, "restart_needed": False, **explained.fields, "kind": explained.kind}
     if not isinstance(error, RetorchError):
         fields["python_traceback"] = "".join(traceback.format_exception(error))
-    return ("error", explained.r_classes(), explained.message, explained.hints, results.write(fields))
+    if number := exceptions.keep(error):
+        fields[".exception"] = number
+    return (Reply.ERROR, explained.r_classes(), explained.message, explained.hints, results.write(fields))
 
 
 def _true_cause(symptom: RetorchError) -> RetorchError:

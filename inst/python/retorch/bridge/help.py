@@ -7,8 +7,10 @@ import re
 from typing import Any
 
 from retorch.bridge.signatures import signature_of
+from retorch.entry_points import entry_point
 
 
+@entry_point()
 def describe(owner: object, name: str) -> dict[str, Any] | None:
     # Some properties of a tensor warn or raise when they are read.
     is_property = inspect.isdatadescriptor(getattr(type(owner), name, None))

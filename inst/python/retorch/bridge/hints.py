@@ -43,6 +43,7 @@ _PLAIN: dict[object, Want] = {
     object: wants.OPEN,
 }
 _SEQUENCES = (list, tuple, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)
+_MAPPINGS = (dict, collections.OrderedDict, collections.abc.Mapping, collections.abc.MutableMapping)
 _DEEPEST = 8
 
 
@@ -77,6 +78,9 @@ def from_annotation(annotation: Any, namespace: dict[str, Any], depth: int = 0) 
         return _either([from_default(value) for value in arguments])
     if origin is typing.Annotated:
         return from_annotation(arguments[0], namespace, depth + 1)
+    if origin in _MAPPINGS:
+        key, entry = (from_annotation(each, namespace, depth + 1) for each in (*arguments, Any, Any)[:2])
+        return Want(other=True, mapping=True, int_keys=key.integer, entry=entry if len(arguments) == 2 else None)
     if origin in (typing.Union, types.UnionType) or origin in _SEQUENCES:
         inner = _either([from_annotation(argument, namespace, depth + 1) for argument in arguments])
         if origin not in _SEQUENCES:
@@ -87,7 +91,7 @@ def from_annotation(annotation: Any, namespace: dict[str, Any], depth: int = 0) 
     if not isinstance(origin, type):
         return wants.OPEN
     if origin.__module__ == "numpy":
-        return Want(tensor=True, role="ndarray") if origin.__name__ == "ndarray" else wants.OPEN
+        return wants.NDARRAY if origin.__name__ == "ndarray" else wants.OPEN
     return wants.TENSOR if issubclass(origin, torch.Tensor) else wants.OTHER
 
 
@@ -95,6 +99,8 @@ def from_default(default: object) -> Want:
     """What a default shows. An int proves little: `weight_decay=0` takes fractions too."""
     if isinstance(default, tuple | list) and default:
         return wants.sequence(_either([from_default(item) for item in default]), isinstance(default, tuple))
+    if isinstance(default, collections.abc.Mapping):
+        return Want(mapping=True, int_keys=type(next(iter(default), None)) is int)
     if type(default) is int:
         return wants.WHOLE_IS_INT
     return _PLAIN.get(type(default), Want())

@@ -7,112 +7,131 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, MappingView, MutableSequence, Sized
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
-from retorch.bridge import hints, results, wants
+from retorch import recording
+from retorch.bridge import assignment, containers, r_lists, results, wants
 from retorch.bridge.arguments import convert_value
-from retorch.bridge.results import Packet, Reference
+from retorch.bridge.links import Link
+from retorch.bridge.results import Packet, Reference, live
+from retorch.bridge.tags import Reply
+from retorch.bridge.wire import Held
+from retorch.classes.modules import RList
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
+from retorch.rvalues import RObject
 from retorch.tensors.subscripts import positions
 
+_VIEWS = (MutableSequence, MappingView)
 _LISTS_OF_LAYERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ParameterList)
-_MUTATORS = frozenset({"pop", "popitem", "update", "clear", "setdefault", "move_to_end"})
 
 
+@entry_point(reads_attribute=True)
 def attribute(owner: Any, name: str) -> Any:
     """The value of `owner$name`. A method is only announced, and R calls it by name."""
     if isinstance(owner, ModuleType):
         return _module_attribute(owner, name)
     if isinstance(owner, Mapping) and not hasattr(owner, name):
-        return owner.get(name)
+        return live(_seen(owner, name, owner.get(name)))
     try:
-        value = getattr(owner, name)
+        value = _seen(owner, name, getattr(owner, name))
     except AttributeError:
         if inspect.getattr_static(owner, name, None) is not None:
             raise
         raise _no_such_member(owner, name) from None
-    if packet := _r_method(value) or _r_list(value):
-        return packet
+    if isinstance(value, RList):
+        return r_lists.write(value)
     if inspect.isroutine(value) and getattr(value, "__self__", None) is owner:
         definer = next((cls for cls in type(owner).__mro__ if name in vars(cls)), None)
-        return Packet(("method", definer is not None and _is_torch(definer.__module__)))
+        return r_method(value) or Packet((Reply.METHOD, _is_torch(getattr(definer, "__module__", ""))))
     if name == "param_groups" and isinstance(owner, torch.optim.Optimizer):
-        # Live, so that `group$lr <- 0.1` reaches the optimizer.
-        return tuple(Reference(group) for group in value)
+        # References, which also show what a scheduler has changed since.
+        return Packet((Reply.LIVE, results.write(tuple(map(Reference, value))), Link(value)))
+    return live(value)
+
+
+def r_method(method: Any, is_for_super: bool = False) -> Packet | None:
+    """A method that is written in R, which R calls without Python. One that Python has wrapped goes through Python."""
+    function = getattr(method, "__func__", None)
+    is_direct = getattr(function, "is_direct", False) or (is_for_super and method.__name__ == "forward")
+    if function is None or not is_direct or hasattr(function, "__wrapped__") or isinstance(method.__self__, type):
+        return None
+    if recording.recorder:
+        recording.recorder.see_r_value(function.r_spec.capsule)
+    return Packet((Reply.R_METHOD, function.r_spec.capsule))
+
+
+def _seen(owner: object, name: str, value: Any) -> Any:
+    if recording.recorder:
+        recording.recorder.see_attribute(owner, name, value)
     return value
 
 
-def _r_method(value: object) -> Packet | None:
-    """A method of a class from pt_module(), which R calls without Python."""
-    spec = getattr(value, "r_spec", None) if inspect.ismethod(value) else None
-    return Packet(("r_method", spec.capsule)) if spec else None
-
-
-def _r_list(value: Any) -> Packet | None:
-    """A list of layers that R gave to a module is a list again."""
-    if not hasattr(type(value), "as_r_list"):
-        return None
-    names, items = value.as_r_list()
-    written = tuple(results.write(_r_list(item) or item) for item in items)
-    return Packet(("named", written, names, {}) if names else ("list", written))
-
-
+@entry_point()
 def bound_method(owner: Any, name: str) -> Reference:
     return Reference(getattr(owner, name))
 
 
+@entry_point()
 def list_attribute(named: Any, name: str) -> Any:
     """`$` on an R list that came from Python, for a name that is not one of its elements."""
     container = convert_value(named, wants.VERBATIM, "x")
-    if name in _MUTATORS:
+    if name in containers.MUTATORS:
         hint = "Change it as any list: `x$name <- value`, or `x$name <- NULL`."
         raise RetorchError("argument", f"`{name}()` would change only a copy of this R list.", hint)
     return getattr(container, name, None)
 
 
+@entry_point(raw_arguments=True)
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, Mapping):
+    if isinstance(owner, Mapping) and not isinstance(owner, RObject):
         set_item(owner, name, value)
         return
     current = getattr(owner, name, None)
-    converted = convert_value(value, _like(current, name), name, owner)
+    converted = assignment.converted(value, current, name, owner)
     # `a$b$c <- v` ends by assigning b back to a, also where b is read-only.
     if converted is current and current is not None:
         return
-    converted = _with_types_of(current, converted)
-    if isinstance(current, list) and isinstance(converted, list):
+    # R has edited a vector, which is a copy. A list of the class is shared with every other instance.
+    is_shared = current is getattr(type(owner), name, None)
+    is_read_only = isinstance(found := getattr(type(owner), name, None), property) and found.fset is None
+    is_edit = is_read_only or not (type(value) in (list, Held) or is_shared)
+    if isinstance(current, list) and isinstance(converted, list) and is_edit:
         current[:] = converted
     else:
         setattr(owner, name, converted)
 
 
+@entry_point(raw_arguments=True)
 def item(owner: Any, index: Any) -> Any:
     """`owner[[index]]`, counting from 1."""
     if isinstance(index, str) and not _has_keys(owner):
         return getattr(owner, index) if isinstance(owner, torch.nn.Module) else attribute(owner, index)
-    return owner[_key(owner, index)]
+    value = owner[index if isinstance(index, slice) else _key(owner, index)]
+    return live(value) if isinstance(owner, Mapping | MutableSequence) else value
 
 
+@entry_point(raw_arguments=True)
 def set_item(owner: Any, index: Any, value: Any) -> None:
     if isinstance(index, str) and not _has_keys(owner):
         set_attribute(owner, index, value)
         return
-    key = _key(owner, index)
+    key = index if isinstance(index, slice) else _key(owner, index)
     if value is None:
         del owner[key]
     else:
         current = owner.get(key) if isinstance(owner, Mapping) else None
-        owner[key] = convert_value(value, _like(current, str(key)), str(key), owner)
+        owner[key] = assignment.converted(value, current, key if isinstance(key, str) else "", owner)
 
 
+@entry_point(raw_arguments=True)
 def subset(owner: Any, index: Any) -> Any:
     """`owner[index]`: a container of the same layers, or a list of the items."""
-    if _has_keys(owner):
+    if _has_keys(owner) or isinstance(index, slice):
         return item(owner, index)
     items = [owner[i] for i in positions(index, _length(owner), "the index").tolist()]
     if isinstance(owner, torch.nn.Sequential):
@@ -120,25 +139,33 @@ def subset(owner: Any, index: Any) -> Any:
     return type(owner)(items) if type(owner) in _LISTS_OF_LAYERS else tuple(items)
 
 
+@entry_point()
 def as_list(owner: Any) -> Any:
     if _has_keys(owner):
-        return dict(owner.items())
+        copied = dict(owner.items())
+        if containers.fits_a_list(copied):
+            return {key: value if type(value) is tuple else live(value) for key, value in copied.items()}
+        return live(tuple(copied.values()))
     if isinstance(owner, Iterable):
-        return tuple(owner)
+        items = tuple(owner)
+        return live(items) if isinstance(owner, _VIEWS) else items
     return tuple(owner[i] for i in range(_length(owner)))
 
 
+@entry_point()
 def length(owner: Any) -> int:
     """An object without a length is one thing, as any R object is."""
     return len(owner) if isinstance(owner, Sized) else 1
 
 
+@entry_point()
 def import_module(name: object) -> ModuleType:
     if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
         raise RetorchError("argument", '`name` must name one Python module, such as "torch.nn.functional".')
     return importlib.import_module(name)
 
 
+@entry_point(switches_modes=True)
 def leave_context(manager: Any, failure: str | None) -> None:
     error = None if failure is None else RuntimeError(failure)
     manager.__exit__(type(error) if error else None, error, None)
@@ -155,8 +182,8 @@ def _module_attribute(module: ModuleType, name: str) -> Any:
     # Other modules may be reloaded or redefined, so R may keep only PyTorch's own.
     is_constant = callable(value) or isinstance(value, ModuleType | torch.dtype)
     if is_constant and _is_torch(module.__name__) and sys.modules.get(module.__name__) is module:
-        return Packet(("constant", results.write(value)))
-    return value
+        return Packet((Reply.CONSTANT, results.write(value)))
+    return live(_seen(module, name, value))
 
 
 def _is_torch(module_name: str) -> bool:
@@ -168,29 +195,6 @@ def _no_such_member(owner: object, name: str) -> RetorchError:
     close = difflib.get_close_matches(name, dir(owner), n=1)
     hint = f"Did you mean `{close[0]}`?" if close else "Press Tab after `$` to see what it has."
     return RetorchError("argument", f"{described} has no member `{name}`.", hint)
-
-
-def _like(current: object, name: str) -> wants.Want:
-    """A new value takes the type of the one that it replaces."""
-    if isinstance(current, torch.Tensor) or name == "grad":
-        return wants.TENSOR
-    if isinstance(current, np.ndarray):
-        return wants.Want(tensor=True, role="ndarray")
-    shown, guess = hints.from_default(current), wants.by_name(name)
-    return shown | wants.OPEN if shown.item or (shown.number and not (shown.integer and guess.real)) else guess
-
-
-def _with_types_of(old: Any, new: Any) -> Any:
-    """R edits a copy, in which `5` is a double. The ints that it replaces stay ints."""
-    if type(old) is int and type(new) is float and new.is_integer():
-        return int(new)
-    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
-        with np.errstate(all="ignore"):
-            narrowed = new.astype(old.dtype) if old.dtype.kind in "iuf" and new.dtype.kind in "iuf" else new
-        return narrowed if old.dtype.kind == "f" or np.array_equal(narrowed, new) else new
-    if type(old) is dict and type(new) is dict and new is not old:
-        return {key: _with_types_of(old.get(key), value) for key, value in new.items()}
-    return new
 
 
 def _has_keys(owner: object) -> bool:

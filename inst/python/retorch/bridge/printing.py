@@ -8,6 +8,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, TextIO
 
+from retorch.entry_points import entry_point
+
 MOST_CHARACTERS = 1_000_000
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -42,6 +44,7 @@ class _Stream:
 _streams = {name: _Stream(name) for name in ("stdout", "stderr")}
 
 
+@entry_point()
 def want(wish: bool) -> bool:
     global is_wanted
     before, is_wanted = is_wanted, wish

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections import UserDict
+from collections.abc import ItemsView, KeysView, MappingView, ValuesView
 from types import ModuleType
 from typing import Any
 
@@ -16,11 +17,14 @@ import numpy as np
 import torch
 
 from retorch.bridge import containers
+from retorch.bridge.links import Link
+from retorch.bridge.tags import Reply
 from retorch.memory import collector
-from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RValue
+from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RObject, RValue
 from retorch.tensors.to_r import Integer64, Order, exact
 
 _DEEPEST = 64
+_CHANGEABLE = (list, dict, UserDict)
 _AS_THEY_ARE = (type(None), bool, float, complex, str)
 
 
@@ -31,11 +35,22 @@ class Reference:
         self.value = value
 
 
+class Live:
+    """A value that an object holds. Changes to the R lists that show its dicts and lists reach them."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def live(value: Any) -> Any:
+    return Live(value) if isinstance(value, (tuple, *_CHANGEABLE, MappingView)) else value
+
+
 class Packet(tuple[Any, ...]):
     """A result that is already written."""
 
 
-def write(value: Any, within: tuple[int, ...] = ()) -> Any:
+def write(value: Any, within: tuple[int, ...] = (), is_live: bool = False) -> Any:
     """`within` holds the ids of the containers around `value`."""
     kind = type(value)
     if kind in _AS_THEY_ARE:
@@ -48,26 +63,33 @@ def write(value: Any, within: tuple[int, ...] = ()) -> Any:
     if kind is Packet:
         return tuple(value)
     if kind is Reference:
-        return ("reference", value)
-    if kind is RValue:
-        return ("r_value", value.capsule)
+        return (Reply.REFERENCE, value)
+    if kind is Live:
+        return write(value.value, within, is_live=True)
+    if isinstance(value, RValue):
+        return (Reply.R_VALUE, value.capsule)
+    if isinstance(value, RObject):
+        # reticulate would convert one that is also a dict, a list or a number.
+        return (Reply.OBJECT, value) if isinstance(value, torch.nn.Module) else (Reply.REFERENCE, Reference(value))
     if kind is Integer64:
-        return ("integer64", value.bits, None)
+        return (Reply.INTEGER64, value.bits, None)
     if kind is Order:
-        return ("order", value.tensor, list(value.tensor.shape))
+        return (Reply.ORDER, value.tensor, list(value.tensor.shape))
     if kind is np.ndarray and value.dtype.kind in "iu":
         array = exact(value)
         return write(array) if isinstance(array, Integer64) else array
     if isinstance(value, np.integer):
         return _integer(int(value))
     if isinstance(value, ModuleType) and sys.modules.get(getattr(value, "__name__", "")) is value:
-        return ("module", value.__name__)
+        return (Reply.MODULE, value.__name__)
     is_container = isinstance(value, list | tuple | dict | KeysView | ValuesView | ItemsView)
     if is_container or containers.fits_a_list(value):
         if id(value) not in within and len(within) < _DEEPEST:
-            return _container(value, within)
-        return ("reference", Reference(value))
-    return ("reference", Reference(value)) if isinstance(value, enum.Enum) else ("object", value)
+            written = _container(value, within, is_live)
+            is_linked = is_live and written[0] in (Reply.LIST, Reply.NAMED) and isinstance(value, _CHANGEABLE)
+            return (Reply.LIVE, written, Link(value)) if is_linked else written
+        return (Reply.REFERENCE, Reference(value))
+    return (Reply.REFERENCE, Reference(value)) if isinstance(value, enum.Enum) else (Reply.OBJECT, value)
 
 
 def _integer(value: int) -> Any:
@@ -76,31 +98,31 @@ def _integer(value: int) -> Any:
     if abs(value) <= LARGEST_EXACT_DOUBLE:
         return float(value)
     if abs(value) < 2**63:
-        return ("integer64", np.array([value], np.int64).view(np.float64), Reference(value))
-    return ("reference", Reference(value))
+        return (Reply.INTEGER64, np.array([value], np.int64).view(np.float64), Reference(value))
+    return (Reply.REFERENCE, Reference(value))
 
 
-def _container(value: Any, within: tuple[int, ...]) -> Any:
+def _container(value: Any, within: tuple[int, ...], is_live: bool) -> Any:
     inside = (*within, id(value))
     if containers.fits_a_list(value):
-        return _named(value, [str(key) for key in value], list(value.values()), inside)
+        return _named(value, [str(key) for key in value], list(value.values()), inside, is_live)
     if (names := containers.field_names(value)) and not isinstance(value, torch.nn.utils.rnn.PackedSequence):
-        return _named(value, list(names), list(value), inside)
+        return _named(value, list(names), list(value), inside, is_live)
     if isinstance(value, KeysView | ValuesView | ItemsView):
         value = list(value)
     if type(value) not in (list, tuple, torch.Size):
-        return ("reference", Reference(value))
+        return (Reply.REFERENCE, Reference(value))
     if type(value) is not tuple and (vector := _as_vector(value)) is not None:
         # Inside a container, a sequence of one must not come back as a scalar.
-        return ("vector", vector, bool(within) and len(value) == 1)
-    return ("list", tuple(write(item, inside) for item in value))
+        return (Reply.VECTOR, vector, bool(within) and len(value) == 1)
+    return (Reply.LIST, tuple(write(item, inside, is_live) for item in value))
 
 
-def _named(value: Any, names: list[str], items: list[Any], inside: tuple[int, ...]) -> Any:
+def _named(value: Any, names: list[str], items: list[Any], inside: tuple[int, ...], is_live: bool) -> Any:
     origin = containers.origin_of(value)
     for held in origin.keys() & {"source", "attributes"}:
         origin[held] = Reference(origin[held])
-    return ("named", tuple(write(item, inside) for item in items), names, origin)
+    return (Reply.NAMED, tuple(write(item, inside, is_live) for item in items), names, origin)
 
 
 def _as_vector(items: Any) -> Any:

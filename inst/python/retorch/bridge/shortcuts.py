@@ -2,7 +2,7 @@
 
 A shortcut never calls R and never raises, so R needs no handlers around it. Whenever there is anything more to do (a
 collection, a warning, an error, a fork) it answers None, and R asks the dispatcher. Only calls that change nothing
-have one, so to run them twice is safe.
+have one, so to run them twice is safe. What a hook raises meanwhile is kept for the dispatcher to report.
 """
 
 from __future__ import annotations
@@ -18,11 +18,15 @@ from torch import Tensor, strided
 
 from retorch import compat
 from retorch.bridge import forks
+from retorch.entry_points import entry_point
 from retorch.memory import collector
 from retorch.memory.gauges import SMALLEST_TRACKED
+from retorch.tensors import columns
 from retorch.tensors.operators import ON_FLOATS
 
 _TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_ORDINARY = (RuntimeError, NotImplementedError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
+raised: list[Exception] = []
 
 
 class Shortcut:
@@ -50,10 +54,17 @@ class Shortcut:
             result = self._function(*operands)
             if type(result) is float:
                 return result
+            if self._function is torch.matmul and self._is_operator:
+                columns.mark(result)
+            elif columns.marked and (id(operands[0]) in columns.marked or id(operands[-1]) in columns.marked):
+                columns.follow(self._function.__name__, operands, result)
             if result.layout is not strided or result.nbytes >= SMALLEST_TRACKED:
                 collector.note(result)
             return result
-        except Exception:
+        except Exception as error:
+            # Such as that by which gradient checkpointing stops a recomputation. A second run would be one too many.
+            if type(error) not in _ORDINARY and not isinstance(error, torch.OutOfMemoryError):
+                raised.append(error)
             return None
         finally:
             warnings.showwarning = shown_before
@@ -74,6 +85,7 @@ def for_operators() -> dict[str, Shortcut]:
     return {symbol: Shortcut(function, True) for symbol, function in functions.items() if symbol != "%/%"}
 
 
+@entry_point()
 def for_method(name: str) -> Shortcut | None:
     """For a method that is an operator of PyTorch's, gives one tensor, and neither writes nor draws."""
     if name == "item":

@@ -86,13 +86,24 @@ def _discover(callee: Any) -> Signature:
         elif not overloads and isinstance(callee, types.BuiltinFunctionType):
             overloads = schemas.aten_overloads(name, is_method=False)
     is_layer = isinstance(owner, torch.nn.Module) or (isinstance(callee, type) and issubclass(callee, torch.nn.Module))
+    kind = callee if isinstance(callee, type) else type(owner)
+    # Those of other libraries take what PyTorch's own do.
+    is_distribution = issubclass(kind, torch.distributions.Distribution)
+    home = module if is_torch else "torch.distributions" if is_distribution else None
     return Signature(
-        overloads or [_from_python(callee, qualified, module if is_torch else None)],
-        uses_torch=is_torch or is_layer or _imports_torch(callee, module),
+        overloads or [_from_python(callee, qualified, home)],
+        uses_torch=is_torch or is_layer or is_distribution or _imports_torch(callee, module),
         is_torch=is_torch,
         native_devices=bool(_NATIVE_DEVICES.fullmatch(module)),
         integer_only=is_torch and _keeps_dtype(name),
     )
+
+
+def knows_torch(value: object) -> bool:
+    """Whether its class was written with tensors in mind."""
+    kind = type(value)
+    is_torchs = isinstance(value, torch.nn.Module) or hasattr(kind, "__torch_function__")
+    return is_torchs or (not kind.__module__.startswith("retorch.") and _imports_torch(kind, kind.__module__))
 
 
 def _imports_torch(callee: Any, module: str) -> bool:
@@ -162,6 +173,8 @@ def _parameter(parameter: inspect.Parameter, namespace: dict[str, Any], callee: 
         declared = replace(declared, item=guess.item)
     if declared.item and declared.item.integer and parameter.default is not None:
         declared = replace(declared, optional=bool(re.search("None|Optional", str(parameter.annotation))))
+    if declared.mapping and guess.mapping and not (declared.entry and not declared.entry.open):
+        declared = replace(declared, entry=guess.entry, int_keys=declared.int_keys or guess.int_keys)
     if declared.text and guess.path:
         declared = replace(declared, path=True)
     if declared.tensor and not declared.role and torch_module:

@@ -22,9 +22,13 @@ class Want:
     open: bool = False  # nothing is known
     item: Want | None = None  # a sequence of these is legal
     as_tuple: bool = False
+    mapping: bool = False  # a dict is legal
+    int_keys: bool = False  # and its keys may be ints
+    entry: Want | None = None  # and its values are these
     optional: bool = True  # None may be legal. Where it is not, NULL is c(), the empty sequence
     # Special treatment. For a tensor: index, classes, operand, data or ndarray. For a container: verbatim (numbers keep
-    # their type), stored (and nothing may be lost) or weights (every entry is a tensor). For a function: hook.
+    # their type), stored (and nothing may be lost) or weights (every entry is a tensor). For a function: hook, or
+    # ndarray_results if its arrays are to stay arrays.
     role: str = ""
 
     def __or__(self, other: Want) -> Want:
@@ -32,6 +36,8 @@ class Want:
         merged["optional"] = self.optional and other.optional
         if self.item and other.item:
             merged["item"] = self.item | other.item
+        if self.entry and other.entry:
+            merged["entry"] = self.entry | other.entry
         return Want(**merged)
 
     @property
@@ -61,13 +67,21 @@ INDEX = Want(tensor=True, role="index")
 CLASSES = Want(tensor=True, role="classes")
 OPERAND = Want(tensor=True, role="operand")
 DATA = Want(tensor=True, role="data")
+NDARRAY = Want(tensor=True, role="ndarray")
 VERBATIM = Want(open=True, real=True, role="verbatim")
 
-_COUNT_NAMES = re.compile(
-    r"(.*_)?(sizes?|shapes?|dims?\d?|axis|axes|strides?|padding|dilation|features|channels|layers|heads|groups|"
-    r"length|len|steps|epochs?|iters?|idx|index|indices|ids?|seed|count|workers|rank|reps|repeats)|"
-    r"(n|num)_.*|n|k|argnums|ndim|nhead|newshape"
+# What a tokenizer gives: sequences of ints, however short.
+TOKEN_NAMES = re.compile(r".*_ids|(.*_)?attention_mask|special_tokens_mask|(start|end)_positions")
+# Python code writes these as tuples, and the other counts as lists.
+_SHAPE_NAMES = re.compile(
+    r"(.*_)?(sizes?|shapes?|dims?\d?|axis|axes|strides?|padding|dilation|idx|index|reps|repeats)|argnums|newshape"
 )
+_COUNT_NAMES = re.compile(
+    r"(.*_)?(features|channels|layers|heads|groups|length|len|steps|epochs?|iters?|indices|ids?|seed|count|workers|"
+    r"rank)|(n|num)_.*|n|k|ndim|nhead"
+)
+_TO_INT_NAMES = re.compile(r".*(2|_to_)(id|ids|idx|index|int)|stoi|vocab")
+_FROM_INT_NAMES = re.compile(r"(id|ids|idx|index|int)(2|_to_).*|itos")
 _REAL_NAMES = re.compile(
     r"(.*_)?(lrs?|rate|eps|epsilon|momentum|decay|dropout|temperature|alpha|betas?|gamma|sigma|scale|std|mean|loc|"
     r"tol|atol|rtol|p|probs?|ratio|threshold|margin|penalty|smoothing|weights?|values?|val|data|norm|factor)|"
@@ -85,12 +99,22 @@ def by_name(name: str) -> Want:
         return DTYPE | OPEN
     if name == "hook":
         return replace(OPEN, role="hook")
+    if name == "loader":
+        return replace(OPEN, role="ndarray_results")
     if name in ("state_dict", "state"):
         return VERBATIM
     if _PATH_NAMES.fullmatch(name):
         return PATH | OPEN
-    if _COUNT_NAMES.fullmatch(name):
-        return WHOLE_IS_INT | sequence(WHOLE_IS_INT, as_tuple=True) | OPEN
+    if _TO_INT_NAMES.fullmatch(name):
+        return WHOLE_IS_INT | OPEN | Want(mapping=True, entry=WHOLE_IS_INT | OPEN)
+    if _FROM_INT_NAMES.fullmatch(name):
+        return WHOLE_IS_INT | OPEN | Want(mapping=True, int_keys=True)
+    if name in ("batch_shape", "event_shape", "sample_shape"):
+        return SHAPE | OTHER
+    if name in ("class_or_tuple", "classinfo"):
+        return sequence(OTHER, as_tuple=True) | OPEN
+    if (is_shape := _SHAPE_NAMES.fullmatch(name)) or _COUNT_NAMES.fullmatch(name):
+        return WHOLE_IS_INT | sequence(WHOLE_IS_INT, as_tuple=bool(is_shape)) | OPEN
     if _REAL_NAMES.fullmatch(name):
         return FLOAT | OPEN
     # In Python's own text `3` is an int, and an int serves nearly wherever a float does.

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from retorch.bridge.tags import Argument
 from retorch.rvalues import RFrame, RFunction, RNamedList, ROther, RSparse, RVector
 
 
@@ -21,27 +22,39 @@ class Held:
         self.value = value
 
 
-def read(value: Any) -> Any:
+def read(value: Any, keeps_links: bool = True) -> Any:
+    """With `keeps_links`, an R list that still shows a container of Python's is that container."""
     if type(value) is list:
-        return [read(item) for item in value]
+        return [read(item, keeps_links) for item in value]
     if type(value) is not dict:
         return value
     kind = value["kind"]
-    if kind == "vector":
+    if kind == Argument.VECTOR:
         return _vector(value)
-    if kind == "named":
-        return RNamedList(value["names"], read(value["values"]), value["origin"])
-    if kind == "frame":
+    if kind == Argument.NAMED:
+        return RNamedList(value["names"], read(value["values"], keeps_links), value["origin"])
+    if kind == Argument.LIVE:
+        return Held(value["link"].source) if keeps_links and _is_current(value) else read(value["value"], keeps_links)
+    if kind == Argument.FRAME:
         return RFrame(value["names"], read(value["columns"]), value["rows"], value["as_pandas"])
-    if kind == "sparse":
+    if kind == Argument.SPARSE:
         return RSparse(read(value["rows"]), read(value["columns"]), read(value["entries"]), tuple(value["shape"]))
-    if kind == "function":
-        return RFunction(value["call"])
-    if kind == "module":
+    if kind == Argument.FUNCTION:
+        return RFunction(value["call"], value["box"])
+    if kind == Argument.MODULE:
         return importlib.import_module(value["name"])
-    if kind == "object":
+    if kind == Argument.OBJECT:
         return Held(value["value"])
+    assert kind == Argument.OTHER
     return ROther(value["description"], value["value"])
+
+
+def _is_current(value: Any) -> bool:
+    if type(value) is list:
+        return all(map(_is_current, value))
+    if type(value) is dict and value["kind"] == Argument.LIVE:
+        return value["link"].is_current() and _is_current(value["value"])
+    return type(value) is not dict or value["kind"] != Argument.NAMED or _is_current(value["values"])
 
 
 def unhold(value: Any) -> Any:

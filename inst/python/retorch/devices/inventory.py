@@ -8,8 +8,10 @@ import math
 import torch
 
 from retorch.devices import availability, host, nvidia
+from retorch.entry_points import entry_point
 
 
+@entry_point()
 def table() -> dict[str, list[str] | list[float]]:
     """The columns of pt_devices(). An unknown number is NaN and an unknown text is empty."""
     types = dict.fromkeys(filter(None, [*availability.GPU_TYPES, availability.plugin_type()]))

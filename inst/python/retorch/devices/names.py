@@ -7,6 +7,7 @@ import re
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import ROther, describe
 
 # PyTorch keeps the index in a signed byte, and wraps: "cuda:256" would be card 0.
@@ -45,6 +46,7 @@ def _is_known(device_type: str) -> bool:
     return True
 
 
+@entry_point()
 def same(left: object, right: object) -> bool:
     """Whether two names agree. One without an index agrees with every device of its type."""
     (left_type, left_index), (right_type, right_index) = parse(left), parse(right)

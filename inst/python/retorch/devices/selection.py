@@ -11,6 +11,7 @@ import torch
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import availability, inventory, names
+from retorch.entry_points import entry_point
 from retorch.errors.sticky import first_fault
 
 CPU = torch.device("cpu")
@@ -47,10 +48,12 @@ def label(device: torch.device) -> str:
     return "mps" if device.type == "mps" else str(device)
 
 
+@entry_point()
 def device_label(value: object) -> str:
     return label(resolve(value))
 
 
+@entry_point()
 def cuda_available() -> bool:
     if first_fault():
         return False
@@ -60,6 +63,7 @@ def cuda_available() -> bool:
     return any(availability.why_unusable(card) is None for card in cards)
 
 
+@entry_point()
 def set_default(value: object) -> str:
     """Makes `value` PyTorch's default device, and returns the one before."""
     device, before = resolve(CPU if value is None else value), torch.get_default_device()
@@ -69,6 +73,7 @@ def set_default(value: object) -> str:
     return label(before)
 
 
+@entry_point()
 def synchronize(value: object) -> None:
     """Waits for one device, or for every GPU that this process has used."""
     for device in inventory.in_use() if value is None else [resolve(value)]:

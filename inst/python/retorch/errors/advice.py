@@ -16,6 +16,10 @@ from retorch.errors.classify import classify, essence
 RESTART = "Restart R: the GPU cannot be used again in this process."
 FRESH_PROCESSES = "Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."
 _USE_CPU = "`pt_doctor()` finds the cause. To carry on without the GPU, `pt_device()` picks a device that works."
+_FORKED_WORKERS = (
+    'A DataLoader can run R code only in forked workers: pass `multiprocessing_context = "fork"`, or on Windows '
+    "`num_workers = 0`."
+)
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "KB": 2**10, "MB": 2**20, "GB": 2**30}
 _AMOUNT = r"([\d.]+) (" + "|".join(_UNITS) + ")"
 
@@ -67,7 +71,19 @@ _PARTICULAR_HINTS = {
     r"Weights only load failed": "If you trust the file, pass `weights_only = FALSE`: loading may then run its code.",
     r"cannot assign .* as parameter": "Wrap it in `nn$Parameter()`, or assign to the parameter's `$data`.",
     r"list is not a Module subclass": "Splice the list into separate arguments: `nn$Sequential(!!!layers)`.",
-    r"local object .*r_function": "An R function cannot be pickled. Save `model$state_dict()`, or remove the hook.",
+    r"local object .*r_function": "An R function cannot be pickled. Save `model$state_dict()`, or remove the hook. "
+    + _FORKED_WORKERS,
+    r"retorch\.modules|RModule\.": "A class written in R cannot be pickled. Save with `pt_save()`. " + _FORKED_WORKERS,
+    r"'(int|float|str)' (object is not (iterable|subscriptable)|has no len)": "A vector of one goes as a single value. "
+    "To send it as a list, write `I(x)`.",
+    r"must be a (type, a )?tuple|(expected|takes) a tuple|tuple \(not \"list\"\)|unhashable type: 'list'|"
+    r"got list.*tuple|[Ee]xpected.*tuple.*got.*list": "To send a tuple, write `reticulate::tuple(a, b)`.",
+    r"must be a list|list \(not \"tuple\"\)|'tuple' object (has no attr|does not support)|"
+    r"[Ee]xpected.*list.*got.*tuple": "To send a list, write `reticulate::r_to_py(list(a, b))`.",
+    r"There is no key -?\d+\.|key.*expected int": "An R list's names are text. For a dict with int keys, write "
+    "`reticulate::py_dict(0:1, list(a, b))`.",
+    r"tensor\(double\)|[Dd]ouble.* and .*[Ff]loat|[Ff]loat.* and .*[Dd]ouble": "R's arrays are float64. Convert a "
+    'tensor with `pt_to(x, dtype = "float32")`, and hand an array on with `reticulate::np_array(x, "float32")`.',
     r"__enter__\(\) missing": "Call it first, as in `with(torch$no_grad(), ...)`.",
     r"'float' object cannot be interpreted|ints?, .*float\b": "Write a number as `3L` to send it as an int.",
 }

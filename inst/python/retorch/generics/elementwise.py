@@ -8,16 +8,18 @@ from collections.abc import Callable
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.tensors import dtypes
 from retorch.tensors.creation import whole_number
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, widest_float
 from retorch.tensors.operators import binary, without_wrapping
-from retorch.tensors.to_r import dense
+from retorch.tensors.to_r import dense, refuse_mapped
 
 Tensor = torch.Tensor
 
 
+@entry_point(repeatable=True, reads_values=True)
 def math_function(tensor: Tensor, name: str) -> Tensor:
     tensor = dense(tensor)
     if not dtypes.is_inexact(tensor.dtype):
@@ -29,6 +31,7 @@ def math_function(tensor: Tensor, name: str) -> Tensor:
     return function(as_float(tensor))
 
 
+@entry_point(repeatable=True, reads_values=True)
 def log(tensor: Tensor, base: object) -> Tensor:
     tensor = as_float(dense(tensor))
     if type(base) in (int, float) and base in (2, 10):
@@ -37,6 +40,7 @@ def log(tensor: Tensor, base: object) -> Tensor:
     return binary(tensor.log(), bases.log(), "/")
 
 
+@entry_point(repeatable=True, reads_values=True)
 def round_to(tensor: Tensor, digits: object, significant: bool) -> Tensor:
     """round() and signif()."""
     places, tensor = whole_number(digits, "digits"), dense(tensor)
@@ -54,6 +58,7 @@ def round_to(tensor: Tensor, digits: object, significant: bool) -> Tensor:
     return rounded.to(tensor.dtype if tensor.is_floating_point() else torch.int64)
 
 
+@entry_point(repeatable=True, reads_values=True)
 def complex_part(tensor: Tensor, name: str) -> Tensor:
     tensor = as_float(dense(tensor))
     if name == "Im":
@@ -65,13 +70,16 @@ def complex_part(tensor: Tensor, name: str) -> Tensor:
     return tensor.abs() if name == "Mod" else tensor.angle()
 
 
+@entry_point(repeatable=True, reads_values=True)
 def test(tensor: Tensor, name: str) -> Tensor:
     """is.na(), is.nan(), is.finite() or is.infinite()."""
     tests = {"is.finite": torch.isfinite, "is.infinite": torch.isinf}
     return tests.get(name, torch.isnan)(dense(tensor))
 
 
+@entry_point(repeatable=True, reads_values=True)
 def any_missing(tensor: Tensor) -> bool:
+    refuse_mapped(tensor, "`anyNA()`", "`is.na(x)$any()` gives a tensor.")
     return bool(dense(tensor).isnan().any())
 
 

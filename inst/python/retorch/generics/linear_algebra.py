@@ -6,16 +6,19 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import describe, flag
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, common
 from retorch.tensors.operators import product
-from retorch.tensors.to_r import dense
+from retorch.tensors.to_r import dense, is_any
 
 Tensor = torch.Tensor
 
 
+@entry_point(repeatable=True, reads_values=True)
 def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
     """crossprod(), or with `transposed` tcrossprod(). A vector is read as the row or column that R takes it for."""
     left, right = map(as_float, common([x, x if y is None else y], ["x", "y"]))
@@ -27,6 +30,7 @@ def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
     return product(left if left.dim() == 2 else flat(left), right.t())
 
 
+@entry_point(repeatable=True, reads_values=True)
 def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     matrix = _square(as_float(dense(a)), "a")
     if b is None:
@@ -41,7 +45,9 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     if not isinstance(tolerance, int | float):
         raise RetorchError("argument", f"`tol` must be one number, not {describe(tolerance)}.", argument="tol")
     factors, pivots, failed = torch.linalg.lu_factor_ex(matrix)
-    conditioning = 0.0 if failed.item() else _reciprocal_condition(matrix, factors, pivots) if tolerance > 0 else 1.0
+    conditioning = (
+        0.0 if is_any(failed != 0) else _reciprocal_condition(matrix, factors, pivots) if tolerance > 0 else 1.0
+    )
     if conditioning < tolerance or conditioning == 0:
         raise RetorchError(
             "argument",
@@ -52,6 +58,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     return solution if right.dim() == 2 else solution[:, 0]
 
 
+@entry_point(repeatable=True, reads_values=True)
 def cholesky(tensor: Tensor) -> Tensor:
     """The upper factor, from the upper triangle alone."""
     matrix = _square(as_float(dense(tensor)), "x")
@@ -59,6 +66,7 @@ def cholesky(tensor: Tensor) -> Tensor:
     return upper
 
 
+@entry_point(repeatable=True, reads_values=True)
 def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
     sign, modulus = torch.linalg.slogdet(_square(as_float(dense(tensor)), "x"))
     return {"modulus": modulus if flag(logarithm, "logarithm") else modulus.exp(), "sign": sign + (sign == 0)}
@@ -79,11 +87,12 @@ def _reciprocal_condition(matrix: Tensor, factors: Tensor, pivots: Tensor) -> fl
     size = len(matrix)
     if size == 0:
         return 1.0
-    probe, inverse_norm = matrix.new_full((size, 1), 1 / size), 0.0
+    probe, inverse_norm = matrix.new_full((size, 1), 1 / size), matrix.new_zeros(()).abs()
     for _ in range(3):
         image = torch.linalg.lu_solve(factors, pivots, probe)
-        inverse_norm = max(inverse_norm, image.abs().sum().item())
+        inverse_norm = torch.maximum(inverse_norm, image.abs().sum())
         slope = torch.linalg.lu_solve(factors, pivots, image.sgn() + (image == 0), adjoint=True).abs()
         probe = (torch.arange(size).to(matrix.device) == slope.argmax()).to(matrix.dtype)[:, None]
-    scale: float = matrix.abs().sum(0).max().item() * inverse_norm
+    # Inside vmap(), the worst of the batch.
+    scale: float = compat.unwrapped(matrix.abs().sum(0).max() * inverse_norm).max().item()
     return 1 / scale if scale > 0 else 1.0

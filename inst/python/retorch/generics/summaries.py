@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.generics.reshaping import combine
 from retorch.rvalues import describe, flag
 from retorch.tensors import dtypes
@@ -17,16 +18,17 @@ from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, widest_float
 from retorch.tensors.operators import without_wrapping
-from retorch.tensors.to_r import dense
+from retorch.tensors.to_r import dense, is_any, is_mapped, refuse_mapped
 
 Tensor = torch.Tensor
 
 
+@entry_point(repeatable=True, reads_values=True)
 def summary(name: str, parts: list[Any], na_rm: object, finite: object) -> Tensor:
     """sum(), prod(), min(), max() or range()."""
     values = _values(parts[0] if len(parts) == 1 else combine(parts), na_rm)
     if flag(finite, "finite"):
-        values = values[values.isfinite()]
+        values = _without(values, ~values.isfinite())
     if name == "sum":
         if dtypes.is_inexact(values.dtype) or values.dtype == torch.bool:
             return values.sum()
@@ -37,6 +39,7 @@ def summary(name: str, parts: list[Any], na_rm: object, finite: object) -> Tenso
     return torch.stack(ends) if name == "range" else ends[0]
 
 
+@entry_point(repeatable=True, reads_values=True)
 def logical_summary(name: str, parts: list[Any], na_rm: object) -> bool | None:
     """any() or all(). None is NA."""
     decisive, undecided = name == "any", False
@@ -46,38 +49,44 @@ def logical_summary(name: str, parts: list[Any], na_rm: object) -> bool | None:
         if not isinstance(part, Tensor):
             part = to_tensor(part, f"argument {index}", Place(torch.device("cpu")), torch.float64)
         values = dense(part)
+        refuse_mapped(values, f"`{name}()`", f"`x${name}()` gives a tensor.")
         if bool((((values != 0) == decisive) & ~values.isnan()).any()):
             return decisive
         undecided = undecided or (dtypes.is_inexact(values.dtype) and bool(values.isnan().any()))
     return None if undecided and not flag(na_rm, "na.rm") else not decisive
 
 
+@entry_point(repeatable=True, reads_values=True)
 def mean(tensor: Tensor, trim: object, na_rm: object) -> Tensor:
     if not isinstance(trim, int | float) or math.isnan(trim):
         raise RetorchError("argument", f"`trim` must be one number, not {describe(trim)}.", argument="trim")
     values = _as_double(_values(tensor, na_rm))
-    if trim <= 0 or values.numel() == 0 or bool(values.isnan().any()):
+    if trim <= 0 or values.numel() == 0:
         return values.mean()
     count = values.numel()
     cut = min(math.floor(count * trim), (count - 1) // 2)
-    return values.reshape(-1).sort().values[cut : count - cut].mean()
+    trimmed = values.reshape(-1).sort().values[cut : count - cut].mean()
+    return torch.where(values.isnan().any(), math.nan, trimmed)
 
 
+@entry_point(repeatable=True, reads_values=True)
 def median(tensor: Tensor, na_rm: object) -> Tensor:
     return mean(tensor, 0.5, na_rm)
 
 
+@entry_point(repeatable=True, reads_values=True)
 def sort(tensor: Tensor, decreasing: object, missing: str) -> Tensor:
     """`missing` says where NaN goes: first, last or drop."""
     values, nans = flat(dense(tensor)), None
     if values.is_floating_point():
-        values, nans = values[~values.isnan()], values[values.isnan()]
+        values, nans = _without(values, values.isnan()), None if is_mapped(values) else values[values.isnan()]
     ordered = values.sort(descending=flag(decreasing, "decreasing"), stable=True).values
     if nans is None or missing == "drop":
         return ordered
     return torch.cat([nans, ordered] if missing == "first" else [ordered, nans])
 
 
+@entry_point(repeatable=True, reads_values=True)
 def at_ranks(ordered: Tensor, ranks: object) -> Tensor:
     """Interpolates between sorted values at ranks that count from 1, as every type of quantile() does."""
     ordered, where = _as_double(ordered), gather(ranks, "probs").values.astype(np.float64) - 1
@@ -92,6 +101,7 @@ def at_ranks(ordered: Tensor, ranks: object) -> Tensor:
     return torch.where((below == above) & ~share.isnan(), below, (1 - share) * below + share * above)
 
 
+@entry_point(repeatable=True, reads_values=True)
 def scale(tensor: Tensor, center: object, spread: object) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The scaled matrix, with the centres and the spreads that were used."""
     tensor = dense(tensor)
@@ -121,7 +131,18 @@ def _per_column(value: object, matrix: Tensor, label: str) -> Tensor | None:
 
 def _values(tensor: Tensor, na_rm: object) -> Tensor:
     tensor = dense(tensor)
-    return tensor[~tensor.isnan()] if flag(na_rm, "na.rm") and dtypes.is_inexact(tensor.dtype) else tensor
+    return _without(tensor, tensor.isnan()) if flag(na_rm, "na.rm") and dtypes.is_inexact(tensor.dtype) else tensor
+
+
+def _without(values: Tensor, unwanted: Tensor) -> Tensor:
+    if not is_mapped(values):
+        return values[~unwanted]
+    if is_any(unwanted):
+        hint = "Use `x$nansum()` or `x$nanmean()`, or fill the gaps with `torch$where()`."
+        raise RetorchError(
+            "shape", "Inside `vmap()` missing values cannot be dropped, since the sizes would differ.", hint
+        )
+    return values.reshape(-1)
 
 
 def _as_double(values: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class _Account:
 
 # Set when the bridge starts. Its argument says whether to collect R's old objects too.
 collect_in_r: Callable[[bool], object] = bool
-_r_functions: set[weakref.ref[Any]] = set()
+_r_holders: set[weakref.ref[Any]] = set()
 collections = 0
 _accounts: dict[torch.device, _Account] = {}
 _unchecked_bytes = 0
@@ -61,9 +61,13 @@ def note(tensor: torch.Tensor) -> None:
             next_check = 0.0
 
 
-def note_r_function(function: Callable[..., Any]) -> None:
-    """Takes note of one that Python holds, until it lets go."""
-    _r_functions.add(weakref.ref(function, _r_functions.discard))
+def note_r_holder(holder: object) -> None:
+    """Takes note of an object that holds an R function or list, until Python lets go of it."""
+    _r_holders.add(weakref.ref(holder, _r_holders.discard))
+
+
+def has_r_holders() -> bool:
+    return bool(_r_holders)
 
 
 def collect_if_due() -> None:
@@ -86,11 +90,11 @@ def collect_if_due() -> None:
 def collect_everything() -> None:
     """Also hands the GPUs' cached blocks back to the driver."""
     for turn in range(_MOST_ROUNDS):
-        held = len(_r_functions)
+        held = len(_r_holders)
         _collect_r(True)
         # What Python frees may have held R functions, which hold Python objects in turn.
-        has_cycles = (turn == 0 or len(_r_functions) < held) and gc.collect() > 0
-        if not has_cycles and len(_r_functions) == held:
+        has_cycles = (turn == 0 or len(_r_holders) < held) and gc.collect() > 0
+        if not has_cycles and len(_r_holders) == held:
             break
     for device_type in {device.type for device in devices_in_use()} - {"cpu"}:
         if empty_cache := getattr(availability.backend(device_type), "empty_cache", None):

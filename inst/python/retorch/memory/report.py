@@ -8,9 +8,11 @@ import torch
 
 from retorch.conditions import RetorchError, format_bytes
 from retorch.devices import inventory, selection
+from retorch.entry_points import entry_point
 from retorch.memory import collector, gauges
 
 
+@entry_point()
 def table(device: object) -> dict[str, list[str] | list[float]]:
     """The columns of pt_memory(). An unknown number is NaN."""
     allocated = _allocated()
@@ -26,6 +28,7 @@ def table(device: object) -> dict[str, list[str] | list[float]]:
     return {"device": [selection.label(each) for each in devices], **columns}
 
 
+@entry_point()
 def collect() -> dict[str, float]:
     before = _allocated()
     collector.collect_everything()

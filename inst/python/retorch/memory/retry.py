@@ -13,7 +13,7 @@ from retorch.devices import availability
 from retorch.errors.classify import classify
 from retorch.memory import collector
 
-_PURE_MODULES = ("retorch.tensors.", "retorch.generics.", "torch.nn.functional", "torch.functional")
+_PURE_MODULES = ("torch.nn.functional", "torch.functional")
 # These update running statistics, weights or their own input.
 _IMPURE_WORDS = ("batch_norm", "instance_norm", "embedding", "rrelu", "backward", "fused")
 
@@ -24,10 +24,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def run(
-    callee: Callable[..., Any], values: Sequence[Any], keywords: Mapping[str, Any] = {}, is_repeatable: bool = False
+    callee: Callable[..., Any],
+    values: Sequence[Any],
+    keywords: Mapping[str, Any] = {},
+    is_repeatable: bool = False,
+    switches_modes: bool = False,
 ) -> Any:
-    """Calls `callee`. `is_repeatable` vouches that it has no side effects."""
-    may_be_blind = availability.plugin_type() and not is_repeatable
+    """Calls `callee`. The flags are an entry point's traits. Those of PyTorch's own functions are worked out here."""
+    may_be_blind = availability.plugin_type() and not (is_repeatable or switches_modes)
     if may_be_blind and _is_blind() and not _is_repeatable(callee, values, keywords) and not _is_context_method(callee):
         # Autograd's own threads could not call R's collector.
         with _RetryEachOperator(), torch.autograd.set_multithreading_enabled(False):  # type: ignore[no-untyped-call]
@@ -58,7 +62,7 @@ def _is_repeatable(callee: Any, values: Sequence[Any], keywords: Mapping[str, An
 
 def _is_context_method(callee: object) -> bool:
     """These may push or pop a dispatch mode of their own."""
-    return getattr(callee, "__name__", "") in ("__enter__", "__exit__", "leave_context")
+    return getattr(callee, "__name__", "") in ("__enter__", "__exit__")
 
 
 def _is_blind() -> bool:

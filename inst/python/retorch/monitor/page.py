@@ -12,6 +12,7 @@ import threading
 from http.server import BaseHTTPRequestHandler
 from time import perf_counter
 
+from retorch.entry_points import entry_point
 from retorch.monitor.charts import Panels, charts
 
 _SECONDS = 0.5
@@ -33,6 +34,7 @@ poll();
 """
 
 
+@entry_point()
 class Page:
     def __init__(self, x_label: str) -> None:
         self._x_label, self._latest, self._next = x_label, "", 0.0

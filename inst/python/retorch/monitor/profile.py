@@ -15,6 +15,7 @@ from torch.profiler import ProfilerActivity
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import inventory, selection
+from retorch.entry_points import entry_point
 
 _DIRECTIONS = {"HtoD": "to device", "DtoH": "from device", "PtoP": "between devices"}
 # These only group the operators beneath them.
@@ -23,6 +24,7 @@ _GROUPS = re.compile(r"autograd::engine|Optimizer\.|enumerate\(|ProfilerStep|.*B
 Row = tuple[str, str, str]  # operator, device, transfer
 
 
+@entry_point()
 def start() -> torch.profiler.profile:
     if compat.is_profiling():
         raise RetorchError("argument", "PyTorch's profiler is already running.", "Profiles cannot be nested.")
@@ -38,6 +40,7 @@ def start() -> torch.profiler.profile:
     return profiler
 
 
+@entry_point()
 def stop(profiler: torch.profiler.profile) -> None:
     try:
         selection.synchronize(None)
@@ -45,6 +48,7 @@ def stop(profiler: torch.profiler.profile) -> None:
         profiler.stop()
 
 
+@entry_point()
 def summary(profiler: torch.profiler.profile, elapsed: float) -> dict[str, Any]:
     best = selection.resolve("auto")
     untimed = [selection.label(each) for each in inventory.in_use() if each.type == "mps"]

@@ -13,6 +13,7 @@ import torch
 
 from retorch.conditions import RetorchError, format_bytes
 from retorch.devices import availability, selection
+from retorch.entry_points import entry_point
 from retorch.monitor.charts import Panels
 from retorch.monitor.meters import Meters, Sample
 from retorch.monitor.page import Page
@@ -78,6 +79,7 @@ class Watch:
                 os.write(2, f"\r{line[: self._width]:<{self._width}}\r".encode())
 
 
+@entry_point()
 def start(device: object, interval: float, log: str | None, width: int, page: Page | None) -> Watch:
     try:
         return Watch(watched_devices(device), interval, log, width, page)

@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
+from retorch.classes.fields import Field
 from retorch.classes.modules import RList, RModule
-from retorch.rvalues import RValue
+from retorch.rvalues import RObject, RValue
 from retorch.storage import files, provenance
 from retorch.tracing.modules import original_of
 
@@ -68,11 +69,13 @@ class Writer:
         self._numbers[id(value)] = (number, value)
         if isinstance(value, type) and "r_spec" in vars(value):
             return ["r_class", number, *self._r_value(vars(value)["r_spec"])]
-        if kind is RValue:
+        if isinstance(value, RValue):
             return ["r_value", number, *self._r_value(value)]
         if isinstance(value, torch.nn.Module) and (id(kind) in self._names or isinstance(value, RModule)):
             state = {name: each for name, each in value.__getstate__().items() if name != provenance.ATTRIBUTE}
             return ["module", number, self.write(kind), self.write(state)]
+        if isinstance(value, RObject) and not any("__new__" in vars(cls) for cls in kind.__mro__[:-1]):
+            return ["object", number, self.write(kind), self.write(dict(vars(value)))]
         pickled = io.BytesIO()
         torch.save(value, pickled)
         described = value if isinstance(value, type) else kind
@@ -105,11 +108,17 @@ class Reader:
             cls = self.read(first)
             self._numbered[number] = module = torch.nn.Module.__new__(cls)
             cls.__setstate__(module, self.read(second))
+        elif kind == "object":
+            cls = self.read(first)
+            if not issubclass(cls, RObject):
+                raise TypeError(f"{cls} is not written in R")
+            self._numbered[number] = instance = object.__new__(cls)
+            vars(instance).update(self.read(second))
         elif kind == "pickled":
             if not self._trust:
                 raise files.needs_trust(self._name, first)
             self._numbered[number] = files.read(io.BytesIO(second.cpu().numpy()), self._device, trust=True)
         else:
             made = self._unflatten(kind, first, self.read(second))
-            self._numbered[number] = made if kind == "r_class" else RValue(made.value)
+            self._numbered[number] = made if kind == "r_class" else Field(made.value)
         return self._numbered[number]

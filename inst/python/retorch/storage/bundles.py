@@ -15,14 +15,19 @@ import numpy as np
 import torch
 
 from retorch.bridge import callbacks
+from retorch.bridge.exceptions import RConditionError
 from retorch.bridge.results import Reference
+from retorch.classes.fields import Field
+from retorch.conditions import RetorchError
 from retorch.devices import inventory
+from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RValue, RVector
 from retorch.storage import files
 
 _unflatten: Callable[..., Any] | None = None
 
 
+@entry_point()
 def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]:
     """The bytes, and whether each object is in them."""
     module = _pickling(callbacks.wrap_own(flatten))
@@ -34,7 +39,15 @@ def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]
         buffer = io.BytesIO()
         try:
             torch.save(files.with_format("bundle", content), buffer, pickle_module=module)
-        except (pickle.PicklingError, AttributeError, TypeError, ValueError, RuntimeError, callbacks.RConditionError):
+        except (
+            pickle.PicklingError,
+            AttributeError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+            RConditionError,
+            RetorchError,
+        ):
             return None
         return bytearray(buffer.getbuffer())
 
@@ -46,6 +59,7 @@ def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]
     ) or bytearray(), is_kept
 
 
+@entry_point()
 def share_weights(objects: list[Any], others: list[list[Any]]) -> list[bool]:
     """For each of `others`, whether it holds a trainable tensor that `objects` hold too."""
     own = _weights_of(objects)
@@ -63,6 +77,7 @@ def _weights_of(objects: list[Any]) -> set[int]:
     return {id(each) for each in tensors if isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf}
 
 
+@entry_point()
 def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:
     global _unflatten
     _unflatten = callbacks.wrap_own(unflatten)
@@ -77,14 +92,14 @@ def from_r(kind: str, text: str, objects: tuple[Any, ...]) -> Any:
     """Pickles name this function."""
     assert _unflatten is not None
     made = _unflatten(kind, text, objects)
-    return made if kind == "r_class" else RValue(made.value)
+    return made if kind == "r_class" else Field(made.value)
 
 
 def _pickling(flatten: Callable[[RValue], Any]) -> Any:
     class Pickler(pickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
             is_class = isinstance(value, type) and "r_spec" in vars(value)
-            if not (is_class or type(value) is RValue):
+            if not (is_class or isinstance(value, RValue)):
                 return NotImplemented
             text, objects = flatten(value.r_spec if is_class else value)
             return from_r, ("r_class" if is_class else "r_value", text, tuple(objects))
@@ -92,6 +107,7 @@ def _pickling(flatten: Callable[[RValue], Any]) -> Any:
     return types.SimpleNamespace(__name__="pickle", Pickler=Pickler)
 
 
+@entry_point()
 def random_state() -> bytearray:
     """That of each device in use, and NumPy's."""
     gpus = {str(device): getattr(torch, device.type) for device in inventory.in_use()}
@@ -99,6 +115,7 @@ def random_state() -> bytearray:
     return bytearray(pickle.dumps((torch.get_rng_state(), states, np.random.get_state())))
 
 
+@entry_point()
 def restore_random_state(raw: RVector) -> None:
     on_cpu, on_gpus, in_numpy = pickle.loads(raw.values.tobytes())
     torch.set_rng_state(on_cpu)

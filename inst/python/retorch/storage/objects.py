@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from retorch.bridge import callbacks, containers, results, wire
-from retorch.classes.modules import r_methods_barred
+from retorch.bridge.tags import Reply
+from retorch.classes.methods import r_methods_barred
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.devices import selection
+from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
 from retorch.storage import architecture, files, provenance, safetensors_files
 from retorch.storage.state_dicts import checked, fill
@@ -24,10 +26,12 @@ _LARGEST_LOSS = 10**7
 _SCALARS = (type(None), bool, int, float, complex, str)
 
 
+@entry_point()
 def save(value: object, path: str, flatten: RFunction) -> None:
     files.write(_stored(value, _in_python(flatten), copies_views=not safetensors_files.is_named(path)), path)
 
 
+@entry_point()
 def model_to_bytes(model: torch.nn.Module, flatten: RFunction) -> list[Any]:
     """What a fit carries for saveRDS(), and why only the weights are in it, if so."""
     content = _stored_model(model, _in_python(flatten))
@@ -36,6 +40,7 @@ def model_to_bytes(model: torch.nn.Module, flatten: RFunction) -> list[Any]:
     return [bytearray(buffer.getbuffer()), content["problem"]]
 
 
+@entry_point()
 def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
     """It came in an R object, which has to be trusted anyway."""
     target = files.if_present(device)
@@ -44,6 +49,7 @@ def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
     return _model(content, architecture.Reader(_in_python(unflatten), target, True, "The fit"))
 
 
+@entry_point()
 def loss_to_bytes(loss: object, model: torch.nn.Module, flatten: RFunction) -> bytearray | None:
     """What a fit keeps to be trained further. None for a loss that is large, or that uses the model's own weights."""
     buffer = io.BytesIO()
@@ -59,6 +65,7 @@ def loss_to_bytes(loss: object, model: torch.nn.Module, flatten: RFunction) -> b
     return bytearray(buffer.getbuffer())
 
 
+@entry_point()
 def load(path: str, into: object, device: object, trust: bool, unflatten: RFunction) -> Any:
     target = None if device is None else selection.resolve(device)
     content = files.read(path, target, trust)
@@ -184,4 +191,4 @@ class _Loader:
         made = self._unflatten(
             "fit" if own_format == "fit" else "whole_value", content["r"], (*objects, content.get("model"))
         )
-        return results.Packet(("r_value", made.value))
+        return results.Packet((Reply.R_VALUE, made.value))

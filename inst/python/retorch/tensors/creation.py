@@ -11,6 +11,7 @@ import torch
 
 from retorch.conditions import MissingArgumentError, RetorchError
 from retorch.devices import selection
+from retorch.entry_points import entry_point
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RNamedList, RVector, as_vector, describe, flag
 from retorch.tensors import dtypes
 from retorch.tensors.from_r import Place, to_tensor
@@ -49,6 +50,7 @@ def shape_of(sizes: object, label: str = "size") -> list[int]:
     return [size]
 
 
+@entry_point(repeatable=True)
 def tensor(data: object, dtype: object, device: object, requires_grad: object, like: object) -> torch.Tensor:
     place, wanted = _place(device, like), dtypes.resolve(dtype)
     if isinstance(data, np.ndarray):
@@ -65,6 +67,7 @@ def tensor(data: object, dtype: object, device: object, requires_grad: object, l
     return made.requires_grad_(flag(requires_grad, "requires_grad"))
 
 
+@entry_point(repeatable=True)
 def create(
     how: str, sizes: list[Any], value: object, dtype: object, device: object, requires_grad: object, like: object
 ) -> torch.Tensor:
@@ -89,6 +92,7 @@ def create(
     return made.requires_grad_(flag(requires_grad, "requires_grad"))
 
 
+@entry_point()
 def seed(value: object) -> int:
     number = whole_number(value, "seed")
     if abs(number) > LARGEST_INTEGER:
@@ -107,7 +111,7 @@ def _full(shape: list[int], value: object, dtype: torch.dtype | None, place: Pla
         fits = vector.type == "logical" if like.dtype == torch.bool else vector.is_whole()
         dtype = like.dtype if fits or (dtypes.is_inexact(like.dtype) and vector.type != "complex") else None
     filler = to_tensor(vector, "value", Place(selection.CPU, place.precision), dtype)
-    return torch.full(shape, filler.item(), dtype=filler.dtype, device=place.device)
+    return torch.empty(shape, dtype=filler.dtype, device=place.device).copy_(filler.reshape(()))
 
 
 def _place(device: object, like: object) -> Place:

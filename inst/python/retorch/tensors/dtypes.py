@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import describe
 
 _BY_NAME = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
@@ -38,5 +39,6 @@ def real_float(dtype: torch.dtype) -> torch.dtype | None:
     return dtype.to_real() if is_inexact(dtype) else None
 
 
+@entry_point(repeatable=True)
 def same(left: object, right: object) -> bool:
     return resolve(left) == resolve(right)

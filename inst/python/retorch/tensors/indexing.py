@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import RVector, describe
 from retorch.tensors import subscripts
 from retorch.tensors.layout import flat, unflat
@@ -20,6 +21,7 @@ from retorch.tensors.to_r import dense
 EMPTY = "\x01gap"  # how R sends the gap in x[1, ]
 
 
+@entry_point(repeatable=True)
 def get(tensor: torch.Tensor, indices: list[Any], drop: object) -> torch.Tensor:
     tensor = dense(tensor)
     if _selects_all(indices):
@@ -44,6 +46,7 @@ def get(tensor: torch.Tensor, indices: list[Any], drop: object) -> torch.Tensor:
     return picked.squeeze() if drop else picked
 
 
+@entry_point(repeatable=True, reads_values=True)
 def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor:
     """A copy of `tensor` with `value` in the chosen places."""
     if not is_operand(value):
@@ -82,6 +85,7 @@ def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor
     return unflat(changed, tensor.shape)
 
 
+@entry_point(repeatable=True)
 def get_one(tensor: torch.Tensor, indices: list[Any]) -> torch.Tensor:
     _check_single(indices)
     picked = get(tensor, indices, True)
@@ -90,6 +94,7 @@ def get_one(tensor: torch.Tensor, indices: list[Any]) -> torch.Tensor:
     return picked
 
 
+@entry_point(repeatable=True, reads_values=True)
 def put_one(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor:
     get_one(tensor, indices)
     count = value.numel() if isinstance(value, torch.Tensor) else value.values.size if isinstance(value, RVector) else 1

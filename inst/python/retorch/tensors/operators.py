@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import RVector, as_vector, describe
-from retorch.tensors import dtypes
+from retorch.tensors import columns, dtypes
 from retorch.tensors.from_r import Place
 from retorch.tensors.layout import recycled
 from retorch.tensors.operands import as_float, beside, common, float_for, is_operand, widest_float
@@ -49,6 +50,7 @@ ON_FLOATS = _ARITHMETIC | _COMPARISON
 _SIDES = ("the left side", "the right side")
 
 
+@entry_point(repeatable=True, reads_values=True)
 def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     if _is_sparse(left) or _is_sparse(right):
         left, right = _keeping_zeros(left, right, symbol)
@@ -76,6 +78,7 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     return without_wrapping(_ARITHMETIC[symbol], left, right)
 
 
+@entry_point(repeatable=True, reads_values=True)
 def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
     if symbol == "!":
         return torch.logical_not(dense(tensor))
@@ -86,6 +89,7 @@ def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
     )
 
 
+@entry_point(repeatable=True, reads_values=True)
 def product(left: Any, right: Any) -> torch.Tensor:
     """`%*%`. As in R, a vector is the row or column that fits, and the result is a matrix."""
     if not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
@@ -100,7 +104,7 @@ def product(left: Any, right: Any) -> torch.Tensor:
         left = left[None] if len(left) == len(right) else left[:, None]
     if right.dim() == 1 and left.dim() == 2:
         right = right[:, None] if len(right) == left.shape[1] else right[None]
-    result: torch.Tensor = left @ right
+    result: torch.Tensor = columns.mark(left @ right)
     return result
 
 

@@ -8,6 +8,7 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.devices.selection import label
+from retorch.entry_points import entry_point
 from retorch.tensors import dtypes, to_r
 
 _LINE_SHOWN = 5
@@ -29,11 +30,13 @@ def header(tensor: torch.Tensor) -> str:
     return f"<tensor: {', '.join(facts)}>"
 
 
+@entry_point(repeatable=True)
 def first_values(tensor: torch.Tensor) -> dict[str, Any]:
     """For str(): the start of the first column."""
     return corner(tensor, in_one_line=True)
 
 
+@entry_point(repeatable=True)
 def corner(tensor: torch.Tensor, in_one_line: bool = False) -> dict[str, Any]:
     """The header, the leading values, and how many there are in all."""
     if torch.nn.parameter.is_lazy(tensor) or not to_r.has_values(tensor) or tensor.is_nested or tensor.numel() == 0:

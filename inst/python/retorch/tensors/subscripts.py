@@ -27,6 +27,10 @@ def as_subscript(index: object, label: str) -> RVector:
             "For PyTorch's indices, such as those from `argmax()`, write `x$py[i]`.",
             "For R's, write `x[as.array(i)]`.",
         )
+    if isinstance(index, slice):
+        raise RetorchError(
+            "argument", "A slice is Python's, and counts from 0.", "Use it as in `x$py[pt_slice(0, n)]`."
+        )
     vector = as_vector(index)
     if vector is None or vector.type in ("complex", "raw"):
         is_text = isinstance(index, str | ROther)

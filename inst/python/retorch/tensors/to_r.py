@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from retorch import compat
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RVector
 from retorch.tensors.from_r import borrow
 from retorch.tensors.layout import reverse_dims
@@ -46,6 +47,7 @@ def values(tensor: torch.Tensor) -> NDArray[Any]:
     """A copy on the CPU, as bool, int64, uint64, float64 or complex128."""
     if tensor.is_meta:
         raise RetorchError("invalid_device", "A tensor on meta has a shape but no values.", "Use a real device.")
+    refuse_mapped(tensor, "reading its values")
     if tensor.numel() > LARGEST_INTEGER:
         message = f"The tensor has {tensor.numel()} elements, and at most {LARGEST_INTEGER} can cross to R at once."
         raise RetorchError("shape", message, "Convert it in parts.")
@@ -82,6 +84,7 @@ def array(tensor: torch.Tensor) -> NDArray[Any] | Integer64:
     return exact(values(tensor))
 
 
+@entry_point(repeatable=True)
 def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order:
     """A NumPy array would be copied twice more on its way into R, so a large one is ordered instead."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
@@ -91,6 +94,7 @@ def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order:
     return array(tensor)
 
 
+@entry_point(repeatable=True)
 def fill(tensor: torch.Tensor, ordered: RVector) -> None:
     """Writes into R's own memory: an array that R has just made for the purpose, and that nothing else can see."""
     if ordered.values.flags.owndata:
@@ -111,6 +115,7 @@ def _copy_in_tiles(target: torch.Tensor, source: torch.Tensor) -> None:
         _copy_in_tiles(*halves)
 
 
+@entry_point(repeatable=True)
 def shape(tensor: torch.Tensor) -> torch.Size | None:
     """dim(). A 0-dimensional tensor has none, like an R scalar."""
     return tensor.shape or None
@@ -119,3 +124,19 @@ def shape(tensor: torch.Tensor) -> torch.Size | None:
 def has_values(tensor: torch.Tensor) -> bool:
     """False on meta, and inside vmap() or grad(), where a tensor stands for values that cannot be read."""
     return not (tensor.is_meta or compat.is_transformed(tensor))
+
+
+def is_any(mask: torch.Tensor) -> bool:
+    """Inside vmap(), whether it holds anywhere in the batch."""
+    return bool(compat.unwrapped(mask.any()).any())
+
+
+def is_mapped(tensor: torch.Tensor) -> bool:
+    """Whether it stands for each of a batch, inside vmap()."""
+    return compat.is_transformed(tensor) and compat.unwrapped(tensor).dim() > tensor.dim()
+
+
+def refuse_mapped(tensor: torch.Tensor, what: str, *hints: str) -> None:
+    if is_mapped(tensor):
+        message = f"Inside `vmap()` a tensor stands for a whole batch, so {what} has no single answer for R."
+        raise RetorchError("argument", message, *hints, "In place of an `if`, use `torch$where()`.")

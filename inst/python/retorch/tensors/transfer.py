@@ -9,6 +9,7 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.devices import selection
+from retorch.entry_points import entry_point
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
 from retorch.tensors import dtypes
 from retorch.tensors.from_r import Place, to_tensor
@@ -16,6 +17,7 @@ from retorch.tensors.from_r import Place, to_tensor
 _DEEPEST = 64
 
 
+@entry_point(repeatable=True)
 def move(value: object, device: object, dtype: object) -> object:
     """Moves one thing. A dtype applies to a tensor or to R data whatever their type."""
     target, wanted = _target(device), dtypes.resolve(dtype)
@@ -29,6 +31,7 @@ def move(value: object, device: object, dtype: object) -> object:
     return move_part(value, target, wanted)
 
 
+@entry_point(repeatable=True)
 def move_part(value: Any, device: object, dtype: object, depth: int = 0) -> Any:
     """Moves a part of a collection. As in a module, a float dtype leaves labels and masks as they are."""
     if depth > _DEEPEST:
@@ -55,6 +58,7 @@ def move_part(value: Any, device: object, dtype: object, depth: int = 0) -> Any:
     return value
 
 
+@entry_point(repeatable=True)
 def devices_of(value: object) -> list[str]:
     found = dict.fromkeys(selection.label(held.device) for held in held_tensors(value))
     return list(found) or ["cpu"]

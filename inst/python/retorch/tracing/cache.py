@@ -84,7 +84,7 @@ class Cache:
         self._entries[:] = [_Entry(signature, trace, layouts[0]), *self._entries[: MOST_TRACES - 1]]
         self.traced += 1
         if self.traced == MOST_TRACES + 1:
-            cure = "Keep shapes fixed, and pass what changes, such as a learning rate, as a tensor argument."
+            cure = "Keep shapes fixed, and pass what changes, such as a learning rate or a counter, as a tensor."
             warnings.warn(
                 f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2
             )
@@ -127,6 +127,6 @@ def _through_backend(graph: Callable[..., Any], backend: str) -> Callable[..., A
                 "It needs a C++ compiler, Python's headers (python3-dev), and Triton for a GPU. The default needs none."
             )
             reason = str(error).strip().splitlines()[:2]
-            raise RetorchError("compile", f"The backend {backend} failed.", *reason, hint) from error
+            raise RetorchError("compile", f"The backend {backend} failed.", *reason, hint, reason="backend") from error
 
     return run

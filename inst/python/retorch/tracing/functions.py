@@ -9,11 +9,14 @@ import torch
 
 from retorch.bridge import callbacks
 from retorch.bridge.results import Packet
+from retorch.bridge.tags import Reply
+from retorch.entry_points import entry_point
 from retorch.memory import collector
 from retorch.rvalues import RFunction
 from retorch.tracing.cache import Cache, Flat
 
 
+@entry_point()
 class Function:
     def __init__(self, in_r: RFunction, backend: str) -> None:
         """`in_r` runs the current call on the given tensors, and gives its result's layout, then its tensors."""
@@ -21,6 +24,7 @@ class Function:
         self.cache = Cache(backend)
 
 
+@entry_point()
 def run(function: Function, others: int, *tensors: torch.Tensor) -> Any:
     def in_r(inputs: Sequence[torch.Tensor]) -> Flat:
         layout, *outputs = function.in_r(*inputs)
@@ -32,8 +36,9 @@ def run(function: Function, others: int, *tensors: torch.Tensor) -> Any:
         return outputs[0]
     for each in outputs:
         collector.note(each)
-    return Packet(("tensors", layout.value, *outputs))
+    return Packet((Reply.TENSORS, layout.value, *outputs))
 
 
+@entry_point()
 def forget(function: Function) -> None:
     function.cache.clear()

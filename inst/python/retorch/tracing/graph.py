@@ -52,6 +52,10 @@ class Builder:
         self._constants[id(array)] = (array, array.copy())
         return array
 
+    def computes(self, tensor: torch.Tensor) -> bool:
+        """Whether it is an input, or follows from the graph."""
+        return tensor in self._nodes
+
     def mark(self) -> int:
         return len(self._computed())
 

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 
 from retorch import recording
+from retorch.entry_points import entry_point
 from retorch.tracing.cache import Cache
 
 
+@entry_point()
 def compiled(module: torch.nn.Module, backend: str = "eager") -> torch.nn.Module:
     module = original_of(module)
     cls, cache = type(module), Cache(backend)

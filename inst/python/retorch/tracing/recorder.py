@@ -7,6 +7,7 @@ read, and keep `no_grad()` and custom autograd functions, all of which make_fx()
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -18,17 +19,32 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from retorch import compat, recording
+from retorch.bridge.wire import Held
 from retorch.compat import TorchDispatchMode, tree_leaves
 from retorch.conditions import RetorchError
+from retorch.entry_points import EntryPoint
+from retorch.rvalues import RNamedList, ROther
 from retorch.tracing import ambient, refusals
 from retorch.tracing.graph import Builder
 from retorch.tracing.guards import Guards
+from retorch.tracing.refusals import RefusalError
 from retorch.tracing.stand_ins import StandIns
 
 _READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
 _SEEDERS = frozenset({"seed", "manual_seed", "manual_seed_all", "set_rng_state"})
-# These look at values to follow R's rules, and give a tensor whatever they find.
-_OWN_READERS = ("retorch.tensors.operators.", "retorch.generics.", "retorch.tensors.indexing.put")
+# Functions written in C whose result follows from their arguments. Any other may read a clock or a file.
+_PURE_MODULES = (
+    "torch",
+    "numpy",
+    "scipy",
+    "math",
+    "cmath",
+    "builtins",
+    "_operator",
+    "_functools",
+    "_collections",
+    "_warnings",
+)
 
 
 @dataclass
@@ -61,6 +77,8 @@ class Recorder(TorchFunctionMode):
         self._is_inside = self._is_own = self._has_read = False
         # Kept, since the function may catch it and go on.
         self._refusal: RetorchError | None = None
+        # Objects that the function has made itself, and that later calls would make again.
+        self._made: dict[int, object] = {}
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -89,13 +107,17 @@ class Recorder(TorchFunctionMode):
         if self._refusal:
             raise self._refusal
         self.guards.settle()
-        return Trace(*self._builder.finish(outputs), self.guards, self._is_static)
+        # One that changes what it has read holds for no second call.
+        return Trace(*self._builder.finish(outputs), self.guards, self._is_static and self.guards.hold())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if self._is_inside or compat.is_grad_mode_switch(name):
             return self._run(func, args, kwargs)
         with self._inside():
+            for each in tree_leaves((args, kwargs)):
+                if isinstance(each, torch.Tensor) and not self._builder.computes(each):
+                    self.guards.state.add_tensor(each)
             result = self._run(func, args, kwargs)
             has_tensors = any(isinstance(each, torch.Tensor) for each in tree_leaves(result))
             if name in _READERS or (self._has_read and not has_tensors and result is not None):
@@ -120,24 +142,56 @@ class Recorder(TorchFunctionMode):
             return self._builder.note_constant(make())
 
     def see_call(self, callee: Any, values: Sequence[Any]) -> None:
-        """Any call that R makes, which may read a module's fields without calling the module."""
-        if getattr(callee, "__name__", "") in _SEEDERS and not self._is_inside:
+        """Any call that R makes, which may read the fields of its object and of its arguments."""
+        if self._is_inside:
+            return
+        name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
+        if name in _SEEDERS:
             self._refuse(refusals.unseen("setting a seed"))
-        for each in (getattr(callee, "__self__", None), *values):
-            if isinstance(each, torch.nn.Module):
-                self._see(each)
+        if isinstance(callee, types.BuiltinFunctionType) and not isinstance(owner, torch.Tensor):
+            home = callee.__module__ or type(owner).__module__
+            if home.partition(".")[0] not in (*_PURE_MODULES, "_random"):
+                self._refuse(refusals.unseen(f"`{name}()` of the Python module {home}"))
+        self._see_objects(
+            [owner, *values] if id(owner) in self._made or isinstance(owner, torch.Tensor) else [owner, callee, *values]
+        )
 
-    def own(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+    def see_result(self, value: object) -> None:
+        if not self._is_inside:
+            self._made.update(
+                {id(each): each for each in (value, *tree_leaves(value)) if not isinstance(each, torch.Tensor)}
+            )
+
+    def see_attribute(self, owner: object, name: str, value: object) -> None:
+        if self._is_inside or isinstance(owner, torch.Tensor):
+            return
+        if isinstance(owner, torch.nn.Module):
+            self._see(owner)
+        elif id(owner) in self._made:
+            self.see_result(value)
+        else:
+            self._guarding(self.guards.state.add_attribute, owner, name, value)
+
+    def see_r_value(self, capsule: object) -> None:
+        """An R function or class that is about to run, and may read R's variables."""
+        if not self._is_inside and capsule is not None:
+            self.guards.add_r_value(capsule)
+
+    def own(self, entry: EntryPoint, values: Sequence[Any]) -> Any:
         """One of retorch's functions: recorded call by call, or whole if it has to look at values."""
-        self.see_call(function, values)
-        path = f"{function.__module__}.{function.__name__}"
-        if self._is_inside or self._refusal or not path.startswith(_OWN_READERS):
-            return function(*values)
+        function = entry.function
+        if not entry.reads_attribute:
+            self.see_call(function, values)
+        if self._is_inside or self._refusal or not entry.reads_values:
+            result = function(*values)
+            if entry.makes_object:
+                self.see_result(result)
+            return result
         mark = self._builder.mark()
         try:
             return function(*values)
-        except RetorchError as error:
-            if error is not self._refusal or "a tensor's values" not in error.message:
+        except RefusalError as error:
+            if error is not self._refusal or not error.is_about_values:
                 raise
             refusal, self._refusal = error, None
         self._builder.undo_to(mark)
@@ -170,7 +224,24 @@ class Recorder(TorchFunctionMode):
 
     def _see(self, module: torch.nn.Module) -> None:
         if not self._is_inside:
-            self.guards.add(module)
+            self._guarding(self.guards.add, module)
+
+    def _see_objects(self, values: Sequence[Any]) -> None:
+        for value in values:
+            if type(value) is list or isinstance(value, RNamedList):
+                self._see_objects(value.values if isinstance(value, RNamedList) else value)
+            elif isinstance(value, torch.nn.Module):
+                self._see(value)
+            elif id(value) not in self._made and type(value).__module__ != ROther.__module__:
+                if isinstance(value, Iterator):
+                    self._refuse(refusals.unseen("taking from an iterator"))
+                self._guarding(self.guards.state.add, value.value if isinstance(value, Held) else value)
+
+    def _guarding(self, add: Callable[..., None], *what: Any) -> None:
+        try:
+            add(*what)
+        except RefusalError as refusal:
+            self._refuse(refusal)
 
     def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
         name = compat.schema_of(operator).name.partition("::")[2]

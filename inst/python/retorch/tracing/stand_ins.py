@@ -12,12 +12,16 @@ from typing import Any
 import torch
 
 from retorch.compat import tree_leaves, tree_map
+from retorch.tensors import columns
 
 
 class StandIns:
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         made = {id(each): each.detach() for each in inputs}
         self.tensors = [made[id(each)] for each in inputs]
+        for each in inputs:
+            if id(each) in columns.marked:
+                columns.mark(made[id(each)])
         self._real = {id(made[id(each)]): each for each in inputs}
 
     def real(self, value: Any) -> Any:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import Dataset
 
 from retorch.bridge import callbacks
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
+from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector, as_vector
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.training import coding
@@ -99,12 +100,14 @@ class FromR(Batched):
     def __repr__(self) -> str:
         return f"<dataset of {len(self)} rows, from an R function>"
 
-    def __reduce__(self) -> Any:
-        raise ValueError(_NO_WORKERS)
+    def __getitems__(self, rows: list[int]) -> list[Any]:
+        """For a DataLoader, so that R is called once a batch."""
+        if not all(-len(self) <= row < len(self) for row in rows):
+            raise IndexError("an index is out of range")
+        parts = self.take(torch.tensor(rows, dtype=torch.int64, device=CPU) % len(self))
+        return [self.as_batch(list(row)) for row in zip(*parts, strict=True)]
 
     def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
-        if get_worker_info() is not None:
-            raise ValueError(_NO_WORKERS)
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
         given, levels, self.is_ordered, self.is_survival = self._fetch((numbers + 1).tolist())
         self.names, parts = _parts(given, "the batch")
@@ -125,17 +128,16 @@ class FromR(Batched):
         return part.unsqueeze(0) if is_dropped else part
 
 
-_NO_WORKERS = "A data set of R functions cannot run in a DataLoader's workers. Use `num_workers = 0`."
-
-
+@entry_point()
 def from_arrays(given: object, levels: object, codings: str) -> Arrays:
     names, parts = _parts(given, "the data")
     _check_rows(parts, names, len(parts[0]), "the first has")
     return Arrays(parts, names, texts(levels), coding.read(codings))
 
 
+@entry_point()
 def from_function(rows: int, fetch: RFunction) -> FromR:
-    return FromR(rows, callbacks.wrap(fetch, False, lambda value, _: value))
+    return FromR(rows, callbacks.wrap(fetch, lambda value, _: value, is_own=True))
 
 
 def texts(value: object) -> list[str]:

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from retorch import notices
 from retorch.conditions import RetorchError
 from retorch.devices import availability, names, selection
+from retorch.entry_points import entry_point
 
 T = TypeVar("T")
 
@@ -127,10 +128,12 @@ def leave() -> None:
         dist.destroy_process_group()
 
 
+@entry_point()
 def cards() -> int:
     return availability.count("cuda")
 
 
+@entry_point()
 def check_platform(is_alone: bool) -> None:
     """Says what this machine cannot do, before any process starts."""
     if not dist.is_available():

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList
 from retorch.tensors.creation import place_of
 from retorch.training import records
@@ -13,15 +14,18 @@ from retorch.training.config import Config, Data
 from retorch.training.fit import Fit
 
 
+@entry_point()
 def begin(config: RNamedList) -> dict[str, Any]:
     fit = Fit(records.read(Config, config))
     return {"fit": fit, "seed": fit.seed, "is_version_1": fit.is_version_1, "is_main": fit.world.is_main_process}
 
 
+@entry_point()
 def load(fit: Fit, data: RNamedList) -> None:
     fit.load(records.read(Data, data))
 
 
+@entry_point()
 def start(fit: Fit, model: object, r_code: str | None, former_digests: list[str | None]) -> dict[str, Any]:
     loop = fit.start(model, r_code, former_digests)
     return {
@@ -32,9 +36,11 @@ def start(fit: Fit, model: object, r_code: str | None, former_digests: list[str 
     }
 
 
+@entry_point()
 def result(fit: Fit) -> Any:
     return records.write(fit.result())
 
 
+@entry_point()
 def holds_doubles(model: torch.nn.Module) -> bool:
     return place_of(model).precision == torch.float64

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from torch import nn
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList, RVector
 from retorch.storage import provenance
 from retorch.training import records
@@ -19,6 +20,7 @@ from retorch.training.pipeline import Pipeline
 _times_trained: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 
+@entry_point()
 def times_trained(model: nn.Module) -> int:
     """It counts the training of a larger model, or of a slice, that shares layers with this one."""
     return sum(_times_trained.get(layer, 0) for layer in model.modules())
@@ -38,18 +40,21 @@ def begin(model: nn.Module, pipeline: Pipeline, coding: str, is_checked: bool) -
     return [Note(f"{text} now mean something else. {cure}", "preprocessing")]
 
 
+@entry_point()
 def remember(model: nn.Module, record: RNamedList | dict[str, Any], coding: str, raw: RVector) -> None:
     """`raw` is R's own record of the fit."""
     pipeline = records.read(Pipeline, record)
     provenance.write(model, pipeline.input_digest(coding), pipeline.outcome_digest(), raw.values.tobytes())
 
 
+@entry_point()
 def recall(model: nn.Module) -> tuple[bytearray | None, ...]:
     """R's record of the fit that trained the first layer, and of the one that trained the last."""
     found = (provenance.read(model, part).get("record") for part in ("inputs", "outcome"))
     return tuple(bytearray(each) if each else None for each in found)
 
 
+@entry_point()
 def copy_of(module: nn.Module) -> nn.Module:
     try:
         return copy.deepcopy(module)

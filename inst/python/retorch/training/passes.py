@@ -2,49 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import random
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from retorch.devices import selection
+from retorch.entry_points import entry_point
 from retorch.training.batches import moved
-from retorch.training.sources import Source, seeded_pass
+from retorch.training.sources import Source
 
 
+@entry_point()
 class Pass:
     def __init__(self, data: object, batch_size: int, shuffle: bool, device: object) -> None:
         self._source, self._device = Source(data, batch_size), selection.resolve(device)
-        is_random = shuffle or not self._source.is_indexed
-        self._seed = int(torch.randint(2**31, (), device=selection.CPU)) if is_random else None
-        self._order = self._source.order(self._seed) if self._source.is_indexed else None
-        self._generator = getattr(self._source.data, "generator", None)
-        self._generator_state = self._generator.get_state() if self._generator else None
-        self._stream: Iterator[Any] | None = None
-        self._taken = 0
+        self._stream: _Stream | None = None
+        self._order = None
+        if self._source.is_indexed:
+            self._order = self._source.order(int(torch.randint(2**31, (), device=selection.CPU)) if shuffle else None)
+        else:
+            self._stream = _Stream(self._source.loader(), self.count())
 
     def count(self) -> int | None:
         return self._source.count()
 
     def batch(self, number: int) -> Any:
         """Batch `number`, from 1, or None past the end. Asking again gives the same rows."""
-        if self._source.is_indexed:
-            start = (number - 1) * self._source.batch_size
-            rows = slice(start, start + self._source.batch_size)
-            batch = self._source.fetch(rows, self._order) if start < len(self._source.data) else None
-        else:
-            batch = self._advance_to(number)
-        return moved(batch, self._device)
+        if self._stream:
+            return moved(self._stream.batch(number), self._device)
+        start = (number - 1) * self._source.batch_size
+        rows = slice(start, start + self._source.batch_size)
+        return moved(self._source.fetch(rows, self._order) if start < len(self._source.data) else None, self._device)
+
+
+class _Stream:
+    """A pass over a DataLoader. It draws the random numbers that Python's `for` does, and none to go back."""
+
+    def __init__(self, loader: DataLoader[Any], count: int | None) -> None:
+        self._loader, self._count = loader, count
+        samplers = (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
+        own = [each for holder in samplers if isinstance(each := getattr(holder, "generator", None), torch.Generator)]
+        self._generators = [torch.default_generator, *own]
+        self._at_start = self._random_state()
+        self._is_repeat, self._in_repeat = False, self._at_start
+        self._batches, self._taken = iter(loader), 0
+        # A sampler draws its order with the first batch.
+        self._latest = self._advance_to(1)
+
+    def batch(self, number: int) -> Any:
+        if number == self._taken:
+            return self._latest
+        if number > self._taken and not self._is_repeat:
+            return self._advance_to(number)
+        now = self._random_state()
+        try:
+            self._set_random_state(self._at_start if number < self._taken else self._in_repeat)
+            if number < self._taken:
+                self._batches, self._taken, self._is_repeat = iter(self._loader), 0, True
+            return self._advance_to(number)
+        finally:
+            self._in_repeat = self._random_state()
+            self._set_random_state(now)
 
     def _advance_to(self, number: int) -> Any:
-        if self._stream is None or number <= self._taken:
-            if self._generator:
-                self._generator.set_state(self._generator_state)
-            data = self._source.data
-            loader = data if isinstance(data, DataLoader) else DataLoader(data, self._source.batch_size)
-            self._stream, self._taken = seeded_pass(loader, self._seed or 0), 0
-        batch = None
         while self._taken < number:
-            batch, self._taken = next(self._stream, None), self._taken + 1
-        return batch
+            self._latest, self._taken = next(self._batches, None), self._taken + 1
+        # As `for` does after the last, which lets the workers go and the sampler finish its draws.
+        if number == self._count and not isinstance(self._loader.dataset, IterableDataset):
+            next(self._batches, None)
+        return self._latest
+
+    def _random_state(self) -> tuple[Any, ...]:
+        return [each.get_state() for each in self._generators], np.random.get_state(), random.getstate()
+
+    def _set_random_state(self, state: tuple[Any, ...]) -> None:
+        for generator, each in zip(self._generators, state[0], strict=True):
+            generator.set_state(each)
+        np.random.set_state(state[1])
+        random.setstate(state[2])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from retorch.compat import tree_flatten, tree_map_only, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
+from retorch.entry_points import entry_point
 from retorch.memory import collector, retry
 from retorch.rvalues import RNamedList, describe
 from retorch.tensors.creation import place_of
@@ -67,6 +68,7 @@ def _with_rows(output: Any, rows: int) -> Any:
     return tree_unflatten(leaves, structure)
 
 
+@entry_point()
 def predict(model: nn.Module, record: RNamedList | dict[str, Any], data: object, batch_size: int, kind: str) -> Any:
     """A row of doubles for each row of `data`, NaN where it has one."""
     pipeline = records.read(Pipeline, record)

@@ -48,7 +48,7 @@ def _as(hint: Any, value: Any) -> Any:
     if hint in (int, float, bool, str):
         return hint(_items(value)[0])
     if isinstance(value, RFunction):
-        return callbacks.wrap(value, False, arguments.convert_returned)
+        return callbacks.wrap(value, arguments.convert_returned)
     return _as(dict[str, Any], value) if isinstance(value, RNamedList) else wire.unhold(value)
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
+from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
+from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList, as_vector
 from retorch.training import batches, records
 from retorch.training.batches import Batch
@@ -18,6 +20,7 @@ from retorch.training.datasets import Arrays, Batched, Examples, as_tensor, text
 from retorch.training.sources import Source, Weighted, innermost, simplified
 
 
+@entry_point()
 def unpack(data: object) -> dict[str, Any]:
     """The `parts` of a data set that is in memory, their `codings`, and the number of `rows` if it has an index."""
     source, inner = Source(data, 2), innermost(data)
@@ -27,6 +30,7 @@ def unpack(data: object) -> dict[str, Any]:
     return {"parts": tuple(parts), "codings": tuple(described), "rows": len(source.data) if source.is_indexed else None}
 
 
+@entry_point()
 def targets_of(data: object) -> tuple[dict[str, Any], ...]:
     """The outcomes of a data set that is not in memory, as its first batch shows them."""
     target, inner = batches.split(Source(data, 2).first_batch()).target, innermost(data)
@@ -35,6 +39,9 @@ def targets_of(data: object) -> tuple[dict[str, Any], ...]:
     if isinstance(inner, Arrays) and inner.codings:
         return (records.write(_target_among(inner)) | {"name": ""},)
     if isinstance(inner, Batched):
+        if getattr(data, "num_workers", 0):
+            # A worker has seen the levels, and this process has not.
+            inner.take(slice(0, 2))
         return ({"name": "", "levels": inner.levels, "is_ordered": inner.is_ordered, "is_survival": inner.is_survival},)
     names = _class_names(inner) if holds_labels(target) else []
     return ({"name": "", "levels": names, "are_levels_inferred": True},)
@@ -59,10 +66,11 @@ def _class_names(data: object) -> list[str]:
             raise RetorchError("argument", "The data sets that are joined have different classes.", hint)
         return first
     names = getattr(data, "classes", None)
-    is_usable = isinstance(names, list | tuple) and getattr(data, "target_transform", None) is None
+    is_usable = isinstance(names, list | tuple | Field) and getattr(data, "target_transform", None) is None
     return [str(name) for name in names or ()] if is_usable else []
 
 
+@entry_point()
 def missing_rows(parts: list[torch.Tensor]) -> torch.Tensor:
     is_missing = torch.zeros(len(parts[0]), dtype=torch.bool, device=CPU)
     for part in parts:
@@ -71,12 +79,14 @@ def missing_rows(parts: list[torch.Tensor]) -> torch.Tensor:
     return is_missing
 
 
+@entry_point()
 def held_out(rows: int, share: float, seed: int) -> Any:
     """The validation rows, from 1. Stored checkpoints rely on this very draw."""
     order = torch.randperm(rows, generator=torch.Generator(CPU).manual_seed(int(seed) % 2**32), device=CPU)
     return order[: min(max(round(rows * share), 1), rows - 1)].sort().values.numpy() + 1.0
 
 
+@entry_point()
 def fingerprints(parts: list[Any]) -> Any:
     """A number for each row, by which it is known again in other data. Equal rows are told apart by their order."""
     keys = np.zeros(1, np.uint64)
@@ -98,6 +108,7 @@ def fingerprints(parts: list[Any]) -> Any:
     return numbers
 
 
+@entry_point()
 def examples(inputs: Any, names: object, targets: Any, weights: object, offset: object, is_double: bool) -> Examples:
     """`names` are those of the inputs, "" for one that goes by position."""
     precision, labels = torch.float64 if is_double else None, texts(names)
@@ -113,6 +124,7 @@ def examples(inputs: Any, names: object, targets: Any, weights: object, offset: 
     return Examples(Batch(given, target, _doubles(weights), _doubles(offset)))
 
 
+@entry_point()
 def subset(data: Any, rows: object, weights: object) -> object:
     """Of a data set that is not in memory. `rows` count from 1."""
     if (vector := as_vector(rows)) is not None:

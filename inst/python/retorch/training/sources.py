@@ -57,7 +57,7 @@ class Source:
         if self.is_indexed:
             return len(self._bounds())
         try:
-            return len(self._loader())
+            return len(self.loader())
         except TypeError:
             return None
 
@@ -87,7 +87,7 @@ class Source:
             if self.is_indexed:
                 batch = self.fetch(slice(0, rows or self.batch_size), None) if len(self.data) else None
             else:
-                batch = next(iter(self._loader()), None)
+                batch = next(iter(self.loader()), None)
         if batch is None:
             raise RetorchError("argument", "The data has no rows.")
         return batch
@@ -112,11 +112,11 @@ class Source:
             del edges[-2]
         return list(itertools.pairwise(edges))
 
-    def _loader(self) -> DataLoader[Any]:
+    def loader(self) -> DataLoader[Any]:
         return self.data if isinstance(self.data, DataLoader) else DataLoader(self.data, self.batch_size)
 
     def _streamed(self, seed: int, epoch: int) -> Iterator[Share]:
-        loader, world = self._loader(), self.world
+        loader, world = self.loader(), self.world
         if isinstance(loader.sampler, DistributedSampler):
             loader.sampler.set_epoch(epoch)
             yield from (Share(batch, rows_of(batch), rows_of(batch) * world.world_size) for batch in loader)

@@ -1,0 +1,39 @@
+# with() on a context manager.
+
+#' @export
+with.retorch_object <- function(data, expr, as = NULL, ...) {
+  call <- generic_call("with")
+  if (sys.parent() > 0L) force_used_outside(substitute(expr), parent.frame(), sys.function(sys.parent()))
+  entered <- invoke(data, "__enter__", list(), call)
+  failure <- NULL
+  on.exit(helper("bridge.members.leave_context", data, failure, call = call))
+  # `manager %as% name` leaves the name in attributes.
+  as <- if (missing(as)) attr(data, "as") else as.character(substitute(as))
+  if (!is.null(as)) assign(as, entered, envir = attr(data, "as_envir") %||% parent.frame())
+  withCallingHandlers(expr, error = function(error) failure <<- paste(conditionMessage(error), collapse = "\n"))
+}
+
+# R evaluates an argument where it is first used. If that is inside no_grad(), the rest of the function would get a
+# tensor without its gradient. An argument that the block only runs, as in `with(context, code)`, is left to it.
+force_used_outside <- function(code, frame, f) {
+  waiting <- intersect(all.vars(code), setdiff(names(formals(f)), "..."))
+  waiting <- waiting[vapply(waiting, exists, TRUE, frame, inherits = FALSE)]
+  for (name in waiting[rlang::env_binding_are_lazy(frame, waiting)]) {
+    is_used_outside <- sum(all.names(body(f)) == name) > sum(all.names(code) == name)
+    if (is_used_outside && is_operand_in(code, as.name(name)) && !eval(call("missing", as.name(name)), frame)) frame[[name]]
+  }
+}
+
+is_operand_in <- function(code, name) {
+  if (!is.call(code)) {
+    return(FALSE)
+  }
+  parts <- without_gaps(as.list(code))
+  is_here <- !rlang::is_call(code, runs_code) && any(vapply(parts[-1L], identical, TRUE, name))
+  is_here || any(vapply(parts, is_operand_in, TRUE, name))
+}
+
+runs_code <- c(
+  "{", "(", "<-", "=", "if", "for", "force", "return", "invisible", "with", "withVisible", "local", "eval", "substitute",
+  "try", "tryCatch", "withCallingHandlers", "suppressWarnings", "suppressMessages", "system.time"
+)

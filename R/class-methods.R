@@ -1,0 +1,68 @@
+# Calling the methods of a class that is written in R: from R, from Python, and through `super`.
+
+# Python keeps this frame. It gives the object first, or NULL to a static method.
+method_for_python <- function(spec, name, part = NULL) {
+  force(spec)
+  force(name)
+  force(part)
+  function(...) {
+    method <- if (is.null(part)) spec$members[[name]] else spec$members[[name]][[part]]
+    run <- function(.self, ..., .r_arguments = NULL) {
+      if (!is.null(.self)) method <- with_self(method, spec, .self)
+      if (is.null(.r_arguments)) method(...) else call_with(method, .r_arguments)
+    }
+    run(...)
+  }
+}
+
+with_self <- function(method, spec, self) {
+  frame <- new.env(FALSE, environment(method))
+  frame$self <- self
+  frame$super <- `oldClass<-`(list(spec, self), "retorch_super")
+  # As Python writes it.
+  if (identical(names(formals(method))[1L], "self")) formals(method) <- formals(method)[-1L]
+  environment(method) <- frame
+  method
+}
+
+# Its arguments are evaluated at the call, as in Python, and not where it first uses them, such as in no_grad().
+bound_r_method <- function(spec, name, self) {
+  frame <- new.env(FALSE, baseenv())
+  assign(name, with_self(spec$members[[name]], spec, self), envir = frame)
+  as.function(list(... = rlang::missing_arg(), call("{", quote(base::list(...)), call(name, quote(...)))), frame)
+}
+
+# The dots in the names keep a user's argument from being taken for one of these.
+instantiate <- function(.spec, .call, ...) {
+  list2(...)
+  class <- python_class(.spec, .call)
+  instance <- helper("classes.instances.allocate", class, call = .call)
+  if (is.null(instance)) {
+    return(helper("classes.instances.construct", class, list2(...), boxed(list2(...)), call = .call))
+  }
+  initializer(instance, NULL, .call)(...)
+  instance
+}
+
+# That which comes next after the class at `address`.
+initializer <- function(self, address, call) {
+  class <- helper("classes.instances.r_constructor", self, address, call = call)
+  if (!is.null(class)) {
+    return(bound_r_method(spec_of(class), "initialize", self))
+  }
+  function(...) invisible(helper("classes.instances.run_constructor", self, address, list2(...), call = call))
+}
+
+#' @export
+`$.retorch_super` <- function(x, name) {
+  address <- rlang::obj_address(.subset2(x, 1L))
+  self <- .subset2(x, 2L)
+  if (name %in% c("initialize", "__init__")) {
+    return(initializer(self, address, generic_call("$")))
+  }
+  value <- helper("classes.instances.inherited", self, address, name, call = generic_call("$"))
+  if (inherits(value, "retorch_r_method_found")) bound_r_method(spec_of(value[[1L]]), name, self) else value
+}
+
+#' @export
+`[[.retorch_super` <- `$.retorch_super`

@@ -1,0 +1,143 @@
+# What a trace has assumed of R: the variables that its functions read, the content of the environments and data tables
+# among them, and options. A watcher holds frames weakly, since Python may hold the watcher.
+
+new_watcher <- function() {
+  list2env(list(parts = list(), settings = list(), seen = utils::hashtab("address")), parent = emptyenv())
+}
+
+# For inst/python/retorch/tracing/guards.py.
+watch_for_python <- function(action, watcher, box) {
+  switch(action,
+    add = {
+      watcher <- watcher %||% new_watcher()
+      if (holds_table(box$value)) watch_part(watcher, box, "value") else watch(watcher, box$value)
+      watcher
+    },
+    settle = if (length(settle(watcher)$parts) || length(watcher$settings)) watcher,
+    check = is_unchanged(watcher)
+  )
+}
+
+# Notes what `x` leads to, as it is before the trace.
+watch <- function(watcher, x, depth = 0L) {
+  if (missing(x) || depth > deepest_list || reticulate::is_py_object(x)) {
+    return()
+  }
+  if (is_collection(x)) lapply(unclass(x), watch, watcher = watcher, depth + 1L)
+  if (!(is.environment(x) || rlang::is_closure(x)) || !is.null(watcher$seen[[x]])) {
+    return()
+  }
+  watcher$seen[[x]] <- TRUE
+  if (is.environment(x)) {
+    if (!nzchar(environmentName(x))) watch_part(watcher, x, NULL)
+  } else if (identical(topenv(environment(x), NULL), topenv())) {
+    own <- environment(x)
+    if (is.environment(spec <- own$spec)) watch(watcher, list(`[[<-`(spec$members, "initialize", NULL), spec$inherit))
+    if (inherits(x, "retorch_compiled")) watch(watcher, own$state$f)
+  } else {
+    uses <- uses_of_names(x)
+    watcher$written <- c(watcher$written, uses$written)
+    watcher$read <- c(watcher$read, uses$read)
+    for (setting in uses$settings) watcher$settings[[deparse1(setting)]] <- list(setting, eval(setting, baseenv()))
+    read <- names_read(x)
+    read$variables <- setdiff(read$variables, setdiff(read$effects, uses$read))
+    for (each in frames_read_by(x, read)) watch_part(watcher, each$frame, each$names)
+  }
+}
+
+# `names` is NULL for all that the environment holds, and will hold.
+watch_part <- function(watcher, frame, names) {
+  part <- list2env(list(names = names, ignored = NULL), parent = emptyenv())
+  values <- part_values(part, frame)
+  part$values <- with_own_tables(values)
+  watcher$parts <- c(watcher$parts, list(rlang::new_weakref(frame, part)))
+  watch(watcher, values)
+}
+
+part_values <- function(part, frame) {
+  names <- part$names
+  if (is.null(names)) {
+    names <- setdiff(ls(frame, all.names = TRUE), c("...", part$ignored))
+    names <- names[!rlang::env_binding_are_lazy(frame, names)]
+  }
+  mget(names, frame, ifnotfound = list(NULL))
+}
+
+# What the functions only write, such as a counter or a log, is an effect and not an input. What they change and also
+# read keeps its value from before, so that the trace is not used again.
+settle <- function(watcher) {
+  effects <- setdiff(watcher$written, watcher$read)
+  for (reference in watcher$parts) {
+    part <- rlang::wref_value(reference)
+    if (!is.null(part) && is.null(part$names)) {
+      part$ignored <- effects
+      part$values <- part$values[!names(part$values) %in% effects]
+    }
+  }
+  watcher$seen <- NULL
+  watcher
+}
+
+is_unchanged <- function(watcher) {
+  for (reference in watcher$parts) {
+    part <- rlang::wref_value(reference)
+    if (is.null(part) || !identical(part_values(part, rlang::wref_key(reference)), part$values)) {
+      return(FALSE)
+    }
+  }
+  for (setting in watcher$settings) {
+    if (!identical(eval(setting[[1L]], baseenv()), setting[[2L]])) {
+      return(FALSE)
+    }
+  }
+  TRUE
+}
+
+holds_table <- function(x, depth = 0L) {
+  !missing(x) && (inherits(x, "data.table") ||
+    (is_collection(x) && depth < deepest_list && any(vapply(unclass(x), holds_table, TRUE, depth + 1L))))
+}
+
+# A data.table changes in place, so only a deep copy keeps what it held.
+with_own_tables <- function(x) {
+  if (missing(x) || !holds_table(x)) {
+    return(rlang::maybe_missing(x))
+  }
+  if (is_collection(x)) `attributes<-`(lapply(unclass(x), with_own_tables), attributes(x)) else rlang::duplicate(x)
+}
+
+# The names that `f` assigns to, those that it uses in any other way, and its calls that read a setting.
+uses_of_names <- function(f) {
+  found <- list(written = character(), read = character(), settings = list())
+  walk <- function(code, own, is_value) {
+    if (is.symbol(code) || is.character(code)) found$read <<- c(found$read, setdiff(as.character(code), own))
+    if (!is.call(code) && !is.pairlist(code)) {
+      return()
+    }
+    parts <- without_gaps(as.list(code))
+    if (rlang::is_call(code, c("getOption", "Sys.getenv")) && rlang::is_string(parts[2L][[1L]])) {
+      found$settings <<- c(found$settings, call(rlang::call_name(code), parts[[2L]]))
+    }
+    if (rlang::is_call(code, c("<-", "=", "<<-"))) {
+      written <- target_names(code[[2L]])
+      found$written <<- c(found$written, written)
+      walk(code[[2L]], c(own, written), TRUE)
+      return(walk(code[[3L]], c(own, if (!is_value) written), TRUE))
+    }
+    # The value of a statement in a block or a loop is not used, so `n <<- n + 1` there reads n for itself alone.
+    is_used <- if (rlang::is_call(code, "{")) is_value & seq_along(parts) == length(parts) else TRUE
+    if (rlang::is_call(code, c("if", "for", "while"))) is_used <- c(TRUE, TRUE, rep(is_value, length(parts) - 2L))
+    Map(walk, parts, list(own), rep_len(is_used, length(parts)))
+  }
+  walk(formals(f), character(), TRUE)
+  walk(body(f), character(), TRUE)
+  found
+}
+
+target_names <- function(target) {
+  if (!is.call(target)) {
+    return(as.character(target))
+  }
+  is_field <- rlang::is_call(target, "$") || (rlang::is_call(target, "[[") && is.character(target[[3L]]))
+  c(target_names(target[[2L]]), if (is_field) as.character(target[[3L]]))
+}

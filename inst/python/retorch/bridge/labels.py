@@ -1,0 +1,50 @@
+"""Whole numbers that are ids or class labels, where a library's annotations say only "a tensor" or "a dict"."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from retorch.bridge import wants
+from retorch.bridge.wants import Want
+from retorch.rvalues import RNamedList, RVector, as_vector
+
+_LABELS = ("label", "labels", "label_ids")
+
+
+def for_model(owner: object, name: str, value: object, want: Want) -> Want:
+    """A model of transformers decides from the dtype of its first labels what its task is, and keeps to that."""
+    config, vector = getattr(owner, "config", None), as_vector(value)
+    if not (want.tensor and hasattr(config, "problem_type") and vector and vector.is_whole()):
+        return want
+    if name == "labels":
+        task, kind = getattr(config, "problem_type", None), type(owner).__name__
+        has_one_a_row = kind.endswith(("ForSequenceClassification", "ForImageClassification", "ForAudioClassification"))
+        is_numeric = task in ("regression", "multi_label_classification") or (
+            task is None and has_one_a_row and (getattr(config, "num_labels", 2) == 1 or vector.values.ndim > 1)
+        )
+        return wants.OPERAND if is_numeric else wants.INDEX
+    return wants.INDEX if wants.TOKEN_NAMES.fullmatch(name) else want
+
+
+def in_records(records: list[Any]) -> list[Any]:
+    """Labels are ints if they are whole in every record. A collator takes the type of all from the first."""
+    if not records or not all(isinstance(each, RNamedList) and not each.origin for each in records):
+        return records
+    for name in _LABELS:
+        found = [as_vector(each.values[each.names.index(name)]) for each in records if name in each.names]
+        if found and all(each and each.type == "double" and each.is_whole() for each in found):
+            records = [_with_integers(each, name) for each in records]
+    return records
+
+
+def _with_integers(record: RNamedList, name: str) -> RNamedList:
+    def whole(value: Any) -> Any:
+        return (
+            replace(value, type="integer64", values=value.values.astype("int64"))
+            if isinstance(value, RVector)
+            else int(value)
+        )
+
+    pairs = zip(record.names, record.values, strict=True)
+    return replace(record, values=[whole(value) if each == name else value for each, value in pairs])

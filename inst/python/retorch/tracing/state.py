@@ -1,0 +1,199 @@
+"""What a trace has assumed of Python's other objects: attributes, containers, arrays and the shapes of tensors."""
+
+from __future__ import annotations
+
+import random
+import site
+import sys
+import sysconfig
+import types
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from operator import is_
+from typing import Any
+
+import numpy as np
+import torch
+
+from retorch.rvalues import RValue
+from retorch.tracing import refusals
+
+MOST_VALUES = 100_000
+_ABSENT = object()
+_FIXED = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size, np.generic)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+class State:
+    """Each part is noted when the trace first meets it. So a trace that changes one is not used again."""
+
+    def __init__(self, on_module: Callable[[torch.nn.Module], None], on_r_value: Callable[[object], None]) -> None:
+        self._on_module, self._on_r_value = on_module, on_r_value
+        self._met: dict[int, object] = {}
+        self._size = 0
+        self._slots: list[tuple[Any, str, Any]] = []
+        self._containers: list[tuple[Any, tuple[Any, ...]]] = []
+        self._arrays: list[tuple[np.ndarray[Any, Any], tuple[Any, ...]]] = []
+        self._tensors: list[tuple[torch.Tensor, tuple[Any, ...]]] = []
+        self._generators: list[tuple[Any, str]] = [(each, _state_of(each)) for each in (np.random, random)]
+
+    def add(self, root: object) -> None:
+        """`root`, and all that it leads to."""
+        waiting = [root]
+        while waiting:
+            value = waiting.pop()
+            if not isinstance(value, _FIXED) and id(value) not in self._met:
+                self._met[id(value)] = value
+                waiting += self._parts_of(value)
+                if self._size > MOST_VALUES:
+                    raise refusals.too_much_state(type(root).__name__, MOST_VALUES)
+
+    def add_attribute(self, owner: object, name: str, value: object) -> None:
+        """That attribute alone, if it is a plain one. A property may read any other."""
+        homes = [vars(each) for each in (owner, *type(owner).__mro__) if hasattr(each, "__dict__")]
+        if isinstance(owner, dict) or not any(home.get(name, _ABSENT) is value for home in homes):
+            if not isinstance(value, types.MethodType | types.BuiltinMethodType):
+                self.add(owner)
+            return
+        self._slots += [(home, name, home.get(name, _ABSENT)) for home in homes[:2]]
+        # R gets a copy of these, and a reference to anything else.
+        if isinstance(value, list | tuple | dict | np.ndarray | RValue):
+            self.add(value)
+
+    def add_tensor(self, tensor: torch.Tensor) -> None:
+        if id(tensor) not in self._met:
+            self._met[id(tensor)] = tensor
+            self._tensors.append((tensor, _form(tensor)))
+
+    def settle(self) -> None:
+        self._met.clear()
+        generators, self._generators = self._generators, []
+        if any(_state_of(each) != before for each, before in generators):
+            raise refusals.random_numbers()
+
+    def holds(self) -> bool:
+        for tensor, form in self._tensors:
+            if _form(tensor) != form:
+                return False
+        for home, name, value in self._slots:
+            if not _is_same(home.get(name, _ABSENT), value):
+                return False
+        for container, before in self._containers:
+            now = _content(container)
+            if len(now) != len(before) or not (all(map(is_, now, before)) or all(map(_is_same, now, before))):
+                return False
+        return all(_bytes(array) == before for array, before in self._arrays)
+
+    def _parts_of(self, value: Any) -> Iterator[Any]:
+        if isinstance(value, torch.nn.Module):
+            self._on_module(value)
+        elif isinstance(value, RValue):
+            self._on_r_value(value.capsule)
+        elif isinstance(value, _GENERATORS):
+            self._generators.append((value, _state_of(value)))
+        elif isinstance(value, np.ndarray):
+            self._arrays.append((value, _bytes(value)))
+        elif isinstance(value, dict | list | set | deque | tuple | frozenset):
+            content = _content(value)
+            self._size += len(content)
+            if not isinstance(value, tuple | frozenset):
+                self._containers.append((value, content))
+            yield from content
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+            yield from (value.__self__, getattr(value, "__func__", None))
+        elif isinstance(value, staticmethod | classmethod | property):
+            yield value.fget if isinstance(value, property) else value.__func__
+        elif isinstance(value, partial):
+            yield from (value.func, value.args, value.keywords)
+        elif isinstance(value, types.FunctionType):
+            yield from self._read_by(value)
+        elif isinstance(value, type):
+            for cls in filter(_is_users, value.__mro__):
+                members = {name: each for name, each in vars(cls).items() if not name.startswith("_abc")}
+                self._slots += [(vars(cls), name, each) for name, each in members.items() if not name.startswith("__")]
+                yield from (each for name, each in members.items() if callable(each) or not name.startswith("__"))
+        elif not isinstance(value, torch.Tensor | types.ModuleType) and not _is_service(type(value)):
+            yield from (type(value), getattr(value, "__dict__", None))
+            for member in (each for cls in type(value).__mro__[:-1] for each in vars(cls).values()):
+                if isinstance(member, types.MemberDescriptorType) and not member.__name__.startswith("__"):
+                    self._slots.append((_Slots(value), member.__name__, getattr(value, member.__name__, _ABSENT)))
+                    yield getattr(value, member.__name__, None)
+
+    def _read_by(self, function: types.FunctionType) -> Iterator[Any]:
+        """The variables of the user's own Python code. Those of an installed library are its own affair."""
+        if not _is_users(function):
+            yield getattr(function, "__wrapped__", None)
+            return
+        for cell in function.__closure__ or ():
+            self._slots.append((_Slots(cell), "cell_contents", getattr(cell, "cell_contents", _ABSENT)))
+            yield self._slots[-1][2]
+        names = _names_in(function.__code__)
+        modules = [each for name in names if isinstance(each := function.__globals__.get(name), types.ModuleType)]
+        for home in (function.__globals__, *(vars(each) for each in modules if _is_users(each))):
+            for name in names & home.keys():
+                self._slots.append((home, name, home[name]))
+                yield home[name]
+        yield from (function.__defaults__, function.__kwdefaults__)
+
+
+class _Slots:
+    """An object's attributes, read as those of a dict are."""
+
+    def __init__(self, owner: object) -> None:
+        self.get = partial(getattr, owner)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _is_users(value: Any) -> bool:
+    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None) or ""
+    if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.builtin_module_names):
+        return False
+    return not str(getattr(sys.modules.get(name), "__file__", None) or "").startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+
+def _is_service(cls: type) -> bool:
+    """A logger or a stream leads to half of the process, and to nothing that a result depends on."""
+    return cls.__module__.partition(".")[0] in (
+        "logging",
+        "threading",
+        "_thread",
+        "io",
+        "_io",
+        "typing",
+        "rpytools",
+        "tqdm",
+    )
+
+
+def _content(container: Any) -> tuple[Any, ...]:
+    return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
+
+
+def _is_same(now: object, before: object) -> bool:
+    return now is before or (type(now) is type(before) and type(now) in (int, float, str) and now == before)
+
+
+def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return (None if tensor.is_nested else tensor.shape), tensor.dtype, tensor.device, tensor.requires_grad
+
+
+def _bytes(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.tobytes()
+
+
+def _state_of(generator: Any) -> str:
+    if isinstance(generator, np.random.Generator):
+        return repr(generator.bit_generator.state)
+    if isinstance(generator, random.SystemRandom):
+        return ""
+    return repr(generator.getstate() if hasattr(generator, "getstate") else generator.get_state())
