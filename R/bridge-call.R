@@ -114,8 +114,8 @@ uses_only_reticulate <- function(package) {
 
 packages_named_by <- function(package) {
   the$dependencies[[package]] %||% {
-    description <- if (package != "base") file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")
-    fields <- if (any(file.exists(as.character(description)))) read.dcf(description, c("Depends", "Imports", "Suggests"))[1, ]
+    description <- if (package == "base") "" else file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")
+    fields <- if (file.exists(description)) read.dcf(description, c("Depends", "Imports", "Suggests"))[1, ]
     named_in <- function(text) unlist(strsplit(as.character(text), "[^[:alnum:].]+"))
     imported <- c(package, names(getNamespaceImports(package)), named_in(fields[1:2]))
     the$dependencies[[package]] <- list(imported = imported, suggested = named_in(fields[3]))

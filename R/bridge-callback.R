@@ -63,13 +63,14 @@ call_with <- function(callback, args) {
 
 condition_reply <- function(condition) {
   if (inherits(condition, "simpleError") && condition$message == gettext("invalid for() loop sequence", domain = "R")) {
-    condition$message <- paste0(condition$message, ". For a ModuleList or another Python object, loop over `as.list(x)`.")
+    condition$message <- paste0(condition$message, ". For a Python object, loop over `as.list(x)`.")
   }
   # reticulate carries an environment through Python untouched.
   capsule <- list2env(list(condition = condition), parent = emptyenv())
   message <- if (is.null(condition)) "R code left early" else paste(conditionMessage(condition), collapse = "\n")
-  exception <- if (inherits(condition, "python.builtin.BaseException")) r_to_py(condition)
-  list(status = "condition", message = message, capsule = capsule, number = condition[[".exception"]], exception = exception)
+  exception <- if (inherits(condition, "python.builtin.BaseException")) condition
+  number <- if (inherits(condition, "retorch_error")) condition[[".exception"]]
+  list(status = "condition", message = message, capsule = capsule, number = number, exception = exception)
 }
 
 resignal <- function(capsule) {

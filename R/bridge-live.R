@@ -2,8 +2,8 @@
 # container. Python's half is inst/python/retorch/bridge/live.py.
 
 as_live <- function(x, link) {
-  structure(x, live = list(link = link, shown = `attributes<-`(x, NULL), names = names(x)),
-    class = c("retorch_live", oldClass(x) %||% "list"))
+  live <- list(link = link, shown = `attributes<-`(x, NULL), names = names(x))
+  structure(x, live = live, class = c("retorch_live", oldClass(x) %||% "list"))
 }
 
 # NULL once it is a list like any other: from another R process, or changed by a function that kept its attributes.
@@ -15,7 +15,7 @@ live_link <- function(x) {
 
 # The same list without its link, or without the names of named_parameters().
 unlinked <- function(x) {
-  if (!inherits(x, c("retorch_live", "retorch_pairs"))) {
+  if (!inherits(x, c("retorch_live", "retorch_pairs", "retorch_pair"))) {
     return(x)
   }
   attr(x, "live") <- NULL
@@ -54,7 +54,8 @@ speaks_pytorch <- function(frame) {
 #' @export
 `[[.retorch_live` <- function(x, i, ...) {
   link <- if (length(i) == 1L && speaks_pytorch(parent.frame())) live_link(x)
-  if (!is.null(link) && !is.null(index <- live_index(x, i))) warn_if_behind(link, index, substitute(x), generic_call("[["))
+  index <- if (!is.null(link)) live_index(x, i)
+  if (!is.null(index)) warn_if_behind(link, index, substitute(x), generic_call("[["))
   unlinked(x)[[i, ...]]
 }
 
@@ -160,4 +161,10 @@ str.retorch_live <- function(object, ...) utils::str(all_unlinked(object), ...)
 all.equal.retorch_live <- function(target, current, ...) all.equal(all_unlinked(target), all_unlinked(current), ...)
 
 #' @exportS3Method waldo::compare_proxy
-compare_proxy.retorch_live <- function(x, path) list(object = all_unlinked(x), path = path) # nolint: object_name_linter.
+compare_proxy.retorch_live <- function(x, path) list(object = all_unlinked(x), path = path)
+
+#' @exportS3Method waldo::compare_proxy
+compare_proxy.retorch_pair <- compare_proxy.retorch_live
+
+#' @exportS3Method waldo::compare_proxy
+compare_proxy.retorch_pairs <- compare_proxy.retorch_live

@@ -3,6 +3,31 @@
 
 as_pairs <- function(x) `oldClass<-`(x, c("retorch_pairs", "list"))
 
+new_pairs <- function(x) as_pairs(lapply(x, `oldClass<-`, c("retorch_pair", "list")))
+
+# `for (p in net$named_parameters()) p$requires_grad <- FALSE` would otherwise do nothing.
+refuse_member_of_pair <- function(name, call) {
+  abort_retorch(
+    "argument", sprintf("This is a pair of a name and a value, so it has no `%s`.", name),
+    sprintf("Its value is `pair[[2]]`, as in `pair[[2]]$%s`. `parameters()` and its kin give the values alone.", name),
+    call = call
+  )
+}
+
+#' @export
+`$.retorch_pair` <- function(x, name) {
+  if (name %in% names(x)) .subset2(x, name) else refuse_member_of_pair(name, generic_call("$"))
+}
+
+#' @export
+`$<-.retorch_pair` <- function(x, name, value) refuse_member_of_pair(name, assignment_call("$", name))
+
+#' @export
+print.retorch_pair <- function(x, ...) {
+  print(unclass(x), ...)
+  invisible(x)
+}
+
 #' @export
 names.retorch_pairs <- function(x) vapply(unclass(x), function(pair) if (is.list(pair)) pair[[1L]] else "", "")
 
@@ -32,8 +57,9 @@ names.retorch_pairs <- function(x) vapply(unclass(x), function(pair) if (is.list
   place <- match(i, names(x))
   # `x[["weight"]]$requires_grad <- FALSE` ends by assigning the parameter back.
   if (is.na(place) || !(is.null(value) || identical(value, x[[i]]))) {
+    text <- if (is.na(place)) "Nothing here is named `%s`." else "This would not replace `%s` in its module."
     abort_retorch(
-      "argument", sprintf(if (is.na(place)) "Nothing here is named `%s`." else "This would not replace `%s` in its module.", i),
+      "argument", sprintf(text, i),
       "`names()` lists them. Change a parameter in place, as with `$copy_()`, or assign to the layer that holds it.",
       call = assignment_call("[[")
     )
@@ -49,9 +75,9 @@ as.list.retorch_pairs <- function(x, ...) unclass(x)
 
 #' @export
 print.retorch_pairs <- function(x, ...) {
-  print(unclass(x), ...)
+  print(all_unlinked(x), ...)
   invisible(x)
 }
 
 #' @exportS3Method utils::str
-str.retorch_pairs <- function(object, ...) utils::str(unclass(object), ...)
+str.retorch_pairs <- function(object, ...) utils::str(all_unlinked(object), ...)

@@ -16,11 +16,12 @@ with.retorch_object <- function(data, expr, as = NULL, ...) {
 # R evaluates an argument where it is first used. If that is inside no_grad(), the rest of the function would get a
 # tensor without its gradient. An argument that the block only runs, as in `with(context, code)`, is left to it.
 force_used_outside <- function(code, frame, f) {
-  waiting <- intersect(all.vars(code), setdiff(names(formals(f)), "..."))
+  waiting <- intersect(all.names(code), setdiff(names(formals(f)), "..."))
   waiting <- waiting[vapply(waiting, exists, TRUE, frame, inherits = FALSE)]
   for (name in waiting[rlang::env_binding_are_lazy(frame, waiting)]) {
     is_used_outside <- sum(all.names(body(f)) == name) > sum(all.names(code) == name)
-    if (is_used_outside && is_operand_in(code, as.name(name)) && !eval(call("missing", as.name(name)), frame)) frame[[name]]
+    is_given <- !eval(call("missing", as.name(name)), frame)
+    if (is_given && is_used_outside && is_operand_in(code, as.name(name))) frame[[name]]
   }
 }
 
@@ -34,6 +35,6 @@ is_operand_in <- function(code, name) {
 }
 
 runs_code <- c(
-  "{", "(", "<-", "=", "if", "for", "force", "return", "invisible", "with", "withVisible", "local", "eval", "substitute",
-  "try", "tryCatch", "withCallingHandlers", "suppressWarnings", "suppressMessages", "system.time"
+  "{", "(", "<-", "=", "if", "for", "force", "return", "invisible", "with", "withVisible", "local", "eval",
+  "substitute", "try", "tryCatch", "withCallingHandlers", "suppressWarnings", "suppressMessages", "system.time"
 )

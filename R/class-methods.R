@@ -6,8 +6,8 @@ method_for_python <- function(spec, name, part = NULL) {
   force(name)
   force(part)
   function(...) {
-    method <- if (is.null(part)) spec$members[[name]] else spec$members[[name]][[part]]
     run <- function(.self, ..., .r_arguments = NULL) {
+      method <- if (is.null(part)) spec$members[[name]] else spec$members[[name]][[part]]
       if (!is.null(.self)) method <- with_self(method, spec, .self)
       if (is.null(.r_arguments)) method(...) else call_with(method, .r_arguments)
     }
@@ -28,17 +28,34 @@ with_self <- function(method, spec, self) {
 # Its arguments are evaluated at the call, as in Python, and not where it first uses them, such as in no_grad().
 bound_r_method <- function(spec, name, self) {
   frame <- new.env(FALSE, baseenv())
+  frame$.has_splice <- has_splice
+  frame$.call_with <- call_with
   assign(name, with_self(spec$members[[name]], spec, self), envir = frame)
-  as.function(list(... = rlang::missing_arg(), call("{", quote(base::list(...)), call(name, quote(...)))), frame)
+  # It is called by its own name, for the sake of messages.
+  body <- substitute(
+    if (.has_splice(base::substitute(list(...)))) {
+      .call_with(method, rlang::list2(...))
+    } else {
+      base::list(...)
+      method(...)
+    },
+    list(method = as.name(name))
+  )
+  as.function(list(... = rlang::missing_arg(), body), frame)
 }
+
+has_splice <- function(code) any(c("!", ":=") %in% all.names(code))
 
 # The dots in the names keep a user's argument from being taken for one of these.
 instantiate <- function(.spec, .call, ...) {
-  list2(...)
+  if (has_splice(substitute(list(...)))) {
+    return(call_with(function(...) instantiate(.spec, .call, ...), list2(...)))
+  }
+  args <- list(...)
   class <- python_class(.spec, .call)
   instance <- helper("classes.instances.allocate", class, call = .call)
   if (is.null(instance)) {
-    return(helper("classes.instances.construct", class, list2(...), boxed(list2(...)), call = .call))
+    return(helper("classes.instances.construct", class, args, boxed(args), call = .call))
   }
   initializer(instance, NULL, .call)(...)
   instance
@@ -46,6 +63,7 @@ instantiate <- function(.spec, .call, ...) {
 
 # That which comes next after the class at `address`.
 initializer <- function(self, address, call) {
+  force(call)
   class <- helper("classes.instances.r_constructor", self, address, call = call)
   if (!is.null(class)) {
     return(bound_r_method(spec_of(class), "initialize", self))

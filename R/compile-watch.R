@@ -94,8 +94,10 @@ is_unchanged <- function(watcher) {
 }
 
 holds_table <- function(x, depth = 0L) {
-  !missing(x) && (inherits(x, "data.table") ||
-    (is_collection(x) && depth < deepest_list && any(vapply(unclass(x), holds_table, TRUE, depth + 1L))))
+  if (missing(x) || depth > deepest_list) {
+    return(FALSE)
+  }
+  if (is_collection(x)) any(vapply(unclass(x), holds_table, TRUE, depth + 1L)) else inherits(x, "data.table")
 }
 
 # A data.table changes in place, so only a deep copy keeps what it held.

@@ -11,21 +11,34 @@
 #' Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
 #' and so still calls R if it is written in R. Distributions do not check their arguments.
 #'
-#' @section Variables from outside:
-#' | The function uses | Later calls |
+#' @section What it reads from outside:
+#' | The function or module uses | Later calls |
 #' |---|---|
-#' | A tensor or a module's weight | See changes in place, such as an optimizer's |
-#' | A variable that it, or a function of yours that it calls, reads | Record again once that has another value |
-#' | A field of a module, `self$name` | Record again once the field has another value |
-#' | Another variable that a module's method reads, the content of an environment, or an option | Keep the old value |
-#' | `<<-`, `cat()`, or another side effect in R | Do not repeat it |
+#' | A tensor or a module's weight | See changes in place, and record again once its shape, dtype or device differs |
+#' | A variable, also through your other functions, methods and hooks | Record again once it has another value |
+#' | The content of an environment or a data.table, or `getOption("name")` | Likewise |
+#' | An attribute of a Python object, or a variable of your own Python code | Likewise |
+#' | A value that it both changes and reads, such as a counter | Record every time, which is right but slow |
+#' | `cat()`, a log that it only writes, or another side effect | Do not repeat it |
+#'
+#' It cannot see a file, R's clock, a variable whose name is computed, or the inner state of an installed package. Pass
+#' what comes from those as an argument.
 #'
 #' @section What is refused:
-#' Whatever a graph would freeze is a `retorch_error_compile`: reading a tensor's values (`if (x$item() > 0)`,
-#' `as.array(x)`, `print(x)`), a size that depends on values (`x[x > 0]`), R's random numbers, setting a seed, an
-#' optimizer, and a module that assigns its own fields as it runs. To capture a whole training step, use
-#' `pt_fit(compile = TRUE)`. A base function such as `sort()`, or `sum(na.rm = TRUE)`, looks at the values each time,
-#' and fails if the size of its result changes.
+#' Whatever else a graph would freeze is a `retorch_error_compile`, whose field `reason` is one of these:
+#'
+#' | `reason` | The function |
+#' |---|---|
+#' | `"value_read"` | Reads a tensor's values, as in `if (x$item() > 0)`, `as.array(x)` or `print(x)` |
+#' | `"dynamic_size"` | Makes a size that depends on values, as in `x[x > 0]` |
+#' | `"random_numbers"` | Draws R's, NumPy's or Python's random numbers |
+#' | `"training_step"` | Steps an optimizer. To capture a whole training step, use `pt_fit(compile = TRUE)`. |
+#' | `"changed_field"` | Runs a module that assigns its own fields |
+#' | `"too_much_state"` | Uses Python objects that hold over 100,000 values, which each call would have to check |
+#' | `"unseen"` | Does something else that cannot be recorded, such as setting a seed or taking from an iterator |
+#'
+#' A base function such as `sort()`, or `sum(na.rm = TRUE)`, looks at the values each time, and fails if the size of its
+#' result changes.
 #'
 #' @param f A function of tensors, which returns a tensor or a list; or a module.
 #' @param backend `"eager"` replays PyTorch's own operators, and needs no compiler. `"inductor"` hands the graph to

@@ -2,7 +2,8 @@
 #'
 #' Every error from retorch inherits `retorch_error`, and most have a class `retorch_error_<kind>` as well. Python's
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
-#' calls, comes out with its own class.
+#' calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
+#' `retorch_warning_outdated`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:
@@ -69,6 +70,7 @@
 #' | `position` | `missing_value` | The place of the first NA, counted by column from 1 |
 #' | `column` | errors about a data frame | The column's name |
 #' | `epoch`, `batch` | `nan_loss` | Where the loss was not finite, counted from 1 |
+#' | `reason` | `compile` | One word for what could not be recorded: see [pt_compile()] |
 #' | `python` | `setup` | The interpreter's path |
 #'
 #' @examplesIf retorch:::can_run_examples()

@@ -30,7 +30,11 @@ validation_places <- function(rows, share, seed, before, seen) {
   is_new <- is.na(before)
   if (identical(share, seen$share) && !all(is_new)) {
     added <- round(sum(is_new) * share)
-    drawn <- if (added %in% c(0, sum(is_new))) seq_len(added) else fit_helper("training.rows.held_out", sum(is_new), share, seed)
+    drawn <- if (added %in% c(0, sum(is_new))) {
+      seq_len(added)
+    } else {
+      fit_helper("training.rows.held_out", sum(is_new), share, seed)
+    }
     places <- sort(c(which(before %in% seen$held), which(is_new)[drawn]))
     if (length(places) %in% seq_len(length(before) - 1L)) {
       return(places)

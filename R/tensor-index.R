@@ -64,8 +64,9 @@ python_subscripts <- function(..., call) {
   for (written in as.list(substitute(list(...)))[-1L]) {
     if (!missing(written) && rlang::is_call(written, ":")) {
       text <- deparse1(written)
-      bounds <- vapply(as.list(written)[-1L], function(bound) deparse1(if (rlang::is_call(bound, "(")) bound[[2L]] else bound), "")
-      slice <- if (all(grepl("^-?[0-9]+$", bounds))) sprintf("\"%s\"", text) else sprintf("pt_slice(%s)", toString(bounds))
+      bounds <- vapply(as.list(written)[-1L], function(x) deparse1(if (rlang::is_call(x, "(")) x[[2L]] else x), "")
+      is_fixed <- all(grepl("^-?[0-9]+$", bounds))
+      slice <- if (is_fixed) sprintf("\"%s\"", text) else sprintf("pt_slice(%s)", toString(bounds))
       abort_retorch(
         "argument", sprintf("`%s` includes its end in R, but not in Python.", text),
         c(

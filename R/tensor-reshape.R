@@ -28,6 +28,10 @@ c.torch.Tensor <- function(..., recursive = FALSE, use.names = TRUE) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  # As for a number. append(list(), x) comes here.
+  if (any(vapply(list(...), is_collection, TRUE))) {
+    return(do.call(c, c(list(NULL), lapply(list(...), function(part) if (is.list(part)) part else list(part)))))
+  }
   helper("generics.reshaping.combine", unname(list(...)), call = quote(c(...)))
 }
 

@@ -29,24 +29,38 @@ are kept. Pass data, and numbers that change, as tensors.
 Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
 and so still calls R if it is written in R. Distributions do not check their arguments.
 }
-\section{Variables from outside}{
+\section{What it reads from outside}{
 \tabular{ll}{
-   The function uses \tab Later calls \cr
-   A tensor or a module's weight \tab See changes in place, such as an optimizer's \cr
-   A variable that it, or a function of yours that it calls, reads \tab Record again once that has another value \cr
-   A field of a module, \code{self$name} \tab Record again once the field has another value \cr
-   Another variable that a module's method reads, the content of an environment, or an option \tab Keep the old value \cr
-   \verb{<<-}, \code{cat()}, or another side effect in R \tab Do not repeat it \cr
+   The function or module uses \tab Later calls \cr
+   A tensor or a module's weight \tab See changes in place, and record again once its shape, dtype or device differs \cr
+   A variable, also through your other functions, methods and hooks \tab Record again once it has another value \cr
+   The content of an environment or a data.table, or \code{getOption("name")} \tab Likewise \cr
+   An attribute of a Python object, or a variable of your own Python code \tab Likewise \cr
+   A value that it both changes and reads, such as a counter \tab Record every time, which is right but slow \cr
+   \code{cat()}, a log that it only writes, or another side effect \tab Do not repeat it \cr
 }
+
+
+It cannot see a file, R's clock, a variable whose name is computed, or the inner state of an installed package. Pass
+what comes from those as an argument.
 }
 
 \section{What is refused}{
 
-Whatever a graph would freeze is a \code{retorch_error_compile}: reading a tensor's values (\verb{if (x$item() > 0)},
-\code{as.array(x)}, \code{print(x)}), a size that depends on values (\code{x[x > 0]}), R's random numbers, setting a seed, an
-optimizer, and a module that assigns its own fields as it runs. To capture a whole training step, use
-\code{pt_fit(compile = TRUE)}. A base function such as \code{sort()}, or \code{sum(na.rm = TRUE)}, looks at the values each time,
-and fails if the size of its result changes.
+Whatever else a graph would freeze is a \code{retorch_error_compile}, whose field \code{reason} is one of these:\tabular{ll}{
+   \code{reason} \tab The function \cr
+   \code{"value_read"} \tab Reads a tensor's values, as in \verb{if (x$item() > 0)}, \code{as.array(x)} or \code{print(x)} \cr
+   \code{"dynamic_size"} \tab Makes a size that depends on values, as in \code{x[x > 0]} \cr
+   \code{"random_numbers"} \tab Draws R's, NumPy's or Python's random numbers \cr
+   \code{"training_step"} \tab Steps an optimizer. To capture a whole training step, use \code{pt_fit(compile = TRUE)}. \cr
+   \code{"changed_field"} \tab Runs a module that assigns its own fields \cr
+   \code{"too_much_state"} \tab Uses Python objects that hold over 100,000 values, which each call would have to check \cr
+   \code{"unseen"} \tab Does something else that cannot be recorded, such as setting a seed or taking from an iterator \cr
+}
+
+
+A base function such as \code{sort()}, or \code{sum(na.rm = TRUE)}, looks at the values each time, and fails if the size of its
+result changes.
 }
 
 \examples{

@@ -7,7 +7,8 @@
 \description{
 Every error from retorch inherits \code{retorch_error}, and most have a class \verb{retorch_error_<kind>} as well. Python's
 warnings are R warnings of class \code{retorch_warning}. A condition from your own R code, in a function that PyTorch
-calls, comes out with its own class.
+calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
+\code{retorch_warning_outdated}.
 }
 \section{Kinds}{
 
@@ -77,6 +78,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{position} \tab \code{missing_value} \tab The place of the first NA, counted by column from 1 \cr
    \code{column} \tab errors about a data frame \tab The column's name \cr
    \code{epoch}, \code{batch} \tab \code{nan_loss} \tab Where the loss was not finite, counted from 1 \cr
+   \code{reason} \tab \code{compile} \tab One word for what could not be recorded: see \code{\link[=pt_compile]{pt_compile()}} \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr
 }
 }

@@ -51,3 +51,52 @@ test_that("a jump out of a callback lets Python unwind first", {
   expect_identical(module$unwound, 3L)
   expect_error(module$wrapping(function() rlang::abort("no", class = "mine")), class = "mine")
 })
+
+test_that("a Python exception keeps its type through R functions, and its R condition too", {
+  module <- python_module(
+    "class Mine(Exception): pass",
+    "def fail(): raise Mine('fact', 2)",
+    "def call(f): return f()",
+    "def seen(f):",
+    "    try: f()",
+    "    except Mine as error: return 'Mine', error.args",
+    "    except Exception as error: return type(error).__name__",
+    "def translated(f):",
+    "    try: f()",
+    "    except Mine: raise KeyError('other')"
+  )
+  mine <- list("Mine", list("fact", 2L))
+  expect_identical(module$seen(function() torch$linalg$cholesky(-torch$eye(2))), "_LinAlgError")
+  expect_identical(module$seen(function() module$fail()), mine)
+  expect_identical(module$seen(function() module$call(function() module$fail())), mine)
+  expect_identical(module$seen(function() tryCatch(module$fail(), error = function(e) stop(e))), mine)
+  expect_identical(module$seen(function() stop(module$Mine("fact", 2L))), mine)
+  expect_identical(module$seen(function() python("1 / 0")), "ZeroDivisionError")
+  expect_identical(module$seen(function() tryCatch(module$fail(), error = function(e) stop("no"))), "RConditionError")
+  failing <- function() pt_ones(2)$view(3)
+  error <- expect_error(module$call(function() module$call(failing)), class = "retorch_error_shape")
+  expect_identical(conditionCall(error), quote(pt_ones(2)$view(3)))
+  expect_identical(expect_error(module$translated(function() module$fail()))$python_type, "KeyError")
+})
+
+test_that("gradient checkpointing gives the plain gradient, whichever call stops the recomputation", {
+  checkpoint <- pt_import("torch.utils.checkpoint")$checkpoint
+  layer <- nn$Linear(2, 2)
+  nested <- pt_module(forward = function(x) layer(x)$tanh())()
+  blocks <- list(\(x) layer(x)$relu(), \(x) exp(x) * x, \(x) x$sin()$exp(), nested, \(x) x %*% x)
+  for (block in blocks) {
+    gradient <- function(run) {
+      x <- pt_tensor(matrix(1:4 / 4, 2), requires_grad = TRUE)
+      sum(run(x))$backward()
+      as.array(x$grad)
+    }
+    for (is_reentrant in c(FALSE, FALSE, FALSE, TRUE)) {
+      expect_equal(gradient(function(x) checkpoint(block, x, use_reentrant = is_reentrant)), gradient(block))
+    }
+  }
+})
+
+test_that("a loop over a Python object, in a method, is told what to write", {
+  net <- pt_module(forward = function(x) for (layer in nn$ModuleList(list(nn$ReLU()))) x <- layer(x))()
+  expect_error(net(pt_ones(1)), "as.list(x)", fixed = TRUE)
+})

@@ -31,7 +31,7 @@ def import_torch(r_torch_loaded: bool) -> list[str]:
         other = _other_libtorch(torch_folder) if r_torch_loaded else None
         if other:
             return ["libtorch_clash", other]
-        _preload_conda_dependencies()
+        _preload_conda_dependencies(torch_folder)
     try:
         version = str(importlib.import_module("torch").__version__)
     except Exception as error:
@@ -48,9 +48,9 @@ def _other_libtorch(torch_folder: Path) -> str | None:
     return next((path for path in loaded if Path(path).resolve() not in own), None)
 
 
-def _preload_conda_dependencies() -> None:
+def _preload_conda_dependencies(torch_folder: Path) -> None:
     """Under an R from outside its environment, conda's torch finds MKL only when loaded by this path."""
-    library = Path(sys.prefix, "lib", "libtorch_global_deps.so")
+    library = torch_folder.parent.parent.parent / "libtorch_global_deps.so"
     if library.exists():
         # If this fails, the import fails too, with the better message.
         with contextlib.suppress(OSError):

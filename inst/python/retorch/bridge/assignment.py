@@ -12,9 +12,14 @@ import torch
 from retorch.bridge import hints, wants
 from retorch.bridge.arguments import convert_value
 
+_SCALARS = (bool, int, float, str)
+
 
 def converted(value: Any, current: Any, name: str, owner: object) -> Any:
     new = convert_value(value, _like(current, name), name or "value", owner)
+    # R reads a list of one number or text as that value.
+    if type(current) is list and len(current) == 1 and all(type(each) in _SCALARS for each in (current[0], new)):
+        new = [new]
     return new if new is current else _with_types_of(current, new)
 
 

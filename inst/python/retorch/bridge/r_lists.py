@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import torch
-
 from retorch import compat
 from retorch.bridge import results
 from retorch.bridge.results import Packet
@@ -60,7 +58,7 @@ def slots_of(held: RList, keys: Iterable[str]) -> Iterator[Slot]:
         item = getattr(held, key)
         if isinstance(item, RList):
             yield from slots_of(item, item._r_keys)
-        elif isinstance(item, torch.nn.Module | torch.nn.Parameter):
+        elif key in parameters or key in children:
             yield (parameters if key in parameters else children), key, item
 
 

@@ -13,7 +13,7 @@ import torch
 from retorch.bridge import assignment
 from retorch.bridge.results import Reference
 from retorch.classes import fields, methods, protocols
-from retorch.classes.modules import RList, RModule
+from retorch.classes.modules import Default, RList, RModule
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList, RObject, ROther, RValue, describe
@@ -46,6 +46,11 @@ def define(
         body["r_source"], body["r_arguments"] = forward[0], forward[1:]
     body.update({label: _class_field(label, value, bases) for label, value in _entries(values)})
     keywords = {"metaclass": body.pop("metaclass")} if _is_metaclass(body.get("metaclass")) else {}
+    if any(issubclass(base, torch.nn.Module) for base in bases):
+        defaults = [
+            label for label, _ in _entries(values) if label in body and _is_r_default(body[label], label, bases)
+        ]
+        body.update({label: Default(label, body[label]) for label in defaults})
     for label, function in _entries(functions):
         label = "__init__" if label == "initialize" else label
         body[label] = methods.for_class(label, function, record, bases)
@@ -76,7 +81,7 @@ def _class_field(name: str, value: Any, bases: tuple[type, ...]) -> Any:
     """One that a parent has is there for Python to read, and takes the type that it has there."""
     inherited = methods.inherited(name, bases)
     field = fields.as_field(value)
-    is_pythons = inherited is not methods.ABSENT and not isinstance(inherited, RValue | float | str)
+    is_pythons = inherited is not methods.ABSENT and not isinstance(inherited, RValue | Default | float | str)
     if not is_pythons or not isinstance(field, RValue | RList | float):
         return field
     if inspect.isroutine(inherited) or hasattr(type(inherited), "__get__"):
@@ -86,6 +91,11 @@ def _class_field(name: str, value: Any, bases: tuple[type, ...]) -> Any:
     if given == [] and name == "arg_constraints":
         return {}
     return assignment.converted(given, inherited, name, None)
+
+
+def _is_r_default(value: object, name: str, bases: tuple[type, ...]) -> bool:
+    is_new = methods.inherited(name, bases) is methods.ABSENT or isinstance(methods.inherited(name, bases), Default)
+    return is_new and not name.startswith("__") and (value is None or isinstance(value, RValue | int | float | str))
 
 
 def _is_metaclass(value: object) -> bool:

@@ -82,8 +82,12 @@ def set_field(owner: object, name: str, value: Any) -> bool:
     is_for_python = isinstance(value, RList) and not is_module
     if is_pythons and (is_for_python or not isinstance(value, torch.nn.Module | torch.Tensor)):
         return False
-    if is_module and isinstance(current, RList) and not isinstance(value, torch.nn.Module):
+    is_registered = isinstance(owner, torch.nn.Module) and name in compat.members_of(owner)[2]
+    if is_registered and isinstance(current, RList) and not isinstance(value, torch.nn.Module):
         delattr(owner, name)
+    if isinstance(owner, torch.nn.Module) and isinstance(value, torch.nn.Parameter) and hasattr(type(owner), name):
+        # PyTorch registers no parameter under a name that has a default.
+        compat.members_of(owner)[0].setdefault(name, None)
     setattr(owner, name, value)
     return True
 

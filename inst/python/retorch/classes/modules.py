@@ -9,12 +9,24 @@ from typing import Any, ClassVar
 
 import torch
 
+from retorch import compat
 from retorch.entry_points import entry_point
 from retorch.rvalues import RObject, RValue
 
 
 class RModule(torch.nn.Module, RObject):
     """The base of every module that is written in R."""
+
+
+class Default:
+    """The default of a module's field. As a plain attribute of the class, it would hide a layer assigned later."""
+
+    def __init__(self, name: str, value: object) -> None:
+        self.name, self.value = name, value
+
+    def __get__(self, module: torch.nn.Module | None, cls: type | None = None) -> Any:
+        registered = compat.members_of(module) if module is not None and "training" in vars(module) else []
+        return next((members[self.name] for members in registered if self.name in members), self.value)
 
 
 class RList(torch.nn.Module):
@@ -66,10 +78,9 @@ class RList(torch.nn.Module):
 def r_values_of(model: torch.nn.Module) -> tuple[RValue, ...]:
     """R's records of the classes of its layers, and what they hold of R in fields."""
     found = (
-        value
+        value.value if isinstance(value, Default) else value
         for layer in model.modules()
         for holder in (layer, *(type(layer).__mro__ if isinstance(layer, RModule) else ()))
         for value in vars(holder).values()
-        if isinstance(value, RValue)
     )
-    return tuple({id(value): value for value in found}.values())
+    return tuple({id(value): value for value in found if isinstance(value, RValue)}.values())

@@ -76,8 +76,12 @@ def _declared_result(function: Any) -> wants.Want:
 
 def _element_converter(bases: tuple[type, ...]) -> Convert:
     if any(issubclass(base, Sampler) for base in bases):
-        return lambda value, given: arguments.convert_value(value, _INDICES, "the index")
+        return _index
     return _example if any(issubclass(base, Dataset) for base in bases) else arguments.convert_returned
+
+
+def _index(value: Any, given: Sequence[Any]) -> Any:
+    return arguments.convert_value(value, _INDICES, "the index")
 
 
 def _example(value: Any, given: Sequence[Any]) -> Any:
@@ -116,6 +120,9 @@ def _iterator(value: Any, given: Sequence[Any], element: Convert) -> Iterator[An
     elif type(value) is not list:
         made = arguments.convert_returned(value, given)
         return made if hasattr(made, "__next__") else iter(made)
+    elif element is _index and any(isinstance(each, RVector) for each in value):
+        # Among batches, a number is a batch of one.
+        value = [[each] if type(each) in (int, float) else each for each in value]
     return (element(each, given) for each in value)
 
 

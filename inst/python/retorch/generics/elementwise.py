@@ -14,7 +14,7 @@ from retorch.tensors.creation import whole_number
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, widest_float
 from retorch.tensors.operators import binary, without_wrapping
-from retorch.tensors.to_r import dense, refuse_mapped
+from retorch.tensors.to_r import dense, is_any, refuse_mapped
 
 Tensor = torch.Tensor
 
@@ -79,8 +79,9 @@ def test(tensor: Tensor, name: str) -> Tensor:
 
 @entry_point(repeatable=True, reads_values=True)
 def any_missing(tensor: Tensor) -> bool:
-    refuse_mapped(tensor, "`anyNA()`", "`is.na(x)$any()` gives a tensor.")
-    return bool(dense(tensor).isnan().any())
+    if is_missing := is_any(dense(tensor).isnan()):
+        refuse_mapped(tensor, "`anyNA()`", "`is.na(x)$any()` gives a tensor.")
+    return is_missing
 
 
 def _decimal(values: Tensor, places: int) -> Tensor:

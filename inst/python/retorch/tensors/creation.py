@@ -64,7 +64,7 @@ def tensor(data: object, dtype: object, device: object, requires_grad: object, l
         made = data.detach().to(device=place.device, dtype=wanted, copy=True, memory_format=layout)
     else:
         made = to_tensor(data, "x", place, wanted)
-    return made.requires_grad_(flag(requires_grad, "requires_grad"))
+    return made.requires_grad_() if flag(requires_grad, "requires_grad") else made
 
 
 @entry_point(repeatable=True)
@@ -89,7 +89,7 @@ def create(
         made = torch.eye(shape[0], shape[-1], dtype=wanted or place.precision, device=place.device)
     else:
         made = getattr(torch, how)(shape, dtype=wanted or place.precision, device=place.device)
-    return made.requires_grad_(flag(requires_grad, "requires_grad"))
+    return made.requires_grad_() if flag(requires_grad, "requires_grad") else made
 
 
 @entry_point()

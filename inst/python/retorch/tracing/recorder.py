@@ -150,7 +150,7 @@ class Recorder(TorchFunctionMode):
             self._refuse(refusals.unseen("setting a seed"))
         if isinstance(callee, types.BuiltinFunctionType) and not isinstance(owner, torch.Tensor):
             home = callee.__module__ or type(owner).__module__
-            if home.partition(".")[0] not in (*_PURE_MODULES, "_random"):
+            if home.partition(".")[0] not in (*_PURE_MODULES, "random"):
                 self._refuse(refusals.unseen(f"`{name}()` of the Python module {home}"))
         self._see_objects(
             [owner, *values] if id(owner) in self._made or isinstance(owner, torch.Tensor) else [owner, callee, *values]

@@ -43,7 +43,7 @@ class State:
         waiting = [root]
         while waiting:
             value = waiting.pop()
-            if not isinstance(value, _FIXED) and id(value) not in self._met:
+            if not isinstance(value, (*_FIXED, torch.Tensor)) and id(value) not in self._met:
                 self._met[id(value)] = value
                 waiting += self._parts_of(value)
                 if self._size > MOST_VALUES:
@@ -113,7 +113,7 @@ class State:
                 members = {name: each for name, each in vars(cls).items() if not name.startswith("_abc")}
                 self._slots += [(vars(cls), name, each) for name, each in members.items() if not name.startswith("__")]
                 yield from (each for name, each in members.items() if callable(each) or not name.startswith("__"))
-        elif not isinstance(value, torch.Tensor | types.ModuleType) and not _is_service(type(value)):
+        elif not isinstance(value, types.ModuleType) and not _is_service(type(value)):
             yield from (type(value), getattr(value, "__dict__", None))
             for member in (each for cls in type(value).__mro__[:-1] for each in vars(cls).values()):
                 if isinstance(member, types.MemberDescriptorType) and not member.__name__.startswith("__"):

@@ -1,0 +1,114 @@
+holder <- function() {
+  python_module(
+    "import collections",
+    "class Holder:",
+    "    def __init__(self):",
+    "        self.table = {'a': 1, 'inner': {'k': 0.5}}",
+    "        self.rows = [{'n': 1}, {'n': 2}]",
+    "        self.empty, self.numbered, self.numbers = [], {0: 'a'}, [1, 2]",
+    "        self.ordered, self.user = collections.OrderedDict(a=1), collections.UserDict(a=1)",
+    "        self.default, self.queue = collections.defaultdict(dict), collections.deque([{'n': 1}])",
+    "        self.pair, self.members = ({'n': 1}, 2), {1}",
+    "    @property",
+    "    def fixed(self): return self.table"
+  )$Holder()
+}
+
+test_that("each change has the effect that it has in Python", {
+  changes <- c(
+    "x = h.table; x['b'] = 0.5; x['a'] = 7" = "x <- h$table; x$b <- 0.5; x[['a']] <- 7",
+    "x = h.table; del x['a']" = "x <- h$table; x$a <- NULL",
+    "x = h.table; x['a'] = None" = "x <- h$table; x['a'] <- list(NULL)",
+    "x = h.table; x.update(a=2, b=0.5)" = "x <- h$table; x[c('a', 'b')] <- list(2, 0.5)",
+    "x = h.table['inner']; x['k'] = 2.0" = "x <- h$table$inner; x$k <- 2",
+    "h.fixed['inner']['k'] = 2.0" = "h$fixed$inner$k <- 2",
+    "h.table['new'] = {'k': 0.5}" = "x <- h$table; x$new <- list(k = 2); y <- x$new; y$k <- 0.5",
+    "for row in h.rows: row['n'] += 1" = "for (row in h$rows) row$n <- row$n + 1",
+    "h.rows.append('z'); del h.rows[0]" = "x <- h$rows; x[[3]] <- 'z'; x[[1]] <- NULL",
+    "h.rows.clear()" = "x <- h$rows; x[1:2] <- NULL",
+    "h.rows.reverse(); h.empty.append('z')" = "h$rows$reverse(); h$empty$append('z')",
+    "h.rows.reverse()" = "python_module('def turn(x): x.reverse()')$turn(h$rows)",
+    "h.numbered[1] = 'b'" = "x <- h$numbered; x[['1']] <- 'b'",
+    "h.numbers[0] = 5" = "h$numbers[1] <- 5",
+    "h.ordered['a'] = 2; h.user['a'] = 2" = "for (x in list(h$ordered, h$user)) x$a <- 2",
+    "h.default['p']['q'] = 0.5" = "x <- h$default[['p']]; x$q <- 0.5",
+    "h.default['p']['q'] = 0.5" = "h$default[['p']]; for (x in h$default$values()) x$q <- 0.5",
+    "h.default['p']['q'] = 0.5" = "x <- h$default$setdefault('p', reticulate::dict()); x$q <- 0.5",
+    "h.queue[0]['n'] = 3; h.pair[0]['n'] = 3" = "for (x in list(h$queue[[1]], h$pair[[1]])) x$n <- 3",
+    "h.members.add(2)" = "x <- h$members; x$add(2L)"
+  )
+  for (i in seq_along(changes)) {
+    h <- holder()
+    eval(str2expression(changes[[i]]))
+    expected <- holder()
+    python("exec(text, {'h': h})", text = names(changes)[[i]], h = expected)
+    expect_identical(python("repr(vars(h))", h = h), python("repr(vars(h))", h = expected), info = names(changes)[[i]])
+  }
+})
+
+test_that("R's own functions, and as.list(), work on a copy", {
+  h <- holder()
+  before <- python("repr(vars(h))", h = h)
+  copies <- list(
+    as.list(h$table), utils::modifyList(h$table, list(a = 5, inner = list(j = 1))), replace(h$table, "a", 5),
+    unserialize(serialize(h$table, NULL))
+  )
+  for (copy in copies) {
+    copy$a <- 9
+    copy$inner$k <- 9
+    expect_equal(python_module("def k(x): return x['inner']['k']")$k(copy), 9)
+  }
+  pt_to(h$rows, dtype = "float64")
+  expect_identical(python("repr(vars(h))", h = h), before)
+  expect_identical(h$table, list(a = 1L, inner = list(k = 0.5)))
+  expect_identical(capture.output(h$rows), capture.output(list(list(n = 1L), list(n = 2L))))
+  path <- withr::local_tempfile()
+  pt_save(list(h$table, data.frame(a = 1), structure(list(h$rows), class = "mine")), path)
+  expect_true(identical(pt_load(path)[[1]], as.list(h$table)))
+})
+
+test_that("an old list restores what it showed, and says when it is behind", {
+  h <- holder()
+  old <- h$table
+  h$table$inner$k <- 3
+  h$table$a <- 2
+  expect_warning(expect_identical(old$a, 1L), "has changed", class = "retorch_warning_outdated")
+  h$table <- old
+  expect_identical(h$table, list(a = 1L, inner = list(k = 0.5)))
+  rows <- h$rows
+  h$rows <- list()
+  expect_identical(expect_no_warning(rows[[2]]$n), 2L)
+})
+
+test_that("a change that would reach only one side is refused", {
+  h <- holder()
+  rows <- h$rows
+  table <- h$table
+  expect_error(rows$append(1), "`rows`", class = "retorch_error_argument")
+  expect_error(table[[5]] <- 1, "as.list", class = "retorch_error_argument")
+  h$rows$append("z")
+  expect_error(rows[[3]] <- "y", "again", class = "retorch_error_argument")
+})
+
+test_that("named_parameters() and its kin have names, and stay pairs", {
+  net <- nn$Sequential(nn$Linear(2, 3), nn$BatchNorm1d(3))
+  pairs <- net$named_parameters()
+  expect_named(pairs, c("0.weight", "0.bias", "1.weight", "1.bias"))
+  for (name in names(pairs)[1:2]) pairs[[name]]$requires_grad <- FALSE
+  expect_identical(vapply(net$parameters(), function(p) p$requires_grad, TRUE), c(FALSE, FALSE, TRUE, TRUE))
+  expect_identical(dim(pairs$`0.weight`), c(3L, 2L))
+  expect_null(pairs[["absent"]])
+  expect_identical(pairs[[2]][[1]], "0.bias")
+  expect_identical(lapply(pairs, `[[`, 1), as.list(names(pairs)))
+  trained <- Filter(function(pair) pair[[2]]$requires_grad, pairs)
+  expect_identical(torch$optim$SGD(trained)$param_groups[[1]]$param_names, c("1.weight", "1.bias"))
+  expect_named(pairs[c("1.bias", "0.bias")], c("1.bias", "0.bias"))
+  expect_named(pt_import("builtins")$dict(pairs), names(pairs))
+  expect_identical(net$named_children()[["1"]]$num_features, 3L)
+  expect_identical(as.vector(net$named_buffers()[["1.running_var"]]), c(1, 1, 1))
+  expect_named(net$named_modules(), c("", "0", "1"))
+  expect_error(pairs[["0.bias"]] <- pt_zeros(3), "would not replace", class = "retorch_error_argument")
+  expect_error(for (p in pairs) p$requires_grad <- FALSE, "pair[[2]]$requires_grad", fixed = TRUE)
+  expect_error(lapply(pairs, function(p) p$grad), "pair[[2]]$grad", fixed = TRUE)
+  expect_error(pairs[["bais"]]$requires_grad <- FALSE, "bais", class = "retorch_error_argument")
+})
