@@ -218,8 +218,9 @@ test_that("arguments are evaluated at the call, in the order written", {
   }
   count <- 0
   expect_identical(net$order(b = (count <- count + 1), a = (count <- count + 1)), c(2, 1))
-  expect_identical(net$order(!!!list(b = 1), a = (count <- count + 1)), c(3, 1))
-  expect_identical(c(child(count <- count + 1)$z, child(!!!list(z = (count <- count + 1)))$z, count), c(4, 5, 5))
+  once <- c(net$order(!!!list(b = 0), a = (count <- count + 1)), child(count <- count + 1)$z)
+  once <- c(once, child(!!!list(z = (count <- count + 1)))$z, count)
+  expect_identical(once, c(3, 0, 4, 5, 5))
   without_grad <- function(code, is_off = TRUE) if (is_off) with(torch$no_grad(), force(code)) else code
   expect_false(without_grad(encoder(x))$requires_grad)
 })
