@@ -28,7 +28,7 @@ update_list <- function(x, name, value, call) {
   }
   helper(
     "classes.fields.update_list", known[[2L]], as.list(places), I(as.character(attr(value, "names")[places])),
-    lapply(changed, as_field, call, 1L), boxed(plain_list(unlinked(value))),
+    lapply(changed, as_field, call, 1L), boxed(if (is.object(value)) plain_list(value) else value),
     call = call
   )
 }

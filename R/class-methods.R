@@ -15,6 +15,13 @@ method_for_python <- function(spec, name, part = NULL) {
   }
 }
 
+# The R function inside a decorator learns here that it is a method.
+bind_decorated <- function(box, spec) {
+  force(spec)
+  method <- box$method <- box$method %||% box$value
+  box$value <- function(...) (function(.self, ...) with_self(method, spec, .self)(...))(...)
+}
+
 with_self <- function(method, spec, self) {
   frame <- new.env(FALSE, environment(method))
   frame$self <- self

@@ -11,7 +11,8 @@
 #' passes it more than it names.
 #'
 #' A method is of the kind that it overrides, so one that replaces a property or a static method is one too.
-#' `pt_property()` makes a new property. A parent's metaclass applies, and `metaclass =` names another.
+#' `pt_property()` makes a new property. A decorator is a call, as in `step = torch$no_grad()(function() ...)`. A
+#' parent's metaclass applies, and `metaclass =` names another.
 #'
 #' @section What methods give to Python:
 #' | Method | May give | Python gets |
@@ -131,6 +132,10 @@ define_class <- function(spec, call) {
   is_method <- vapply(spec$members, is_r_method, TRUE)
   is_property <- vapply(spec$members, inherits, TRUE, "retorch_property")
   accessors <- function(name) lapply(names(spec$members[[name]]), method_for_python, spec = spec, name = name)
+  for (member in Filter(reticulate::is_py_object, spec$members)) {
+    box <- helper("classes.definition.decorated", member, call = call)
+    if (!is.null(box)) bind_decorated(box, spec)
+  }
   forward <- spec$members[["forward"]]
   helper(
     "classes.definition.define",
@@ -147,6 +152,10 @@ define_class <- function(spec, call) {
   call <- generic_call("$")
   member(python_class(spec_of(x), call), name, call)
 }
+
+# For inherits(x, class).
+#' @export
+nameOfClass.retorch_module_class <- function(x) paste0("retorch.modules.", spec_of(x)$name)
 
 #' @export
 r_to_py.retorch_module_class <- function(x, convert = FALSE) r_to_py(python_class(spec_of(x)), convert)

@@ -37,7 +37,8 @@ rules for results in \code{vignette("rules")}, so \strong{an index from Python c
 passes it more than it names.
 
 A method is of the kind that it overrides, so one that replaces a property or a static method is one too.
-\code{pt_property()} makes a new property. A parent's metaclass applies, and \verb{metaclass =} names another.
+\code{pt_property()} makes a new property. A decorator is a call, as in \code{step = torch$no_grad()(function() ...)}. A
+parent's metaclass applies, and \verb{metaclass =} names another.
 }
 \section{What methods give to Python}{
 \tabular{lll}{

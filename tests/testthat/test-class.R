@@ -169,6 +169,13 @@ test_that("super follows Python's order through several parents, in R and in Pyt
   expect_identical(list(mixed$label(), length(mixed$parameters())), list("mine", 2L))
 })
 
+test_that("a decorated method has its self, and inherits() knows the class", {
+  scaler <- pt_class("Scaler", by = 2, scale = torch$no_grad()(function(x) x * self$by))
+  result <- scaler()$scale(pt_ones(1, requires_grad = TRUE))
+  expect_identical(list(result$item(), result$requires_grad), list(2, FALSE))
+  expect_identical(c(inherits(scaler(), scaler), inherits(nn$ReLU(), scaler)), c(TRUE, FALSE))
+})
+
 test_that("metaclasses and __new__ have their say, and initialize still gets R's values", {
   module <- python_module(
     "import abc",
@@ -256,7 +263,7 @@ test_that("a long list of parameters is registered in order, and follows functio
   net$gains$g35 <- nn$Parameter(pt_tensor(0))
   expect_named(net$named_parameters(), paste0("gains.g", 1:40))
   expect_identical(net(pt_ones(1))$item(), 820 - 35)
-  expect_identical(torch$func$functional_call(net, list(gains.g1 = pt_tensor(101)), pt_ones(1))$item(), 920 - 35)
+  expect_identical(torch$func$functional_call(net, list(gains.g1 = pt_tensor(101)), list(pt_ones(1)))$item(), 885)
   expect_identical(net(pt_ones(1))$item(), 820 - 35)
 })
 

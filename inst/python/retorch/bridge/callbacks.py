@@ -46,6 +46,8 @@ def wrap(
             return None
         return convert(wire.read(reply["value"], keeps_links=not is_own), values)
 
+    # A decorator copies this to the function that it makes.
+    vars(r_function)["r_box"] = function.box
     collector.note_r_holder(r_function)
     return r_function
 

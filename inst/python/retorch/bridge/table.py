@@ -108,6 +108,7 @@ _PARAMETERS = [
         (r".*\.(log_prob|cdf|icdf)", r"value", OPERAND),
         (r"DataLoader", r"sampler", sequence(INT | sequence(INT)) | OTHER),
         (r"DataLoader", r"batch_sampler", sequence(sequence(INT)) | OTHER),
+        (r"functional_call", r"args", TENSOR | sequence(WHOLE_IS_INT | TENSOR | OPEN, as_tuple=True)),
         (r"vmap", r"(in|out)_dims", INT_OR_SHAPE),
         (r"Upsample.*|interpolate|upsample.*", r"size", INT_OR_SHAPE),
         (r"interpolate|upsample.*", r"scale_factor", FLOAT | sequence(FLOAT)),

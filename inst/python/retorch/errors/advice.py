@@ -84,6 +84,8 @@ _PARTICULAR_HINTS = {
     "`reticulate::py_dict(0:1, list(a, b))`.",
     r"tensor\(double\)|[Dd]ouble.* and .*[Ff]loat|[Ff]loat.* and .*[Dd]ouble": "R's arrays are float64. Convert a "
     'tensor with `pt_to(x, dtype = "float32")`, and hand an array on with `reticulate::np_array(x, "float32")`.',
+    r"type Field\b|'Field'": "This field holds an R value, which Python can only read. To give Python a list of its "
+    "own, assign `reticulate::r_to_py(as.list(x))`.",
     r"__enter__\(\) missing": "Call it first, as in `with(torch$no_grad(), ...)`.",
     r"'float' object cannot be interpreted|ints?, .*float\b": "Write a number as `3L` to send it as an int.",
 }
