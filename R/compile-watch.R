@@ -2,7 +2,8 @@
 # among them, and options. A watcher holds frames weakly, since Python may hold the watcher.
 
 new_watcher <- function() {
-  list2env(list(parts = list(), settings = list(), seen = utils::hashtab("address")), parent = emptyenv())
+  fields <- list(parts = list(), settings = list(), seen = utils::hashtab("address"), frames_lost = the$frames_lost)
+  list2env(fields, parent = emptyenv())
 }
 
 # For inst/python/retorch/tracing/guards.py.
@@ -29,7 +30,7 @@ watch <- function(watcher, x, depth = 0L) {
   }
   watcher$seen[[x]] <- TRUE
   if (is.environment(x)) {
-    if (!nzchar(environmentName(x))) watch_part(watcher, x, NULL)
+    if (!nzchar(environmentName(x))) watch_part(watcher, as.environment(x), NULL)
   } else if (identical(topenv(environment(x), NULL), topenv())) {
     own <- environment(x)
     if (is.environment(spec <- own$spec)) watch(watcher, list(`[[<-`(spec$members, "initialize", NULL), spec$inherit))
@@ -42,16 +43,32 @@ watch <- function(watcher, x, depth = 0L) {
     read <- names_read(x)
     read$variables <- setdiff(read$variables, setdiff(read$effects, uses$read))
     for (each in frames_read_by(x, read)) watch_part(watcher, each$frame, each$names)
+    if (any(c(".GlobalEnv", "globalenv") %in% uses$read)) watch_part(watcher, globalenv(), setdiff(uses$read, ""))
+    frame <- environment(x)
+    while (uses$computes_names && !isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)) {
+      watch_part(watcher, frame, NULL)
+      frame <- parent.env(frame)
+    }
   }
 }
 
 # `names` is NULL for all that the environment holds, and will hold.
 watch_part <- function(watcher, frame, names) {
+  if (is_frame_of_trace(frame)) {
+    return()
+  }
   part <- list2env(list(names = names, ignored = NULL), parent = emptyenv())
   values <- part_values(part, frame)
   part$values <- with_own_tables(values)
   watcher$parts <- c(watcher$parts, list(rlang::new_weakref(frame, part)))
   watch(watcher, values)
+}
+
+# The local variables of the traced code are made again by each call.
+is_frame_of_trace <- function(frame) {
+  running <- sys.frames()
+  start <- Position(function(i) identical(sys.function(i), run_callback) && running[[i]]$is_traced, seq_along(running))
+  !is.na(start) && any(vapply(running[-seq_len(start)], identical, TRUE, frame))
 }
 
 part_values <- function(part, frame) {
@@ -81,7 +98,11 @@ settle <- function(watcher) {
 is_unchanged <- function(watcher) {
   for (reference in watcher$parts) {
     part <- rlang::wref_value(reference)
-    if (is.null(part) || !identical(part_values(part, rlang::wref_key(reference)), part$values)) {
+    # A frame that is gone cannot change, unless its functions have gone on with a copy of it.
+    if (is.null(part) && watcher$frames_lost != the$frames_lost) {
+      return(FALSE)
+    }
+    if (!is.null(part) && !identical(part_values(part, rlang::wref_key(reference)), part$values)) {
       return(FALSE)
     }
   }
@@ -110,7 +131,7 @@ with_own_tables <- function(x) {
 
 # The names that `f` assigns to, those that it uses in any other way, and its calls that read a setting.
 uses_of_names <- function(f) {
-  found <- list(written = character(), read = character(), settings = list())
+  found <- list(written = character(), read = character(), settings = list(), computes_names = FALSE)
   walk <- function(code, own, is_value) {
     if (is.symbol(code) || is.character(code)) found$read <<- c(found$read, setdiff(as.character(code), own))
     if (!is.call(code) && !is.pairlist(code)) {
@@ -119,6 +140,10 @@ uses_of_names <- function(f) {
     parts <- without_gaps(as.list(code))
     if (rlang::is_call(code, c("getOption", "Sys.getenv")) && rlang::is_string(parts[2L][[1L]])) {
       found$settings <<- c(found$settings, call(rlang::call_name(code), parts[[2L]]))
+    }
+    if (rlang::is_call(code, c("Sys.time", "Sys.Date", "proc.time"))) found$settings <<- c(found$settings, code)
+    if (rlang::is_call(code, c("get", "get0", "mget"), n = 1L)) {
+      found$computes_names <<- found$computes_names || !is.character(code[[2L]])
     }
     if (rlang::is_call(code, c("<-", "=", "<<-"))) {
       written <- target_names(code[[2L]])

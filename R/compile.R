@@ -18,11 +18,11 @@
 #' | A variable, also through your other functions, methods and hooks | Record again once it has another value |
 #' | The content of an environment or a data.table, or `getOption("name")` | Likewise |
 #' | An attribute of a Python object, or a variable of your own Python code | Likewise |
-#' | A value that it both changes and reads, such as a counter | Record every time, which is right but slow |
+#' | A value that it both changes and reads, such as a counter; or the clock | Record every time, which is right but slow |
 #' | `cat()`, a log that it only writes, or another side effect | Do not repeat it |
 #'
-#' It cannot see a file, R's clock, a variable whose name is computed, or the inner state of an installed package. Pass
-#' what comes from those as an argument.
+#' It cannot see a file, code that is run by `eval()`, or the inner state of an installed package. Pass what comes from
+#' those as an argument.
 #'
 #' @section What is refused:
 #' Whatever else a graph would freeze is a `retorch_error_compile`, whose field `reason` is one of these:

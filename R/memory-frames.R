@@ -40,6 +40,7 @@ lend_copies <- function() {
 return_survivors <- function(trial) {
   trial <- lapply(trial, lapply, rlang::wref_key)
   is_alive <- !vapply(trial$frames, is.null, TRUE)
+  the$frames_lost <- the$frames_lost + sum(!is_alive & !vapply(trial$copies, is.null, TRUE))
   frame_of <- utils::hashtab("address")
   for (i in which(is_alive & !vapply(trial$copies, is.null, TRUE))) frame_of[[trial$copies[[i]]]] <- trial$frames[[i]]
   repoint(Filter(is.environment, c(trial$holders, trial$copies[!is_alive])), frame_of)

@@ -45,6 +45,9 @@ test_that("a Python attribute is guarded, however it is read", {
   expect_guarded(function(x) x * c(module$array), python("m.array.fill(3)", m = module))
   expect_guarded(net, net$config$gains <- 3, "a module's configuration")
   expect_guarded(net, module$rate <- 5, "a module's global")
+  tagged <- pt_ones(1)
+  tagged$gain <- 2
+  expect_guarded(function(x) x * tagged$gain, tagged$gain <- 3)
   mine <- pt_class("Mine", initialize = function() self$gains <- c(1, 2), scaled = function(x) x * sum(self$gains))()
   expect_guarded(function(x) mine$scaled(x), mine$gains[2] <- 5)
 })
@@ -65,6 +68,10 @@ test_that("environments, options and the variables of methods are guarded", {
   expect_guarded(function(x) x * state[[name]], state$rate <- 4)
   expect_guarded(function(x) x * state$inner$deeper$k, assign("k", 3, state$inner$deeper))
   expect_guarded(function(x) x * (state$new %||% 1), state$new <- 2)
+  account <- methods::setRefClass("Account", list(k = "numeric"), where = environment())$new(k = 2)
+  expect_guarded(function(x) x * account$k, account$k <- 3)
+  named <- local(function(x) x * get(paste0("k", 1)), list2env(list(k1 = 2), parent = baseenv()))
+  expect_guarded(named, assign("k1", 3, environment(named)))
   withr::local_options(retorch_test_gain = 2)
   expect_guarded(function(x) x * getOption("retorch_test_gain"), options(retorch_test_gain = 3))
   rate <- 2
@@ -75,6 +82,14 @@ test_that("environments, options and the variables of methods are guarded", {
   hooked <- nn$Identity()
   hooked$register_forward_hook(function(module, input, output) output * rate)
   expect_guarded(hooked, rate <- 6, "a hook")
+  caller <- python_module("def call(f): return f()")$call
+  with_local_function <- function(x) {
+    y <- x * 2
+    x <- caller(function() y * rate)
+    y <- NULL
+    x
+  }
+  expect_guarded(with_local_function, rate <- 7)
   given <- pt_compile(function(x, e) x * e$rate)
   for (value in c(1, 1, 7)) {
     state$rate <- value
@@ -128,6 +143,7 @@ test_that("what cannot be guarded is refused, with its reason as a field", {
     random_numbers = function(x) x * pt_import("random")$random(), random_numbers = function(x) module$noisy(x),
     random_numbers = function(x) x * runif(1), unseen = function(x) x * pt_import("time")$time(),
     unseen = function(x) x * pt_import("builtins")$`next`(numbers), too_much_state = function(x) module$uses_large(x),
+    random_numbers = function(x) x * numpy$random$default_rng()$normal(),
     value_read = function(x) x * x$item(), dynamic_size = function(x) x$nonzero()
   )
   for (i in seq_along(refused)) {

@@ -25,6 +25,16 @@ test_that("transformers gets lists, int values and int keys", {
   expect_in(classify("good")[[1]]$label, c("neg", "pos"))
 })
 
+test_that("a model of transformers compiles, and is recorded once", {
+  model <- library_or_skip("transformers")$BertModel(tiny_bert(pt_import("transformers")))$eval()
+  compiled <- pt_compile(function(ids) model(ids)$last_hidden_state)
+  for (i in 1:3) {
+    ids <- pt_tensor(matrix(i:(i + 3L), 2))
+    expect_equal(as.array(compiled(ids)), as.array(model(ids)$last_hidden_state), tolerance = 1e-5)
+  }
+  expect_identical(environment(compiled)$state$python$cache$traced, 1L)
+})
+
 test_that("whole labels mean the task that the model and their shape say", {
   transformers <- library_or_skip("transformers")
   task <- function(labels, num_labels, rows = 2) {

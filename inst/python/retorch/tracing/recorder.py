@@ -24,7 +24,7 @@ from retorch.compat import TorchDispatchMode, tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
 from retorch.rvalues import RNamedList, ROther
-from retorch.tracing import ambient, refusals
+from retorch.tracing import ambient, refusals, state
 from retorch.tracing.graph import Builder
 from retorch.tracing.guards import Guards
 from retorch.tracing.refusals import RefusalError
@@ -32,6 +32,7 @@ from retorch.tracing.stand_ins import StandIns
 
 _READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
 _SEEDERS = frozenset({"seed", "manual_seed", "manual_seed_all", "set_rng_state"})
+_READS_THE_WORLD = ("os", "datetime", "secrets", "uuid", "pathlib")
 # Functions written in C whose result follows from their arguments. Any other may read a clock or a file.
 _PURE_MODULES = (
     "torch",
@@ -148,10 +149,12 @@ class Recorder(TorchFunctionMode):
         name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
         if name in _SEEDERS:
             self._refuse(refusals.unseen("setting a seed"))
-        if isinstance(callee, types.BuiltinFunctionType) and not isinstance(owner, torch.Tensor):
-            home = callee.__module__ or type(owner).__module__
-            if home.partition(".")[0] not in (*_PURE_MODULES, "random"):
-                self._refuse(refusals.unseen(f"`{name}()` of the Python module {home}"))
+        if isinstance(owner, state.GENERATORS):
+            self._refuse(refusals.random_numbers())
+        home = (getattr(callee, "__module__", None) or type(owner).__module__).partition(".")[0]
+        is_opaque = isinstance(callee, types.BuiltinFunctionType) and not isinstance(owner, torch.Tensor)
+        if home in _READS_THE_WORLD or (is_opaque and home not in _PURE_MODULES):
+            self._refuse(refusals.unseen(f"`{name}()` of the Python module {home}"))
         self._see_objects(
             [owner, *values] if id(owner) in self._made or isinstance(owner, torch.Tensor) else [owner, callee, *values]
         )
@@ -163,7 +166,7 @@ class Recorder(TorchFunctionMode):
             )
 
     def see_attribute(self, owner: object, name: str, value: object) -> None:
-        if self._is_inside or isinstance(owner, torch.Tensor):
+        if self._is_inside or (isinstance(owner, torch.Tensor) and name not in vars(owner)):
             return
         if isinstance(owner, torch.nn.Module):
             self._see(owner)

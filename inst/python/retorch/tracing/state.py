@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import random
-import site
 import sys
-import sysconfig
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from operator import is_
 from typing import Any
 
@@ -22,7 +21,7 @@ from retorch.tracing import refusals
 MOST_VALUES = 100_000
 _ABSENT = object()
 _FIXED = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size, np.generic)
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class State:
@@ -90,7 +89,7 @@ class State:
             self._on_module(value)
         elif isinstance(value, RValue):
             self._on_r_value(value.capsule)
-        elif isinstance(value, _GENERATORS):
+        elif isinstance(value, GENERATORS):
             self._generators.append((value, _state_of(value)))
         elif isinstance(value, np.ndarray):
             self._arrays.append((value, _bytes(value)))
@@ -153,12 +152,8 @@ def _is_users(value: Any) -> bool:
     name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None) or ""
     if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.builtin_module_names):
         return False
-    return not str(getattr(sys.modules.get(name), "__file__", None) or "").startswith(_library_folders())
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    return (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    path = str(getattr(sys.modules.get(name), "__file__", None) or "")
+    return not (path.startswith(os.path.dirname(os.__file__)) or "site-packages" in path or "dist-packages" in path)
 
 
 def _is_service(cls: type) -> bool:
