@@ -5,13 +5,13 @@ reference:
   - title: PyTorch
     contents: [pt_import, pt_seed, retorch_error]
   - title: Tensors
-    contents: [pt_tensor, pt_zeros, pt_to]
+    contents: [pt_tensor, pt_zeros, pt_slice, pt_to]
   - title: Devices and memory
     contents: [pt_device, pt_set_device, pt_synchronize, pt_memory]
   - title: When the GPU does not work
     contents: [pt_doctor, pt_compare, pt_install]
   - title: Training
-    contents: [pt_fit, predict.retorch_fit, pt_module, pt_dataset, pt_save, pt_launch]
+    contents: [pt_fit, predict.retorch_fit, pt_module, pt_class, pt_property, pt_dataset, pt_save, pt_launch]
   - title: Speed
     contents: [pt_compile, pt_time, pt_profile, pt_watch]
   - title: Reports
@@ -20,7 +20,7 @@ reference:
 articles:
   - title: Guides
     navbar: ~
-    contents: [gpu, migrating, training, reports, performance]
+    contents: [gpu, migrating, training, images-and-text, reports, performance]
   - title: Rules
     navbar: Rules
     contents: [rules, tensors]

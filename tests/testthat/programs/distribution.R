@@ -59,7 +59,7 @@ for (step in 1:8) {
 positive <- distributions$TransformedDistribution(posterior, list(distributions$ExpTransform()))
 refused <- tryCatch(
   is.null(Logistic(0, -1)),
-  python.builtin.ValueError = function(error) TRUE
+  retorch_error_argument = function(error) TRUE
 )
 result <- list(
   losses = losses,

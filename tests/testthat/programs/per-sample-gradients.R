@@ -22,7 +22,7 @@ Net <- pt_module(
 model <- Net()
 x <- torch$randn(10, 4)
 y <- torch$randint(0, 3, 10)
-params <- lapply(model$named_parameters(), \(p) p$detach())
+params <- sapply(names(model$named_parameters()), \(name) model$get_parameter(name)$detach())
 buffers <- model$named_buffers()
 
 row_loss <- function(params, buffers, row, label) {
