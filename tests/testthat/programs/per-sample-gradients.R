@@ -1,5 +1,6 @@
 # Private training: each row's gradient is clipped on its own, and noise is added to their sum.
 library(retorch)
+dict <- pt_import("builtins")$dict
 functional_call <- torch$func$functional_call
 grad <- torch$func$grad
 vmap <- torch$func$vmap
@@ -22,8 +23,8 @@ Net <- pt_module(
 model <- Net()
 x <- torch$randn(10, 4)
 y <- torch$randint(0, 3, 10)
-params <- sapply(names(model$named_parameters()), \(name) model$get_parameter(name)$detach())
-buffers <- model$named_buffers()
+params <- lapply(dict(model$named_parameters()), \(p) p$detach())
+buffers <- dict(model$named_buffers())
 
 row_loss <- function(params, buffers, row, label) {
   logits <- functional_call(model, list(params, buffers), list(row$unsqueeze(0)))
