@@ -4,19 +4,28 @@ invoke <- function(target, name, args, call) {
   labels <- names(args)
   if (!is.null(labels)) names(args) <- NULL
   for (i in seq_along(args)) {
-    if (!inherits(args[[i]], "torch.Tensor")) args[i] <- list(encode(args[[i]], call))
+    arg <- args[[i]]
+    # Tensors and numbers are most arguments, and go as they are. Only primitives look, since a closure costs more.
+    is_ready <- if (is.object(arg)) any(oldClass(arg) == "torch.Tensor") else is.null(attributes(arg))
+    if (!is_ready || !(is.object(arg) || (is.double(arg) && length(arg) == 1L))) args[i] <- list(encode(arg, call))
   }
   cross(target, name, args, labels, call)
 }
 
-# `again` is a promise, and forcing it returns from here with the result of a second try.
+# For `args` that are encoded. `again` is a promise, and forcing it returns from here with the result of a second try.
 cross <- function(target, name, args, labels, call, again = return(cross(target, name, args, labels, call))) {
   dispatch <- the$dispatch
   if (is.null(dispatch)) dispatch <- start_bridge(call)
   reply <- withCallingHandlers(
     {
-      reply <- py_call(dispatch, target, name, args, labels)
-      if (inherits(reply, "torch.Tensor")) reply else py_to_r(reply)
+      reply <- py_get_item(dispatch, list(target, name, args, labels))
+      switch(oldClass(reply)[[1L]],
+        torch.Tensor = ,
+        torch.nn.parameter.Parameter = ,
+        retorch.bridge.results.Same = reply,
+        python.builtin.NoneType = NULL,
+        py_to_r(reply)
+      )
     },
     error = function(error) {
       # A stale reference stops the call before it reaches Python. One from knitr's cache can be revived.
@@ -55,7 +64,9 @@ bridge_function <- function(reference) {
 }
 
 bridge_method <- function(owner, name) {
-  method <- function(...) invoke(owner, name, list2(...), sys.call())
+  method <- function(...) {
+    if (nargs()) invoke(owner, name, list2(...), sys.call()) else cross(owner, name, list(), NULL, sys.call())
+  }
   oldClass(method) <- "retorch_method"
   method
 }
@@ -84,15 +95,22 @@ print.retorch_method <- function(x, ...) {
 #' @export
 py_to_r_wrapper.torch.nn.modules.module.Module <- function(x) {
   reference <- reference_of(x)
+  may_be_in_r <- is_r_object(x) || oldClass(x)[[1L]] == "torch.nn.modules.container.Sequential"
   function(...) {
-    if (keeps_reticulate(parent.frame())) x(...) else invoke(reference, NULL, list2(...), sys.call())
+    if (keeps_reticulate(parent.frame())) {
+      x(...)
+    } else if (may_be_in_r) {
+      call_module(sys.function(), list2(...), sys.call())
+    } else {
+      invoke(reference, NULL, list2(...), sys.call())
+    }
   }
 }
 
 # Whether the calling code belongs to a package that was written against reticulate and knows nothing of retorch.
 keeps_reticulate <- function(frame) {
   home <- topenv(frame, NULL)
-  if (identical(home, .GlobalEnv) || !isNamespace(home)) {
+  if (!isNamespace(home)) {
     return(FALSE)
   }
   package <- environmentName(home)

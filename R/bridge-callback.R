@@ -6,18 +6,18 @@ encode_function <- function(f, call) {
     return(python_class(spec_of(f), call))
   }
   box <- boxed(f)
-  list(kind = "function", call = callback_of(box), box = box)
+  list(kind = "function", call = r_to_py(callback_of(box), convert = TRUE), box = box)
 }
 
 # Python keeps this frame, so it holds the box alone, and no promise that leads back to the caller.
 callback_of <- function(box) {
   force(box)
-  function(args, labels, is_traced) run_callback(box$value, args, labels, is_traced)
+  function(args, labels, is_traced, gives_first) run_callback(box$value, args, labels, is_traced, gives_first)
 }
 
 # Runs `f` for Python. R must never jump across Python's frames, so whatever ends `f` early is handed to Python as
 # an exception, and signalled again once Python has unwound.
-run_callback <- function(f, args, labels, is_traced) {
+run_callback <- function(f, args, labels, is_traced, gives_first) {
   reply <- NULL
   signalled <- NULL
   # Returning from on.exit() cancels a jump, such as the one to an outer tryCatch(warning = ).
@@ -33,7 +33,8 @@ run_callback <- function(f, args, labels, is_traced) {
         result <- withVisible(if (is_traced) without_r_chance(call_with(f, args)) else call_with(f, args))
         # How a generator of the package coro says that it has ended.
         if (identical(result$value, quote(.__exhausted__.))) result["value"] <- list(NULL)
-        list(status = "value", value = encode(result$value, NULL), visible = result$visible)
+        first <- if (gives_first) list2env(list(value = args[[1L]]), parent = emptyenv())
+        list(status = "value", value = encode(result$value, NULL), visible = result$visible, first = first)
       },
       condition = function(condition) signalled <<- condition
     ),

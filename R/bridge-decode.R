@@ -20,6 +20,7 @@ decode <- function(reply, call, name = NULL) {
     method = structure(body, class = "retorch_method_found"),
     r_method = structure(list(body$value), class = "retorch_r_method_found"),
     r_value = body$value,
+    keep = structure(list(decode(body, call), reply[[3L]]), class = "retorch_to_keep"),
     constant = structure(list(decode(body, call)), class = "retorch_constant_found"),
     warned = {
       for (each in reply[[3L]]) warn_retorch(each[[1L]], each[[2L]], call)

@@ -15,7 +15,13 @@ check_depth <- function(depth, call) {
 encode <- function(x, call, depth = 0L) {
   if (is.null(attributes(x))) {
     if (is.null(x) || (is.atomic(x) && length(x) == 1L && !is.raw(x) && (is.double(x) || !is.na(x)))) {
-      return(if (is.character(x)) exact_utf8(x, call) else x)
+      return(if (is.character(x) && any(charToRaw(x) > 127)) exact_utf8(x, call) else x)
+    }
+    if (typeof(x) == "list" && depth < deepest_list) {
+      for (i in seq_along(x)) {
+        if (!any(oldClass(x[[i]]) == "torch.Tensor")) x[i] <- list(encode(x[[i]], call, depth + 1L))
+      }
+      return(x)
     }
   } else if (inherits(x, "python.builtin.object")) {
     is_container <- inherits(x, c("python.builtin.dict", "python.builtin.list"))

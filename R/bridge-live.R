@@ -48,15 +48,17 @@ speaks_pytorch <- function(frame) {
       }
     }
   }
-  if (inherits(x, "retorch_list")) `$.retorch_list`(unlinked(x), name) else .subset2(x, name, exact = FALSE)
+  if (inherits(x, "retorch_list")) `$.retorch_list`(unlinked(x), name) else .subset2(x, name)
 }
 
 #' @export
 `[[.retorch_live` <- function(x, i, ...) {
-  link <- if (length(i) == 1L && speaks_pytorch(parent.frame())) live_link(x)
+  is_users <- speaks_pytorch(parent.frame())
+  if (is_users) check_int_key(x, i, generic_call("[["))
+  link <- if (is_users && length(i) == 1L) live_link(x)
   index <- if (!is.null(link)) live_index(x, i)
   if (!is.null(index)) warn_if_behind(link, index, substitute(x), generic_call("[["))
-  unlinked(x)[[i, ...]]
+  .subset2(x, i, ...)
 }
 
 warn_if_behind <- function(link, index, written, call) {
@@ -113,6 +115,7 @@ assign_live <- function(x, i, value, removes, call) {
 #' @export
 `[[<-.retorch_live` <- function(x, i, value) {
   if (speaks_pytorch(parent.frame())) {
+    check_int_key(x, i, assignment_call("[["))
     return(assign_live(x, i, value, is.null(value), assignment_call("[[")))
   }
   `[[<-`(all_unlinked(x), i, value = value)

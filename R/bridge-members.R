@@ -1,21 +1,25 @@
 # `$`, `[[` and their kin on Python objects. Tensors share `$`, and have their own `[` in tensor-index.R.
 
 member <- function(x, name, call) {
-  value <- helper("bridge.members.attribute", x, name, call = call)
-  if (inherits(value, "retorch_r_method_found")) {
-    return(bound_r_method(spec_of(value[[1L]]), name, x))
+  label <- encode(name, call)
+  bound <- function(found) {
+    if (inherits(found, "retorch_r_method_found")) bound_r_method(spec_of(found[[1L]]), name, x) else found
   }
-  if (!inherits(value, "retorch_method_found")) {
-    return(value)
+  value <- if (is.function(x) && any(oldClass(x) == "torch.nn.modules.module.Module")) {
+    remembered(x, name, "bridge.memo.attribute", label, call, bound)
+  } else {
+    owner <- if (any(oldClass(x) == "torch.Tensor")) x else encode(x, call)
+    cross(NULL, "bridge.members.attribute", list(owner, label), NULL, call)
+  }
+  if (!is.logical(value) || !inherits(value, "retorch_method_found")) {
+    return(if (is.list(value)) bound(value) else value)
   }
   # PyTorch's own methods are the same for every object of a type, so the next `$` need not ask.
   # Classes written in R may share a name and differ.
   if (unclass(value) && !inherits(x, "retorch_object") && !is_r_object(x)) {
     type <- oldClass(x)[[1L]]
     if (is.null(the$methods[[type]])) the$methods[[type]] <- new.env(parent = emptyenv())
-    may_be_quick <- inherits(x, "torch.Tensor") && the$knows_references
-    shortcut <- if (may_be_quick) helper("bridge.shortcuts.for_method", name, call = call)
-    assign(name, shortcut %||% TRUE, envir = the$methods[[type]])
+    the$methods[[type]][[name]] <- TRUE
   }
   bridge_method(x, name)
 }
@@ -25,9 +29,6 @@ object_dollar <- function(x, name) {
     return(NextMethod())
   }
   known <- the$methods[[oldClass(x)[[1L]]]][[name]]
-  if (is.environment(known)) {
-    return(shortcut_method(x, name, known))
-  }
   if (endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, generic_call("$"))
   if (!is.null(known)) {
     return(bridge_method(x, name))
@@ -55,6 +56,7 @@ object_set_dollar <- function(x, name, value) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  forget_member(x, name)
   if (is_r_object(x) && set_field(x, name, value, assignment_call("$", name))) {
     return(x)
   }
@@ -65,8 +67,11 @@ object_set_dollar <- function(x, name, value) {
   x
 }
 
-names_field <- function(x, i) {
-  is_r_object(x) && rlang::is_string(i) && !inherits(x, c("python.builtin.dict", "collections.abc.Mapping"))
+names_field <- function(x, i, method, call) {
+  if (!is_r_object(x) || !rlang::is_string(i) || inherits(x, c("python.builtin.dict", "collections.abc.Mapping"))) {
+    return(FALSE)
+  }
+  !inherits(x, "retorch_object") || !helper("bridge.members.is_key", x, i, method, call = call)
 }
 
 object_element <- function(x, i, ...) {
@@ -74,10 +79,14 @@ object_element <- function(x, i, ...) {
     return(NextMethod())
   }
   check_one_index(...length(), generic_call("[["))
-  if (names_field(x, i)) {
+  if (names_field(x, i, "__getitem__", generic_call("[["))) {
     return(member(x, i, generic_call("[[")))
   }
-  value <- helper("bridge.members.item", x, i, call = generic_call("[["))
+  value <- if (is.function(x) && !inherits(x, "retorch_object") && is.atomic(i) && length(i) == 1L && !is.object(i)) {
+    remembered(x, paste("[[", i), "bridge.memo.item", encode(i, generic_call("[[")), generic_call("[["))
+  } else {
+    helper("bridge.members.item", x, i, call = generic_call("[["))
+  }
   if (inherits(value, "retorch_method_found")) bridge_method(x, i) else value
 }
 
@@ -86,7 +95,7 @@ object_set_element <- function(x, i, ..., value) {
     return(NextMethod())
   }
   check_one_index(...length(), assignment_call("[["))
-  if (names_field(x, i) && set_field(x, i, value, assignment_call("[["))) {
+  if (names_field(x, i, "__setitem__", assignment_call("[[")) && set_field(x, i, value, assignment_call("[["))) {
     return(x)
   }
   helper("bridge.members.set_item", x, i, value, call = assignment_call("[["))
@@ -101,7 +110,12 @@ object_subset <- function(x, ...) {
   helper("bridge.members.subset", x, ..1, call = generic_call("["))
 }
 
-object_as_list <- function(x, ...) helper("bridge.members.as_list", x, call = generic_call("as.list"))
+object_as_list <- function(x, ...) {
+  if (inherits(x, "retorch_object")) {
+    return(helper("bridge.members.as_list", x, call = generic_call("as.list")))
+  }
+  remembered(x, "[[", "bridge.memo.as_list", NULL, generic_call("as.list"))
+}
 
 object_length <- function(x) {
   if (keeps_reticulate(parent.frame())) {

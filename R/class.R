@@ -36,7 +36,8 @@
 #' Data sets, samplers and transforms that are written in R run in a `DataLoader`'s workers where those are forked. That
 #' is the default on Linux up to Python 3.13. On macOS and later Pythons pass `multiprocessing_context = "fork"`, and on
 #' Windows keep `num_workers = 0`. R's random numbers differ for each worker and epoch. They follow PyTorch's seed, as
-#' set by [pt_seed()], or R's own if PyTorch has not been given one.
+#' set by [pt_seed()], or R's own if PyTorch has not been given one. An error in a worker reaches you as a
+#' `retorch_error` with its message, and without its own class.
 #'
 #' @param name The name of the class.
 #' @param ... Methods, properties and the defaults of fields, all named. A special method has Python's name, in
@@ -77,6 +78,7 @@
 #' w
 #' @export
 pt_class <- function(name, ..., inherit = NULL) {
+  refuse_partial_names(sys.call(), "name")
   check_text(name)
   new_class(name, list2(...), as.list(parents_of(inherit)), sys.call())
 }
@@ -87,6 +89,16 @@ pt_property <- function(get, set = NULL) {
   if (missing(get) || !is_r_method(get)) abort_argument("get", "a function", get)
   if (!is.null(set) && !is_r_method(set)) abort_argument("set", "a function or NULL", set)
   structure(c(list(get = get), if (!is.null(set)) list(set = set)), class = "retorch_property")
+}
+
+# R would take a member `n` for the argument `name`, and `f` for `forward`. A longer start is an abbreviation.
+refuse_partial_names <- function(call, arguments) {
+  for (argument in setdiff(arguments, names(call))) {
+    for (short in intersect(names(call), substring(argument, 1L, 1:2))) {
+      hint <- sprintf("Give `%s =` by its full name too, or choose another name for the member.", argument)
+      abort_retorch("argument", sprintf("R takes `%s` for the argument `%s`.", short, argument), hint, call = call)
+    }
+  }
 }
 
 # `inherit` is NULL for nn.Module, and an empty list for no parent.

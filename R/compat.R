@@ -29,17 +29,17 @@ has_known_references <- function(sample) {
   reference <- reference_of(sample)
   is_known <- is.environment(reference) && typeof(.subset2(reference, "pyobj")) == "externalptr" &&
     is.logical(.subset2(reference, "convert"))
-  if (!is_known) lose_feature("reticulate", "`pyobj`", "its quickest calls, and tensors in knitr's cache")
+  if (!is_known) lose_feature("reticulate", "`pyobj`", "its quickest calls of modules, and tensors in knitr's cache")
   is_known
 }
 
-# Whether `x` is a number, or a live tensor that converts its results. py_is_null_xptr() costs five times as much.
-takes_shortcut <- function(x) {
-  if (is.environment(x)) {
-    any(oldClass(x) == "torch.Tensor") && !identical(.subset2(x, "pyobj"), null_pointer) && all(.subset2(x, "convert"))
-  } else {
-    is.double(x) && is.null(attributes(x)) && length(x) == 1L
-  }
+# A weak reference, since saveRDS() leaves those empty.
+attach_memo <- function(x, memo) assign("memo", rlang::new_weakref(reference_of(x), memo), envir = reference_of(x))
+
+memo_of <- function(x) {
+  reference <- attr(x, "py_object")
+  weak <- if (is.environment(reference)) .subset2(reference, "memo")
+  if (!is.null(weak)) wref_value(weak)
 }
 
 is_stale_error <- function(error) any(grepl("previous session", conditionMessage(error), fixed = TRUE))

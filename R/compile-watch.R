@@ -25,6 +25,12 @@ watch <- function(watcher, x, depth = 0L) {
     return()
   }
   if (is_collection(x)) lapply(unclass(x), watch, watcher = watcher, depth + 1L)
+  if (inherits(x, "formula") && is.environment(environment(x))) {
+    watch(watcher, rlang::new_function(NULL, as.call(c(quote(list), as.list(x)[-1L])), environment(x)))
+  }
+  if (isS4(x) && inherits(x, "genericFunction") && identical(x@package, ".GlobalEnv")) {
+    return(watch(watcher, lapply(methods::findMethods(x), function(method) method@.Data)))
+  }
   if (!(is.environment(x) || rlang::is_closure(x)) || !is.null(watcher$seen[[x]])) {
     return()
   }
@@ -41,7 +47,12 @@ watch <- function(watcher, x, depth = 0L) {
     watcher$read <- c(watcher$read, uses$read)
     for (setting in uses$settings) watcher$settings[[deparse1(setting)]] <- list(setting, eval(setting, baseenv()))
     read <- names_read(x)
-    read$variables <- setdiff(read$variables, setdiff(read$effects, uses$read))
+    # Text may name a function, and data.table writes `..name`.
+    read$functions <- c(read$functions, setdiff(uses$text, ""))
+    read$variables <- c(read$variables, read$effects, sub("^[.][.](?=[[:alpha:]])", "", read$variables, perl = TRUE))
+    if ("..." %in% all.names(body(x)) && !"..." %in% names(formals(x)) && exists("...", environment(x))) {
+      watch(watcher, eval(quote(list(...)), environment(x)))
+    }
     for (each in frames_read_by(x, read)) watch_part(watcher, each$frame, each$names)
     if (any(c(".GlobalEnv", "globalenv") %in% uses$read)) watch_part(watcher, globalenv(), setdiff(uses$read, ""))
     frame <- environment(x)
@@ -77,7 +88,7 @@ part_values <- function(part, frame) {
     names <- setdiff(ls(frame, all.names = TRUE), c("...", part$ignored))
     names <- names[!rlang::env_binding_are_lazy(frame, names)]
   }
-  mget(names, frame, ifnotfound = list(NULL))
+  if (length(names)) mget(names, frame, ifnotfound = list(NULL)) else list()
 }
 
 # What the functions only write, such as a counter or a log, is an effect and not an input. What they change and also
@@ -86,9 +97,14 @@ settle <- function(watcher) {
   effects <- setdiff(watcher$written, watcher$read)
   for (reference in watcher$parts) {
     part <- rlang::wref_value(reference)
-    if (!is.null(part) && is.null(part$names)) {
-      part$ignored <- effects
-      part$values <- part$values[!names(part$values) %in% effects]
+    if (!is.null(part)) {
+      now <- part_values(part, rlang::wref_key(reference))
+      # A tensor that a hook keeps has to be that of the latest call.
+      keeps_tensor <- vapply(now[names(now) %in% effects], holds_python, TRUE, NULL, 0L, "torch.Tensor")
+      part$ignored <- setdiff(effects, names(which(keeps_tensor)))
+      if (!is.null(part$names)) part$names <- setdiff(part$names, part$ignored)
+      part$values <- part$values[!names(part$values) %in% part$ignored]
+      if (!length(part$values)) part$values <- list()
     }
   }
   watcher$seen <- NULL
@@ -134,6 +150,7 @@ uses_of_names <- function(f) {
   found <- list(written = character(), read = character(), settings = list(), computes_names = FALSE)
   walk <- function(code, own, is_value) {
     if (is.symbol(code) || is.character(code)) found$read <<- c(found$read, setdiff(as.character(code), own))
+    if (rlang::is_string(code)) found$text <<- c(found$text, code)
     if (!is.call(code) && !is.pairlist(code)) {
       return()
     }
@@ -142,6 +159,7 @@ uses_of_names <- function(f) {
       found$settings <<- c(found$settings, call(rlang::call_name(code), parts[[2L]]))
     }
     if (rlang::is_call(code, c("Sys.time", "Sys.Date", "proc.time"))) found$settings <<- c(found$settings, code)
+    if (rlang::is_call(code, c("eval", "eval_tidy", "exists"))) found$computes_names <<- TRUE
     if (rlang::is_call(code, c("get", "get0", "mget"), n = 1L)) {
       found$computes_names <<- found$computes_names || !is.character(code[[2L]])
     }

@@ -19,10 +19,12 @@
 #' | The content of an environment or a data.table, or `getOption("name")` | Likewise |
 #' | An attribute of a Python object, or a variable of your own Python code | Likewise |
 #' | A value that it both changes and reads, such as a counter; or the clock | Record every time, which is right but slow |
-#' | `cat()`, a log that it only writes, or another side effect | Do not repeat it |
+#' | A variable outside in which it keeps a tensor, as a hook may | Likewise |
+#' | `cat()`, a count or a log that it only writes, or another side effect | Do not repeat it |
 #'
-#' It cannot see a file, code that is run by `eval()`, or the inner state of an installed package. Pass what comes from
-#' those as an argument.
+#' A function that uses `eval()`, or `get()` with a computed name, is recorded again when any variable around it changes.
+#' It cannot see a file, or the inner state of an installed package, such as pyro's store of parameters. Pass what comes
+#' from those as an argument.
 #'
 #' @section What is refused:
 #' Whatever else a graph would freeze is a `retorch_error_compile`, whose field `reason` is one of these:

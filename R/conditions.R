@@ -3,7 +3,7 @@
 #' Every error from retorch inherits `retorch_error`, and most have a class `retorch_error_<kind>` as well. Python's
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
 #' calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
-#' `retorch_warning_outdated`.
+#' `retorch_warning_outdated`, and taking a position that is also a dict's int key is a `retorch_warning_position`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:

@@ -20,6 +20,7 @@ live_boxes <- function() {
 
 collect_in_r <- function(full) {
   suspendInterrupts({
+    if (full) forget_memos()
     trial <- if (full) lend_copies()
     gc(verbose = FALSE, full = full)
     if (full) return_survivors(trial)

@@ -51,6 +51,7 @@
 #' x$grad
 #' @export
 pt_module <- function(name = "Module", initialize = NULL, forward = NULL, ..., inherit = NULL) {
+  refuse_partial_names(sys.call(), c("name", "initialize", "forward"))
   check_text(name)
   for (method in list(initialize, forward)) {
     if (!is.null(method) && !is.function(method)) abort_argument("initialize` and `forward", "functions", method)

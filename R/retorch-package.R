@@ -1,6 +1,6 @@
 #' @keywords internal
 #' @importFrom reticulate py_call py_get_item py_to_r py_to_r_wrapper r_to_py
-#' @importFrom rlang %||% .data list2
+#' @importFrom rlang %||% .data list2 wref_value
 #' @importFrom stats predict
 #' @importFrom utils .DollarNames
 "_PACKAGE"
@@ -17,6 +17,7 @@ the$dependencies <- new.env(parent = emptyenv())
 
 .onLoad <- function(libname, pkgname) {
   the$boxes <- utils::hashtab()
+  the$memos <- utils::hashtab()
   register_operators()
   # Once reticulate's own Python runs, a new requirement is downloaded at once, so it waits for the first call.
   if (!reticulate::py_available()) declare_requirements()

@@ -85,7 +85,7 @@ names.torch.Tensor <- function(x) {
 
 #' @export
 dim.torch.Tensor <- function(x) {
-  shape <- helper("tensors.to_r.shape", x, call = generic_call("dim"))
+  shape <- cross(NULL, "tensors.to_r.shape", list(x), NULL, generic_call("dim"))
   shape
 }
 

@@ -3,6 +3,9 @@ subscripts <- function(...) {
   if (...length() == 1L && !missing(..1)) {
     return(list(..1))
   }
+  if (...length() == 2L) {
+    return(list(if (missing(..1)) "\001gap" else ..1, if (missing(..2)) "\001gap" else ..2))
+  }
   frame <- environment()
   lapply(seq_len(...length()), function(i) {
     if (eval(call("missing", as.name(paste0("..", i))), frame)) "\001gap" else eval(call("...elt", i), frame)
@@ -14,7 +17,8 @@ subscripts <- function(...) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  helper("tensors.indexing.get", x, subscripts(...), !isFALSE(as.logical(drop)), call = generic_call("["))
+  args <- list(x, encode(subscripts(...), generic_call("[")), missing(drop) || !isFALSE(as.logical(drop)))
+  cross(NULL, "tensors.indexing.get", args, NULL, generic_call("["))
 }
 
 #' @export

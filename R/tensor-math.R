@@ -5,14 +5,14 @@ utils::globalVariables(".Generic")
 
 #' @export
 Math.torch.Tensor <- function(x, ...) {
-  if (.Generic %in% c("round", "signif")) {
+  if (.Generic == "round" || .Generic == "signif") {
     digits <- if (...length()) ..1 else if (.Generic == "round") 0L else 6L
     return(helper("generics.elementwise.round_to", x, digits, .Generic == "signif", call = generic_call(.Generic)))
   }
   if (.Generic == "log" && ...length()) {
     return(helper("generics.elementwise.log", x, ..1, call = generic_call("log")))
   }
-  helper("generics.elementwise.math_function", x, .Generic, call = generic_call(.Generic))
+  cross(NULL, "generics.elementwise.math_function", list(x, .Generic), NULL, generic_call(.Generic))
 }
 
 #' @export

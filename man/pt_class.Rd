@@ -68,7 +68,8 @@ or that a parent's class declares, is Python's, and what you assign is converted
 Data sets, samplers and transforms that are written in R run in a \code{DataLoader}'s workers where those are forked. That
 is the default on Linux up to Python 3.13. On macOS and later Pythons pass \code{multiprocessing_context = "fork"}, and on
 Windows keep \code{num_workers = 0}. R's random numbers differ for each worker and epoch. They follow PyTorch's seed, as
-set by \code{\link[=pt_seed]{pt_seed()}}, or R's own if PyTorch has not been given one.
+set by \code{\link[=pt_seed]{pt_seed()}}, or R's own if PyTorch has not been given one. An error in a worker reaches you as a
+\code{retorch_error} with its message, and without its own class.
 }
 
 \examples{

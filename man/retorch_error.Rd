@@ -8,7 +8,7 @@
 Every error from retorch inherits \code{retorch_error}, and most have a class \verb{retorch_error_<kind>} as well. Python's
 warnings are R warnings of class \code{retorch_warning}. A condition from your own R code, in a function that PyTorch
 calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
-\code{retorch_warning_outdated}.
+\code{retorch_warning_outdated}, and taking a position that is also a dict's int key is a \code{retorch_warning_position}.
 }
 \section{Kinds}{
 

@@ -44,7 +44,11 @@ def backend_failure():
 
 # For each name, a question, its answer, and its answer when the name is gone.
 OPTIONAL = {
-    "torch._C.TensorBase": (lambda: compat.is_native_method("exp"), True, False),
+    **{
+        name: (lambda: compat.calls_forward_alone(nn.ReLU()), True, False)
+        for name in compat.FEATURES
+        if name.endswith("_hooks")
+    },
     "torch._C._autograd._profiler_enabled": (
         lambda: within(torch.autograd.profiler.profile(), compat.is_profiling),
         True,
@@ -157,7 +161,7 @@ import retorch
 for module in pkgutil.walk_packages(retorch.__path__, "retorch."): importlib.import_module(module.name)
 from retorch.bridge import dispatch
 call = dispatch.start("", collections.defaultdict(lambda: bool))
-tag, result, said = call(torch.ones(3), "add", [2.0], None)
+tag, result, said = call[[torch.ones(3), "add", [2.0], None]]
 print(tag, result.tolist(), "goes on without" in said[0])
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

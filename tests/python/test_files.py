@@ -17,6 +17,7 @@ from retorch import notices
 from retorch.bridge import interrupts
 from retorch.conditions import RetorchError
 from retorch.doctor.children import HELPER
+from retorch.rvalues import RFunction
 from retorch.storage import drafts, files, objects
 from retorch.training.checkpoint import Checkpoint
 from retorch.training.distributed import SINGLE_PROCESS
@@ -181,9 +182,9 @@ def test_safetensors_are_written_without_a_whole_copy(tmp_path):
 
     view = torch.ones(4001, 4000)[1:].T
     with Sizes():
-        objects.save(view[:1], str(tmp_path / "m.safetensors"), None)
+        objects.save(view[:1], str(tmp_path / "m.safetensors"), RFunction(print))
         tracemalloc.start()
-        objects.save(view, str(tmp_path / "m.safetensors"), None)
+        objects.save(view, str(tmp_path / "m.safetensors"), RFunction(print))
     in_python = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert os.path.getsize(tmp_path / "m.safetensors") > view.nbytes > 3 * (largest[0] + in_python)

@@ -29,8 +29,8 @@ def test_integers_reach_r_as_the_one_type_that_reticulate_reads_as_integer(dtype
     assert to_r.array(torch.ones(2, dtype=dtype)).dtype.char == "i"
 
 
-@pytest.mark.parametrize("value", [[1, 2], torch.Size([2, 3]), np.ones(2, np.int32), np.ones(2, np.int64)])
-def test_so_do_those_of_lists_shapes_and_numpy(value):
+@pytest.mark.parametrize("value", [[1, 2], np.ones(2, np.int32), np.ones(2, np.int64)])
+def test_so_do_those_of_lists_and_numpy(value):
     written = results.write(value)
     arrays = [each for each in (written if isinstance(written, tuple) else [written]) if isinstance(each, np.ndarray)]
     assert [each.dtype.char for each in arrays] == ["i"]

@@ -35,7 +35,7 @@ def test_the_cache_keeps_no_closure_alive():
         return (lambda n: held * n), weakref.ref(held)
 
     function, held = make()
-    assert dispatch(function, None, [2.0], None).item() == 2
+    assert dispatch([function, None, [2.0], None]).item() == 2
     del function
     gc.collect()
     assert held() is None
@@ -48,7 +48,7 @@ def test_a_failed_call_runs_once():
         calls.append(x)
         range(x)
 
-    assert dispatch(fails, None, [2.0], None)[0] == "error"
+    assert dispatch([fails, None, [2.0], None])[0] == "error"
     assert calls == [2.0]
 
 
@@ -57,5 +57,5 @@ def test_keywords_reach_the_parent_constructor():
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)
 
-    kind, layer = dispatch(Child, None, [2.0, 3.0], ["", "out_features"])
+    kind, layer = dispatch([Child, None, [2.0, 3.0], ["", "out_features"]])
     assert (kind, layer.weight.shape) == ("object", (3, 2))

@@ -112,3 +112,31 @@ test_that("named_parameters() and its kin have names, and stay pairs", {
   expect_error(lapply(pairs, function(p) p$grad), "pair[[2]]$grad", fixed = TRUE)
   expect_error(pairs[["bais"]]$requires_grad <- FALSE, "bais", class = "retorch_error_argument")
 })
+
+test_that("text in brackets is a key for any object that takes keys", {
+  store <- python_module(
+    "class Store:",
+    "    def __init__(self): self.held = {}",
+    "    def __getitem__(self, key): return self.held[key]",
+    "    def __setitem__(self, key, value): self.held[key] = value"
+  )$Store
+  for (x in list(store(), pt_class("Mine", inherit = store)())) {
+    x[["a"]] <- 0.5
+    x["b"] <- "text"
+    expect_identical(list(x[["held"]], x[["a"]], x["b"]), list(list(a = 0.5, b = "text"), 0.5, "text"))
+  }
+  group <- torch$optim$SGD(list(pt_ones(1)))$param_groups[[1]]
+  group[c("lr", "momentum")] <- c(1, 0.5)
+  expect_identical(group[c("lr", "momentum")], list(lr = 1, momentum = 0.5))
+  expect_null(holder()$table$inn)
+})
+
+test_that("a number that could be a dict's int key or a position is not taken in silence", {
+  module <- python_module("labels = {0: 'neg', 1: 'neu', 2: 'pos'}", "def get(): return labels")
+  for (labels in list(module$labels, module$get())) {
+    expect_warning(labels[[2L]], "as.character(i)", fixed = TRUE, class = "retorch_warning_position")
+    expect_error(labels[[0L]], "as.character(i)", fixed = TRUE, class = "retorch_error_argument")
+    found <- expect_no_warning(c(labels[["2"]], labels[[2L + 1]], lapply(labels, identity)[[3]]))
+    expect_identical(found, rep("pos", 3))
+  }
+})

@@ -89,3 +89,7 @@ test_that("a batch sampler may have a batch of one row", {
   loader <- torch$utils$data$DataLoader(pt_dataset(y = 1:5), batch_sampler = unname(split(0:4, c(1, 1, 2, 2, 3))))
   expect_identical(lapply(as.list(loader), function(batch) as.vector(batch$y)), list(1:2, 3:4, 5L))
 })
+
+test_that("a mask is not taken for the rows 0 and 1", {
+  expect_error(torch$utils$data$Subset(pt_dataset(1:2), c(FALSE, TRUE)), "which", class = "retorch_error_argument")
+})

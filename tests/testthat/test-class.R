@@ -79,7 +79,7 @@ test_that("a sampler or a stream gives a vector, a list, a function, or itself",
   numbers <- pt_class("D", inherit = data$Dataset, `__getitem__` = function(i) c(10L, 20L, 30L)[i + 1])()
   expect_identical(rows(numbers, sampler = sampler(c(2, 0)), batch_size = 2), list(c(30L, 10L)))
   expect_identical(rows(numbers, sampler = sampler(1)), list(20L))
-  expect_identical(rows(numbers, batch_sampler = sampler(list(c(2, 0), 1))), list(c(30L, 10L), 20L))
+  expect_identical(rows(numbers, batch_sampler = sampler(split(c(2, 0, 1), c(1, 1, 2)))), list(c(30L, 10L), 20L))
 
   countdown <- function(n) function() if (n > 0) (n <<- n - 1L)
   streams <- list(
@@ -116,6 +116,7 @@ test_that("a distribution has constraints, and properties where its parent has t
   expect_equal(as.vector(laplace(scale)$stddev), as.vector(d$Laplace(0, scale)$stddev))
   joint <- function(each) d$Independent(each, 1)$log_prob(c(0.5, -2))$item()
   expect_equal(joint(laplace(scale)), joint(d$Laplace(0, scale)), tolerance = 1e-6)
+  expect_identical(laplace(scale)$batch_shape, 2L)
   expect_error(laplace(-scale), "scale", class = "retorch_error")
   expect_no_warning(pt_class("Free", inherit = d$Distribution, arg_constraints = list())())
 })
@@ -299,7 +300,7 @@ test_that("a class that cannot be made is refused", {
   calls <- alist(
     pt_class(1), pt_class("A", sum), pt_class("A", inherit = 1), pt_class("A", initialize = 1), pt_property(1),
     pt_class("A")(1), pt_class("A", inherit = torch$relu)(), pt_class("A", inherit = builtins()$bool)(),
-    pt_class("A", f = function() super$absent)()$f()
+    pt_class("A", f = function() super$absent)()$f(), pt_module("A", f = identity), pt_class(n = "a", "A")
   )
   for (call in calls) expect_error(eval(call), class = "retorch_error_argument", info = deparse1(call))
   expect_error(torch$save(pt_class("A")(), withr::local_tempfile()), "pt_save", class = "retorch_error")

@@ -97,6 +97,35 @@ test_that("environments, options and the variables of methods are guarded", {
   }
 })
 
+test_that("a variable is guarded behind a formula, eval(), dots and a function's name", {
+  scope <- list2env(list(rate = 2, degree = 1, state = list2env(list(k = 2))), parent = globalenv())
+  functions <- evalq(envir = scope, {
+    model <- y ~ x * rate
+    terms <- ~ poly(wt, degree)
+    scaled <- function(x) x * rate
+    with_state <- function(x, state) x * state$k
+    list(
+      function(x) eval(model[[3]]), function(x) lapply(list(x), "scaled")[[1]],
+      function(x) x * ncol(model.matrix(terms, mtcars)), (function(...) function(x) with_state(x, ...))(state)
+    )
+  })
+  expect_guarded(functions[[1]], scope$rate <- 3)
+  expect_guarded(functions[[2]], scope$rate <- 4)
+  expect_guarded(functions[[3]], scope$degree <- 2)
+  expect_guarded(functions[[4]], assign("k", 3, scope$state))
+})
+
+test_that("a hook that keeps an activation sees each call", {
+  kept <- list()
+  layer <- nn$Identity()
+  layer$register_forward_hook(function(module, input, output) kept$h <<- output)
+  compiled <- pt_compile(function(x) layer(x * 2))
+  for (i in 1:3) {
+    compiled(pt_tensor(i + 0))
+    expect_identical(kept$h$item(), 2 * i)
+  }
+})
+
 test_that("a data.table is guarded, as a variable, an argument and a field", {
   skip_if_not_installed("data.table")
   table <- data.table::data.table(k = c(1, 1))

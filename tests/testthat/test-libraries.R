@@ -48,6 +48,19 @@ test_that("whole labels mean the task that the model and their shape say", {
   expect_identical(task(diag(2), 2), "multi_label_classification")
 })
 
+test_that("generate() takes token ids as R writes them", {
+  transformers <- library_or_skip("transformers")
+  config <- transformers$GPT2Config(
+    vocab_size = 4, n_embd = 4, n_layer = 1, n_head = 1, bos_token_id = 0, eos_token_id = 0
+  )
+  model <- transformers$GPT2LMHeadModel(config)$eval()
+  banned <- lapply(0:2, function(id) c(2, id))
+  settings <- list(max_new_tokens = 1, bad_words_ids = banned, pad_token_id = 0)
+  by_position <- model$generate(rbind(c(1, 2)), !!!settings)
+  by_name <- model$generate(input_ids = rbind(c(1, 2)), !!!settings)
+  expect_identical(list(as.vector(by_position), as.vector(by_name)), list(1:3, 1:3))
+})
+
 test_that("gpytorch's lazy matrices and kernels take operators", {
   kernels <- library_or_skip("gpytorch")$kernels
   x <- pt_tensor(c(0, 1, 3))
@@ -65,6 +78,7 @@ test_that("pyro's distributions take R's values, and can be inherited from", {
   d <- pyro$distributions
   expect_identical(d$Normal(0, 1)$expand(c(3))$batch_shape, 3L)
   expect_equal(as.vector(d$Normal(c(0, 1), 2)$log_prob(c(1, 1))), dnorm(1, 0:1, 2, log = TRUE), tolerance = 1e-6)
+  expect_identical(d$Normal(pt_zeros(3), 1)$to_event(1)$event_shape, 3L)
   wide <- pt_class("Wide", inherit = d$Normal, initialize = function(loc) super$initialize(loc, 10))
   model <- function() pyro$sample("y", wide(1), obs = pt_tensor(3))
   trace <- pyro$poutine$trace(model)$get_trace()

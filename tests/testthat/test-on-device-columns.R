@@ -16,6 +16,12 @@ test_that("a product's column that broadcasts against a vector is a warning, by 
       expect_warning(eval(route), "32 x 32", class = "retorch_warning", info = deparse1(route))
     }
   }
+  in_r <- cbind(1, mtcars$wt) %*% c(0.5, -0.25)
+  net <- nn$Sequential(pt_module(forward = function(x) x %*% b)(), nn$Softplus())
+  compiled <- pt_compile(function(b) x %*% b)
+  compiled(b)
+  routes <- alist(y - in_r, y$sub(in_r), y$sub(pt_tensor(in_r, like = y)), y$sub(net(x)), y$sub(compiled(b)))
+  for (route in routes) expect_warning(eval(route), "32 x 32", class = "retorch_warning", info = deparse1(route))
   quiet <- alist(
     y$sub(c(eta)), y$sub(x$matmul(b)), eta$sub(t(y)), y$unsqueeze(1)$sub(y), eta$squeeze()$mul(y), cbind(eta, y),
     d$Bernoulli(logits = eta)$log_prob(y$view(-1, 1)), pt_to(nn$Linear(1, 32), "auto")(eta), eta$add(b)

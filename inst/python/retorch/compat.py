@@ -21,10 +21,12 @@ CURE = 'Update retorch, or install a PyTorch that it knows, with `pt_install(ver
 _CONTAINERS = "training, compiling and saving fits"
 _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = tuple(f"torch.nn.modules.module._global{name}" for name in _HOOKS)
+_UNKNOWN = (True,) * len(_HOOKS)
 
 # The feature that depends on each name.
 FEATURES = {
-    "torch._C.TensorBase": "the quicker way to call tensor methods",
     "torch._C._autograd._profiler_enabled": "the check that profiles are not nested",
     "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
     "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
@@ -45,6 +47,7 @@ FEATURES = {
     "torch.mps._get_default_mps_generator": "keeping the random numbers of MPS in a checkpoint",
     "torch.nn.modules.batchnorm._BatchNorm": "sparing batch normalisation a batch of one row",
     "torch.nn.modules.loss._Loss": "matching a loss module's class weights by name",
+    **dict.fromkeys(_GLOBAL_HOOKS, "the quicker call of modules that are written in R"),
     "torch.Tensor._values": "counting the memory of sparse tensors",
     "torch.utils._python_dispatch.TorchDispatchMode": _COMPILING,
     "torch.utils._pytree.tree_flatten": _CONTAINERS,
@@ -127,12 +130,6 @@ def schemas_of(callee: Any) -> list[Any] | None:
 
 def schema_of(operator: Any) -> Any:
     return _field(operator, "_schema", "reading the signatures of operators")
-
-
-def is_native_method(name: str) -> bool:
-    """Whether Tensor has it from C++, unchanged."""
-    native = getattr(optional("torch._C.TensorBase", None), name, None)
-    return native is not None and native is getattr(torch.Tensor, name, None)
 
 
 def is_legacy_constructor(callee: object) -> bool:
@@ -229,8 +226,11 @@ def _field(owner: object, name: str, feature: str) -> Any:
 
 def members_of(module: torch.nn.Module) -> list[dict[str, Any]]:
     """The module's own dicts of its parameters, buffers and children."""
-    feature = "modules written in R, and compiling"
-    return [_field(module, name, feature) for name in ("_parameters", "_buffers", "_modules")]
+    try:
+        return [module._parameters, module._buffers, module._modules]
+    except AttributeError:
+        feature = "modules written in R, and compiling"
+        return [_field(module, name, feature) for name in ("_parameters", "_buffers", "_modules")]
 
 
 def replace_buffers(module: torch.nn.Module, **buffers: torch.Tensor) -> None:
@@ -244,6 +244,17 @@ def forward_hooks(module: torch.nn.Module) -> list[int]:
 
 def backward_hooks(module: torch.nn.Module) -> list[int]:
     return [*_field(module, "_backward_hooks", _COMPILING), *_field(module, "_backward_pre_hooks", _COMPILING)]
+
+
+def calls_forward_alone(module: torch.nn.Module) -> bool:
+    """Whether calling it runs forward(), with no hook and no compiler in between."""
+    own = vars(module)
+    return (
+        type(module).__call__ is torch.nn.Module.__call__
+        and not any(map(own.get, _HOOKS, _UNKNOWN))
+        and not any(map(optional, _GLOBAL_HOOKS, _UNKNOWN))
+        and own.get("_compiled_call_impl") is None
+    )
 
 
 def has_gradient_hooks(tensor: torch.Tensor) -> bool:

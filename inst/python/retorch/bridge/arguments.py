@@ -64,6 +64,8 @@ class Converter:
             if isinstance(self.owner, torch.nn.Module):
                 want = labels.for_model(self.owner, name, converted[index], want)
             converted[index] = self.convert(converted[index], want, name)
+            if name in ("batch_shape", "event_shape") and type(converted[index]) is tuple:
+                converted[index] = torch.Size(converted[index])
         return converted
 
     def convert(self, value: Any, want: Want, label: str) -> Any:
@@ -152,6 +154,8 @@ class Converter:
     def _vector(self, vector: RVector, want: Want, label: str) -> Any:
         if vector.type == "raw" and not (want.tensor or vector.is_array):
             return bytearray(vector.values.tobytes())
+        if vector.type == "logical" and label == "indices" and want.item and not (want.tensor or want.open):
+            raise RetorchError("argument", "`indices` takes positions, not a mask.", "Write `which(mask) - 1`.")
         if want.mapping and vector.names and not (want.tensor or want.item):
             return self._named_list(RNamedList(vector.names, _elements(vector, want.entry or want, label)), want, label)
         if vector.is_scalar and (want.number or not want.tensor):

@@ -11,7 +11,16 @@ from retorch import recording
 from retorch.bridge import exceptions, results, wire, workers
 from retorch.bridge.tags import Outcome
 from retorch.memory import collector
-from retorch.rvalues import RFunction
+from retorch.rvalues import RFunction, RValue
+
+# R's wrappers of the modules that it was called with, by id. They last until R's outermost call is over.
+selves: dict[int, RValue] = {}
+_MOST_SELVES = 1000
+
+
+def forget_selves() -> None:
+    if not exceptions.is_r_waited_for():
+        selves.clear()
 
 
 def keep_backward_on_this_thread() -> None:
@@ -35,9 +44,16 @@ def wrap(
         workers.seed_r_once()
         if recording.recorder and not is_own:
             recording.recorder.see_r_value(function.box)
-        written = tuple(results.write(value, is_live=links_arguments) for value in values)
+        is_module = bool(args) and isinstance(args[0], torch.nn.Module)
+        self = selves.get(id(args[0])) if is_module else None
+        written = tuple(
+            [results.write(each, (), links_arguments) for each in ((self, *values[1:]) if self else values)]
+        )
+        is_new_self = is_module and self is None
         with exceptions.Kept() as kept:
-            reply = function.call(written, labels, recording.recorder is not None)
+            reply = function.call(written, labels, recording.recorder is not None, is_new_self)
+        if is_new_self and reply["status"] == Outcome.VALUE and len(selves) < _MOST_SELVES:
+            selves[id(args[0])] = RValue(reply["first"])
         if reply["status"] == Outcome.INTERRUPT:
             raise KeyboardInterrupt
         if reply["status"] == Outcome.CONDITION:

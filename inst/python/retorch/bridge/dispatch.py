@@ -18,22 +18,19 @@ from retorch.bridge import (
     callbacks,
     failure,
     forks,
-    images,
     interrupts,
+    plans,
     printing,
     results,
-    shortcuts,
     wire,
     workers,
 )
-from retorch.bridge.signatures import signature_of
 from retorch.bridge.tags import Reply
 from retorch.classes import fields
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
-from retorch.rvalues import RVector
 from retorch.storage import files
 from retorch.tensors import columns, element_names
 from retorch.tensors.creation import whole_number
@@ -46,7 +43,7 @@ _WARNINGS_KEPT = 50
 _warned: list[tuple[str, str]] = []
 
 
-def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
+def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Dispatcher:
     """`in_r` has the few things that Python has to ask of R."""
     arguments.home = home
     collector.collect_in_r = in_r["collect"]
@@ -58,26 +55,26 @@ def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
     compat.mend_log_handler()
     # R functions also reach PyTorch past the bridge, through reticulate::PyClass().
     callbacks.keep_backward_on_this_thread()
-    return dispatch
+    return Dispatcher()
 
 
-def dispatch(target: Any, name: str | None, values: list[Any], labels: str | list[str] | None) -> Any:
+def dispatch(request: list[Any]) -> Any:
     """Calls `target`, or its method `name`; with no target, retorch's own function `name`.
 
     An exception comes back as a packet: raised into reticulate, it would be kept, with every tensor in its frames.
     """
+    target, name, values, labels = request
     shown_before, already_warned = warnings.showwarning, len(_warned)
     warnings.showwarning = _collect_warning
+    reply: Any
     callee = owner = None
     is_capturing = printing.is_wanted and printing.begin()
     try:
-        if shortcuts.raised:
-            raise shortcuts.raised.pop()
         entry = entry_points.find(name) if target is None else None
-        are_tensors = True
+        has_packets = False
         for each in values:
-            if not isinstance(each, Tensor):
-                values, are_tensors = wire.read(values, entry is None or entry.raw_arguments), False
+            if type(each) is dict or type(each) is list:
+                values, has_packets = wire.read(values, entry is None or entry.raw_arguments), True
                 break
         if getpid() != forks.first_pid:
             forks.check_child([target, *values])
@@ -85,7 +82,7 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
             collector.collect_if_due()
         if entry:
             callee = entry.function
-            if not are_tensors:
+            if has_packets:
                 values = wire.unhold(values[:1]) + values[1:] if entry.raw_arguments else wire.unhold(values)
             if recording.recorder:
                 value = recording.recorder.own(entry, values)
@@ -100,22 +97,28 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
                 recording.recorder.see_call(callee, values)
             if callee is torch.load:
                 files.notice_unsafe_loader()
-            if are_tensors and labels is None and callee is not torch.device:
-                value = _call(callee, owner, values, {})
-            else:
-                value = _convert_and_call(callee, owner, values, [labels] if isinstance(labels, str) else labels)
-            if type(value) is not Tensor or not are_tensors:
+            marks = columns.count
+            value = _convert_and_call(callee, owner, values, [labels] if type(labels) is str else labels)
+            # An R function within has made a column, which Python's code may have gone on with.
+            if columns.count != marks:
+                columns.mark(value)
+            if type(value) is not Tensor or has_packets:
                 element_names.follow_call(callee, values, value)
                 if recording.recorder:
                     recording.recorder.see_result(value)
                 value = _as_result(value, callee, owner)
-        reply = results.write(value)
+        if type(value) is Tensor:
+            collector.note(reply := value)
+        else:
+            reply = results.write(value)
     except (Exception, SystemExit) as error:
         interrupts.raise_if_behind(error)
         reply = failure.write(error, callee, owner, values)
     finally:
         if warnings.showwarning is _collect_warning:
             warnings.showwarning = shown_before
+        if callbacks.selves:
+            callbacks.forget_selves()
         printed = printing.end() if is_capturing else None
         raised = _take_warnings(already_warned) if len(_warned) > already_warned else None
     if type(reply) is tuple and reply[0] == Reply.ERROR and "retorch_error_out_of_memory" in reply[1]:
@@ -126,16 +129,22 @@ def dispatch(target: Any, name: str | None, values: list[Any], labels: str | lis
     return (Reply.PRINTED, reply, printed) if printed else reply
 
 
+class Dispatcher:
+    """R subscripts it with the request, which is reticulate's cheapest way in."""
+
+    __getitem__ = staticmethod(dispatch)
+
+
 def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> Any:
     if callee is torch.device:
         callee = _device_descriptor
-    elif any(not isinstance(each, Tensor) for each in values):
-        if any(type(each) is RVector and each.is_array for each in values) and images.is_transform(callee):
-            values = images.with_images(callee, values)
-        converter = arguments.Converter(signature_of(callee), owner, values)
-        values = retry.run(converter.convert_all, [labels or [""] * len(values)], is_repeatable=True)
+    else:
+        for each in values:
+            if not isinstance(each, Tensor):
+                values = plans.converted(callee, owner, values, labels)
+                break
     if labels is None:
-        return _call(callee, owner, values, {})
+        return _call(callee, owner, values, {}) if columns.marked else retry.run(callee, values)
     positional, keywords = [], {}
     for label, value in zip(labels, values, strict=True):
         if not label:

@@ -40,6 +40,10 @@ class Kept:
         return error
 
 
+def is_r_waited_for() -> bool:
+    return bool(_waiting)
+
+
 def keep(error: BaseException) -> int | None:
     """The number by which an R error names `error`. None if no Python code is waiting to catch it."""
     if not _waiting:

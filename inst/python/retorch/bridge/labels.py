@@ -15,8 +15,10 @@ _LABELS = ("label", "labels", "label_ids")
 def for_model(owner: object, name: str, value: object, want: Want) -> Want:
     """A model of transformers decides from the dtype of its first labels what its task is, and keeps to that."""
     config, vector = getattr(owner, "config", None), as_vector(value)
-    if not (want.tensor and hasattr(config, "problem_type") and vector and vector.is_whole()):
+    if not (vector and (want.tensor or vector.is_array) and hasattr(config, "problem_type") and vector.is_whole()):
         return want
+    if name == "inputs":
+        name = getattr(owner, "main_input_name", name)
     if name == "labels":
         task, kind = getattr(config, "problem_type", None), type(owner).__name__
         has_one_a_row = kind.endswith(("ForSequenceClassification", "ForImageClassification", "ForAudioClassification"))

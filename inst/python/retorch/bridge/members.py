@@ -6,8 +6,9 @@ import difflib
 import importlib
 import importlib.util
 import inspect
+import itertools
 import sys
-from collections.abc import Iterable, Mapping, MappingView, MutableSequence, Sized
+from collections.abc import Iterable, Mapping, MappingView, MutableSequence, Sequence, Sized
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +24,7 @@ from retorch.bridge.wire import Held
 from retorch.classes.modules import RList
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
-from retorch.rvalues import RObject
+from retorch.rvalues import RNamedList, RObject, ROther, RVector
 from retorch.tensors.subscripts import positions
 
 _VIEWS = (MutableSequence, MappingView)
@@ -33,6 +34,8 @@ _LISTS_OF_LAYERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.Parameter
 @entry_point(reads_attribute=True)
 def attribute(owner: Any, name: str) -> Any:
     """The value of `owner$name`. A method is only announced, and R calls it by name."""
+    if type(owner) is torch.Tensor and name == "shape":
+        return owner.shape
     if isinstance(owner, ModuleType):
         return _module_attribute(owner, name)
     if isinstance(owner, Mapping) and not hasattr(owner, name):
@@ -109,6 +112,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
 @entry_point(raw_arguments=True)
 def item(owner: Any, index: Any) -> Any:
     """`owner[[index]]`, counting from 1."""
+    if isinstance(index, str) and is_key(owner, index, "__getitem__"):
+        return live(owner[index])
     if isinstance(index, str) and not _has_keys(owner):
         return getattr(owner, index) if isinstance(owner, torch.nn.Module) else attribute(owner, index)
     value = owner[index if isinstance(index, slice) else _key(owner, index)]
@@ -117,10 +122,19 @@ def item(owner: Any, index: Any) -> Any:
 
 @entry_point(raw_arguments=True)
 def set_item(owner: Any, index: Any, value: Any) -> None:
-    if isinstance(index, str) and not _has_keys(owner):
+    if _has_keys(owner) and isinstance(index, ROther) and isinstance(index.value, list):
+        given = convert_value(value, wants.VERBATIM, "value") if isinstance(value, RVector) else value
+        values = given.values if isinstance(given, RNamedList) else given if type(given) is list else [given]
+        if len(values) not in (1, len(index.value)):
+            raise RetorchError("argument", f"There are {len(values)} values for {len(index.value)} names.")
+        for name, each in zip(index.value, itertools.cycle(values)):
+            set_item(owner, name, each)
+        return
+    is_own_key = isinstance(index, str) and is_key(owner, index, "__setitem__")
+    if isinstance(index, str) and not (is_own_key or _has_keys(owner)):
         set_attribute(owner, index, value)
         return
-    key = index if isinstance(index, slice) else _key(owner, index)
+    key = index if is_own_key or isinstance(index, slice) else _key(owner, index)
     if value is None:
         del owner[key]
     else:
@@ -131,7 +145,9 @@ def set_item(owner: Any, index: Any, value: Any) -> None:
 @entry_point(raw_arguments=True)
 def subset(owner: Any, index: Any) -> Any:
     """`owner[index]`: a container of the same layers, or a list of the items."""
-    if _has_keys(owner) or isinstance(index, slice):
+    if _has_keys(owner) and isinstance(index, ROther) and isinstance(index.value, list):
+        return {name: owner[name] for name in index.value}
+    if _has_keys(owner) or isinstance(index, slice | str):
         return item(owner, index)
     items = [owner[i] for i in positions(index, _length(owner), "the index").tolist()]
     if isinstance(owner, torch.nn.Sequential):
@@ -195,6 +211,13 @@ def _no_such_member(owner: object, name: str) -> RetorchError:
     close = difflib.get_close_matches(name, dir(owner), n=1)
     hint = f"Did you mean `{close[0]}`?" if close else "Press Tab after `$` to see what it has."
     return RetorchError("argument", f"{described} has no member `{name}`.", hint)
+
+
+@entry_point()
+def is_key(owner: object, name: str, method: str) -> bool:
+    """For an object that takes text in brackets without being a Mapping. A member of that name comes first."""
+    is_other = _has_keys(owner) or isinstance(owner, torch.nn.Module | torch.utils.data.Dataset | Sequence | type)
+    return not is_other and hasattr(type(owner), method) and not hasattr(owner, name)
 
 
 def _has_keys(owner: object) -> bool:

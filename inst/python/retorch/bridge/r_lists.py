@@ -16,7 +16,7 @@ from retorch.entry_points import entry_point
 from retorch.memory import collector
 from retorch.rvalues import ROther
 
-_SHORTEST_KEPT = 32
+SHORTEST_KEPT = 32
 Slot = tuple[dict[str, Any], str, Any]
 
 
@@ -37,7 +37,7 @@ def write(held: RList) -> Packet:
     if known := known_of(held):
         return Packet((Reply.R_VALUE, known.capsule))
     written = _written(held)
-    return Packet((Reply.R_LIST, tuple(written), held)) if len(held) >= _SHORTEST_KEPT else written
+    return Packet((Reply.R_LIST, tuple(written), held)) if len(held) >= SHORTEST_KEPT else written
 
 
 def known_of(held: RList) -> Known | None:

@@ -25,7 +25,14 @@ from retorch.tensors.to_r import Integer64, Order, exact
 
 _DEEPEST = 64
 _CHANGEABLE = (list, dict, UserDict)
-_AS_THEY_ARE = (type(None), bool, float, complex, str)
+
+
+class Same:
+    """Says that a value is the one that R remembers. R knows it by its class, without converting it."""
+
+
+SAME = Same()
+_AS_THEY_ARE = frozenset({type(None), bool, float, complex, str, Same})
 
 
 class Reference:
@@ -60,6 +67,8 @@ def write(value: Any, within: tuple[int, ...] = (), is_live: bool = False) -> An
         return value
     if kind is int:
         return _integer(value)
+    if kind is torch.Size and not within and value and max(value) <= LARGEST_INTEGER:
+        return list(value)
     if kind is Packet:
         return tuple(value)
     if kind is Reference:

@@ -21,6 +21,7 @@ from retorch.bridge.wants import Want
 _NATIVE_DEVICES = re.compile(r"torch\.(cuda|xpu|mps|mtia|accelerator)(\..*)?")
 _BITWISE = re.compile(r"bitwise|shift|__[ri]?(and|or|xor)__")
 _OPERATORS = re.compile(r"__[ri]?(add|sub|mul|div|truediv|floordiv|mod|pow|matmul|eq|ne|lt|le|gt|ge)__")
+_DENSITIES = ("log_prob", "cdf", "icdf")
 _ANYTHING = Overload(rest=("...", wants.by_name("")))
 _SCRIPTED = Signature([Overload(rest=("...", wants.by_name("") | wants.TENSOR))])
 _DATA_NAMES = re.compile(r"[xyXY]\d?|(.*_)?(data|inputs?|targets?|labels)")
@@ -30,8 +31,11 @@ _by_function: weakref.WeakKeyDictionary[Any, dict[bool, Signature]] = weakref.We
 
 
 def signature_of(callee: Any) -> Signature:
-    if isinstance(callee, types.BuiltinFunctionType) and isinstance(callee.__self__, torch.Tensor):
+    kind = type(callee)
+    if kind is types.BuiltinFunctionType and isinstance(callee.__self__, torch.Tensor):
         return _tensor_method(callee.__name__)
+    if (kind is types.BuiltinFunctionType or kind is types.FunctionType) and (known := _by_function.get(callee)):
+        return known.get(False) or _discover(callee)
     if isinstance(callee, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         return _SCRIPTED
     if isinstance(callee, torch.nn.Module):
@@ -88,7 +92,7 @@ def _discover(callee: Any) -> Signature:
     is_layer = isinstance(owner, torch.nn.Module) or (isinstance(callee, type) and issubclass(callee, torch.nn.Module))
     kind = callee if isinstance(callee, type) else type(owner)
     # Those of other libraries take what PyTorch's own do.
-    is_distribution = issubclass(kind, torch.distributions.Distribution)
+    is_distribution = issubclass(kind, torch.distributions.Distribution) and (kind is callee or name in _DENSITIES)
     home = module if is_torch else "torch.distributions" if is_distribution else None
     return Signature(
         overloads or [_from_python(callee, qualified, home)],

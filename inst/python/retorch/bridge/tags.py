@@ -33,6 +33,7 @@ class Reply:
     R_METHOD = "r_method"
     R_VALUE = "r_value"
     R_LIST = "r_list"
+    KEEP = "keep"
     CONSTANT = "constant"
     WARNED = "warned"
     NOTICED = "noticed"

@@ -78,7 +78,7 @@ _SHAPE_NAMES = re.compile(
 )
 _COUNT_NAMES = re.compile(
     r"(.*_)?(features|channels|layers|heads|groups|length|len|steps|epochs?|iters?|indices|ids?|seed|count|workers|"
-    r"rank)|(n|num)_.*|n|k|ndim|nhead"
+    r"rank|ndims)|(n|num)_.*|n|k|ndim|nhead"
 )
 _TO_INT_NAMES = re.compile(r".*(2|_to_)(id|ids|idx|index|int)|stoi|vocab")
 _FROM_INT_NAMES = re.compile(r"(id|ids|idx|index|int)(2|_to_).*|itos")
@@ -113,6 +113,8 @@ def by_name(name: str) -> Want:
         return SHAPE | OTHER
     if name in ("class_or_tuple", "classinfo"):
         return sequence(OTHER, as_tuple=True) | OPEN
+    if name.endswith("_ids"):
+        return WHOLE_IS_INT | sequence(WHOLE_IS_INT | sequence(WHOLE_IS_INT) | OPEN) | OPEN
     if (is_shape := _SHAPE_NAMES.fullmatch(name)) or _COUNT_NAMES.fullmatch(name):
         return WHOLE_IS_INT | sequence(WHOLE_IS_INT, as_tuple=bool(is_shape)) | OPEN
     if _REAL_NAMES.fullmatch(name):

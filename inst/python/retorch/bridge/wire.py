@@ -14,6 +14,8 @@ import numpy as np
 from retorch.bridge.tags import Argument
 from retorch.rvalues import RFrame, RFunction, RNamedList, ROther, RSparse, RVector
 
+_NESTED = (list, dict)
+
 
 class Held:
     """A Python container that R holds by reference, and that must reach the callee as the same object."""
@@ -25,7 +27,7 @@ class Held:
 def read(value: Any, keeps_links: bool = True) -> Any:
     """With `keeps_links`, an R list that still shows a container of Python's is that container."""
     if type(value) is list:
-        return [read(item, keeps_links) for item in value]
+        return [read(item, keeps_links) if type(item) in _NESTED else item for item in value]
     if type(value) is not dict:
         return value
     kind = value["kind"]
@@ -60,7 +62,7 @@ def _is_current(value: Any) -> bool:
 def unhold(value: Any) -> Any:
     """`value` for retorch's own functions, which change nothing in place."""
     if type(value) is list:
-        return [unhold(item) for item in value]
+        return [unhold(item) if type(item) in (list, Held) else item for item in value]
     return value.value if type(value) is Held else value
 
 

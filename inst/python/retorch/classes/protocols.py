@@ -116,7 +116,7 @@ def _iterator(value: Any, given: Sequence[Any], element: Convert) -> Iterator[An
     elif value is None or type(value) in (bool, int, float, str):
         value = [] if value is None else [value]
     elif isinstance(value, RNamedList):
-        value = value.values
+        return _iterator(value.values, given, element)
     elif type(value) is not list:
         made = arguments.convert_returned(value, given)
         return made if hasattr(made, "__next__") else iter(made)

@@ -87,7 +87,9 @@ _PARTICULAR_HINTS = {
     r"type Field\b|'Field'": "This field holds an R value, which Python can only read. To give Python a list of its "
     "own, assign `reticulate::r_to_py(as.list(x))`.",
     r"__enter__\(\) missing": "Call it first, as in `with(torch$no_grad(), ...)`.",
-    r"'float' object cannot be interpreted|ints?, .*float\b": "Write a number as `3L` to send it as an int.",
+    r"'float' object cannot be interpreted|indices must be integers|ints?, .*float\b": (
+        "Write a number as `3L` to send it as an int."
+    ),
 }
 
 

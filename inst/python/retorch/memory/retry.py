@@ -31,7 +31,7 @@ def run(
     switches_modes: bool = False,
 ) -> Any:
     """Calls `callee`. The flags are an entry point's traits. Those of PyTorch's own functions are worked out here."""
-    may_be_blind = availability.plugin_type() and not (is_repeatable or switches_modes)
+    may_be_blind = not (is_repeatable or switches_modes) and availability.plugin_type()
     if may_be_blind and _is_blind() and not _is_repeatable(callee, values, keywords) and not _is_context_method(callee):
         # Autograd's own threads could not call R's collector.
         with _RetryEachOperator(), torch.autograd.set_multithreading_enabled(False):  # type: ignore[no-untyped-call]

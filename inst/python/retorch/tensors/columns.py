@@ -1,4 +1,4 @@
-"""Follows the n x 1 results of `%*%`, and warns where one broadcasts against n values.
+"""Follows the n x 1 results of `%*%`, and R's own such matrices, and warns where one broadcasts against n values.
 
 R pairs the two, and PyTorch makes an n x n matrix of them. A column that was made in PyTorch's own words, as by
 unsqueeze(), is meant to broadcast, and is not followed.
@@ -22,6 +22,7 @@ from retorch.rvalues import RNamedList
 
 # By id. It is empty in most programs, and then nothing here costs more than a look at it.
 marked: dict[int, weakref.ref[Tensor]] = {}
+count = 0  # of all that were ever marked
 
 _DEEPEST = 4
 # These broadcast and then reduce, so their result does not show it.
@@ -31,10 +32,12 @@ _DOES_NOT_BROADCAST = re.compile(r"linear|addmm|__getitem__|index_select|repeat_
 
 
 def mark(result: Any) -> Any:
+    global count
     if isinstance(result, Tensor) and not result.is_nested and result.ndim > 1:
         rows, width = result.shape[-2:]
         if width == 1 and rows > 1 and id(result) not in marked:
             marked[id(result)] = weakref.ref(result, partial(marked.pop, id(result)))
+            count += 1
     return result
 
 
@@ -95,7 +98,7 @@ def _tensors_in(values: Any, depth: int = 0) -> Iterator[Tensor]:
 
 def _warn(rows: int) -> None:
     warnings.warn(
-        f"`%*%` gave a {rows} x 1 matrix, which PyTorch has broadcast against a vector of {rows} to {rows} x {rows}. "
+        f"A {rows} x 1 matrix, such as `%*%` gives, was broadcast against a vector of {rows} to {rows} x {rows}. "
         "To pair them as R does, write `c(X %*% b)` or `X$matmul(b)`. For all pairs, write `t(v)` for the vector.",
         stacklevel=2,
     )

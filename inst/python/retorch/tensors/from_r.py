@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
-from retorch.tensors import dtypes, element_names
+from retorch.tensors import columns, dtypes, element_names
 
 _EXACT_DTYPES = {
     "integer": torch.int64,
@@ -49,8 +49,12 @@ class Place:
 def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None = None) -> torch.Tensor:
     """`data` as a new tensor. `label` names it in errors."""
     if recording.recorder:
-        return recording.recorder.constant(lambda: _to_tensor(data, label, place, dtype))
-    return _to_tensor(data, label, place, dtype)
+        tensor = recording.recorder.constant(lambda: _to_tensor(data, label, place, dtype))
+    else:
+        tensor = _to_tensor(data, label, place, dtype)
+    if isinstance(data, RVector) and data.values.ndim == 2:
+        columns.mark(tensor)
+    return tensor
 
 
 def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None) -> torch.Tensor:
@@ -112,7 +116,7 @@ def _gather_rows(items: list[Any], label: str) -> RVector:
 
 
 def _gather_columns(frame: RFrame, label: str) -> RVector:
-    columns = []
+    parts = []
     for name, column in zip(frame.names, frame.columns, strict=True):
         vector = as_vector(column)
         if vector is None or vector.type == "factor" or vector.values.ndim > 2:
@@ -120,10 +124,10 @@ def _gather_columns(frame: RFrame, label: str) -> RVector:
             what = "text" if isinstance(column, str) else what
             message = f"Column `{name}` of `{label}` is {what}, not numbers."
             raise RetorchError("dtype", message, "Leave it out, or encode it with `model.matrix()`.", column=name)
-        columns.append(vector)
-    if not columns:
+        parts.append(vector)
+    if not parts:
         return RVector("double", np.empty((frame.rows, 0)), is_array=True)
-    r_type, arrays = _unify(columns)
+    r_type, arrays = _unify(parts)
     return RVector(r_type, np.column_stack(arrays), is_array=True)
 
 

@@ -19,11 +19,14 @@ from retorch.tensors.subscripts import Positions
 from retorch.tensors.to_r import dense
 
 EMPTY = "\x01gap"  # how R sends the gap in x[1, ]
+_ALL = slice(None)
 
 
 @entry_point(repeatable=True)
 def get(tensor: torch.Tensor, indices: list[Any], drop: object) -> torch.Tensor:
     tensor = dense(tensor)
+    if drop and len(indices) == tensor.ndim and (key := _plain_key(indices, tensor.shape)):
+        return tensor[key].squeeze().clone(memory_format=torch.contiguous_format)
     if _selects_all(indices):
         return tensor.clone()
     if len(indices) > 1:
@@ -101,6 +104,19 @@ def put_one(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Te
     if count != 1:
         raise RetorchError("shape", f"`[[<-` takes one value, not {count}.", "Use `[<-` for several.")
     return put(tensor, indices, value)
+
+
+def _plain_key(indices: list[Any], shape: torch.Size) -> tuple[Any, ...] | None:
+    """Python's key, if each index is a gap or one number that is in range, and not all are gaps."""
+    key: list[Any] = []
+    for index, extent in zip(indices, shape, strict=True):
+        if type(index) in (float, int) and 1 <= index <= extent:
+            key.append(int(index) - 1)
+        elif type(index) is str and index == EMPTY:
+            key.append(_ALL)
+        else:
+            return None
+    return tuple(key) if key.count(_ALL) < len(key) else None
 
 
 def _check_single(indices: list[Any]) -> None:

@@ -47,15 +47,20 @@ _COMPARISON: dict[str, Operator] = {
 }
 _LOGIC: dict[str, Operator] = {"&": torch.logical_and, "|": torch.logical_or}
 ON_FLOATS = _ARITHMETIC | _COMPARISON
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SIDES = ("the left side", "the right side")
 
 
 @entry_point(repeatable=True, reads_values=True)
 def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
+    if _is_plain(left) and _is_plain(right) and symbol in ON_FLOATS:
+        if type(left) is not float and type(right) is not float and left.ndim + right.ndim == 3:
+            _warn_of_outer_result(left, right)
+        return ON_FLOATS[symbol](left, right)
     if _is_sparse(left) or _is_sparse(right):
         left, right = _keeping_zeros(left, right, symbol)
-    elif isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor) and left.dim() + right.dim() == 3:
-        _warn_of_outer_result(left, right)
+    elif sorted(map(_dimensions, (left, right))) == [1, 2]:
+        _warn_of_outer_result(*(each.values if isinstance(each, RVector) else each for each in (left, right)))
     if symbol in ON_FLOATS and _is_float(left) and _is_float(right):
         return ON_FLOATS[symbol](left, right)
     tensor = left if isinstance(left, torch.Tensor) else right
@@ -92,7 +97,10 @@ def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
 @entry_point(repeatable=True, reads_values=True)
 def product(left: Any, right: Any) -> torch.Tensor:
     """`%*%`. As in R, a vector is the row or column that fits, and the result is a matrix."""
-    if not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
+    if type(left) in _TENSORS and type(right) in _TENSORS and left.dtype is right.dtype and left.is_floating_point():
+        if left.ndim > 1 and right.ndim > 1:
+            return columns.mark(left @ right)  # type: ignore[no-any-return]
+    elif not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
         for side, value in zip(_SIDES, (left, right), strict=True):
             _check_operand(value, side)
         left, right = map(as_float, common([left, right], _SIDES))
@@ -125,6 +133,13 @@ def without_wrapping(function: Callable[..., torch.Tensor], *operands: torch.Ten
     return narrowed if bool((narrowed == result).all()) else result
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether R's rules and PyTorch's are the same for it."""
+    return type(value) is float or (
+        type(value) in _TENSORS and value.is_floating_point() and value.layout is torch.strided
+    )
+
+
 def _is_sparse(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout != torch.strided and not value.is_nested
 
@@ -140,10 +155,16 @@ def _keeping_zeros(left: Any, right: Any, symbol: str) -> tuple[Any, Any]:
     return dense(left) if _is_sparse(left) else left, dense(right) if _is_sparse(right) else right
 
 
-def _warn_of_outer_result(left: torch.Tensor, right: torch.Tensor) -> None:
+def _dimensions(value: object) -> int:
+    """0 for a plain R vector, which is recycled."""
+    is_array = isinstance(value, RVector) and value.is_array
+    return value.values.ndim if isinstance(value, RVector) and is_array else getattr(value, "ndim", 0)
+
+
+def _warn_of_outer_result(left: Any, right: Any) -> None:
     """`y - X %*% b` is a vector of residuals in R, and a square matrix in PyTorch."""
-    vector, column = (left, right) if left.dim() == 1 else (right, left)
-    if vector.dim() == 1 and column.shape == (len(vector), 1) and len(vector) > 1:
+    vector, column = (left, right) if left.ndim == 1 else (right, left)
+    if vector.ndim == 1 and column.shape == (len(vector), 1) and len(vector) > 1:
         size = len(vector)
         message = f"A vector of {size} and a {size} x 1 matrix broadcast to {size} x {size}."
         cure = "To pair them as R does, make the matrix a vector with `c(m)`. For all pairs, write `t(v)`."

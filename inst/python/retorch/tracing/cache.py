@@ -13,6 +13,7 @@ from retorch import compat, recording
 from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
+from retorch.tensors import columns
 from retorch.tracing import ambient, refusals
 from retorch.tracing.recorder import Trace, record
 
@@ -29,6 +30,7 @@ class _Entry:
     signature: Hashable
     trace: Trace
     layout: Any
+    columns: list[int]  # the outputs that columns.py follows
 
 
 class Cache:
@@ -46,7 +48,10 @@ class Cache:
             if entry.signature == signature and entry.trace.guards.hold():
                 if place:
                     self._entries.insert(0, self._entries.pop(place))
-                return entry.trace.graph(None, *tensors, *entry.trace.held), entry.layout
+                outputs = entry.trace.graph(None, *tensors, *entry.trace.held)
+                for index in entry.columns:
+                    columns.mark(outputs[index])
+                return outputs, entry.layout
         return self._trace(function, signature, tensors)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -81,7 +86,8 @@ class Cache:
         trace, outputs = record(outputs_alone, tensors)
         if self._backend != "eager":
             trace.graph = _through_backend(trace.graph, self._backend)
-        self._entries[:] = [_Entry(signature, trace, layouts[0]), *self._entries[: MOST_TRACES - 1]]
+        marked = [index for index, each in enumerate(outputs) if id(each) in columns.marked]
+        self._entries[:] = [_Entry(signature, trace, layouts[0], marked), *self._entries[: MOST_TRACES - 1]]
         self.traced += 1
         if self.traced == MOST_TRACES + 1:
             cure = "Keep shapes fixed, and pass what changes, such as a learning rate or a counter, as a tensor."

@@ -1,0 +1,79 @@
+# What R remembers of a module: the wrappers of its layers and its bound methods, which are dear to make. Python is
+# asked each time whether the slot still holds the same thing. Its half is inst/python/retorch/bridge/memo.py.
+
+# The entry point `path`, of `x` and `index`. `make` turns a new result into what is kept.
+remembered <- function(x, slot, path, index, call, make = identity) {
+  memo <- memo_of(x)
+  kept <- memo[[slot]]
+  value <- cross(NULL, path, list(x, index, kept[[1L]]), NULL, call)
+  if (!is.object(value)) {
+    return(value)
+  }
+  switch(oldClass(value)[[1L]],
+    retorch.bridge.results.Same = kept[[2L]],
+    retorch_to_keep = {
+      kept <- list(value[[2L]], make(value[[1L]]))
+      assign(slot, kept, envir = memo %||% new_memo(x))
+      kept[[2L]]
+    },
+    value
+  )
+}
+
+new_memo <- function(x) {
+  memo <- new.env(parent = emptyenv())
+  if (the$knows_references) the$memos[[rlang::obj_address(memo)]] <- attach_memo(x, memo)
+  memo
+}
+
+# So that a layer which is replaced is not kept alive.
+forget_member <- function(x, name) {
+  if (!is.null(memo <- memo_of(x))) memo[[name]] <- NULL
+}
+
+# A bound method holds the frame that its class was written in, which a full collection has to judge without it.
+forget_memos <- function() {
+  gone <- character()
+  utils::maphash(the$memos, function(address, reference) {
+    memo <- rlang::wref_value(reference)
+    if (is.null(memo)) gone <<- c(gone, address) else rm(list = names(memo), envir = memo)
+  })
+  for (address in gone) utils::remhash(the$memos, address)
+}
+
+# Calls a module. One that is written in R, and has no hooks, need not go through Python and back.
+call_module <- function(module, args, call) {
+  for (arg in args) {
+    if (!is.null(arg) && !any(oldClass(arg) == "torch.Tensor")) {
+      return(invoke(module, NULL, args, call))
+    }
+  }
+  as_forward <- function(found) {
+    if (is.object(found)) with_self(spec_of(found[[1L]])$members$forward, spec_of(found[[1L]]), module) else found
+  }
+  forward <- remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, as_forward)
+  if (is.null(forward) || (is.list(forward) && (length(args) != 1L || !is.null(names(args))))) {
+    return(invoke(module, NULL, args, call))
+  }
+  if (is.list(forward)) {
+    for (layer in forward) args <- list(call_module(layer, args, call))
+    return(args[[1L]])
+  }
+  result <- if (length(args) == 1L && is.null(names(args))) forward(args[[1L]]) else call_with(forward, args)
+  if (any(oldClass(result) == "torch.Tensor") || are_tensors(result)) {
+    return(result)
+  }
+  helper("bridge.memo.as_returned", args, result, call = call)
+}
+
+are_tensors <- function(x) {
+  if (!is.list(x) || is.object(x)) {
+    return(FALSE)
+  }
+  for (each in x) {
+    if (!is.environment(each) || !any(oldClass(each) == "torch.Tensor")) {
+      return(FALSE)
+    }
+  }
+  length(x) > 0L
+}

@@ -1,0 +1,86 @@
+"""Tells R whether a layer or a method is still the one that it remembers. R's half is R/bridge-memo.R."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Any
+
+import torch
+
+from retorch import compat, recording
+from retorch.bridge import arguments, members, r_lists, results
+from retorch.bridge.results import Packet
+from retorch.bridge.tags import Reply
+from retorch.classes.modules import RList, RModule
+from retorch.entry_points import entry_point
+
+Module = torch.nn.Module
+# R may bring a key from another process, where the same addresses meant other objects.
+_PROCESS = secrets.randbits(32)
+
+
+@entry_point(reads_attribute=True)
+def attribute(owner: Module, name: str, known: str | None) -> Any:
+    if recording.recorder:
+        return members.attribute(owner, name)
+    # The commonest case, without Module's slow __getattr__.
+    value = compat.members_of(owner)[2].get(name)
+    if value is None or name in vars(owner) or hasattr(type(owner), name):
+        value = members.attribute(owner, name)
+        if type(value) is Packet and value[0] == Reply.R_METHOD:
+            return _unless_known(value, (id(value[1]),), known)
+        return value
+    if isinstance(value, RList):
+        are_layers = len(value) < r_lists.SHORTEST_KEPT and all(map(_is_layer, value))
+        return _unless_known(value, _identities(value, *value), known) if are_layers else r_lists.write(value)
+    return _unless_known(value, _identities(value), known)
+
+
+@entry_point(raw_arguments=True)
+def item(owner: Module, index: Any, known: str | None) -> Any:
+    value = members.item(owner, index)
+    return _unless_known(value, _identities(value), known) if _is_layer(value) else value
+
+
+@entry_point()
+def as_list(owner: Module, _: None, known: str | None) -> Any:
+    value = members.as_list(owner)
+    is_layers = type(value) is tuple and all(map(_is_layer, value))
+    return _unless_known(value, _identities(*value), known) if is_layers else value
+
+
+@entry_point(reads_attribute=True)
+def forward_in_r(module: Module, _: None, known: str | None) -> Any:
+    """The R method that a call would come to with nothing in between, or a Sequential's R modules. Else None."""
+    if recording.recorder or "forward" in vars(module) or not compat.calls_forward_alone(module):
+        return None
+    if type(module) is torch.nn.Sequential:
+        layers = tuple(module)
+        are_in_r = layers and all(isinstance(each, RModule) and _is_layer(each) for each in layers)
+        return _unless_known(layers, _identities(*layers), known) if are_in_r else None
+    forward = type(module).forward
+    if hasattr(forward, "__wrapped__") or (spec := getattr(forward, "r_spec", None)) is None:
+        return None
+    return _unless_known(Packet((Reply.R_METHOD, spec.capsule)), (id(spec.capsule),), known)
+
+
+@entry_point(raw_arguments=True)
+def as_returned(given: Any, value: Any) -> Any:
+    """What R would have got, had Python called the method."""
+    return arguments.convert_returned(value, getattr(given, "values", given))
+
+
+def _is_layer(value: object) -> bool:
+    return isinstance(value, Module) and not isinstance(value, RList)
+
+
+def _identities(*values: object) -> tuple[int, ...]:
+    """R's wrapper keeps its object alive, so no other can have its address. Its class may change."""
+    return (*map(id, values), *map(id, map(type, values)))
+
+
+def _unless_known(value: Any, identities: tuple[int, ...], known: str | None) -> Any:
+    key = f"{_PROCESS}{identities}"
+    if key == known:
+        return results.SAME
+    return Packet((Reply.KEEP, results.write(r_lists.write(value) if isinstance(value, RList) else value), key))
