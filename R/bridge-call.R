@@ -1,4 +1,4 @@
-# The one way into Python: calls `target`, or its method `name`. `call` is the user's call, to be blamed; it is a
+# Calls `target`, or its method `name`. `call` is the user's call, to be blamed; it is a
 # promise that only an error or a warning forces.
 invoke <- function(target, name, args, call) {
   labels <- names(args)
@@ -19,7 +19,8 @@ cross <- function(target, name, args, labels, call, again = return(cross(target,
   reply <- withCallingHandlers(
     {
       reply <- py_get_item(dispatch, list(target, name, args, labels))
-      switch(oldClass(reply)[[1L]],
+      # It is NULL after a Ctrl-C that was held.
+      switch(c(oldClass(reply), "python.builtin.NoneType")[[1L]],
         torch.Tensor = ,
         torch.nn.parameter.Parameter = ,
         retorch.bridge.results.Same = reply,

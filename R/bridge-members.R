@@ -19,7 +19,9 @@ member <- function(x, name, call) {
   if (unclass(value) && !inherits(x, "retorch_object") && !is_r_object(x)) {
     type <- oldClass(x)[[1L]]
     if (is.null(the$methods[[type]])) the$methods[[type]] <- new.env(parent = emptyenv())
-    the$methods[[type]][[name]] <- TRUE
+    may_be_quick <- inherits(x, "torch.Tensor") && the$knows_references
+    shortcut <- if (may_be_quick) helper("bridge.shortcuts.for_method", name, call = call)
+    assign(name, shortcut %||% TRUE, envir = the$methods[[type]])
   }
   bridge_method(x, name)
 }
@@ -29,6 +31,15 @@ object_dollar <- function(x, name) {
     return(NextMethod())
   }
   known <- the$methods[[oldClass(x)[[1L]]]][[name]]
+  if (is.environment(known)) {
+    return(shortcut_method(x, name, known))
+  }
+  if (name == "shape" && any(oldClass(x) == "torch.Tensor")) {
+    return(briefly("tensors.to_r.size", x, list(x), generic_call("$")))
+  }
+  if (is.null(known) && is.function(x) && !is.null(layer <- known_layer(x, name))) {
+    return(layer)
+  }
   if (endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, generic_call("$"))
   if (!is.null(known)) {
     return(bridge_method(x, name))

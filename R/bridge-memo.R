@@ -5,7 +5,8 @@
 remembered <- function(x, slot, path, index, call, make = identity) {
   memo <- memo_of(x)
   kept <- memo[[slot]]
-  value <- cross(NULL, path, list(x, index, kept[[1L]]), NULL, call)
+  args <- list(x, index, kept[[1L]])
+  value <- if (slot == "()") briefly(path, attr(x, "py_object"), args, call) else cross(NULL, path, args, NULL, call)
   if (!is.object(value)) {
     return(value)
   }
@@ -18,6 +19,15 @@ remembered <- function(x, slot, path, index, call, make = identity) {
     },
     value
   )
+}
+
+# NULL unless `x$name` is still the layer that R remembers.
+known_layer <- function(x, name) {
+  kept <- memo_of(x)[[name]]
+  if (is.object(kept[[2L]]) && is.function(kept[[2L]])) {
+    reference <- attr(x, "py_object")
+    if (is.object(briefly("bridge.memo.layer", reference, list(reference, name, kept[[1L]]), NULL))) kept[[2L]]
+  }
 }
 
 new_memo <- function(x) {
@@ -48,22 +58,26 @@ call_module <- function(module, args, call) {
       return(invoke(module, NULL, args, call))
     }
   }
-  as_forward <- function(found) {
-    if (is.object(found)) with_self(spec_of(found[[1L]])$members$forward, spec_of(found[[1L]]), module) else found
-  }
-  forward <- remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, as_forward)
-  if (is.null(forward) || (is.list(forward) && (length(args) != 1L || !is.null(names(args))))) {
+  forward <- remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, function(found) as_forward(found, module))
+  if (is.logical(forward) || (is.list(forward) && (length(args) != 1L || !is.null(names(args))))) {
     return(invoke(module, NULL, args, call))
   }
   if (is.list(forward)) {
     for (layer in forward) args <- list(call_module(layer, args, call))
     return(args[[1L]])
   }
-  result <- if (length(args) == 1L && is.null(names(args))) forward(args[[1L]]) else call_with(forward, args)
+  result <- withCallingHandlers(
+    if (length(args) == 1L && is.null(names(args))) forward(args[[1L]]) else call_with(forward, args),
+    simpleError = function(error) if (is_about_loop(error)) stop(with_loop_hint(error))
+  )
   if (any(oldClass(result) == "torch.Tensor") || are_tensors(result)) {
     return(result)
   }
   helper("bridge.memo.as_returned", args, result, call = call)
+}
+
+as_forward <- function(found, module) {
+  if (is.object(found)) with_self(spec_of(found[[1L]])$members$forward, spec_of(found[[1L]]), module) else found
 }
 
 are_tensors <- function(x) {

@@ -39,6 +39,10 @@ module_member <- function(x, name) {
   if (inherits(value, "retorch_constant_found")) {
     value <- value[[1L]]
     if (endsWith(name, "_") && is.function(value)) value <- in_place_function(value, name)
+    if (is.function(value) && the$knows_references) {
+      shortcut <- helper("bridge.shortcuts.for_function", value, call = generic_call("$"))
+      if (!is.null(shortcut)) value <- shortcut_function(value, shortcut)
+    }
     if (is.null(the$constants[[module]])) the$constants[[module]] <- new.env(parent = emptyenv())
     assign(name, value, envir = the$constants[[module]])
   }

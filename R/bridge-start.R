@@ -20,7 +20,9 @@ start_bridge <- function(call) {
   reticulate::py_set_attr(reticulate::import("retorch.installing"), "is_provided", is_provided(reticulate::py_config()))
   problem <- reticulate::import("retorch.startup")$import_torch(r_torch_loaded())
   if (length(problem)) abort_setup(problem[[1]], problem[[2]], call)
-  the$knows_references <- has_known_references(reticulate::import("retorch.startup")$import_torch)
+  for_operators <- reticulate::import("retorch.bridge.shortcuts")$for_operators
+  the$knows_references <- has_known_references(for_operators)
+  if (the$knows_references) the$operators <- list2env(for_operators())
   guard_forks()
   the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
     home = as_utf8(path.expand("~")),

@@ -29,8 +29,20 @@ has_known_references <- function(sample) {
   reference <- reference_of(sample)
   is_known <- is.environment(reference) && typeof(.subset2(reference, "pyobj")) == "externalptr" &&
     is.logical(.subset2(reference, "convert"))
-  if (!is_known) lose_feature("reticulate", "`pyobj`", "its quickest calls of modules, and tensors in knitr's cache")
+  if (!is_known) lose_feature("reticulate", "`pyobj`", "its quickest calls, and tensors in knitr's cache")
   is_known
+}
+
+# For a reference that is not a function. py_is_null_xptr() costs three times as much.
+is_live_now <- function(x) !identical(.subset2(x, "pyobj"), null_pointer)
+
+# Whether `x` is a number, or a live tensor.
+takes_shortcut <- function(x) {
+  if (is.environment(x)) {
+    any(oldClass(x) == "torch.Tensor") && !identical(.subset2(x, "pyobj"), null_pointer)
+  } else {
+    is.double(x) && is.null(attributes(x)) && length(x) == 1L
+  }
 }
 
 # A weak reference, since saveRDS() leaves those empty.

@@ -10,6 +10,7 @@ the <- new.env(parent = emptyenv())
 the$interrupted <- FALSE
 the$frames_lost <- 0
 the$follows_print_options <- FALSE
+the$shortcuts <- new.env(parent = emptyenv())
 the$methods <- new.env(parent = emptyenv())
 the$constants <- new.env(parent = emptyenv())
 the$callers <- new.env(parent = emptyenv())

@@ -85,7 +85,7 @@ names.torch.Tensor <- function(x) {
 
 #' @export
 dim.torch.Tensor <- function(x) {
-  shape <- cross(NULL, "tensors.to_r.shape", list(x), NULL, generic_call("dim"))
+  shape <- briefly("tensors.to_r.shape", x, list(x), generic_call("dim"))
   shape
 }
 

@@ -17,8 +17,15 @@ subscripts <- function(...) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  args <- list(x, encode(subscripts(...), generic_call("[")), missing(drop) || !isFALSE(as.logical(drop)))
-  cross(NULL, "tensors.indexing.get", args, NULL, generic_call("["))
+  indices <- subscripts(...)
+  drop <- missing(drop) || !isFALSE(as.logical(drop))
+  for (index in indices) {
+    is_single <- is.null(attributes(index)) && length(index) == 1L && is.atomic(index) && !is.na(index)
+    if (!is_single || !(is.numeric(index) || index == "\001gap")) {
+      return(helper("tensors.indexing.get", x, indices, drop, call = generic_call("[")))
+    }
+  }
+  briefly("tensors.indexing.get", x, list(x, indices, drop), generic_call("["))
 }
 
 #' @export

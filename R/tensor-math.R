@@ -12,7 +12,7 @@ Math.torch.Tensor <- function(x, ...) {
   if (.Generic == "log" && ...length()) {
     return(helper("generics.elementwise.log", x, ..1, call = generic_call("log")))
   }
-  cross(NULL, "generics.elementwise.math_function", list(x, .Generic), NULL, generic_call(.Generic))
+  briefly("generics.elementwise.math_function", x, list(x, .Generic), generic_call(.Generic))
 }
 
 #' @export

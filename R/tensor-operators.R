@@ -1,10 +1,15 @@
 operator <- function(symbol) {
   force(symbol)
   function(e1, e2) {
+    shortcut <- the$operators[[symbol]]
+    if (!is.null(shortcut) && !missing(e2) && takes_shortcut(e1) && takes_shortcut(e2)) {
+      result <- py_get_item(shortcut, list(e1, e2))
+      if (oldClass(result)[[1L]] == "torch.Tensor") {
+        return(result)
+      }
+    }
     if (keeps_reticulate(parent.frame())) {
       NextMethod()
-    } else if (!missing(e2) && are_ready(e1, e2)) {
-      cross(NULL, "tensors.operators.binary", list(e1, e2, symbol), NULL, generic_call(symbol))
     } else if (is_foreign(e1) || (!missing(e2) && is_foreign(e2))) {
       foreign_operator(symbol, e1, e2, generic_call(symbol))
     } else if (missing(e2)) {
@@ -13,12 +18,6 @@ operator <- function(symbol) {
       invoke(NULL, "tensors.operators.binary", list(e1, e2, symbol), generic_call(symbol))
     }
   }
-}
-
-# Whether each is a tensor or a number, which need no encoding.
-are_ready <- function(x, y) {
-  is_x <- if (is.null(attributes(x))) is.double(x) && length(x) == 1L else any(oldClass(x) == "torch.Tensor")
-  is_x && if (is.null(attributes(y))) is.double(y) && length(y) == 1L else any(oldClass(y) == "torch.Tensor")
 }
 
 # Each operator is registered by itself: another package's `+.torch.Tensor` would beat an Ops method.
@@ -67,11 +66,14 @@ are_ready <- function(x, y) {
 
 #' @export
 `%*%.torch.Tensor` <- function(x, y) {
+  if (!is.null(the$operators) && takes_shortcut(x) && takes_shortcut(y)) {
+    result <- py_get_item(the$operators[["%*%"]], list(x, y))
+    if (oldClass(result)[[1L]] == "torch.Tensor") {
+      return(result)
+    }
+  }
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
-  }
-  if (are_ready(x, y)) {
-    return(cross(NULL, "tensors.operators.product", list(x, y), NULL, generic_call("%*%")))
   }
   if (is_foreign(x) || is_foreign(y)) {
     return(foreign_operator("%*%", x, y, generic_call("%*%")))

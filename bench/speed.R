@@ -1,24 +1,50 @@
-# The cost of retorch beside plain Python and plain reticulate, on each device. Each runs in a process of its own with
-# one thread, and they take turns, so that a slow moment of the machine falls on all three.
-# Optional arguments: a pattern for the work, a pattern for the devices, and the number of rounds.
+# The cost of retorch beside plain Python, plain reticulate and base R, on each device. Each runs in a process of its
+# own with one thread. A case and what it is held against take turns, so that a slow moment falls on both.
+# Optional arguments: a pattern for the work, a pattern for the devices, and the most rounds.
 given <- replace(c("", "", "15"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
 
-# `against` is "worker case". A GPU takes `gpu_repeats` where the work is too quick there to time.
-works <- utils::read.csv(strip.white = TRUE, text = "
-work,                      case,         repeats, gpu_repeats, against,           target
-x$mm(y),                   mm,           20000,   10000,       reticulate mm,     0.3
-x + y,                     add,          20000,   10000,       reticulate add,    0.35
-by hand: R loop,           by_hand,      1000,    500,         python by_hand,    2
-by hand: pt_compile(),     compiled,     1000,    500,         python by_hand,    1.3
-small net: R loop,         small_net,    2000,    500,         python small_net,  1.7
-small net: pt_fit(),       fit,          5000,    1000,        python small_net,  1.15
-small net: compile = TRUE, compiled_fit, 10000,   5000,        python small_net,  0.7
-matrix to tensor,          to_tensor,    5,       5,           reticulate plus_0, 1.5
-tensor to matrix,          to_matrix,    5,       5,           reticulate plus_0, 1.5
-4096 x 4096 product,       product,      1,       100,         python product,    1.02
+# `against` is "worker case". A run takes at least `least` repeats. `on` is cpu, gpu or both.
+works <- utils::read.table(sep = "|", header = TRUE, strip.white = TRUE, quote = "", text = "
+work                            | case             | against                 | least | target | on
+x + x                           | add              | retorch bare            | 1     | 1.5    | both
+exp(x)                          | exp              | retorch bare            | 1     | 2      | cpu
+x$view(2, 8)                    | view             | retorch bare            | 1     | 2.5    | cpu
+x$sum(dim = 1)                  | sum              | retorch bare            | 1     | 2.5    | cpu
+x$shape                         | shape            | retorch bare            | 1     | 2      | cpu
+dim(x)                          | dim              | retorch bare            | 1     | 2      | cpu
+torch$cat(list(x, x), dim = 0)  | cat              | retorch bare            | 1     | 3      | cpu
+F$softmax(x, dim = -1)          | softmax          | retorch bare            | 1     | 3      | cpu
+self$fc                         | field            | retorch bare            | 1     | 2      | cpu
+x[1, ]                          | row              | retorch bare            | 1     | 3      | cpu
+m(x), one layer in R            | module           | retorch bare            | 1     | 10     | both
+x + x, beside reticulate's      | add              | reticulate add          | 1     |        | cpu
+transformer                     | transformer      | python transformer      | 1     | 1.3    | both
+transformer, mixed precision    | mixed_blocks     | python mixed_blocks     | 1     |        | gpu
+conv net                        | conv             | python conv             | 1     |        | cpu
+conv net, mixed precision       | mixed_conv       | python mixed_conv       | 1     |        | gpu
+small net: R loop               | small_net        | python small_net        | 500   | 1.5    | both
+small net: pt_fit()             | fit              | python small_net        | 3000  |        | both
+small net: compile = TRUE       | compiled_fit     | python small_net        | 8000  | 0.5    | both
+small net: PyTorch's SGD step   | by_step          | retorch compiled_fit    | 8000  |        | cpu
+small net: PyTorch's Adam step  | adam_by_step     | retorch compiled_adam   | 8000  |        | cpu
+small net: no graph rewrites    | unrewritten      | retorch compiled_fit    | 8000  |        | cpu
+by hand: R loop                 | by_hand          | python by_hand          | 1000  | 2      | both
+by hand: pt_compile()           | compiled         | python by_hand          | 1000  | 1.2    | both
+3000 x 3000 matrix to tensor    | to_tensor        | reticulate plus_0       | 3     | 1.5    | both
+3000 x 3000 tensor to matrix    | to_matrix        | reticulate plus_0       | 3     | 1.5    | both
+36 MB tensor to the device      | upload           | python upload           | 1     |        | gpu
+36 MB tensor from the device    | download         | python download         | 1     |        | gpu
+solve(), 128 x 128              | solve_128        | reticulate solve_128    | 1     |        | both
+solve(), 512 x 512              | solve_512        | reticulate solve_512    | 1     |        | both
+solve(), 2048 x 2048            | solve_2048       | reticulate solve_2048   | 1     |        | both
+4096 x 4096 product             | product          | python product          | 1     | 1.02   | both
 ")
 works <- works[grepl(given[[1]], works$work), ]
 devices <- grep(given[[2]], callr::r(function() retorch::pt_devices()$device), value = TRUE)
+
+seconds_a_run <- 0.2
+# A GPU is often lent for minutes. Its rows share this time, and any that are left when it is up are skipped.
+gpu_seconds <- 400
 
 start <- function(...) {
   one_thread <- c("current", OMP_NUM_THREADS = "1", MKL_NUM_THREADS = "1", OPENBLAS_NUM_THREADS = "1")
@@ -31,39 +57,62 @@ workers <- list(
   retorch = start(rscript, "bench/speed/worker.R", "retorch")
 )
 
-# Seconds for one repeat, or NA if this worker has no such case.
-ask <- function(worker, case, device, repeats) {
-  process <- workers[[worker]]
-  process$write_input(paste(case, device, repeats, "\n"))
+now <- function() proc.time()[[3]]
+
+# Seconds for one repeat of `run`, which is "worker case".
+ask <- function(run, device, repeats) {
+  run <- strsplit(run, " ")[[1]]
+  process <- workers[[run[[1]]]]
+  process$write_input(paste(run[[2]], device, format(repeats, scientific = FALSE), "\n"))
   while (!length(answer <- process$read_output_lines(1))) {
-    if (!process$is_alive()) stop("The ", worker, " worker has died.")
+    if (!process$is_alive()) stop("The ", run[[1]], " worker has died.")
     process$poll_io(1000)
   }
-  as.double(utils::type.convert(answer, as.is = TRUE)) / repeats
+  as.double(answer) / repeats
 }
 
-measure <- function(work, device) {
-  repeats <- if (device == "cpu") work$repeats else work$gpu_repeats
-  runs <- unique(c(paste(names(workers), work$case), work$against))
-  round <- function(repeats) vapply(strsplit(runs, " "), function(run) ask(run[[1]], run[[2]], device, repeats), 0)
-  round(ceiling(repeats / 10))
-  seconds <- replicate(as.integer(given[[3]]), round(repeats))
-  rownames(seconds) <- runs
-  ratios <- seconds[3, ] / seconds[work$against, ]
-  message(work$work, " on ", device, ": ", signif(stats::median(ratios), 3))
-  micros <- signif(1e6 * apply(seconds, 1, stats::median), 3)
-  data.frame(
-    work = work$work, python_us = micros[[1]], reticulate_us = micros[[2]], retorch_us = micros[[3]],
-    against = sub("reticulate plus_0", "m + 0", sub(" (?!plus_0).*", "", work$against, perl = TRUE)),
-    against_us = micros[[work$against]], ratio = signif(stats::median(ratios), 3),
-    range = paste(signif(range(ratios), 2), collapse = " to "), target = work$target
+# Enough to fill a run. Finding that also warms the case up.
+repeats_for <- function(run, device, least) {
+  repeats <- 1
+  ask(run, device, repeats)
+  while ((each <- ask(run, device, repeats)) * repeats < seconds_a_run / 4 && repeats < least * 1e5) {
+    repeats <- repeats * 8
+  }
+  max(least, ceiling(seconds_a_run / max(each, 1e-7)))
+}
+
+measure <- function(work, device, deadline) {
+  runs <- c(paste("retorch", work$case), work$against)
+  repeats <- vapply(runs, repeats_for, 0, device, work$least)
+  seconds <- NULL
+  while (is.null(seconds) || (ncol(seconds) < as.integer(given[[3]]) && now() < deadline)) {
+    seconds <- cbind(seconds, mapply(ask, runs, device, repeats))
+  }
+  ratios <- seconds[1, ] / seconds[2, ]
+  shown <- function(x) format(signif(x, 3), scientific = FALSE, big.mark = ",")
+  c(
+    work$work, vapply(1e6 * apply(seconds, 1, stats::median), shown, ""), work$against, shown(stats::median(ratios)),
+    paste(signif(range(ratios), 2), collapse = " to "), ncol(seconds), if (is.na(work$target)) "" else work$target
   )
 }
 
-options(width = 160, scipen = 9)
-for (device in devices) {
-  cat("\nOn ", device, ", in microseconds of ", if (device == "cpu") "CPU" else "elapsed", " time\n", sep = "")
-  table <- do.call(rbind, lapply(split(works, seq_len(nrow(works))), measure, device))
-  print(table, row.names = FALSE)
+print_row <- function(cells) {
+  writeLines(paste(mapply(formatC, cells, width = c(-31, 10, 10, -23, 6, 13, 6, 6)), collapse = "  "))
+  flush(stdout())
+}
+
+for (device in rev(devices)) {
+  is_cpu <- device == "cpu"
+  cat("\nOn ", device, ", in microseconds of ", if (is_cpu) "CPU" else "elapsed", " time\n", sep = "")
+  print_row(c("work", "retorch", "other", "against", "ratio", "range", "rounds", "target"))
+  due <- works[works$on %in% c("both", if (is_cpu) "cpu" else "gpu"), ]
+  end <- if (is_cpu) Inf else now() + gpu_seconds
+  for (i in seq_len(nrow(due))) {
+    if (now() > end) {
+      cat(due$work[[i]], "is skipped, since the time is up.\n")
+    } else {
+      print_row(measure(due[i, ], device, now() + (end - now()) / (nrow(due) - i + 1)))
+    }
+  }
 }
 for (worker in workers) worker$kill()

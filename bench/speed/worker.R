@@ -40,27 +40,60 @@ with_small_net <- function(device, train) {
   }
 }
 
-fit <- function(device, ...) {
+fit <- function(device, optimizer = "sgd", ...) {
   with_small_net(device, function(net, x, y, repeats) {
-    retorch::pt_fit(
+    quietly <- function(code) suppressWarnings(code, classes = "retorch_warning_worse_than_constant")
+    quietly(retorch::pt_fit(
       net, x, y,
-      loss = "mse", optimizer = "sgd", lr = 0.1, epochs = repeats, batch_size = 100, shuffle = FALSE, device = device,
-      verbose = FALSE, ...
-    )
+      loss = "mse", optimizer = optimizer, lr = 0.01, epochs = repeats, batch_size = 100, shuffle = FALSE,
+      device = device, verbose = FALSE, ...
+    ))
   })
 }
 
-# A case that is one expression, in which `x` and `y` are what `make` gives.
+# A case that is one expression, in which `x` is what `make` gives.
 repeating <- function(expr, make) {
+  force(make)
   loop <- bquote(function(repeats) for (i in seq_len(repeats)) .(substitute(expr)))
-  function(device) eval(loop, list(x = make(device), y = make(device), device = device), globalenv())
+  function(device) compiler::cmpfun(eval(loop, list(x = make(device), device = device), globalenv()))
 }
 small <- function(device) randn(4, 4, device)
 large_matrix <- function(device) matrix(stats::runif(9e6), 3000)
 
+well_posed <- function(size) {
+  force(size)
+  function(device) matrix(stats::runif(size^2), size) + diag(size, size)
+}
+
+# A compiled fit in which a function of the helper's is replaced, to show what that function gains.
+fit_without <- function(module, replacements, optimizer = "sgd") {
+  function(device) {
+    run <- fit(device, optimizer, compile = TRUE)
+    home <- reticulate::import(module, convert = FALSE)
+    scope <- reticulate::py_get_attr(home, "__dict__")
+    values <- lapply(replacements, reticulate::import_builtins(convert = FALSE)$eval, scope)
+    patch <- pt_import("unittest.mock")$patch$multiple
+    function(repeats) with(patch(home, !!!values), run(repeats))
+  }
+}
+
+passes <- function(make, shape, is_mixed = FALSE) {
+  function(device) {
+    net <- make()$to(device)
+    x <- torch$randn(shape, device = device)
+    type <- x$device$type
+    function(repeats) {
+      for (i in seq_len(repeats)) {
+        net$zero_grad()
+        loss <- if (is_mixed) with(torch$autocast(type), net(x)$square()$mean()) else net(x)$square()$mean()
+        loss$backward()
+      }
+    }
+  }
+}
+
 cases <- list(
-  mm = repeating(x$mm(y), small),
-  add = repeating(x + y, small),
+  add = repeating(x + x, small),
   by_hand = by_hand,
   small_net = function(device) {
     with_small_net(device, function(net, x, y, repeats) {
@@ -76,16 +109,50 @@ cases <- list(
     })
   },
   plus_0 = repeating(x + 0, large_matrix),
-  to_tensor = repeating(torch$tensor(x, dtype = torch$float32, device = device), large_matrix),
-  to_matrix = repeating(x$cpu()$numpy(), function(device) randn(3000, 3000, device)),
-  product = repeating(x %*% y, function(device) randn(4096, 4096, device))
+  product = repeating(x %*% x, function(device) randn(4096, 4096, device))
 )
+# Base R solves in the other process. Here the time includes both transfers.
+for (size in c(128, 512, 2048)) {
+  cases[[paste0("solve_", size)]] <- local({
+    make <- well_posed(size)
+    if (with_retorch) repeating(as.matrix(solve(pt_tensor(x, "float64", device))), make) else repeating(solve(x), make)
+  })
+}
 if (with_retorch) {
-  cases$compiled <- function(device) by_hand(device, pt_compile(step_by_hand))
-  cases$fit <- fit
-  cases$compiled_fit <- function(device) fit(device, compile = TRUE)
-  cases$to_tensor <- repeating(pt_tensor(x, device = device), large_matrix)
-  cases$to_matrix <- repeating(as.matrix(x), function(device) randn(3000, 3000, device))
+  source("bench/speed/models.R")
+  py_call <- reticulate::py_call
+  bare_add <- reticulate::py_get_attr(reticulate::import("torch"), "add")
+  with_layer <- function(device) list(input = small(device), m = one_layer()$to(device))
+  cases <- c(cases, list(
+    bare = repeating(py_call(bare_add, x, x), small),
+    exp = repeating(exp(x), small),
+    view = repeating(x$view(2, 8), small),
+    sum = repeating(x$sum(dim = 1), small),
+    shape = repeating(x$shape, small),
+    dim = repeating(dim(x), small),
+    cat = repeating(torch$cat(list(x, x), dim = 0), small),
+    softmax = repeating(functional$softmax(x, dim = -1), small),
+    field = repeating(x$fc, function(device) one_layer()),
+    row = repeating(x[1, ], small),
+    module = repeating(x$m(x$input), with_layer),
+    transformer = passes(transformer, c(8, 32, 64)),
+    mixed_blocks = passes(transformer, c(8, 32, 64), TRUE),
+    conv = passes(conv_net, c(16, 3, 32, 32)),
+    mixed_conv = passes(conv_net, c(256, 3, 64, 64), TRUE),
+    compiled = function(device) by_hand(device, pt_compile(step_by_hand)),
+    fit = fit,
+    compiled_fit = function(device) fit(device, compile = TRUE),
+    compiled_adam = function(device) fit(device, "adam", compile = TRUE),
+    by_step = fit_without("retorch.training.updates", c(update_for = "_by_step")),
+    adam_by_step = fit_without("retorch.training.updates", c(update_for = "_by_step"), "adam"),
+    unrewritten = fit_without(
+      "retorch.training.whole_step", c(`_drop_double_transposes` = "id", `_call_directly` = "id")
+    ),
+    to_tensor = repeating(pt_tensor(x, device = device), large_matrix),
+    to_matrix = repeating(as.matrix(x), function(device) randn(3000, 3000, device)),
+    upload = repeating(x$to(device), function(device) randn(3000, 3000, "cpu")),
+    download = repeating(x$cpu(), function(device) randn(3000, 3000, device))
+  ))
 }
 
 # The time includes freeing what the run has left behind.
@@ -103,11 +170,10 @@ input <- file("stdin", "r")
 prepared <- list()
 while (length(request <- scan(input, "", nlines = 1, quiet = TRUE))) {
   key <- paste(request[1:2], collapse = " ")
-  make <- cases[[request[[1]]]]
-  if (!is.null(make) && is.null(prepared[[key]])) {
+  if (is.null(prepared[[key]])) {
     torch$manual_seed(1L)
-    prepared[[key]] <- make(request[[2]])
+    prepared[[key]] <- cases[[request[[1]]]](request[[2]])
   }
-  writeLines(format(if (is.null(make)) NA else seconds(prepared[[key]], request[[2]], as.integer(request[[3]]))))
+  writeLines(format(seconds(prepared[[key]], request[[2]], as.integer(request[[3]]))))
   flush(stdout())
 }

@@ -5,28 +5,33 @@ import time
 from collections.abc import Callable
 from functools import cache
 
+import models
 import torch
 from torch import nn
 
 Run = Callable[[int], None]
 
 
-def mm(device: str) -> Run:
-    x, y = torch.randn(2, 4, 4, device=device)
+def passes(net: nn.Module, x: torch.Tensor, is_mixed: bool = False) -> Run:
+    net.to(x.device)
 
     def run(repeats: int) -> None:
         for _ in range(repeats):
-            x.mm(y)
+            net.zero_grad()
+            if is_mixed:
+                with torch.autocast(x.device.type):
+                    loss = net(x).square().mean()
+            else:
+                loss = net(x).square().mean()
+            loss.backward()
 
     return run
 
 
-def add(device: str) -> Run:
-    x, y = torch.randn(2, 4, 4, device=device)
-
+def repeating(call: Callable[[torch.Tensor], object], x: torch.Tensor) -> Run:
     def run(repeats: int) -> None:
         for _ in range(repeats):
-            x + y
+            call(x)
 
     return run
 
@@ -68,21 +73,23 @@ def small_net(device: str) -> Run:
     return run
 
 
-def product(device: str) -> Run:
-    x = torch.randn(4096, 4096, device=device)
-
-    def run(repeats: int) -> None:
-        for _ in range(repeats):
-            x @ x
-
-    return run
+CASES: dict[str, Callable[[str], Run]] = {
+    "by_hand": by_hand,
+    "small_net": small_net,
+    "transformer": lambda device: passes(models.transformer(), torch.randn(8, 32, 64, device=device)),
+    "mixed_blocks": lambda device: passes(models.transformer(), torch.randn(8, 32, 64, device=device), True),
+    "conv": lambda device: passes(models.ConvNet(), torch.randn(16, 3, 32, 32, device=device)),
+    "mixed_conv": lambda device: passes(models.ConvNet(), torch.randn(256, 3, 64, 64, device=device), True),
+    "upload": lambda device: repeating(lambda x: x.to(device), torch.randn(3000, 3000)),
+    "download": lambda device: repeating(lambda x: x.cpu(), torch.randn(3000, 3000, device=device)),
+    "product": lambda device: repeating(lambda x: x @ x, torch.randn(4096, 4096, device=device)),
+}
 
 
 @cache
-def prepared(case: str, device: str) -> Run | None:
+def prepared(case: str, device: str) -> Run:
     torch.manual_seed(1)
-    make = {each.__name__: each for each in (mm, add, by_hand, small_net, product)}.get(case)
-    return make(device) if make else None
+    return CASES[case](device)
 
 
 def seconds(run: Run, device: str, repeats: int) -> float:
@@ -96,5 +103,4 @@ def seconds(run: Run, device: str, repeats: int) -> float:
 torch.set_num_threads(1)
 for line in sys.stdin:
     case, device, repeats = line.split()
-    run = prepared(case, device)
-    print(seconds(run, device, int(repeats)) if run else "NA", flush=True)
+    print(seconds(prepared(case, device), device, int(repeats)), flush=True)

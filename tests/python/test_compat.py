@@ -44,6 +44,7 @@ def backend_failure():
 
 # For each name, a question, its answer, and its answer when the name is gone.
 OPTIONAL = {
+    "torch._C.TensorBase": (lambda: compat.is_native_method("exp"), True, False),
     **{
         name: (lambda: compat.calls_forward_alone(nn.ReLU()), True, False)
         for name in compat.FEATURES

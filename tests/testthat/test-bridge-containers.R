@@ -18,7 +18,7 @@ test_that("containers arrive as Python code would write them", {
     list("id2label", list(`0` = "neg"), "{0: 'neg'}"),
     list("token_ids", c(1, 2), "[1, 2]"),
     list("kernel_size", c(1, 2), "(1, 2)"),
-    list("batch_shape", 3, "(3,)"),
+    list("batch_shape", 3, "torch.Size([3])"),
     list("a", list(list(input_ids = 7, label = 1), list(input_ids = c(7, 8), label = 0)),
          "[{'input_ids': [7], 'label': 1}, {'input_ids': [7, 8], 'label': 0}]"),
     list("a", list(list(label = 1), list(label = 2.5)), "[{'label': 1.0}, {'label': 2.5}]")

@@ -27,6 +27,7 @@ _UNKNOWN = (True,) * len(_HOOKS)
 
 # The feature that depends on each name.
 FEATURES = {
+    "torch._C.TensorBase": "the quicker way to call tensor methods",
     "torch._C._autograd._profiler_enabled": "the check that profiles are not nested",
     "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
     "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
@@ -130,6 +131,12 @@ def schemas_of(callee: Any) -> list[Any] | None:
 
 def schema_of(operator: Any) -> Any:
     return _field(operator, "_schema", "reading the signatures of operators")
+
+
+def is_native_method(name: str) -> bool:
+    """Whether Tensor has it from C++, unchanged."""
+    native = getattr(optional("torch._C.TensorBase", None), name, None)
+    return native is not None and native is getattr(torch.Tensor, name, None)
 
 
 def is_legacy_constructor(callee: object) -> bool:

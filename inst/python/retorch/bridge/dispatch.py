@@ -22,6 +22,7 @@ from retorch.bridge import (
     plans,
     printing,
     results,
+    shortcuts,
     wire,
     workers,
 )
@@ -70,6 +71,8 @@ def dispatch(request: list[Any]) -> Any:
     callee = owner = None
     is_capturing = printing.is_wanted and printing.begin()
     try:
+        if shortcuts.raised:
+            raise shortcuts.raised.pop()
         entry = entry_points.find(name) if target is None else None
         has_packets = False
         for each in values:
@@ -145,15 +148,7 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
                 break
     if labels is None:
         return _call(callee, owner, values, {}) if columns.marked else retry.run(callee, values)
-    positional, keywords = [], {}
-    for label, value in zip(labels, values, strict=True):
-        if not label:
-            positional.append(value)
-        elif label in keywords:
-            raise RetorchError("argument", f"`{label}` is given twice.", argument=label)
-        else:
-            keywords[label] = value
-    return _call(callee, owner, positional, keywords)
+    return _call(callee, owner, *plans.by_name(labels, values))
 
 
 def _call(callee: Any, owner: object, positional: list[Any], keywords: dict[str, Any]) -> Any:

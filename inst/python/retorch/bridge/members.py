@@ -34,8 +34,6 @@ _LISTS_OF_LAYERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.Parameter
 @entry_point(reads_attribute=True)
 def attribute(owner: Any, name: str) -> Any:
     """The value of `owner$name`. A method is only announced, and R calls it by name."""
-    if type(owner) is torch.Tensor and name == "shape":
-        return owner.shape
     if isinstance(owner, ModuleType):
         return _module_attribute(owner, name)
     if isinstance(owner, Mapping) and not hasattr(owner, name):

@@ -19,17 +19,21 @@ Module = torch.nn.Module
 _PROCESS = secrets.randbits(32)
 
 
+@entry_point(repeatable=True, reads_attribute=True)
+def layer(owner: Module, name: str, known: str) -> Any:
+    """For a name under which R has found a layer before. It reads no property, so it may run twice."""
+    value = compat.members_of(owner)[2].get(name)
+    is_same = known == f"{_PROCESS}{id(value), id(type(value))}" and name not in vars(owner)
+    return results.SAME if is_same and not recording.recorder else False
+
+
 @entry_point(reads_attribute=True)
 def attribute(owner: Module, name: str, known: str | None) -> Any:
-    if recording.recorder:
-        return members.attribute(owner, name)
-    # The commonest case, without Module's slow __getattr__.
     value = compat.members_of(owner)[2].get(name)
-    if value is None or name in vars(owner) or hasattr(type(owner), name):
+    if value is None or name in vars(owner) or hasattr(type(owner), name) or recording.recorder:
         value = members.attribute(owner, name)
-        if type(value) is Packet and value[0] == Reply.R_METHOD:
-            return _unless_known(value, (id(value[1]),), known)
-        return value
+        is_method = type(value) is Packet and value[0] == Reply.R_METHOD
+        return _unless_known(value, (id(value[1]),), known) if is_method else value
     if isinstance(value, RList):
         are_layers = len(value) < r_lists.SHORTEST_KEPT and all(map(_is_layer, value))
         return _unless_known(value, _identities(value, *value), known) if are_layers else r_lists.write(value)
@@ -49,18 +53,18 @@ def as_list(owner: Module, _: None, known: str | None) -> Any:
     return _unless_known(value, _identities(*value), known) if is_layers else value
 
 
-@entry_point(reads_attribute=True)
+@entry_point(repeatable=True, reads_attribute=True)
 def forward_in_r(module: Module, _: None, known: str | None) -> Any:
-    """The R method that a call would come to with nothing in between, or a Sequential's R modules. Else None."""
+    """The R method that a call would come to with nothing in between, or a Sequential's R modules. Else False."""
     if recording.recorder or "forward" in vars(module) or not compat.calls_forward_alone(module):
-        return None
+        return False
     if type(module) is torch.nn.Sequential:
         layers = tuple(module)
         are_in_r = layers and all(isinstance(each, RModule) and _is_layer(each) for each in layers)
-        return _unless_known(layers, _identities(*layers), known) if are_in_r else None
+        return _unless_known(layers, _identities(*layers), known) if are_in_r else False
     forward = type(module).forward
     if hasattr(forward, "__wrapped__") or (spec := getattr(forward, "r_spec", None)) is None:
-        return None
+        return False
     return _unless_known(Packet((Reply.R_METHOD, spec.capsule)), (id(spec.capsule),), known)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from retorch.bridge import arguments, images
 from retorch.bridge.signatures import signature_of
 from retorch.bridge.wire import Held
+from retorch.conditions import RetorchError
 from retorch.memory import retry
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList, ROther, RSparse, RVector
 
@@ -53,6 +54,18 @@ def converted(callee: Any, owner: object, values: list[Any], labels: list[str] |
             signature.conversions.clear()
         signature.conversions[key] = found
     return made
+
+
+def by_name(labels: list[str], values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    positional, keywords = [], {}
+    for label, value in zip(labels, values, strict=True):
+        if not label:
+            positional.append(value)
+        elif label in keywords:
+            raise RetorchError("argument", f"`{label}` is given twice.", argument=label)
+        else:
+            keywords[label] = value
+    return positional, keywords
 
 
 def _form(value: Any) -> Hashable:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from retorch.memory import collector
 
 _PURE_MODULES = ("torch.nn.functional", "torch.functional")
 # These update running statistics, weights or their own input.
-_IMPURE_WORDS = ("batch_norm", "instance_norm", "embedding", "rrelu", "backward", "fused")
+_IMPURE_WORDS = re.compile("batch_norm|instance_norm|embedding|rrelu|backward|fused")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -32,26 +33,31 @@ def run(
 ) -> Any:
     """Calls `callee`. The flags are an entry point's traits. Those of PyTorch's own functions are worked out here."""
     may_be_blind = not (is_repeatable or switches_modes) and availability.plugin_type()
-    if may_be_blind and _is_blind() and not _is_repeatable(callee, values, keywords) and not _is_context_method(callee):
+    if (
+        may_be_blind
+        and _is_blind()
+        and not is_repeatable_call(callee, values, keywords.keys())
+        and not _is_context_method(callee)
+    ):
         # Autograd's own threads could not call R's collector.
         with _RetryEachOperator(), torch.autograd.set_multithreading_enabled(False):  # type: ignore[no-untyped-call]
             return callee(*values, **keywords)
     try:
         return callee(*values, **keywords) if keywords else callee(*values)
     except (RuntimeError, MemoryError) as error:
-        if not (is_out_of_memory(error) and (is_repeatable or _is_repeatable(callee, values, keywords))):
+        if not (is_out_of_memory(error) and (is_repeatable or is_repeatable_call(callee, values, keywords.keys()))):
             raise
     # Outside the handler, whose traceback holds the tensors of the first try.
     collector.collect_everything()
     return callee(*values, **keywords)
 
 
-def _is_repeatable(callee: Any, values: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+def is_repeatable_call(callee: Any, values: Sequence[Any], keywords: Set[str]) -> bool:
     name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
     module = getattr(callee, "__module__", None) or ""
     if isinstance(owner, torch.nn.Module):
         return name in ("to", "cuda", "cpu") and module.startswith("torch.")
-    if name.endswith("_") or any(word in name for word in _IMPURE_WORDS) or {"out", "inplace"} & keywords.keys():
+    if name.endswith("_") or _IMPURE_WORDS.search(name) or "out" in keywords or "inplace" in keywords:
         return False
     if isinstance(callee, types.BuiltinFunctionType):
         return isinstance(owner, torch.Tensor) or module.partition(".")[0] == "torch"

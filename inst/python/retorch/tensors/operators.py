@@ -47,16 +47,11 @@ _COMPARISON: dict[str, Operator] = {
 }
 _LOGIC: dict[str, Operator] = {"&": torch.logical_and, "|": torch.logical_or}
 ON_FLOATS = _ARITHMETIC | _COMPARISON
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SIDES = ("the left side", "the right side")
 
 
 @entry_point(repeatable=True, reads_values=True)
 def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
-    if _is_plain(left) and _is_plain(right) and symbol in ON_FLOATS:
-        if type(left) is not float and type(right) is not float and left.ndim + right.ndim == 3:
-            _warn_of_outer_result(left, right)
-        return ON_FLOATS[symbol](left, right)
     if _is_sparse(left) or _is_sparse(right):
         left, right = _keeping_zeros(left, right, symbol)
     elif sorted(map(_dimensions, (left, right))) == [1, 2]:
@@ -97,10 +92,7 @@ def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
 @entry_point(repeatable=True, reads_values=True)
 def product(left: Any, right: Any) -> torch.Tensor:
     """`%*%`. As in R, a vector is the row or column that fits, and the result is a matrix."""
-    if type(left) in _TENSORS and type(right) in _TENSORS and left.dtype is right.dtype and left.is_floating_point():
-        if left.ndim > 1 and right.ndim > 1:
-            return columns.mark(left @ right)  # type: ignore[no-any-return]
-    elif not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
+    if not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
         for side, value in zip(_SIDES, (left, right), strict=True):
             _check_operand(value, side)
         left, right = map(as_float, common([left, right], _SIDES))
@@ -131,13 +123,6 @@ def without_wrapping(function: Callable[..., torch.Tensor], *operands: torch.Ten
         return result
     narrowed = result.to(narrow)
     return narrowed if bool((narrowed == result).all()) else result
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether R's rules and PyTorch's are the same for it."""
-    return type(value) is float or (
-        type(value) in _TENSORS and value.is_floating_point() and value.layout is torch.strided
-    )
 
 
 def _is_sparse(value: object) -> bool:

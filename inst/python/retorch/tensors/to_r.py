@@ -121,6 +121,12 @@ def shape(tensor: torch.Tensor) -> torch.Size | None:
     return tensor.shape or None
 
 
+@entry_point(repeatable=True)
+def size(tensor: torch.Tensor) -> torch.Size:
+    """`x$shape`."""
+    return tensor.shape
+
+
 def has_values(tensor: torch.Tensor) -> bool:
     """False on meta, and inside vmap() or grad(), where a tensor stands for values that cannot be read."""
     return not (tensor.is_meta or compat.is_transformed(tensor))
