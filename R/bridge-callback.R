@@ -5,6 +5,8 @@ encode_function <- function(f, call) {
   if (inherits(f, "retorch_module_class")) {
     return(python_class(spec_of(f), call))
   }
+  # r_to_py() would start Python without retorch's care.
+  if (is.null(the$dispatch)) start_bridge(call)
   box <- boxed(f)
   list(kind = "function", call = r_to_py(callback_of(box), convert = TRUE), box = box)
 }

@@ -17,6 +17,10 @@ encode <- function(x, call, depth = 0L) {
     if (is.null(x) || (is.atomic(x) && length(x) == 1L && !is.raw(x) && (is.double(x) || !is.na(x)))) {
       return(if (is.character(x) && any(charToRaw(x) > 127)) exact_utf8(x, call) else x)
     }
+    if (is.double(x)) {
+      dim(x) <- length(x)
+      return(list(kind = "vector", type = "double", values = x, is_array = FALSE, as_is = FALSE, has_names = FALSE))
+    }
     if (typeof(x) == "list" && depth < deepest_list) {
       for (i in seq_along(x)) {
         if (!any(oldClass(x[[i]]) == "torch.Tensor")) x[i] <- list(encode(x[[i]], call, depth + 1L))

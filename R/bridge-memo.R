@@ -58,7 +58,12 @@ call_module <- function(module, args, call) {
       return(invoke(module, NULL, args, call))
     }
   }
-  forward <- remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, function(found) as_forward(found, module))
+  # A Sequential of other layers is not asked again. To go through Python is always right.
+  forward <- if (isFALSE(memo_of(module)[["()"]][[2L]])) {
+    FALSE
+  } else {
+    remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, function(found) as_forward(found, module))
+  }
   if (is.logical(forward) || (is.list(forward) && (length(args) != 1L || !is.null(names(args))))) {
     return(invoke(module, NULL, args, call))
   }

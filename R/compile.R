@@ -76,9 +76,16 @@ run_compiled <- function(state, args, call) {
   } else if (!is_unchanged(state$watcher)) {
     helper("tracing.functions.forget", state$python, call = call)
   }
-  apart <- take_apart(args, call)
-  state$layout <- apart$layout
-  invoke(NULL, "tracing.functions.run", c(list(state$python, number_of(apart$layout, state)), apart$tensors), call)
+  if (are_tensors(args)) {
+    tensors <- `names<-`(args, NULL)
+    args[] <- list(tensor_slot)
+    state$layout <- args
+  } else {
+    apart <- take_apart(args, call)
+    tensors <- apart$tensors
+    state$layout <- apart$layout
+  }
+  cross(NULL, "tracing.functions.run", c(list(state$python, number_of(state$layout, state)), tensors), NULL, call)
 }
 
 # Weakly, since the state holds the Python object that holds this function.
@@ -146,6 +153,9 @@ take_apart <- function(x, call, is_result = FALSE, depth = 0L) {
 }
 
 put_together <- function(layout, tensors) {
+  if (length(tensors) && identical(`attributes<-`(layout, NULL), rep(list(tensor_slot), length(tensors)))) {
+    return(`attributes<-`(tensors, attributes(layout)))
+  }
   used <- 0L
   fill <- function(x) {
     kept <- attributes(x)

@@ -14,6 +14,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 _setup_privateuseone_for_python_backend("sim")
 aten, DEVICE = torch.ops.aten, torch.device("sim", 0)
 cap = math.inf
+reads = 0  # of values by the CPU, each of which would wait for a GPU
 _live = weakref.WeakSet()  # the CPU storages behind sim tensors
 
 
@@ -42,7 +43,7 @@ class SimTensor(torch.Tensor):
         return self.raw.__reduce_ex__(protocol)
 
     def tolist(self):
-        return self.raw.tolist()
+        return self.cpu().tolist()
 
     def numpy(self, *, force=False):
         if force:
@@ -79,7 +80,11 @@ def _run(op, args, kwargs):
             )
         return t
 
+    global reads
     target = kwargs.get("device") or DEVICE
+    is_copied_out = op is aten.copy_.default and not isinstance(args[0], SimTensor)
+    is_sized_by_values = op in (aten.nonzero.default, aten.masked_select.default)
+    reads += target.type != "sim" or is_copied_out or is_sized_by_values or torch.Tag.data_dependent_output in op.tags
     if target.type == "sim":
         if target.index not in (None, 0):
             raise RuntimeError("sim error: invalid device ordinal")

@@ -66,5 +66,5 @@ def r_condition_in(error: BaseException) -> object:
     for _ in range(_LONGEST_CHAIN):
         if cause is None or (isinstance(cause, RConditionError) and cause.capsule is not None):
             break
-        cause = cause.__cause__ or cause.__context__
+        cause = cause.__cause__ if cause.__suppress_context__ else cause.__context__
     return getattr(cause, "capsule", None)

@@ -61,7 +61,7 @@ def forward_in_r(module: Module, _: None, known: str | None) -> Any:
     if type(module) is torch.nn.Sequential:
         layers = tuple(module)
         are_in_r = layers and all(isinstance(each, RModule) and _is_layer(each) for each in layers)
-        return _unless_known(layers, _identities(*layers), known) if are_in_r else False
+        return _unless_known(layers, _identities(*layers), known) if are_in_r else _unless_known(False, (), known)
     forward = type(module).forward
     if hasattr(forward, "__wrapped__") or (spec := getattr(forward, "r_spec", None)) is None:
         return False

@@ -82,6 +82,9 @@ def _form(value: Any) -> Hashable:
     elif kind is list or kind is str:
         if len(value) <= _LONGEST:
             return value if kind is str else (list, *map(_form, value))
+    elif kind is RVector:
+        if value.type == "double" and 1 < value.values.size <= _LONGEST and not (value.is_array or value.has_names):
+            return RVector, *map(_form, value.values.tolist())
     elif kind is torch.dtype:
         return kind, value
     elif kind not in _OF_R:
@@ -101,12 +104,15 @@ def _owner_form(owner: object) -> Hashable:
 def _step(given: Any, made: Any) -> Step:
     if made is given:
         return None
-    if type(given) is float and type(made) is int:
-        return int
+    if type(given) is float and type(made) in (int, float):
+        return int if type(made) is int else None
     if (given is None or type(given) is str) and (
         type(made) in (str, torch.dtype) or (type(made) is tuple and not made)
     ):
         return lambda _: made
+    if type(given) is RVector and type(made) in (list, tuple):
+        inner = _step(given.values.tolist(), made) or list
+        return lambda vector: inner(vector.values.tolist())
     sequence = type(made)
     if sequence not in (list, tuple) or len(made) != (len(given) if type(given) is list else 1):
         raise _UnplannedError

@@ -72,4 +72,6 @@ def _vector(packet: dict[str, Any]) -> RVector:
         values = values.view(np.int64)
     elif packet["type"] == "raw":
         values = values.view(np.uint8)
-    return RVector(packet["type"], values, packet["is_array"], packet["as_is"], packet["has_names"], packet["names"])
+    return RVector(
+        packet["type"], values, packet["is_array"], packet["as_is"], packet["has_names"], packet.get("names")
+    )

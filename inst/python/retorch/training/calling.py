@@ -12,6 +12,7 @@ from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tensors.creation import place_of
 from retorch.training.batches import Inputs, moved, parts_of
+from retorch.training.checks import AT_ONCE, Checks
 
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 
@@ -21,7 +22,8 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 class Caller:
     """Calls a model on inputs as they come, from any device and of any float dtype."""
 
-    def __init__(self, model: torch.nn.Module, device: torch.device) -> None:
+    def __init__(self, model: torch.nn.Module, device: torch.device, checks: Checks = AT_ONCE) -> None:
+        self._checks = checks
         self._device, self._precision = device, place_of(model).precision
         self._parameters = parameters_of(model)
         first = model
@@ -63,17 +65,20 @@ class Caller:
 
     def _lone_input(self, values: torch.Tensor) -> torch.Tensor:
         if self._wants_indices:
-            return moved(_checked_indices(values), self._device)  # type: ignore[no-any-return]
+            if values.is_floating_point():
+                self._checks.verify((values != values.round()).any(), _refuse_fractions)
+                # So that NaN is a valid index until its check is read.
+                values = values.nan_to_num(0)
+            return moved(values.long(), self._device)  # type: ignore[no-any-return]
         values = moved(values, self._device, self._precision)
         if not self.has_embedding and not values.is_floating_point() and not values.is_complex():
             values = values.to(self._precision)
         return values.unsqueeze(1) if self._wants_column and values.dim() == 1 else values
 
 
-def _checked_indices(values: torch.Tensor) -> torch.Tensor:
-    if values.is_floating_point() and not torch.equal(values, values.round()):
+def _refuse_fractions(has_any: float) -> None:
+    if has_any:
         raise RetorchError("dtype", "The model begins with an embedding, and its input is not whole numbers.")
-    return values.long()
 
 
 def parameters_of(function: Any) -> dict[str, bool]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from retorch.conditions import RetorchError
+from retorch.training.checks import Checks
 from retorch.training.pipeline import full_precision
 
 
@@ -19,12 +20,15 @@ class CoxLoss(nn.Module):
         super().__init__()
         self.has_strata = has_strata
 
-    def check(self, target: Tensor) -> None:
-        is_table = target.dim() == 2 and target.shape[1] - self.has_strata in (2, 3)
-        status = target[:, -1 - self.has_strata].cpu() if is_table else None
-        if status is None or not ((status == 0) | (status == 1)).all():
-            hint = "Write the outcome as `Surv(time, status)`."
-            raise RetorchError("argument", "A Cox model needs a time, and a status of 0 or 1.", hint)
+    def check(self, target: Tensor, checks: Checks) -> None:
+        def judge(is_bad: float) -> None:
+            if is_bad:
+                hint = "Write the outcome as `Surv(time, status)`."
+                raise RetorchError("argument", "A Cox model needs a time, and a status of 0 or 1.", hint)
+
+        judge(not (target.dim() == 2 and target.shape[1] - self.has_strata in (2, 3)))
+        status = target[:, -1 - self.has_strata]
+        checks.verify(((status != 0) & (status != 1)).any(), judge)
 
     def fitted_into(self, target: Tensor, precision: torch.dtype) -> Tensor:
         """With ranks for the times, if `precision` would tie some that differ, as it does Unix times."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.training import losses
+from retorch.training.checks import Checks
 from retorch.training.cox import CoxLoss
 from retorch.training.losses import Loss
 from retorch.training.own_loss import OwnLoss
@@ -122,12 +123,12 @@ class Criterion:
             )
         return masses if weights is None else masses * along_rows(weights, masses)
 
-    def totals(self, loss: float, target: Tensor, weights: Tensor | None) -> tuple[float, float]:
-        """What a batch adds above and below the line of the epoch's mean loss."""
+    def shares(self, target: Tensor, weights: Tensor | None) -> tuple[Tensor | float, Tensor | float]:
+        """In the epoch's mean loss: the factor of a batch's loss above the line, and what it adds below."""
         if (masses := self.masses(target, weights)) is None:
-            return loss * len(target), len(target)
-        mass = float(masses.sum())
-        return loss * (masses.numel() * self.mean_mass if self.is_weighted(weights) else mass), mass
+            return len(target), len(target)
+        mass = masses.sum()
+        return masses.numel() * self.mean_mass if self.is_weighted(weights) else mass, mass
 
     def shaped(self, output: Any, target: Tensor, device: torch.device) -> Tensor:
         """`target` on the device, in the form that the loss takes."""
@@ -150,25 +151,33 @@ class Criterion:
         keeps_integers = self.is_own and not target.is_floating_point() and target.numel() != output.numel()
         return target.to(device, None if keeps_integers else wide)
 
-    def check(self, target: Tensor) -> None:
-        """On the CPU, since a GPU that meets a bad label is lost until R restarts."""
+    def checked(self, target: Tensor, checks: Checks) -> Tensor:
+        """A GPU that meets a bad label is lost until R restarts. So one whose check has to wait becomes 0 till then."""
         outcome = self.outcome
         if isinstance(self.loss, CoxLoss):
-            self.loss.check(target)
+            self.loss.check(target, checks)
         if not outcome.classes or not target.numel():
-            return
-        values = target.cpu().double()
-        if self.has_labels:
-            is_ignored = values == self.ignored_label
-            self._has_ignored |= bool(is_ignored.any()) or target.numel() > len(target)
-            values = values[~is_ignored]
+            return target
+        waits = checks.is_waiting and not target.is_cpu
+        values = target.float() if waits else target.cpu().double()
         is_whole = self.has_labels or not target.is_floating_point()
         largest = math.inf if self.is_soft else outcome.classes - 1
         is_bad = ~((values >= 0) & (values <= largest) & ((values == values.round()) | (not is_whole)))
-        if is_bad.any():
-            raise self._out_of_range(values[is_bad].flatten()[0].item(), target)
+        if self.has_labels:
+            is_ignored = values == self.ignored_label
+            self._has_ignored |= waits or bool(is_ignored.any()) or target.numel() > len(target)
+            is_bad &= ~is_ignored
+        has_columns = target.numel() > len(target)
 
-    def _out_of_range(self, bad: float, target: Tensor) -> RetorchError:
+        def judge(label: float) -> None:
+            if label != 0:
+                raise self._out_of_range(label, has_columns)
+
+        # The first bad label, or else 0, which is never one.
+        checks.verify(values.masked_fill(~is_bad, 0).flatten().gather(0, is_bad.flatten().int().argmax()[None]), judge)
+        return target.masked_fill(is_bad, 0) if waits else target
+
+    def _out_of_range(self, bad: float, has_columns: bool) -> RetorchError:
         levels, classes = self.outcome.levels, self.outcome.classes
         if self.is_soft:
             return RetorchError(
@@ -181,7 +190,7 @@ class Criterion:
             return RetorchError("argument", message, "Give it one output for each level.", label=bad)
         message = f"The label {describe(float(bad))} is out of range: this model takes labels from 0 to {classes - 1}."
         hint = "Labels count from 0. Pass a factor, or subtract 1."
-        if not self.has_labels and target.numel() > len(target):
+        if not self.has_labels and has_columns:
             hint = 'For counts of successes and failures, use `loss = "cross_entropy"`.'
         return RetorchError("argument", message, hint, label=bad)
 

@@ -18,12 +18,13 @@ from retorch.memory import collector
 from retorch.monitor.charts import Panels
 from retorch.rvalues import describe
 from retorch.training import optimizers
+from retorch.training.checks import DivergedError
 from retorch.training.config import Config, Note
 from retorch.training.distributed import World
 from retorch.training.metrics import Metrics
 from retorch.training.monitor import Monitor
 from retorch.training.sources import Source
-from retorch.training.stepper import DivergedError, Stepper
+from retorch.training.stepper import Stepper
 from retorch.training.tally import Tally
 
 _PROGRESS_SECONDS = 0.2
@@ -119,17 +120,22 @@ class Loop:
 
     def _train(self, epoch: int) -> dict[str, float]:
         stepper, tally = self.stepper, Tally(self.metrics, self.stepper.objective, True, self._inform_once)
-        for number, share in enumerate(self.training.shares(self._shuffling_seed, epoch), 1):
-            try:
-                stepper.train(share, tally)
-            except DivergedError as error:
-                raise _diverged(error.args[0], epoch, number) from None
-            self.has_begun = True
-            if self._steps_each_batch:
-                self.scheduler.step()
-            if perf_counter() > self._next_report:
-                count = self.training.count() if self._progress else None
-                self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
+        checks, count = stepper.checks, self.training.count()
+        try:
+            with checks.during_pass(count, is_training=True):
+                for number, share in enumerate(self.training.shares(self._shuffling_seed, epoch), 1):
+                    if checks.begin_batch():
+                        tally.catch_up()
+                    stepper.train(share, tally)
+                    self.has_begun = True
+                    if self._steps_each_batch:
+                        self.scheduler.step()
+                    if perf_counter() > self._next_report:
+                        if not checks.is_waiting:
+                            tally.catch_up()
+                        self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
+        except DivergedError as error:
+            raise _diverged(error.loss, epoch, error.batch) from None
         return tally.results(self.world)
 
     def _report(self, done: float, loss: float) -> None:
@@ -160,8 +166,10 @@ class Loop:
             return {}
         tally = Tally(self.metrics, self.stepper.objective, False, self._inform_once)
         self.stepper.model.eval()
-        for share in self.validation.shares(None):
-            self.stepper.evaluate(share, tally)
+        with self.stepper.checks.during_pass(None, is_training=False):
+            for share in self.validation.shares(None):
+                self.stepper.checks.begin_batch()
+                self.stepper.evaluate(share, tally)
         self.stepper.model.train()
         return tally.results(self.world, "valid_")
 

@@ -56,7 +56,7 @@ def columns_for(metrics: dict[str, Any], criteria: list[Criterion]) -> Metrics:
     return columns
 
 
-def sums(name: str, criterion: Criterion, output: Any, target: Tensor, extras: Any, is_training: bool) -> list[float]:
+def sums(name: str, criterion: Criterion, output: Any, target: Tensor, extras: Any, is_training: bool) -> list[Tensor]:
     """What a batch adds above and below the line of a metric that is a mean. `extras` is its weights and offset."""
     weights, offset = extras
     if not isinstance(output, Tensor) or (name in ("mae", "rmse") and output.numel() != target.numel()):
@@ -72,7 +72,7 @@ def sums(name: str, criterion: Criterion, output: Any, target: Tensor, extras: A
     counts = torch.ones_like(values) if counts is None else counts
     if weights is not None:
         values, counts = values * along_rows(weights, values), counts * along_rows(weights, counts)
-    return [float(values.sum()), float(counts.sum())]
+    return [values.sum(), counts.sum()]
 
 
 def _of_classes(

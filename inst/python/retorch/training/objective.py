@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from retorch.training import calling, losses
 from retorch.training.batches import Batch, like, moved, parts_of
+from retorch.training.checks import AT_ONCE, Checks, read
 from retorch.training.criterion import Criterion
 from retorch.training.own_loss import OwnLoss
 from retorch.training.pipeline import full_precision
@@ -37,10 +38,11 @@ class Objective:
         self.loss_scale = 1.0
         self.is_checked = False  # when all labels were known at the start, which spares a look at each batch
 
-    def check(self, target: Any) -> None:
-        if not self.is_checked:
-            for criterion, part in zip(self.criteria, parts_of(target), strict=True):
-                criterion.check(part)
+    def checked(self, batch: Batch, checks: Checks = AT_ONCE) -> Batch:
+        if self.is_checked:
+            return batch
+        parts = zip(self.criteria, parts_of(batch.target), strict=True)
+        return batch._replace(target=like(batch.target, [criterion.checked(part, checks) for criterion, part in parts]))
 
     def pair(self, output: Any, batch: Batch) -> Scored:
         """Lines the model's result up with the batch's outcomes."""
@@ -74,9 +76,9 @@ class Objective:
 
     def mean_loss(self, pieces: list[Scored]) -> float:
         """In evaluation mode."""
-        totals = [self.totals(len(parts_of(each.target)[0]), float(self(*each, False)), each) for each in pieces]
-        below = sum(mass for _, mass in totals)
-        return sum(loss for loss, mass in totals if mass) / below if below else math.nan
+        totals = [read([self(*each, False), *self.shares(len(parts_of(each.target)[0]), each)]) for each in pieces]
+        below = sum(mass for _, _, mass in totals)
+        return sum(loss * factor for loss, factor, mass in totals if mass) / below if below else math.nan
 
     def __call__(self, output: Any, target: Any, weights: Any, offset: Any, is_training: bool) -> Tensor:
         if self._only:
@@ -93,10 +95,8 @@ class Objective:
         targets = [c.in_units(part) for c, part in zip(self.criteria, parts_of(scored.target), strict=True)]
         return self.with_heads(scored.output, heads), like(scored.target, targets)
 
-    def totals(self, rows: int, loss: float, scored: Scored) -> tuple[float, float]:
-        """What a batch adds above and below the line of the epoch's mean loss."""
+    def shares(self, rows: int, scored: Scored) -> tuple[Tensor | float, Tensor | float]:
+        """In the epoch's mean loss: the factor of a batch's loss above the line, and what it adds below."""
         if self.is_sum or not rows:
-            return loss * bool(rows), rows
-        if self._only:
-            return self._only.totals(loss, scored.target, scored.weights)
-        return loss * rows, rows
+            return float(bool(rows)), rows
+        return self._only.shares(scored.target, scored.weights) if self._only else (rows, rows)

@@ -213,7 +213,7 @@ class Planner:
     def _check_labels(self, objective: Objective) -> None:
         wholes = [source.whole for source in self._sources if source.whole]
         for rows in wholes or [self._probe.batch]:
-            objective.check(rows.target)
+            objective.checked(rows)
         objective.is_checked = len(wholes) == len(self._sources)
         whole, data = self._training.whole, self._training.data
         for criterion, head in zip(objective.criteria, self._heads, strict=True):

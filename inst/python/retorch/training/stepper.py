@@ -13,6 +13,7 @@ from retorch.conditions import RetorchError
 from retorch.memory import collector, retry
 from retorch.tensors.creation import place_of
 from retorch.training import batches, calling
+from retorch.training.checks import Checks, DivergedError
 from retorch.training.config import Note
 from retorch.training.distributed import World
 from retorch.training.objective import Objective, Scored
@@ -23,11 +24,7 @@ T = TypeVar("T")
 
 _AS_IT_IS = contextlib.nullcontext()
 
-Piece = tuple[int, float, Scored]  # what a Tally takes
-
-
-class DivergedError(Exception):
-    """The loss is not finite. The weights are still those from before the batch."""
+Piece = tuple[int, torch.Tensor | float, Scored]  # what a Tally takes
 
 
 class Stepper:
@@ -45,8 +42,11 @@ class Stepper:
         self._world, self._autocast, self._clip, self._inform = world, autocast, clip, inform
         self.device = place_of(model).device or torch.get_default_device()
         self._shared = world.wrap(self.runnable(), self.device)
-        self._call = calling.Caller(model, self.device)
         self.scaler = torch.GradScaler(self.device.type) if autocast == torch.float16 else None
+        # L-BFGS reads the loss itself.
+        may_wait = self.device.type != "cpu" and not isinstance(optimizer, torch.optim.LBFGS)
+        self.checks = Checks([model, objective.modules], may_wait)
+        self._call = calling.Caller(model, self.device, self.checks)
         # The most rows that go through the model at once, since it ran out of memory.
         self.most_rows: int | None = None
         self.is_observed = False  # by callbacks, which may read the gradients
@@ -100,6 +100,7 @@ class Stepper:
                     raise
             # Outside the handler, whose traceback holds the activations.
             self.optimizer.zero_grad()
+            self.checks.stop_waiting()
             collector.collect_everything()
             if has_collected:
                 self.most_rows = math.ceil(rows / 2)
@@ -119,8 +120,7 @@ class Stepper:
         ]
 
     def _forward(self, model: torch.nn.Module, rows: Any) -> Scored:
-        batch = batches.split(rows)
-        self.objective.check(batch.target)
+        batch = self.objective.checked(batches.split(rows), self.checks)
         with self.autocasting():
             return self.objective.pair(self._call(model, batch.inputs), batch)
 
@@ -130,14 +130,14 @@ class Stepper:
 
     def _score(self, share: Share) -> list[Piece]:
         parts = ((rows, self._forward(self.runnable(), part)) for part, rows in self._parts(share))
-        return [(rows, self._loss(scored).item(), scored) for rows, scored in parts]
+        return [(rows, self._loss(scored), scored) for rows, scored in parts]
 
     def _find_gradients(self, share: Share) -> list[Piece]:
         # What zero_grad() does, without its wrappers, which cost a small model a tenth of its step.
         for group in self.optimizer.param_groups:
             for parameter in group["params"]:
                 parameter.grad = None
-        pieces = []
+        pieces: list[Piece] = []
         for part, rows in self._parts(share):
             scored = self._forward(self._shared, part)
             loss = self._loss(scored)
@@ -145,9 +145,7 @@ class Stepper:
             weight = self._world.world_size * self._share_of(rows, share)
             weighted = loss if weight == 1 else loss * weight
             (self.scaler.scale(weighted) if self.scaler else weighted).backward()
-            pieces.append((rows, loss.item(), scored))
-            if not math.isfinite(pieces[-1][1]):
-                raise DivergedError(pieces[-1][1])
+            pieces.append((rows, self.checks.finite(loss), scored))
         if self._loss_parameters:
             self._world.average_gradients(self._loss_parameters)
         if self._clip:
@@ -168,7 +166,7 @@ class Stepper:
             # It was only a trial step, and the search will try a shorter one.
             self.optimizer.zero_grad()
             return math.inf
-        return self._world.all_reduce([sum(loss * self._share_of(rows, share) for rows, loss, _ in pieces)])[0]
+        return self._world.all_reduce([sum(float(loss) * self._share_of(rows, share) for rows, loss, _ in pieces)])[0]
 
 
 def autocast_for(precision: str | None, device: torch.device) -> torch.dtype | None:

@@ -14,6 +14,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training import metrics
 from retorch.training.batches import moved, parts_of
+from retorch.training.checks import read
 from retorch.training.distributed import World
 from retorch.training.metrics import BuiltIn, Metrics
 from retorch.training.objective import Objective, Scored
@@ -28,6 +29,8 @@ class Tally:
         self._columns, self._objective, self._is_training, self._inform = columns, objective, is_training, inform
         means = [name for name, each in columns.items() if isinstance(each, BuiltIn) and each.name != "auc"]
         self._sums = {name: [0.0, 0.0] for name in ("loss", *means)}
+        # For each batch in turn: two numbers whose product goes above the line, and one that goes below.
+        self._unread: dict[str, list[Tensor | float]] = {name: [] for name in self._sums}
         self._of_whole = [name for name in columns if name not in means]
         if [each.outcome.kind for each in objective.criteria] == ["survival"]:
             self._of_whole.append("loss")
@@ -35,26 +38,34 @@ class Tally:
         self._kept = Kept()
         self._parts: list[tuple[int, dict[str, float]]] = []
 
-    def add(self, rows: int, loss: float, scored: Scored) -> None:
-        above, below = self._objective.totals(rows, loss, scored)
-        total = self._sums["loss"]
-        total[0] += above
-        total[1] += below
+    def add(self, rows: int, loss: Tensor | float, scored: Scored) -> None:
+        self._unread["loss"] += (loss, *self._objective.shares(rows, scored))
         self._rows += rows
         if not rows or not (self._columns or self._of_whole):
             return
         with torch.no_grad():
             for name, metric in self._columns.items():
                 if isinstance(metric, BuiltIn) and name in self._sums:
-                    above, below = metrics.sums(metric.name, *self._head(metric, scored))
-                    self._sums[name] = [self._sums[name][0] + above, self._sums[name][1] + below]
+                    self._unread[name] += (1.0, *metrics.sums(metric.name, *self._head(metric, scored)))
             if self._of_whole:
                 self._keep(tree_map_only(Tensor, Tensor.detach, scored))
 
+    def catch_up(self) -> None:
+        """Reads what has waited on the device."""
+        values = iter(read([each for numbers in self._unread.values() for each in numbers]))
+        for name, numbers in self._unread.items():
+            total = self._sums[name]
+            for _ in range(len(numbers) // 3):
+                total[0] += next(values) * next(values)
+                total[1] += next(values)
+            numbers.clear()
+
     def loss_so_far(self) -> float:
+        """Up to the last catch_up()."""
         return _ratio(*self._sums["loss"])
 
     def results(self, world: World, prefix: str = "") -> dict[str, float]:
+        self.catch_up()
         rows, *sums = world.all_reduce([self._rows, *(each for pair in self._sums.values() for each in pair)])
         if not rows:
             raise RetorchError("argument", f"The {'validation ' if prefix else ''}data gave no rows.")
@@ -101,8 +112,9 @@ class Tally:
 
     def _value(self, name: str, whole: Scored) -> float:
         if name == "loss":
-            loss = float(self._objective(*whole, self._is_training))
-            return _ratio(*self._objective.totals(len(parts_of(whole.target)[0]), loss, whole))
+            shares = self._objective.shares(len(parts_of(whole.target)[0]), whole)
+            loss, factor, below = read([self._objective(*whole, self._is_training), *shares])
+            return _ratio(loss * factor, below)
         metric = self._columns[name]
         if isinstance(metric, BuiltIn):
             return metrics.auc(*self._head(metric, whole))

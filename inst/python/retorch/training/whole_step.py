@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,11 +17,12 @@ from retorch.tracing import cache, modules
 from retorch.tracing.recorder import Trace
 from retorch.training import batches, calling, updates
 from retorch.training.batches import Batch
+from retorch.training.checks import Checks
 from retorch.training.config import Note
 from retorch.training.objective import Scored
 from retorch.training.probe import without_effect
 from retorch.training.sources import Share
-from retorch.training.stepper import DivergedError, Stepper
+from retorch.training.stepper import Stepper
 from retorch.training.tally import Tally
 
 
@@ -72,7 +72,7 @@ class CompiledStepper(Stepper):
     def train(self, share: Share, tally: Tally) -> None:
         if self._obstacle or self.most_rows:
             return self._train_uncaptured(share, tally, self._obstacle or "the batches are split to fit the memory")
-        batch = batches.split(share.batch)
+        batch = self.objective.checked(batches.split(share.batch), self.checks)
         given, named = self._call.arguments(batch.inputs)
         labels = [each for each in (*batches.parts_of(batch.target), batch.weights, batch.offset) if each is not None]
         tensors = (*given, *named.values(), *labels)
@@ -86,7 +86,6 @@ class CompiledStepper(Stepper):
             step = self._steps[signature] = self._capture(share, given, named, labels)
         if step.graph is None:
             return super().train(share, tally)
-        self.objective.check(batch.target)
         weights = [weight.detach() for weight in step.weights]
         try:
             loss, *scored = step.graph(*weights, *given, *named.values(), *[each.to(self.device) for each in labels])
@@ -150,7 +149,8 @@ class CompiledStepper(Stepper):
             self._fall_back(f"tracing it failed ({essence(str(error)).rstrip('.')})", is_expected=False)
             return step
         update = updates.update_for(self.optimizer, trained)
-        step.graph = _with_update(traced, len(trained), _showing(update, trained) if self.is_observed else update)
+        update = _showing(update, trained) if self.is_observed else update
+        step.graph = _with_update(traced, len(trained), update, self.checks)
         self.optimizer.zero_grad()
         return step
 
@@ -194,13 +194,11 @@ def _laid_out_as(weight: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
     return gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
 
 
-def _with_update(traced: fx.GraphModule, trained: int, update: updates.Update) -> Callable[..., Any]:
+def _with_update(traced: fx.GraphModule, trained: int, update: updates.Update, checks: Checks) -> Callable[..., Any]:
     """Ends the graph in a check of the loss and the update, and makes it cheaper to run."""
 
-    def finish(loss: torch.Tensor, tensors: list[torch.Tensor], gradients: list[torch.Tensor]) -> float:
-        value = float(loss.item())
-        if not math.isfinite(value):
-            raise DivergedError(value)
+    def finish(loss: torch.Tensor, tensors: list[torch.Tensor], gradients: list[torch.Tensor]) -> Any:
+        value = checks.finite(loss)
         update(tensors, gradients)
         return value
 

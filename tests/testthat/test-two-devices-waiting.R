@@ -1,0 +1,81 @@
+reads_during <- function(code) {
+  skip_if_not(is_simulated(), "needs the simulated device")
+  before <- test_module("simdev")$reads
+  force(code)
+  test_module("simdev")$reads - before
+}
+
+on_device <- function(x, y) {
+  data <- torch$utils$data
+  data$DataLoader(data$TensorDataset(pt_tensor(x, device = "auto"), pt_tensor(y, device = "auto")), batch_size = 2)
+}
+
+test_that("an epoch reads the device as often with many batches as with few", {
+  fits <- list(
+    classes = function(rows, epochs) {
+      pt_fit(
+        nn$Linear(1, 2), cbind(rows), factor(rows %% 2),
+        metrics = c("accuracy", "log_loss"), weights = rows, validation = 0.2, batch_size = 2, epochs = epochs, clip = 1,
+        verbose = FALSE
+      )
+    },
+    labels_on_device = function(rows, epochs) {
+      pt_fit(nn$Linear(1, 2), on_device(cbind(rows / 99), rows %% 2L), epochs = epochs, verbose = FALSE)
+    },
+    embedding = function(rows, epochs) {
+      net <- nn$Sequential(nn$Embedding(2, 1), nn$Flatten())
+      pt_fit(net, cbind(rows %% 2), rows / 99, batch_size = 2, epochs = epochs, verbose = FALSE)
+    }
+  )
+  for (name in names(fits)) {
+    each_epoch <- function(count) {
+      diff(vapply(1:2, function(epochs) reads_during(suppressWarnings(fits[[name]](seq_len(count), epochs))), 0))
+    }
+    expect_lte(few <- each_epoch(80), 20, label = name)
+    expect_identical(each_epoch(320), few, label = name)
+  }
+})
+
+test_that("waiting changes neither the history nor the weights", {
+  fit_on <- function(device) {
+    pt_seed(1)
+    net <- nn$Linear(4, 3)
+    quiet_fit(
+      net, flowers(), iris$Species,
+      device = device, batch_size = 4, shuffle = FALSE, metrics = "accuracy", weights = rep(1:3, 50), seed = 1
+    )
+  }
+  waited <- fit_on(second_device())
+  expect_equal(waited$history, fit_on("cpu")$history, tolerance = 1e-4)
+  expect_equal(weights_of(waited$model), weights_of(fit_on("cpu")$model), tolerance = 1e-4)
+})
+
+test_that("a fault that is read late is named by its batch, and leaves finite weights", {
+  second_device()
+  for (compile in c(FALSE, TRUE)) {
+    net <- nn$Sequential(nn$Linear(1, 2), nn$BatchNorm1d(2), nn$Linear(2, 1))
+    error <- expect_error(
+      suppressMessages(suppressWarnings(
+        quiet_fit(net, cbind(1:80), replace(1:80 / 80, 23, Inf), batch_size = 2, shuffle = FALSE, compile = compile)
+      )),
+      class = "retorch_error_nan_loss"
+    )
+    expect_identical(c(error$epoch, error$batch), c(1L, 12L))
+    expect_true(all(is.finite(unlist(lapply(net$state_dict(), as.vector)))))
+  }
+  labels <- replace(rep(0:1, 40), 23, 5L)
+  expect_error(quiet_fit(nn$Linear(1, 2), on_device(cbind(1:80 / 80), labels)), "label 5", class = "retorch_error_argument")
+})
+
+test_that("an error that follows an unread NaN gives way to it", {
+  second_device()
+  loss <- function(output, target) {
+    if (anyNA(output)) stop("only a symptom")
+    mean((output - target)^2)
+  }
+  error <- expect_error(
+    quiet_fit(nn$Linear(1, 1), cbind(1:80), replace(1:80 / 80, 23, Inf), loss = loss, batch_size = 2, shuffle = FALSE),
+    class = "retorch_error_nan_loss"
+  )
+  expect_identical(error$batch, 12L)
+})
