@@ -101,7 +101,7 @@ py_to_r_wrapper.torch.nn.modules.module.Module <- function(x) {
     if (keeps_reticulate(parent.frame())) {
       x(...)
     } else if (may_be_in_r) {
-      call_module(sys.function(), list2(...), sys.call())
+      call_module(sys.function(), list2(...), sys.call(), reference)
     } else {
       invoke(reference, NULL, list2(...), sys.call())
     }

@@ -30,15 +30,15 @@ object_dollar <- function(x, name) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
+  if (is.function(x) && !is.null(layer <- known_layer(x, name))) {
+    return(layer)
+  }
   known <- the$methods[[oldClass(x)[[1L]]]][[name]]
   if (is.environment(known)) {
     return(shortcut_method(x, name, known))
   }
   if (name == "shape" && any(oldClass(x) == "torch.Tensor")) {
     return(briefly("tensors.to_r.size", x, list(x), generic_call("$")))
-  }
-  if (is.null(known) && is.function(x) && !is.null(layer <- known_layer(x, name))) {
-    return(layer)
   }
   if (endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, generic_call("$"))
   if (!is.null(known)) {

@@ -5,8 +5,7 @@
 remembered <- function(x, slot, path, index, call, make = identity) {
   memo <- memo_of(x)
   kept <- memo[[slot]]
-  args <- list(x, index, kept[[1L]])
-  value <- if (slot == "()") briefly(path, attr(x, "py_object"), args, call) else cross(NULL, path, args, NULL, call)
+  value <- cross(NULL, path, list(x, index, kept[[1L]]), NULL, call)
   if (!is.object(value)) {
     return(value)
   }
@@ -24,10 +23,14 @@ remembered <- function(x, slot, path, index, call, make = identity) {
 # NULL unless `x$name` is still the layer that R remembers.
 known_layer <- function(x, name) {
   kept <- memo_of(x)[[name]]
-  if (is.object(kept[[2L]]) && is.function(kept[[2L]])) {
-    reference <- attr(x, "py_object")
-    if (is.object(briefly("bridge.memo.layer", reference, list(reference, name, kept[[1L]]), NULL))) kept[[2L]]
-  }
+  if (is.object(kept[[2L]]) && is.function(kept[[2L]]) && is_still(attr(x, "py_object"), name, kept[[1L]])) kept[[2L]]
+}
+
+# A memo is only ever on a live reference, and only where there are shortcuts.
+is_still <- function(reference, slot, key) {
+  shortcut <- the$shortcuts[["bridge.memo.is_still"]]
+  if (is.null(shortcut)) shortcut <- new_shortcut("bridge.memo.is_still", NULL)
+  oldClass(py_get_item(shortcut, list(reference, slot, key)))[[1L]] == "retorch.bridge.results.Same"
 }
 
 new_memo <- function(x) {
@@ -52,20 +55,21 @@ forget_memos <- function() {
 }
 
 # Calls a module. One that is written in R, and has no hooks, need not go through Python and back.
-call_module <- function(module, args, call) {
+call_module <- function(module, args, call, reference = attr(module, "py_object")) {
   for (arg in args) {
     if (!is.null(arg) && !any(oldClass(arg) == "torch.Tensor")) {
-      return(invoke(module, NULL, args, call))
+      return(invoke(reference, NULL, args, call))
     }
   }
+  kept <- memo_of(reference)[["()"]]
   # A Sequential of other layers is not asked again. To go through Python is always right.
-  forward <- if (isFALSE(memo_of(module)[["()"]][[2L]])) {
-    FALSE
+  forward <- if (!is.null(kept) && (is.logical(kept[[2L]]) || is_still(reference, "()", kept[[1L]]))) {
+    kept[[2L]]
   } else {
     remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, function(found) as_forward(found, module))
   }
   if (is.logical(forward) || (is.list(forward) && (length(args) != 1L || !is.null(names(args))))) {
-    return(invoke(module, NULL, args, call))
+    return(invoke(reference, NULL, args, call))
   }
   if (is.list(forward)) {
     for (layer in forward) args <- list(call_module(layer, args, call))

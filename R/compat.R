@@ -36,12 +36,17 @@ has_known_references <- function(sample) {
 # For a reference that is not a function. py_is_null_xptr() costs three times as much.
 is_live_now <- function(x) !identical(.subset2(x, "pyobj"), null_pointer)
 
-# Whether `x` is a number, or a live tensor.
-takes_shortcut <- function(x) {
-  if (is.environment(x)) {
+# Whether each is a number, or a live tensor. One function for both, since it runs for every operator.
+take_shortcut <- function(x, y) {
+  is_x <- if (is.environment(x)) {
     any(oldClass(x) == "torch.Tensor") && !identical(.subset2(x, "pyobj"), null_pointer)
   } else {
     is.double(x) && is.null(attributes(x)) && length(x) == 1L
+  }
+  is_x && if (is.environment(y)) {
+    any(oldClass(y) == "torch.Tensor") && !identical(.subset2(y, "pyobj"), null_pointer)
+  } else {
+    is.double(y) && is.null(attributes(y)) && length(y) == 1L
   }
 }
 
@@ -49,7 +54,7 @@ takes_shortcut <- function(x) {
 attach_memo <- function(x, memo) assign("memo", rlang::new_weakref(reference_of(x), memo), envir = reference_of(x))
 
 memo_of <- function(x) {
-  reference <- attr(x, "py_object")
+  reference <- if (is.function(x)) attr(x, "py_object") else x
   weak <- if (is.environment(reference)) .subset2(reference, "memo")
   if (!is.null(weak)) wref_value(weak)
 }

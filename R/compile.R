@@ -18,11 +18,11 @@
 #' | A variable, also through your other functions, methods and hooks | Record again once it has another value |
 #' | The content of an environment or a data.table, or `getOption("name")` | Likewise |
 #' | An attribute of a Python object, or a variable of your own Python code | Likewise |
-#' | A value that it both changes and reads, such as a counter; or the clock | Record every time, which is right but slow |
+#' | A value that it changes and reads, such as a counter; or the clock | Record every time, which is right but slow |
 #' | A variable outside in which it keeps a tensor, as a hook may | Likewise |
 #' | `cat()`, a count or a log that it only writes, or another side effect | Do not repeat it |
 #'
-#' A function that uses `eval()`, or `get()` with a computed name, is recorded again when any variable around it changes.
+#' A function that uses `eval()`, or `get()` of a computed name, is recorded again when any variable around it changes.
 #' It cannot see a file, or the inner state of an installed package, such as pyro's store of parameters. Pass what comes
 #' from those as an argument.
 #'

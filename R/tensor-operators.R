@@ -2,7 +2,7 @@ operator <- function(symbol) {
   force(symbol)
   function(e1, e2) {
     shortcut <- the$operators[[symbol]]
-    if (!is.null(shortcut) && !missing(e2) && takes_shortcut(e1) && takes_shortcut(e2)) {
+    if (!is.null(shortcut) && !missing(e2) && take_shortcut(e1, e2)) {
       result <- py_get_item(shortcut, list(e1, e2))
       if (oldClass(result)[[1L]] == "torch.Tensor") {
         return(result)
@@ -66,7 +66,7 @@ operator <- function(symbol) {
 
 #' @export
 `%*%.torch.Tensor` <- function(x, y) {
-  if (!is.null(the$operators) && takes_shortcut(x) && takes_shortcut(y)) {
+  if (!is.null(the$operators) && take_shortcut(x, y)) {
     result <- py_get_item(the$operators[["%*%"]], list(x, y))
     if (oldClass(result)[[1L]] == "torch.Tensor") {
       return(result)

@@ -74,10 +74,8 @@ ask <- function(run, device, repeats) {
 # Enough to fill a run. Finding that also warms the case up.
 repeats_for <- function(run, device, least) {
   repeats <- 1
-  ask(run, device, repeats)
-  while ((each <- ask(run, device, repeats)) * repeats < seconds_a_run / 4 && repeats < least * 1e5) {
-    repeats <- repeats * 8
-  }
+  # The quicker of two, since one may hold the setting up or a collection.
+  while ((each <- min(replicate(2, ask(run, device, repeats)))) * repeats < seconds_a_run / 4) repeats <- repeats * 8
   max(least, ceiling(seconds_a_run / max(each, 1e-7)))
 }
 

@@ -68,12 +68,11 @@ well_posed <- function(size) {
 # A compiled fit in which a function of the helper's is replaced, to show what that function gains.
 fit_without <- function(module, replacements, optimizer = "sgd") {
   function(device) {
-    run <- fit(device, optimizer, compile = TRUE)
     home <- reticulate::import(module, convert = FALSE)
     scope <- reticulate::py_get_attr(home, "__dict__")
     values <- lapply(replacements, reticulate::import_builtins(convert = FALSE)$eval, scope)
     patch <- pt_import("unittest.mock")$patch$multiple
-    function(repeats) with(patch(home, !!!values), run(repeats))
+    function(repeats) with(patch(home, !!!values), fit(device, optimizer, compile = TRUE)(repeats))
   }
 }
 

@@ -16,9 +16,7 @@ dispatched <- function(code) {
   runs[[which.min(lengths(runs))]]
 }
 
-one_layer <- function() {
-  pt_module(initialize = function() self$fc <- nn$Linear(2, 2), forward = function(x) self$fc(x))()
-}
+one_layer <- pt_module(initialize = function() self$fc <- nn$Linear(2, 2), forward = function(x) self$fc(x))
 
 test_that("calls without side effects take the shortcut, and others never do", {
   x <- pt_ones(4, 4)

@@ -11,7 +11,7 @@ test_that("reticulate's references are laid out as expected", {
   x <- pt_ones(1)
   expect_true(has_known_references(reticulate::import_builtins()$len))
   stale <- unserialize(serialize(x, NULL))
-  expect_identical(c(takes_shortcut(x), takes_shortcut(stale), is_live_now(stale)), c(TRUE, FALSE, FALSE))
+  expect_identical(c(take_shortcut(x, 1), take_shortcut(x, stale), is_live_now(stale)), c(TRUE, FALSE, FALSE))
   layer <- nn$ReLU()
   memo <- new_memo(layer)
   expect_identical(list(memo_of(layer), memo_of(unserialize(serialize(layer, NULL)))), list(memo, NULL))

@@ -15,8 +15,8 @@ test_that("an epoch reads the device as often with many batches as with few", {
     classes = function(rows, epochs) {
       pt_fit(
         nn$Linear(1, 2), cbind(rows), factor(rows %% 2),
-        metrics = c("accuracy", "log_loss"), weights = rows, validation = 0.2, batch_size = 2, epochs = epochs, clip = 1,
-        verbose = FALSE
+        metrics = c("accuracy", "log_loss"), weights = rows, validation = 0.2, batch_size = 2, epochs = epochs,
+        clip = 1, verbose = FALSE
       )
     },
     labels_on_device = function(rows, epochs) {
@@ -63,8 +63,8 @@ test_that("a fault that is read late is named by its batch, and leaves finite we
     expect_identical(c(error$epoch, error$batch), c(1L, 12L))
     expect_true(all(is.finite(unlist(lapply(net$state_dict(), as.vector)))))
   }
-  labels <- replace(rep(0:1, 40), 23, 5L)
-  expect_error(quiet_fit(nn$Linear(1, 2), on_device(cbind(1:80 / 80), labels)), "label 5", class = "retorch_error_argument")
+  data <- on_device(cbind(1:80 / 80), replace(rep(0:1, 40), 23, 5L))
+  expect_error(quiet_fit(nn$Linear(1, 2), data), "label 5", class = "retorch_error_argument")
 })
 
 test_that("an error that follows an unread NaN gives way to it", {

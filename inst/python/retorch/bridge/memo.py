@@ -19,12 +19,13 @@ Module = torch.nn.Module
 _PROCESS = secrets.randbits(32)
 
 
-@entry_point(repeatable=True, reads_attribute=True)
-def layer(owner: Module, name: str, known: str) -> Any:
-    """For a name under which R has found a layer before. It reads no property, so it may run twice."""
-    value = compat.members_of(owner)[2].get(name)
-    is_same = known == f"{_PROCESS}{id(value), id(type(value))}" and name not in vars(owner)
-    return results.SAME if is_same and not recording.recorder else False
+@entry_point(repeatable=True)
+def is_still(owner: Module, slot: str, known: str) -> Any:
+    """For a slot in which R has found a layer, or a forward(). It reads no property, so it suits a shortcut."""
+    if slot == "()":
+        return forward_in_r(owner, None, known) is results.SAME and results.SAME
+    value = compat.members_of(owner)[2].get(slot)
+    return known == f"{_PROCESS}{id(value), id(type(value))}" and slot not in vars(owner) and results.SAME
 
 
 @entry_point(reads_attribute=True)
@@ -53,7 +54,7 @@ def as_list(owner: Module, _: None, known: str | None) -> Any:
     return _unless_known(value, _identities(*value), known) if is_layers else value
 
 
-@entry_point(repeatable=True, reads_attribute=True)
+@entry_point(reads_attribute=True)
 def forward_in_r(module: Module, _: None, known: str | None) -> Any:
     """The R method that a call would come to with nothing in between, or a Sequential's R modules. Else False."""
     if recording.recorder or "forward" in vars(module) or not compat.calls_forward_alone(module):

@@ -21,6 +21,7 @@ from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList,
 Step = Callable[[Any], Any] | None  # None keeps the value
 _MOST_PLANS, _LONGEST = 256, 32
 _OF_R = frozenset({RVector, RNamedList, RFrame, RSparse, RFunction, ROther, Held})
+_WHOLE = object()
 _AS_THEY_ARE = frozenset({bool, int, type(None)})
 
 
@@ -31,7 +32,8 @@ class _UnplannedError(Exception):
 def converted(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> list[Any]:
     signature = signature_of(callee)
     try:
-        key: Hashable = (_owner_form(owner), labels and tuple(labels), *map(_form, values))
+        beside = owner.dtype if type(owner) is Tensor else None if owner is None else _owner_form(owner)
+        key: Hashable = (beside, labels and tuple(labels), *map(_form, values))
     except _UnplannedError:
         key = None
     if (steps := signature.conversions.get(key)) is not None:
@@ -74,7 +76,7 @@ def _form(value: Any) -> Hashable:
         if not value.is_integer():
             return float
         if abs(value) <= LARGEST_EXACT_DOUBLE:
-            return "whole", None
+            return _WHOLE
     elif isinstance(value, Tensor):
         return value.dtype
     elif kind in _AS_THEY_ARE:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import types
 import warnings
 from collections.abc import Callable
+from functools import cache
 from os import getpid
 from time import perf_counter
 from typing import Any
@@ -122,11 +123,17 @@ def for_function(function: Any) -> Shortcut | None:
     is_function = type(function) in (types.BuiltinFunctionType, types.FunctionType)
     if not (is_function and function.__module__ in _HOMES and _is_pure(function.__name__)):
         return None
-    return Shortcut(lambda request: _call(function, None, *request) if _may_repeat(function, *request) else None)
 
+    @cache
+    def may_repeat(count: int, *labels: str) -> bool:
+        return retry.is_repeatable_call(function, [None] * count, set(labels))
 
-def _may_repeat(function: Any, labels: str | list[str] | None, values: list[Any]) -> bool:
-    return retry.is_repeatable_call(function, values, {labels} if type(labels) is str else set(labels or ()))
+    def run(request: list[Any]) -> Any:
+        labels, values = request
+        names = (labels,) if type(labels) is str else labels or ()
+        return _call(function, None, labels, values) if may_repeat(len(values), *names) else None
+
+    return Shortcut(run)
 
 
 def _call(callee: Any, owner: object, labels: str | list[str] | None, values: list[Any]) -> Any:
