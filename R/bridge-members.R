@@ -30,10 +30,10 @@ object_dollar <- function(x, name) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  if (is.function(x) && !is.null(layer <- known_layer(x, name))) {
-    return(layer)
-  }
   known <- the$methods[[oldClass(x)[[1L]]]][[name]]
+  if (is.function(x) && is.null(known) && !is.null(value <- quick_member(x, name))) {
+    return(value)
+  }
   if (is.environment(known)) {
     return(shortcut_method(x, name, known))
   }

@@ -20,10 +20,17 @@ remembered <- function(x, slot, path, index, call, make = identity) {
   )
 }
 
-# NULL unless `x$name` is still the layer that R remembers.
-known_layer <- function(x, name) {
-  kept <- memo_of(x)[[name]]
-  if (is.object(kept[[2L]]) && is.function(kept[[2L]]) && is_still(attr(x, "py_object"), name, kept[[1L]])) kept[[2L]]
+# `x$name` if it is a layer that R remembers, a tensor or a number. Else NULL, and the dispatcher has to be asked.
+quick_member <- function(x, name) {
+  reference <- attr(x, "py_object")
+  kept <- memo_of(reference)[[name]]
+  if (!is.null(kept)) {
+    return(if (is.object(kept[[2L]]) && is.function(kept[[2L]]) && is_still(reference, name, kept[[1L]])) kept[[2L]])
+  }
+  if (the$knows_references && any(oldClass(x) == "torch.nn.modules.module.Module") && is_live_now(reference)) {
+    shortcut <- the$shortcuts[["bridge.memo.plain_field"]] %||% new_shortcut("bridge.memo.plain_field", NULL)
+    shortcut_result(py_get_item(shortcut, list(reference, name)))
+  }
 }
 
 # A memo is only ever on a live reference, and only where there are shortcuts.

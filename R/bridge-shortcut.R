@@ -1,9 +1,11 @@
 # R's half of inst/python/retorch/bridge/shortcuts.py. A call of an R function costs a tenth of the whole here, so
 # there are as few as can be.
 
-# Any reply but a tensor. NULL says that the dispatcher has to be asked.
+# NULL says that the dispatcher has to be asked.
 shortcut_result <- function(reply) {
   switch(oldClass(reply)[[1L]],
+    torch.Tensor = ,
+    torch.nn.parameter.Parameter = ,
     retorch.bridge.results.Same = reply,
     python.builtin.NoneType = NULL,
     if (is.list(reply <- py_to_r(reply))) decode(reply, NULL) else reply

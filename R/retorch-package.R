@@ -8,6 +8,7 @@
 # The state of the bridge. Nothing in it exists until the first call starts Python.
 the <- new.env(parent = emptyenv())
 the$interrupted <- FALSE
+the$knows_references <- FALSE
 the$frames_lost <- 0
 the$follows_print_options <- FALSE
 the$shortcuts <- new.env(parent = emptyenv())

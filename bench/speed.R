@@ -19,6 +19,7 @@ x[1, ]                          | row              | retorch bare            | 1
 m(x), one layer in R            | module           | retorch bare            | 1     | 10     | both
 x + x, beside reticulate's      | add              | reticulate add          | 1     |        | cpu
 transformer                     | transformer      | python transformer      | 1     | 1.3    | both
+transformer: pt_compile()       | compiled_blocks  | python transformer      | 1     |        | both
 transformer, mixed precision    | mixed_blocks     | python mixed_blocks     | 1     |        | gpu
 conv net                        | conv             | python conv             | 1     |        | cpu
 conv net, mixed precision       | mixed_conv       | python mixed_conv       | 1     |        | gpu

@@ -135,6 +135,7 @@ if (with_retorch) {
     row = repeating(x[1, ], small),
     module = repeating(x$m(x$input), with_layer),
     transformer = passes(transformer, c(8, 32, 64)),
+    compiled_blocks = passes(function() pt_compile(transformer()), c(8, 32, 64)),
     mixed_blocks = passes(transformer, c(8, 32, 64), TRUE),
     conv = passes(conv_net, c(16, 3, 32, 32)),
     mixed_conv = passes(conv_net, c(256, 3, 64, 64), TRUE),

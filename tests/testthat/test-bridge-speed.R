@@ -23,7 +23,7 @@ test_that("calls without side effects take the shortcut, and others never do", {
   net <- one_layer()
   quick <- alist(
     x + x, x %*% x, exp(x), x$view(2, 8), x$sum(dim = 1), x$shape, dim(x), torch$cat(list(x, x), dim = 0),
-    nn$functional$softmax(x, dim = -1), net$fc, x[1, ]
+    nn$functional$softmax(x, dim = -1), net$fc, net$fc$weight, net$training, x[1, ]
   )
   for (call in quick) expect_identical(dispatched(!!call), character(), info = deparse1(call))
   changing <- alist(

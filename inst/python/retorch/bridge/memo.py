@@ -28,6 +28,16 @@ def is_still(owner: Module, slot: str, known: str) -> Any:
     return known == f"{_PROCESS}{id(value), id(type(value))}" and slot not in vars(owner) and results.SAME
 
 
+@entry_point(repeatable=True)
+def plain_field(owner: Module, name: str) -> Any:
+    """A tensor, a number or a flag that the module holds itself, or else None. It reads no property either."""
+    if hasattr(type(owner), name):
+        return None
+    parameters, buffers, _ = compat.members_of(owner)
+    value = vars(owner).get(name, parameters.get(name, buffers.get(name)))
+    return value if type(value) in (float, int, bool) or isinstance(value, torch.Tensor) else None
+
+
 @entry_point(reads_attribute=True)
 def attribute(owner: Module, name: str, known: str | None) -> Any:
     value = compat.members_of(owner)[2].get(name)
