@@ -31,7 +31,7 @@ class Checks:
     """Training goes on past a fault until it is read, so the weights are copied after each read, to be put back."""
 
     def __init__(self, modules: Sequence[torch.nn.Module] = (), may_wait: bool = False) -> None:
-        self._modules, self._may_wait = modules, may_wait
+        self._modules, self.may_wait = modules, may_wait
         self._waiting: list[tuple[int, Tensor, Judge]] = []
         self._saved: list[tuple[Tensor, Tensor]] = []
         self._batch, self._due, self._span = 0, 0, 0
@@ -58,7 +58,7 @@ class Checks:
     def begin_batch(self) -> bool:
         """Whether the device was read. In a pass of unknown length, each wait is as long as all before it."""
         self._batch += 1
-        if not self._may_wait or self._batch <= self._due:
+        if not self.may_wait or self._batch <= self._due:
             return False
         self.settle()
         span = (self._span or self._batch) if self._is_training else math.inf
@@ -80,6 +80,8 @@ class Checks:
         return value
 
     def settle(self) -> None:
+        if not self._waiting:
+            return
         waiting, self._waiting = self._waiting, []
         for (batch, _, judge), value in zip(waiting, read([each for _, each, _ in waiting]), strict=True):
             try:
@@ -94,7 +96,7 @@ class Checks:
     def stop_waiting(self) -> None:
         """Gives up the copy of the weights, when memory has run out."""
         self.settle()
-        self._may_wait, self.is_waiting, self._saved = False, False, []
+        self.may_wait, self.is_waiting, self._saved = False, False, []
 
     def _save(self) -> bool:
         self._saved = []
@@ -108,8 +110,8 @@ class Checks:
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
-            self._may_wait = False
-        return self._may_wait
+            self.may_wait = False
+        return self.may_wait
 
 
 AT_ONCE = Checks()
@@ -118,7 +120,9 @@ AT_ONCE = Checks()
 def read(numbers: Sequence[Tensor | float]) -> list[float]:
     """With one copy from the device, however many they are."""
     tensors = [each.reshape(()) for each in numbers if isinstance(each, Tensor) and not each.is_cpu]
-    values = iter(torch.stack(tensors).cpu().tolist() if tensors else ())
+    if not tensors:
+        return list(map(float, numbers))
+    values = iter(torch.stack(tensors).cpu().tolist())
     return [float(next(values) if isinstance(each, Tensor) and not each.is_cpu else each) for each in numbers]
 
 

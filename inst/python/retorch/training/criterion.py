@@ -126,7 +126,7 @@ class Criterion:
     def shares(self, target: Tensor, weights: Tensor | None) -> tuple[Tensor | float, Tensor | float]:
         """In the epoch's mean loss: the factor of a batch's loss above the line, and what it adds below."""
         if (masses := self.masses(target, weights)) is None:
-            return len(target), len(target)
+            return target.shape[0], target.shape[0]
         mass = masses.sum()
         return masses.numel() * self.mean_mass if self.is_weighted(weights) else mass, mass
 

@@ -120,7 +120,8 @@ class Loop:
 
     def _train(self, epoch: int) -> dict[str, float]:
         stepper, tally = self.stepper, Tally(self.metrics, self.stepper.objective, True, self._inform_once)
-        checks, count = stepper.checks, self.training.count()
+        checks = stepper.checks
+        count = self.training.count() if checks.may_wait or self._progress else None
         try:
             with checks.during_pass(count, is_training=True):
                 for number, share in enumerate(self.training.shares(self._shuffling_seed, epoch), 1):
