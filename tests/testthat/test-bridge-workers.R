@@ -63,7 +63,7 @@ test_that("pt_batches() draws what Python's loop draws, over several epochs", {
     "def loader(has_generator):",
     "    torch.manual_seed(1)",
     "    generator = torch.Generator().manual_seed(2) if has_generator else None",
-    "    return torch.utils.data.DataLoader(Noisy(), 4, shuffle=True, generator=generator)",
+    "    return torch.utils.data.DataLoader(Noisy(), 3, shuffle=True, generator=generator)",
     "def epochs(loader): return [v for _ in range(3) for b in loader for v in (b + torch.rand(1)).tolist()]"
   )
   for (has_generator in c(FALSE, TRUE)) {
