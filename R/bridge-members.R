@@ -106,6 +106,7 @@ object_set_element <- function(x, i, ..., value) {
     return(NextMethod())
   }
   check_one_index(...length(), assignment_call("[["))
+  forget_members(x)
   if (names_field(x, i, "__setitem__", assignment_call("[[")) && set_field(x, i, value, assignment_call("[["))) {
     return(x)
   }

@@ -47,6 +47,10 @@ new_memo <- function(x) {
 }
 
 # So that a layer which is replaced is not kept alive.
+forget_members <- function(x) {
+  if (is.function(x) && length(memo <- memo_of(x))) rm(list = names(memo), envir = memo)
+}
+
 forget_member <- function(x, name) {
   if (!is.null(memo <- memo_of(x))) memo[[name]] <- NULL
 }
@@ -86,11 +90,13 @@ call_module <- function(module, args, call, reference = attr(module, "py_object"
     if (length(args) == 1L && is.null(names(args))) forward(args[[1L]]) else call_with(forward, args),
     simpleError = function(error) if (is_about_loop(error)) stop(with_loop_hint(error))
   )
-  if (any(oldClass(result) == "torch.Tensor") || are_tensors(result)) {
+  if (any(oldClass(result) == "torch.Tensor") || (are_tensors(result) && has_keys_or_none(result))) {
     return(result)
   }
   helper("bridge.memo.as_returned", args, result, call = call)
 }
+
+has_keys_or_none <- function(x) is.null(names(x)) || (all(nzchar(names(x))) && !anyDuplicated(names(x)))
 
 as_forward <- function(found, module) {
   if (is.object(found)) with_self(spec_of(found[[1L]])$members$forward, spec_of(found[[1L]]), module) else found

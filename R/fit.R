@@ -9,10 +9,10 @@
 #'
 #' Rows in which `is.na()` finds a missing value are dropped, with a message. A label out of range is an error before it
 #' can reach a kernel, and a loss that is not finite stops with a `retorch_error_nan_loss`, which names its batch and
-#' leaves the weights finite. A fit whose loss on the
-#' training or the validation rows is over 1% worse than a constant prediction's ends with a warning. If the device runs
-#' out of memory, batches are split and their gradients accumulated, except under [pt_launch()]. Ctrl-C returns the fit
-#' so far.
+#' leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see `vignette("performance")`. A
+#' fit whose loss on the training or the validation rows is over 1% worse than a constant prediction's ends with a
+#' warning. If the device runs out of memory, batches are split and their gradients accumulated, except under
+#' [pt_launch()]. Ctrl-C returns the fit so far.
 #'
 #' @section Data frames:
 #' A formula is read as by [lm()], and may use `offset()` and your own functions and constants. The model supplies the

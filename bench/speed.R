@@ -1,7 +1,7 @@
 # The cost of retorch beside plain Python, plain reticulate and base R, on each device. Each runs in a process of its
 # own with one thread. A case and what it is held against take turns, so that a slow moment falls on both.
 # Optional arguments: a pattern for the work, a pattern for the devices, and the most rounds.
-given <- replace(c("", "", "15"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
+given <- replace(c("", "", "9"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
 
 # `against` is "worker case". A run takes at least `least` repeats. `on` is cpu, gpu or both.
 works <- utils::read.table(sep = "|", header = TRUE, strip.white = TRUE, quote = "", text = "

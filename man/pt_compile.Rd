@@ -36,13 +36,13 @@ and so still calls R if it is written in R. Distributions do not check their arg
    A variable, also through your other functions, methods and hooks \tab Record again once it has another value \cr
    The content of an environment or a data.table, or \code{getOption("name")} \tab Likewise \cr
    An attribute of a Python object, or a variable of your own Python code \tab Likewise \cr
-   A value that it both changes and reads, such as a counter; or the clock \tab Record every time, which is right but slow \cr
+   A value that it changes and reads, such as a counter; or the clock \tab Record every time, which is right but slow \cr
    A variable outside in which it keeps a tensor, as a hook may \tab Likewise \cr
    \code{cat()}, a count or a log that it only writes, or another side effect \tab Do not repeat it \cr
 }
 
 
-A function that uses \code{eval()}, or \code{get()} with a computed name, is recorded again when any variable around it changes.
+A function that uses \code{eval()}, or \code{get()} of a computed name, is recorded again when any variable around it changes.
 It cannot see a file, or the inner state of an installed package, such as pyro's store of parameters. Pass what comes
 from those as an argument.
 }

@@ -147,10 +147,10 @@ mode. It is also called a few times before and after training, to see how it end
 
 Rows in which \code{is.na()} finds a missing value are dropped, with a message. A label out of range is an error before it
 can reach a kernel, and a loss that is not finite stops with a \code{retorch_error_nan_loss}, which names its batch and
-leaves the weights finite. A fit whose loss on the
-training or the validation rows is over 1\% worse than a constant prediction's ends with a warning. If the device runs
-out of memory, batches are split and their gradients accumulated, except under \code{\link[=pt_launch]{pt_launch()}}. Ctrl-C returns the fit
-so far.
+leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see \code{vignette("performance")}. A
+fit whose loss on the training or the validation rows is over 1\% worse than a constant prediction's ends with a
+warning. If the device runs out of memory, batches are split and their gradients accumulated, except under
+\code{\link[=pt_launch]{pt_launch()}}. Ctrl-C returns the fit so far.
 }
 \section{Data frames}{
 

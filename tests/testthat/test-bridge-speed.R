@@ -89,3 +89,13 @@ test_that("a layer that Python has replaced is not remembered", {
   python("delattr(net, 'fc')", net = net)
   expect_error(net$fc, "no member", class = "retorch_error_argument")
 })
+
+test_that("a layer that R has replaced is freed, and a result that Python would refuse is refused", {
+  chain <- nn$Sequential(nn$Linear(1, 1))
+  replaced <- pt_import("weakref")$ref(chain[[1]])
+  chain[[1]] <- nn$ReLU()
+  gc()
+  expect_null(replaced())
+  net <- pt_module(forward = function(x) list(x, more = x))()
+  expect_error(net(pt_ones(1)), "names", class = "retorch_error_argument")
+})

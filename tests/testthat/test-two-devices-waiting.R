@@ -79,3 +79,24 @@ test_that("an error that follows an unread NaN gives way to it", {
   )
   expect_identical(error$batch, 12L)
 })
+
+test_that("after an unread NaN, an interrupt reports it, and buffers and the optimizer can go on", {
+  net <- pt_module(
+    initialize = function() {
+      self$layer <- nn$Linear(1, 1)
+      self$register_buffer("level", pt_zeros(1))
+    },
+    forward = function(x) {
+      output <- self$layer(x)
+      if (self$training) self$level <- 0.9 * self$level + 0.1 * mean(output$detach())
+      output - self$level
+    }
+  )() |> pt_to(second_device())
+  optimizer <- torch$optim$Adam(net$parameters())
+  fit <- function(y, ...) {
+    quiet_fit(net, cbind(1:80), y, optimizer = function(p) optimizer, batch_size = 2, shuffle = FALSE, ...)
+  }
+  impatient <- function(output, target) if (anyNA(output)) rlang::interrupt() else mean((output - target)^2)
+  expect_error(fit(replace(1:80 / 80, 23, Inf), loss = impatient), "batch 12", class = "retorch_error_nan_loss")
+  expect_true(all(is.finite(suppressWarnings(fit(1:80 / 80))$history$loss)))
+})

@@ -37,7 +37,7 @@ def raise_if_behind(error: BaseException) -> None:
     for _ in range(100):
         if isinstance(cause, KeyboardInterrupt):
             raise KeyboardInterrupt from None
-        cause = cause and cause.__context__
+        cause = cause and (cause.__cause__ if cause.__suppress_context__ else cause.__context__)
 
 
 def _called_from_r(frame: FrameType) -> FrameType:

@@ -8,10 +8,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from retorch import compat
 from retorch.memory import retry
 
 READS_AN_EPOCH = 8
@@ -30,10 +32,15 @@ class DivergedError(Exception):
 class Checks:
     """Training goes on past a fault until it is read, so the weights are copied after each read, to be put back."""
 
-    def __init__(self, modules: Sequence[torch.nn.Module] = (), may_wait: bool = False) -> None:
-        self._modules, self.may_wait = modules, may_wait
+    def __init__(
+        self,
+        modules: Sequence[torch.nn.Module] = (),
+        optimizer: torch.optim.Optimizer | None = None,
+        may_wait: bool = False,
+    ) -> None:
+        self._modules, self._optimizer, self.may_wait = modules, optimizer, may_wait
         self._waiting: list[tuple[int, Tensor, Judge]] = []
-        self._saved: list[tuple[Tensor, Tensor]] = []
+        self._saved: list[tuple[dict[str, Any], str, Tensor, Tensor]] = []
         self._batch, self._due, self._span = 0, 0, 0
         self._is_training = self.is_waiting = False
 
@@ -47,8 +54,11 @@ class Checks:
             self.settle()
         except BaseException as error:
             # An earlier fault, which nobody has seen yet, is the likelier cause.
-            with contextlib.suppress(RuntimeError):
-                self.settle()
+            try:
+                with contextlib.suppress(RuntimeError):
+                    self.settle()
+            except Exception as fault:
+                raise fault from None
             if isinstance(error, DivergedError):
                 error.batch = error.batch or self._batch
             raise
@@ -87,8 +97,7 @@ class Checks:
             try:
                 judge(value)
             except Exception as error:
-                for tensor, copy in self._saved:
-                    tensor.detach().copy_(copy)
+                self._restore()
                 if isinstance(error, DivergedError):
                     error.batch = batch
                 raise
@@ -100,18 +109,25 @@ class Checks:
 
     def _save(self) -> bool:
         self._saved = []
-        tensors = [
-            each
-            for module in self._modules
-            for each in (*(p for p in module.parameters() if p.requires_grad), *module.buffers())
-        ]
+        homes = [home for root in self._modules for each in root.modules() for home in compat.members_of(each)[:2]]
+        held = [(home, name, each) for home in homes for name, each in home.items() if _may_change(each)]
         try:
-            self._saved = [(each, each.detach().clone()) for each in dict.fromkeys(tensors)]
+            copies = {each: each.detach().clone() for each in dict.fromkeys(each for _, _, each in held)}
+            self._saved = [(home, name, each, copies[each]) for home, name, each in held]
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
             self.may_wait = False
         return self.may_wait
+
+    def _restore(self) -> None:
+        for home, name, tensor, copy in self._saved:
+            # A forward() may have assigned another in its place.
+            home[name] = tensor
+            tensor.detach().copy_(copy)
+        if self._saved and self._optimizer:
+            # It has seen the bad gradients, and a copy of it would take twice the memory of the weights.
+            self._optimizer.state.clear()
 
 
 AT_ONCE = Checks()
@@ -124,6 +140,10 @@ def read(numbers: Sequence[Tensor | float]) -> list[float]:
         return list(map(float, numbers))
     values = iter(torch.stack(tensors).cpu().tolist())
     return [float(next(values) if isinstance(each, Tensor) and not each.is_cpu else each) for each in numbers]
+
+
+def _may_change(member: Tensor | None) -> bool:
+    return member is not None and (member.requires_grad or not isinstance(member, torch.nn.Parameter))
 
 
 def _require_finite(loss: float) -> None:

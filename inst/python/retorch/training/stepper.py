@@ -45,7 +45,7 @@ class Stepper:
         self.scaler = torch.GradScaler(self.device.type) if autocast == torch.float16 else None
         # L-BFGS reads the loss itself.
         may_wait = self.device.type != "cpu" and not isinstance(optimizer, torch.optim.LBFGS)
-        self.checks = Checks([model, objective.modules], may_wait)
+        self.checks = Checks([model, objective.modules], optimizer, may_wait)
         self._call = calling.Caller(model, self.device, self.checks)
         # The most rows that go through the model at once, since it ran out of memory.
         self.most_rows: int | None = None
