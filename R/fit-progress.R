@@ -17,7 +17,9 @@ fit_progress <- function(epochs, page) {
     update = function(done, loss) {
       # A short fit does not take the pane from the plots.
       if (Sys.time() > began + 1) page$open()
-      status <- sprintf("epoch %d of %d, loss %.4g", as.integer(max(ceiling(done), 1)), as.integer(epochs), loss)
+      status <- sprintf("epoch %d of %d", as.integer(max(ceiling(done), 1)), as.integer(epochs))
+      # On a GPU there is none until the device has been read.
+      if (!is.na(loss)) status <- sprintf("%s, loss %.4g", status, loss)
       # cli ends a bar that is full.
       if (!is.null(bar)) cli::cli_progress_update(set = min(done, epochs - 1e-6), status = status, id = bar)
       NULL

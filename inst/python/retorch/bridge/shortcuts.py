@@ -144,8 +144,10 @@ def _call(callee: Any, owner: object, labels: str | list[str] | None, values: li
             if type(each) not in _TENSORS:
                 return callee(*plans.converted(callee, owner, values, None))
         return callee(*values)
-    names = [labels] if isinstance(labels, str) else labels
-    positional, keywords = plans.by_name(names, plans.converted(callee, owner, values, names))
+    if isinstance(labels, str):
+        (value,) = plans.converted(callee, owner, values, [labels])
+        return callee(**{labels: value}) if labels else callee(value)
+    positional, keywords = plans.by_name(labels, plans.converted(callee, owner, values, labels))
     return callee(*positional, **keywords)
 
 

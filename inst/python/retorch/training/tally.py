@@ -39,7 +39,13 @@ class Tally:
         self._parts: list[tuple[int, dict[str, float]]] = []
 
     def add(self, rows: int, loss: Tensor | float, scored: Scored) -> None:
-        self._unread["loss"] += (loss, *self._objective.shares(rows, scored))
+        factor, below = self._objective.shares(rows, scored)
+        if type(loss) is float and not isinstance(below, Tensor):
+            total = self._sums["loss"]
+            total[0] += loss * float(factor)
+            total[1] += below
+        else:
+            self._unread["loss"] += (loss, factor, below)
         self._rows += rows
         if not rows or not (self._columns or self._of_whole):
             return
@@ -52,6 +58,8 @@ class Tally:
 
     def catch_up(self) -> None:
         """Reads what has waited on the device."""
+        if not any(self._unread.values()):
+            return
         values = iter(read([each for numbers in self._unread.values() for each in numbers]))
         for name, numbers in self._unread.items():
             total = self._sums[name]
