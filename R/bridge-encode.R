@@ -37,6 +37,8 @@ encode <- function(x, call, depth = 0L) {
     encode_function(x, call)
   } else if (inherits(x, "retorch_module")) {
     list(kind = "module", name = attr(x, "module"))
+  } else if (is_lifted(x)) {
+    for_pytorch(x)
   } else if (inherits(x, "retorch_batch")) {
     encode(batch_value(x), call, depth)
   } else if (is.list(x) && !inherits(x, "POSIXlt")) {

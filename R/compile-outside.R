@@ -18,6 +18,9 @@ outside_variables <- function(f) {
     if (inherits(f, "retorch_compiled")) {
       return(visit(environment(f)$state$f, 0L))
     }
+    if (inherits(f, "retorch_lifted_function")) {
+      return(visit(environment(f)$.state$f, 0L))
+    }
     visited[[length(visited) + 1L]] <<- f
     read <- names_read(f)
     read$variables <- setdiff(read$variables, read$effects)
@@ -35,7 +38,7 @@ frames_read_by <- function(f, read) {
   found <- list()
   frame <- environment(f)
   while (!isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)) {
-    own <- defined_in(frame, read)
+    own <- if (!is_scope(frame)) defined_in(frame, read)
     if (length(own)) found[[length(found) + 1L]] <- list(frame = frame, names = own)
     read <- lapply(read, setdiff, own)
     frame <- parent.env(frame)

@@ -37,6 +37,8 @@ watch <- function(watcher, x, depth = 0L) {
   watcher$seen[[x]] <- TRUE
   if (is.environment(x)) {
     if (!nzchar(environmentName(x))) watch_part(watcher, as.environment(x), NULL)
+  } else if (inherits(x, "retorch_lifted_function")) {
+    watch(watcher, environment(x)$.state$f)
   } else if (identical(topenv(environment(x), NULL), topenv())) {
     own <- environment(x)
     if (is.environment(spec <- own$spec)) watch(watcher, list(`[[<-`(spec$members, "initialize", NULL), spec$inherit))
@@ -65,7 +67,7 @@ watch <- function(watcher, x, depth = 0L) {
 
 # `names` is NULL for all that the environment holds, and will hold.
 watch_part <- function(watcher, frame, names) {
-  if (is_frame_of_trace(frame)) {
+  if (is_scope(frame) || is_frame_of_trace(frame)) {
     return()
   }
   part <- list2env(list(names = names, ignored = NULL), parent = emptyenv())

@@ -20,6 +20,8 @@ the$dependencies <- new.env(parent = emptyenv())
 .onLoad <- function(libname, pkgname) {
   the$boxes <- utils::hashtab()
   the$memos <- utils::hashtab()
+  the$scoped <- utils::hashtab()
+  the$coverings <- list(lift = utils::hashtab("address"), method = utils::hashtab("address"))
   register_operators()
   # Once reticulate's own Python runs, a new requirement is downloaded at once, so it waits for the first call.
   if (!reticulate::py_available()) declare_requirements()

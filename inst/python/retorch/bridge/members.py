@@ -8,7 +8,7 @@ import importlib.util
 import inspect
 import itertools
 import sys
-from collections.abc import Iterable, Mapping, MappingView, MutableSequence, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, MappingView, MutableSequence, Sequence, Sized
 from types import ModuleType
 from typing import Any
 
@@ -164,6 +164,17 @@ def as_list(owner: Any) -> Any:
         items = tuple(owner)
         return live(items) if isinstance(owner, _VIEWS) else items
     return tuple(owner[i] for i in range(_length(owner)))
+
+
+@entry_point()
+def iterator(owner: Any) -> Reference:
+    """For `for`. What has only a length and items is read by position, as as.list() reads it."""
+    return Reference(iter(owner) if isinstance(owner, Iterable) else (owner[i] for i in range(_length(owner))))
+
+
+@entry_point()
+def next_item(items: Iterator[Any]) -> tuple[Any, ...]:
+    return tuple(itertools.islice(items, 1))
 
 
 @entry_point()

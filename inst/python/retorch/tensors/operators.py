@@ -55,7 +55,7 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     if _is_sparse(left) or _is_sparse(right):
         left, right = _keeping_zeros(left, right, symbol)
     elif sorted(map(_dimensions, (left, right))) == [1, 2]:
-        _warn_of_outer_result(*(each.values if isinstance(each, RVector) else each for each in (left, right)))
+        warn_of_outer_result(*(each.values if isinstance(each, RVector) else each for each in (left, right)))
     if symbol in ON_FLOATS and _is_float(left) and _is_float(right):
         return ON_FLOATS[symbol](left, right)
     tensor = left if isinstance(left, torch.Tensor) else right
@@ -146,7 +146,7 @@ def _dimensions(value: object) -> int:
     return value.values.ndim if isinstance(value, RVector) and is_array else getattr(value, "ndim", 0)
 
 
-def _warn_of_outer_result(left: Any, right: Any) -> None:
+def warn_of_outer_result(left: Any, right: Any) -> None:
     """`y - X %*% b` is a vector of residuals in R, and a square matrix in PyTorch."""
     vector, column = (left, right) if left.ndim == 1 else (right, left)
     if vector.ndim == 1 and column.shape == (len(vector), 1) and len(vector) > 1:

@@ -64,10 +64,16 @@ class Builder:
             self._graph.erase_node(node)
 
     def finish(self, outputs: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
-        """A function of None, the inputs and the held values; and those values."""
+        self.set_outputs(outputs)
+        return self.compiled()
+
+    def set_outputs(self, outputs: Sequence[Any]) -> None:
         self._graph.output(self._argument(tuple(outputs)))
         # A tensor with a weak reference to it cannot be swapped, as Module.to() may do.
         self._nodes.clear()
+
+    def compiled(self) -> tuple[Callable[..., Any], list[Any]]:
+        """A function of None, the inputs and the held values; and those values."""
         return fx.GraphModule(torch.nn.Module(), self._graph).forward, self._held
 
     def _computed(self) -> list[fx.Node]:

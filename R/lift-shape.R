@@ -1,0 +1,196 @@
+# Functions that only move elements. Base R runs them on the elements' positions, and so decides the order, the names
+# and the errors. The device then takes the elements at those positions.
+# nolint start: object_name_linter.
+
+positions_of <- function(x, before = 0L) {
+  `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), attributes_of(x))
+}
+
+# `f` is a function of `x`, which may be a list, with positions in the place of all its numbers.
+rearranged <- function(x, f) {
+  is_part <- function(each) !is.null(each) && (!is.list(each) || is.data.frame(each))
+  parts <- list()
+  before <- 0L
+  numbered <- function(each) {
+    if (!is_part(each)) {
+      return(if (!is.null(each)) `attributes<-`(lapply(each, numbered), attributes(each)))
+    }
+    if (!is_numbers(each) || is.data.frame(each)) not_covered("values that are not numbers")
+    part <- parts[[length(parts) + 1L]] <<- as_operand(each)
+    before <<- before + length(part)
+    positions_of(part, before - length(part))
+  }
+  where <- f(numbered(x))
+  taken(where, parts, before)
+}
+
+# A position of 0 is a zero, as around a diagonal, and NA is NA.
+taken <- function(where, parts, count) {
+  if (is.list(where)) {
+    return(`attributes<-`(lapply(where, taken, parts, count), attributes(where)))
+  }
+  if (!is.numeric(unclass(where))) {
+    return(where)
+  }
+  kept <- attributes(where)
+  type <- widest_type(vapply(parts, type_of, ""))
+  where <- unclass(where)
+  size <- length(where)
+  if (!size) {
+    return(`attributes<-`(vector(type, 0L), kept))
+  }
+  is_run <- !anyNA(where) && where[[1L]] > 0L && where[[size]] - where[[1L]] == size - 1L &&
+    !is.unsorted(where, strictly = TRUE)
+  shape <- shape_of(kept, size)
+  if (is_run && size == count && length(parts) == 1L && identical(shape, shape_of(attributes_of(parts[[1L]]), size))) {
+    return(`attr<-`(as_lifted(parts[[1L]]), "kept", kept))
+  }
+  if (!is_run && (anyNA(where) || min(where) == 0L)) {
+    parts <- c(parts, list(c(0, NA)))
+    where <- replace(replace(where, is.na(where), count + 2L), which(where == 0L), count + 1L)
+  }
+  start <- if (is_run) as.integer(where[[1L]]) - 1L else device_index(where)
+  `attr<-`(compute("lifting.arrays.take", lapply(parts, as_lifted), start, shape, type = type), "kept", kept)
+}
+
+device_index <- function(where) helper("lifting.arrays.index", I(as.vector(where)), the$run$like, call = the$run$call)
+
+# Moves the elements of its first argument, and reads the others. `hands_on` leaves those on the device.
+moving <- function(name, first = "x", hands_on = FALSE, deep = FALSE) {
+  original <- r_function(name)
+  rule(deep = deep, function(...) {
+    args <- given(...)
+    place <- match(first, names(args), nomatch = match("", rlang::names2(args), nomatch = 0L))
+    x <- if (place && !identical(args[[place]], rlang::missing_arg())) args[[place]]
+    others <- setdiff(seq_along(args), place)
+    is_structural <- any(c(names(args), unlist(Filter(rlang::is_string, args))) %in% c("dim", "names", "dimnames"))
+    if (!hands_on || is_structural) args[others] <- read_values(args[others])
+    on <- function(x) call_on(original, `[<-`(args, place, list(x)))
+    if (is_lifted(x) || (deep && holds(x))) rearranged(x, on) else call_on(original, args)
+  })
+}
+
+joining <- function(name) {
+  original <- r_function(name)
+  rule(function(...) {
+    args <- list(...)
+    is_setting <- rlang::names2(args) %in% c("recursive", "use.names", "deparse.level")
+    if (name == "c" && !isTRUE(args$recursive) && any(vapply(args, function(x) is.list(x) || is.function(x), TRUE))) {
+      return(call_on(c, lapply(args, function(x) if (is_lifted(x)) as.list(x) else x)))
+    }
+    if (name != "c" && !identical(as.double(args[["deparse.level"]]), 0)) {
+      written <- as.list(substitute(list(...)))[-1L]
+      is_labelled <- vapply(written, is.symbol, TRUE) & !nzchar(rlang::names2(args))
+      names(args) <- replace(rlang::names2(args), is_labelled, as.character(written[is_labelled]))
+    }
+    rearranged(args[!is_setting], function(parts) call_on(original, c(parts, args[is_setting])))
+  })
+}
+
+# `[` and `[[`, on anything. A data.table reads the code of its subscripts, so they are not touched.
+subsetting <- function(name) {
+  original <- r_function(name)
+  covered <- with_rule(original, name, moving(name))
+  rule(always = TRUE, function(x, ...) {
+    if (inherits(x, "data.table")) {
+      return(eval(as.call(c(original, list(x), as.list(sys.call())[-(1:2)])), parent.frame()))
+    }
+    value <- covered(x, ...)
+    if (name == "[[") scoped_value(value, list(mode = "lift", home = the$run$home)) else value
+  })
+}
+
+assigning <- function(name) {
+  original <- r_function(name)
+  rule(function(x, ..., value) {
+    indices <- read_values(given(...))
+    assign_in <- function(x, value) call_on(original, c(list(x), indices, list(value = value)))
+    if ((is.list(x) || is.environment(x)) || (is.null(x) && name == "[[<-" && length(value) > 1L)) {
+      is_spread <- name == "[<-" && is_lifted(value)
+      if (is_spread && is.data.frame(x)) not_covered("a part of a data frame")
+      return(assign_in(x, if (is_spread) as.list(value) else value))
+    }
+    if (!holds(list(x, value))) {
+      return(assign_in(x, value))
+    }
+    # In a loop that fills a vector, a step should not cost the positions of all its elements.
+    where <- if (is_numbers(x) && is_numbers(value) && !isS4(x) && length(value) == 1L) {
+      tryCatch(call_on(`[`, c(list(positions_of(x)), indices)), error = function(error) NULL)
+    }
+    if (length(where) != 1L || is.na(where)) {
+      return(rearranged(list(x, value), function(parts) assign_in(parts[[1L]], parts[[2L]])))
+    }
+    type <- widest_type(c(type_of(x), type_of(value)))
+    changed <- compute("lifting.arrays.put", as_lifted(x), device_index(where), as_lifted(value), type = type)
+    `attr<-`(changed, "kept", attributes_of(x))
+  })
+}
+
+lifted_transpose <- function(x) {
+  if (!is.matrix(x)) {
+    return(rearranged(x, t))
+  }
+  kept <- attributes_of(x)
+  kept[c("dim", "dimnames")] <- list(rev(dim(x)), rev(dimnames(x)))
+  with_attributes(compute("generics.reshaping.transpose", x, type = type_of(x)), kept)
+}
+
+lifted_diag <- function(x = 1, ...) {
+  settings <- read_values(list(...))
+  if (!is_lifted(x) || (length(x) == 1L && !is.matrix(x) && !length(settings))) {
+    return(call_on(diag, c(list(read_values(x)), settings)))
+  }
+  rearranged(x, function(x) call_on(diag, c(list(x), settings)))
+}
+
+shape_rules <- function() {
+  of_x <- c(
+    "rep", "rep_len", "rep.int", "rev", "drop", "as.matrix", "as.array", "as.list", "dim<-", "names<-", "dimnames<-",
+    "rownames<-", "colnames<-", "length<-", "head", "tail", "split", "asplit", "toeplitz", "embed", "unclass", "class<-",
+    "oldClass<-", "as.table"
+  )
+  c(
+    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining), rules_for(c("[", "[[") , subsetting),
+    rules_for(c("[<-", "[[<-"), assigning), rules_for(c("matrix", "array"), function(name) moving(name, "data")),
+    rules_for(c("attr<-", "attributes<-"), function(name) moving(name, hands_on = TRUE)),
+    rules_for(c("append", "replace", "diag<-"), function(name) rule(borrowed(r_function(name)))),
+    list(
+      aperm = moving("aperm", "a"), unname = moving("unname", "obj"), setNames = moving("setNames", "object"),
+      relist = moving("relist", "flesh"), structure = moving("structure", ".Data", hands_on = TRUE),
+      unlist = moving("unlist", deep = TRUE), simplify2array = moving("simplify2array", deep = TRUE),
+      t = rule(lifted_transpose), diag = rule(lifted_diag),
+      `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(borrowed(diff.default), "x")
+    )
+  )
+}
+
+# Questions about a value's type are put to an empty R value of the same kind.
+type_rules <- function() {
+  stand_in <- function(x) {
+    kept <- attributes_of(x)
+    kept <- c(kept[names(kept) == "class"], if (!is.null(dim(x))) list(dim = 0L * dim(x)))
+    `attributes<-`(vector(type_of(x), 0L), kept)
+  }
+  questions <- c(
+    "is.double", "is.logical", "is.integer", "is.complex", "is.atomic", "is.vector", "is.object", "is.recursive",
+    "typeof", "mode", "storage.mode", "class", "oldClass", "inherits"
+  )
+  as_mode <- function(x, mode = "any") {
+    if (!is_lifted(x) || !mode %in% c("any", "numeric", "double", "logical", "list")) not_covered(paste("mode", mode))
+    bare <- if (mode == "list") as.list(x) else with_attributes(x, list(dim = NULL))
+    switch(mode, logical = bare != 0, numeric = , double = with_type(Re_if_complex(bare), "double"), bare)
+  }
+  Re_if_complex <- function(x) if (type_of(x) == "complex") Re(x) else x
+  set_mode <- rule(data = "x", function(x, value) with_attributes(as_mode(x, value), attributes_of(x)))
+  c(
+    rules_for(questions, function(name) rule(function(x, ...) r_function(name)(stand_in(x), ...))),
+    list(
+      attributes = rule(function(x) attributes_of(x)), attr = rule(function(x, ...) attr(positions_of(x), ...)),
+      as.vector = rule(as_mode), as.logical = rule(function(x, ...) as_mode(x, "logical")),
+      as.double = rule(deep = TRUE, function(x, ...) as_mode(if (is.list(x)) rearranged(x, as.double) else x, "double")),
+      as.complex = rule(function(x, ...) as_mode(x) + 0i), `storage.mode<-` = set_mode, `mode<-` = set_mode
+    )
+  )
+}
+
+# nolint end

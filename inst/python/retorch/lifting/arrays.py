@@ -1,0 +1,89 @@
+"""Moves and sums the elements of lifted values. Base R has worked out the positions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from retorch.entry_points import entry_point
+from retorch.generics import linear_algebra
+from retorch.rvalues import RVector
+from retorch.tensors import operators
+from retorch.tensors.from_r import Place, to_tensor
+from retorch.tensors.layout import flat, reverse_dims
+
+
+def shaped(vector: Tensor, shape: Sequence[int]) -> Tensor:
+    """Fills `shape` by column, as a view."""
+    return reverse_dims(vector.reshape(tuple(reversed(shape))))
+
+
+@entry_point(repeatable=True)
+def index(positions: RVector, like: Tensor) -> Tensor:
+    """From R's positions. It is made once, and stays on the device for each replay."""
+    counted_from_0 = RVector("integer", positions.values.astype(np.int64) - 1, as_is=True)
+    return to_tensor(counted_from_0, "positions", Place(like.device))
+
+
+@entry_point(repeatable=True)
+def take(parts: list[Tensor], where: Tensor | int, shape: list[int]) -> Tensor:
+    """Of the elements of all `parts` in turn. A number is the start of a run of them."""
+    values = flat(parts[0]) if len(parts) == 1 else torch.cat([flat(part) for part in parts])
+    return shaped(values.narrow(0, where, math.prod(shape)) if isinstance(where, int) else values[where], shape)
+
+
+@entry_point(repeatable=True)
+def put(tensor: Tensor, where: Tensor, values: Tensor) -> Tensor:
+    dtype = torch.promote_types(tensor.dtype, values.dtype)
+    return shaped(flat(tensor).to(dtype).index_put((where,), flat(values).to(dtype)), tensor.shape)
+
+
+@entry_point(repeatable=True)
+def along(tensor: Tensor, rows: int, columns: int, is_by_row: bool, name: str, na_rm: bool) -> Tensor:
+    """A summary of each row or each column, with the array read as a matrix of that size."""
+    matrix = tensor if tensor.shape == (rows, columns) else shaped(flat(tensor), (rows, columns))
+    summary = getattr(torch, {"max": "amax", "min": "amin", "sd": "std"}.get(name, "nan" * na_rm + name))
+    result: Tensor = summary(matrix, int(is_by_row))
+    return result
+
+
+@entry_point(repeatable=True)
+def group_sums(tensor: Tensor, groups: Tensor, count: int, na_rm: bool) -> Tensor:
+    matrix = tensor if tensor.ndim == 2 else flat(tensor)[:, None]
+    matrix = torch.where(matrix.isnan(), 0, matrix) if na_rm else matrix
+    return matrix.new_zeros((count, matrix.shape[1])).index_add(0, groups, matrix)
+
+
+@entry_point(repeatable=True)
+def any_of(tensor: Tensor, truth: bool) -> Tensor:
+    """Whether any element is `truth`, and whether any is NA."""
+    is_missing = tensor.isnan()
+    return torch.stack([(((tensor != 0) == truth) & ~is_missing).any(), is_missing.any()]).to(tensor.real.dtype)
+
+
+@entry_point(repeatable=True)
+def place_of_extreme(tensor: Tensor, is_largest: bool) -> Tensor:
+    """which.max() or which.min(), or 0 if all are NA. In two parts, since float32 cannot hold a large position."""
+    values = flat(tensor.detach()) * (1 if is_largest else -1)
+    is_best = values == torch.where(values.isnan(), -math.inf, values).max()
+    place = (is_best.to(values.dtype).argmax() + 1) * is_best.any()
+    return torch.stack([place // 65536, place % 65536]).to(values.dtype)
+
+
+@entry_point(repeatable=True, reads_values=True)
+def product(name: str, left: Tensor, right: Tensor, is_careful: bool) -> Tensor:
+    """`%*%`, crossprod() or tcrossprod()."""
+
+    def multiply(*pair: Tensor) -> Tensor:
+        return operators.product(*pair) if name == "%*%" else linear_algebra.cross_product(*pair, name != "crossprod")
+
+    result = multiply(left, right)
+    if not (is_careful and result.requires_grad) or left.is_sparse or right.is_sparse:
+        return result
+    # A row with an NA gives NA, which may be dropped later. It must then add nothing to the gradient.
+    known = multiply(*(torch.where(each.isfinite(), each, 0) for each in (left, right)))
+    return torch.where(result.isfinite(), known, result.detach())

@@ -1,0 +1,96 @@
+"""pt_grad() and pt_hessian(), and the chain rule in which a zero outweighs NaN.
+
+PyTorch multiplies through every branch. So the element that `ifelse()` or `na.rm` has dropped still gives 0 * NaN, and
+the square root of a distance that is always zero gives Inf * 0. Neither changes with the parameters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from retorch.entry_points import entry_point
+from retorch.tensors.layout import flat
+
+Elementwise = Callable[..., Tensor]
+
+
+@entry_point(repeatable=True)
+def as_parameter(tensor: Tensor) -> Tensor:
+    with torch.enable_grad():
+        # A view, so that a parameter is told from the same tensor where the function also reads it as data.
+        return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+@entry_point()
+def differentiate(value: Tensor, parameters: list[Tensor], order: int, keeps_graph: bool) -> tuple[Tensor, bool]:
+    """The gradient as one vector in R's order, or the Hessian; and whether it has a NaN though the value is finite."""
+    with torch.enable_grad():
+        result = _gradient(value.sum(), parameters, keeps_graph or order == 2)
+        if order == 2 and len(result):
+            result = torch.stack([_gradient(each, parameters, keeps_graph) for each in result])
+            result = (result + result.T) / 2
+        result = torch.where(value.isnan().any(), math.nan, result)
+    return result if keeps_graph else result.detach(), bool(result.isnan().any() & value.isfinite().all())
+
+
+def _gradient(value: Tensor, parameters: Sequence[Tensor], keeps_graph: bool) -> Tensor:
+    return torch.cat([flat(each) for each in _slopes(value, parameters, keeps_graph)])
+
+
+def _slopes(value: Tensor, inputs: Sequence[Tensor], keeps_graph: bool) -> Sequence[Tensor]:
+    if not value.requires_grad:
+        return [torch.zeros_like(each) for each in inputs]
+    return torch.autograd.grad(value, inputs, retain_graph=True, create_graph=keeps_graph, materialize_grads=True)
+
+
+def with_strong_zeros(function: Elementwise, operands: Sequence[Tensor]) -> Tensor:
+    """An elementwise function, whose derivatives of any order are zero wherever one factor of the chain rule is."""
+    if not any(each.requires_grad for each in operands) or any(each.is_complex() for each in operands):
+        return function(*operands)
+    expanded = torch.broadcast_tensors(*operands)  # type: ignore[no-untyped-call]
+    result: Tensor = _Elementwise.apply(function, *expanded)  # type: ignore[no-untyped-call]
+    return result
+
+
+class _Elementwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Elementwise, *operands: Tensor) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*operands)
+        return function(*operands).detach().clone()
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        def slope(place: int) -> Tensor:
+            inner = with_strong_zeros(partial(_partial_derivative, ctx.function, place), ctx.saved_tensors)
+            product: Tensor = _Product.apply(outer, inner)  # type: ignore[no-untyped-call]
+            return product
+
+        return None, *(slope(place) if is_wanted else None for place, is_wanted in enumerate(ctx.needs_input_grad[1:]))
+
+
+def _partial_derivative(function: Elementwise, place: int, *operands: Tensor) -> Tensor:
+    # Only a higher derivative calls this with gradients on, and only that needs the operands' own.
+    is_nested = torch.is_grad_enabled()
+    given = [each if is_nested else each.detach() for each in operands]
+    with torch.enable_grad():
+        own = given[place]
+        given[place] = own.view_as(own) if own.requires_grad else own.detach().requires_grad_()
+        return _slopes(function(*given).sum(), [given[place]], is_nested)[0]
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        return torch.where((left == 0) | (right == 0), 0, left * right)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_Product.apply(outer, each) for each in reversed(ctx.saved_tensors))  # type: ignore[no-untyped-call]

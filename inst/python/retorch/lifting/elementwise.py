@@ -1,0 +1,107 @@
+"""Elementwise functions with R's recycling, and with NA in logicals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from retorch.entry_points import entry_point
+from retorch.generics import densities, elementwise, probabilities, special
+from retorch.lifting.arrays import shaped
+from retorch.lifting.derivatives import with_strong_zeros
+from retorch.tensors import operators
+from retorch.tensors.layout import flat, recycled
+
+_BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
+
+
+@entry_point()
+def names_by_keyword() -> list[str]:
+    return list(_BY_KEYWORD)
+
+
+@entry_point(repeatable=True, reads_values=True)
+def apply(name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], is_careful: bool) -> Tensor:
+    """`labels` name the operands and then the flags, for a function that takes them by keyword."""
+    like = next(each for each in operands if isinstance(each, Tensor))
+    function: Callable[..., Tensor]
+    if name == "^" and type(operands[1]) is float:
+        # Far quicker than the general power.
+        function, operands = partial(torch.pow, exponent=operands[1]), operands[:1]
+    elif name in _BY_KEYWORD:
+        function = partial(_by_keyword, _BY_KEYWORD[name], labels, flags)
+    else:
+        function = partial(_own(name), *flags)
+    tensors = [_recycled(each, shape) if isinstance(each, Tensor) else like.new_full((), each) for each in operands]
+    result = with_strong_zeros(function, tensors) if is_careful else function(*tensors)
+    return result if result.ndim else result.expand(shape)
+
+
+def _recycled(tensor: Tensor, shape: list[int]) -> Tensor:
+    if tensor.numel() == 1:
+        return tensor.reshape(())
+    if list(tensor.shape) == shape:
+        return tensor
+    if len(shape) == 2 and tensor.shape == (shape[0],):
+        return tensor[:, None].expand(shape)
+    return shaped(recycled(flat(tensor), math.prod(shape)), shape)
+
+
+def _by_keyword(function: Callable[..., Tensor], labels: list[str], flags: list[Any], *operands: Tensor) -> Tensor:
+    names = ["lambda_" if label == "lambda" else label.replace(".", "_") for label in labels]
+    return function(**dict(zip(names, [*operands, *flags], strict=True)))
+
+
+def _own(name: str) -> Callable[..., Tensor]:
+    if name in _OWN:
+        return _OWN[name]
+    if name in ("==", "!=", "<", "<=", ">", ">="):
+        return lambda x, y: _logical(operators.ON_FLOATS[name](x, y), x, x.isnan() | y.isnan())
+    if name in operators.ON_FLOATS:
+        return operators.ON_FLOATS[name]
+    if name.startswith("is."):
+        return lambda x: elementwise.test(x, name).to(x.real.dtype)
+    if name in ("Re", "Im", "Mod", "Arg", "Conj"):
+        return lambda x: elementwise.complex_part(x, name)
+    return lambda x: elementwise.math_function(x, name)
+
+
+def _logical(truth: Tensor, like: Tensor, is_missing: Tensor) -> Tensor:
+    return torch.where(is_missing, math.nan, truth.to(like.real.dtype))
+
+
+def _and(x: Tensor, y: Tensor) -> Tensor:
+    is_false = (x == 0) | (y == 0)
+    return _logical(~is_false, x, (x.isnan() | y.isnan()) & ~is_false)
+
+
+def _not(x: Tensor) -> Tensor:
+    return _logical(x == 0, x, x.isnan())
+
+
+def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    # PyTorch has no derivative for it, though that is zero.
+    return operators.ON_FLOATS["%/%"](x.detach(), y.detach())
+
+
+def _round(is_significant: bool, digits: float, x: Tensor) -> Tensor:
+    return elementwise.round_to(x.detach(), digits, is_significant)
+
+
+_OWN: dict[str, Callable[..., Tensor]] = {
+    "!": _not,
+    "&": _and,
+    "|": lambda x, y: _not(_and(_not(x), _not(y))),
+    "%/%": _floor_divide,
+    "negative": torch.neg,
+    "round": partial(_round, False),
+    "signif": partial(_round, True),
+    "ifelse": lambda test, yes, no: torch.where(test.isnan(), math.nan, torch.where(test != 0, yes, no)),
+    "pmin": lambda na_rm, x, y: torch.fmin(x, y) if na_rm else torch.minimum(x, y),
+    "pmax": lambda na_rm, x, y: torch.fmax(x, y) if na_rm else torch.maximum(x, y),
+}

@@ -1,0 +1,116 @@
+"""The steps of one run of a lifted function, which later calls replay without R.
+
+Where R has read a value, as `if` does, the replay checks that it is the same, and otherwise hands the call back to R.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from retorch import entry_points, recording
+from retorch.compat import tree_leaves
+from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
+from retorch.tensors import to_r
+from retorch.tracing.graph import Builder
+
+MOST_STEPS = 200_000
+
+
+class DivergedError(Exception):
+    """The R code would have taken another course."""
+
+
+@entry_point()
+class Tape:
+    def __init__(self, inputs: list[Tensor], tracks_gradients: bool | None, records: bool) -> None:
+        """With `tracks_gradients` None, the caller's mode holds."""
+        self.tracks_gradients = tracks_gradients
+        self.builder = Builder(inputs) if records and not recording.recorder else None
+        # What does not follow from an input is computed once, and kept as a constant.
+        self.varying = WeakIdKeyDictionary({each: True for each in inputs})
+        self.steps = 0
+        self.graph: tuple[Callable[..., Any], list[Any]] | None = None
+
+    def grad_mode(self) -> torch.set_grad_enabled:
+        return torch.set_grad_enabled(torch.is_grad_enabled() if self.tracks_gradients is None else self.tracks_gradients)
+
+    def add(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
+        if self.builder and any(isinstance(each, Tensor) and each in self.varying for each in tree_leaves(args)):
+            self.builder.call(function, args, {}, result)
+            self.varying.update({each: True for each in tree_leaves(result) if isinstance(each, Tensor)})
+            self.steps += 1
+            if self.steps > MOST_STEPS:
+                self.builder = None
+
+
+@entry_point(repeatable=True, reads_values=True)
+def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
+    """Runs the entry point `path`. There is no tape in a module's methods."""
+    function = entry_points.find(path).function
+    if tape is None:
+        return _with_dimensions(function(*args))
+    with tape.grad_mode():
+        result = _with_dimensions(function(*args))
+    tape.add(partial(_repeat, function, _shapes(result)), args, result)
+    return result
+
+
+@entry_point(repeatable=True)
+def read(tape: Tape | None, tensor: Tensor) -> Any:
+    if tape is not None:
+        tape.add(partial(_check, tensor.detach().clone()), [tensor], None)
+    return to_r.array_or_order(tensor)
+
+
+@entry_point()
+def finish(tape: Tape, outputs: list[Tensor]) -> bool:
+    """Whether it can be replayed."""
+    if tape.builder:
+        tape.builder.set_outputs(outputs)
+    tape.varying.clear()
+    return tape.builder is not None
+
+
+@entry_point(repeatable=True)
+def replay(tape: Tape, inputs: list[Tensor]) -> tuple[Tensor, ...] | None:
+    """None if R has to run the function."""
+    if recording.recorder or tape.builder is None:
+        return None
+    # Not before, since many functions are called only once.
+    graph, held = tape.graph = tape.graph or tape.builder.compiled()
+    try:
+        with tape.grad_mode():
+            return tuple(graph(None, *inputs, *held))
+    # The R code may catch such an error, as of chol(), and go on. If not, it will meet it again.
+    except (DivergedError, RetorchError, torch.linalg.LinAlgError):  # type: ignore[attr-defined]
+        return None
+
+
+def _with_dimensions(result: Any) -> Any:
+    if isinstance(result, Tensor):
+        return result if result.ndim else result.reshape(1)
+    return result and tuple(map(_with_dimensions, result.values() if isinstance(result, dict) else result))
+
+
+def _shapes(result: Any) -> Any:
+    """R has relied on these, and on whether a result is complex."""
+    return (result.shape, result.dtype) if isinstance(result, Tensor) else result and tuple(map(_shapes, result))
+
+
+def _repeat(function: Callable[..., Any], shapes: Any, *args: Any) -> Any:
+    result = _with_dimensions(function(*args))
+    if _shapes(result) != shapes:
+        raise DivergedError
+    return result
+
+
+def _check(expected: Tensor, tensor: Tensor) -> None:
+    if not ((tensor == expected) | (tensor.isnan() & expected.isnan())).all():
+        raise DivergedError

@@ -1,0 +1,98 @@
+"""How R's data and the user's tensors become lifted values, and what they go back as."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from retorch.conditions import RetorchError
+from retorch.devices import availability, selection
+from retorch.entry_points import entry_point
+from retorch.lifting.tape import Tape
+from retorch.rvalues import RSparse
+from retorch.tensors import dtypes, operators
+from retorch.tensors.from_r import Place, gather, to_tensor
+from retorch.tensors.layout import reverse_dims
+from retorch.tensors.to_r import dense
+
+_COST = (
+    "float32 keeps about 7 digits in place of 16, so an optimizer stops sooner, a log-likelihood near 100,000 is off "
+    "by about 0.01, and the Hessian of an ill-conditioned model may be useless."
+)
+
+
+@entry_point()
+def prototype(device: object, dtype: str | None, tensors: list[Tensor]) -> tuple[Tensor, str | None, str]:
+    """A number with the device and the dtype of a run, a warning if that is narrower than R's, and a label for both."""
+    floats = [each for each in tensors if dtypes.is_inexact(each.dtype)]
+    if device is not None:
+        place = selection.resolve(device)
+    else:
+        place = (floats or tensors)[0].device if tensors else torch.get_default_device()
+    is_wide = dtype == "float64" if dtype else not floats or any(each.real.dtype == torch.float64 for each in floats)
+    warning = None
+    if is_wide and not availability.has_float64(place):
+        lack = f"{selection.label(place)} has no float64"
+        if dtype:
+            raise RetorchError("unsupported_dtype", f"{lack}.", 'Use `device = "cpu"`, or `dtype = "float32"`.', _COST)
+        is_wide = False
+        warning = f'{lack}, so this runs in float32. {_COST} Accept that with `dtype = "float32"`, or use the CPU.'
+    like = torch.zeros((), dtype=torch.float64 if is_wide else torch.float32, device=place)
+    return like, warning, f"{like.device} {like.dtype}"
+
+
+@entry_point(repeatable=True)
+def upload(data: Any, like: Tensor) -> Tensor:
+    place = Place.beside(like)
+    if isinstance(data, RSparse):
+        return to_tensor(data, "x", place, like.dtype)
+    vector = gather(data, "x")
+    dtype = like.dtype.to_complex() if vector.type == "complex" else like.dtype
+    # In R's own order in memory, so that neither the copy nor a later as.vector() has to transpose.
+    return reverse_dims(to_tensor(replace(vector, values=vector.values.T, as_is=True, names=None), "x", place, dtype))
+
+
+@entry_point(repeatable=True)
+def adopt(tensor: Tensor, like: Tensor) -> Tensor:
+    dtype = like.dtype.to_complex() if tensor.is_complex() else like.dtype
+    return torch.atleast_1d(dense(tensor).to(like.device, dtype))
+
+
+@entry_point(repeatable=True)
+def release(tensor: Tensor, r_type: str, is_scalar: bool, dtype: torch.dtype | None) -> Tensor:
+    """A tensor of the user's own, which shares no memory with an argument or a constant."""
+    tensor = tensor.reshape(()) if is_scalar else tensor
+    if r_type == "logical":
+        return tensor == 1
+    if r_type == "integer":
+        return tensor.long()
+    return tensor.to(
+        dtype if dtype and tensor.is_floating_point() else tensor.dtype, copy=True, memory_format=torch.contiguous_format
+    )
+
+
+@entry_point(repeatable=True)
+def form(tensor: Tensor) -> torch.Size:
+    """The place of its R type among logical, integer, double and complex, and then its shape."""
+    r_type = 3 if tensor.is_floating_point() else 4 if tensor.is_complex() else 1 if tensor.dtype == torch.bool else 2
+    return torch.Size([r_type, *tensor.shape])
+
+
+@entry_point(repeatable=True)
+def needs_gradient(tape: Tape | None, tensors: list[Tensor]) -> bool:
+    is_on = torch.is_grad_enabled() if tape is None or tape.tracks_gradients is None else tape.tracks_gradients
+    return is_on and any(each.requires_grad for each in tensors)
+
+
+@entry_point(repeatable=True)
+def broadcast(tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    """In a module's methods, tensors meet as they do in operators."""
+    for left in tensors:
+        for right in tensors:
+            if (left.ndim, right.ndim) == (1, 2):
+                operators.warn_of_outer_result(left, right)
+    shape = torch.broadcast_shapes(*(each.shape for each in tensors))  # type: ignore[no-untyped-call]
+    return tuple(each.expand(shape) for each in tensors)

@@ -1,0 +1,33 @@
+# For lifted code, base R is the oracle for values, and finite differences for derivatives.
+
+finite_differences <- function(f, x, step = 1e-6) {
+  slopes <- lapply(seq_along(x), function(i) {
+    h <- step * max(1, abs(x[[i]]))
+    as.vector(f(replace(x, i, x[[i]] + h)) - f(replace(x, i, x[[i]] - h))) / (2 * h)
+  })
+  if (all(lengths(slopes) == 1L)) `attributes<-`(unlist(slopes), attributes(x)) else do.call(cbind, slopes)
+}
+
+# The value, with its attributes, at a first call and at a replay; and the derivatives of a weighted sum of its
+# numbers in the first argument.
+expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
+  label <- deparse1(f)
+  lifted <- pt_lift(f, device = pt_device())
+  testthat::expect_equal(lifted(x, ...), expected <- f(x, ...), tolerance = tolerance, label = label)
+  testthat::expect_equal(lifted(x, ...), expected, tolerance = tolerance, label = paste("the replay of", label))
+  total <- function(x, ...) {
+    values <- unlist(f(x, ...))
+    if (is.complex(values)) values <- Re(values) + 2 * Im(values)
+    sum(values * cos(seq_along(values)), na.rm = TRUE)
+  }
+  gradient <- pt_grad(total, device = pt_device())
+  if (order >= 1L) {
+    slopes <- finite_differences(function(x) total(x, ...), x)
+    testthat::expect_equal(gradient(x, ...), slopes, tolerance = 1e-5, label = paste("the gradient of", label))
+  }
+  if (order >= 2L) {
+    curvature <- matrix(finite_differences(function(x) gradient(x, ...), x), length(x))
+    hessian <- unname(pt_hessian(total, device = pt_device())(x, ...))
+    testthat::expect_equal(hessian, curvature, tolerance = 1e-5, label = paste("the Hessian of", label))
+  }
+}
