@@ -1,0 +1,293 @@
+"""The distribution and quantile functions of stats' distributions. Each computes the smaller tail directly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from math import inf, nan
+
+import torch
+from torch import Tensor, where
+
+from retorch.generics.special import (
+    LOG_2PI,
+    any_nan,
+    by_name,
+    default,
+    log1mexp,
+    log_gamma_tail,
+    log_sigmoid,
+    rate_of,
+    restricted,
+    standardised,
+    with_edges,
+)
+
+# A symmetric distribution's function of a value, and of whether probabilities are logarithms.
+Standard = Callable[[Tensor, bool], Tensor]
+
+
+def _probability(
+    is_regular: Tensor, value: Tensor, is_valid: Tensor, is_above: Tensor, lower_tail: bool, log_p: bool
+) -> Tensor:
+    """Where it is not regular, a point is either above all of the distribution or below it."""
+    none, whole = (-inf, 0.0) if log_p else (0.0, 1.0)
+    return with_edges(is_regular, value, (~is_valid, nan), (is_above == lower_tail, whole), otherwise=none)
+
+
+def _tail(log_tail: Tensor, is_wanted: Tensor | bool, log_p: bool) -> Tensor:
+    """The probability of a tail if it is the one that is wanted, and otherwise that of its complement."""
+    if isinstance(is_wanted, Tensor):
+        return where(is_wanted, _tail(log_tail, True, log_p), _tail(where(is_wanted, -1.0, log_tail), False, log_p))
+    if is_wanted:
+        return log_tail if log_p else log_tail.exp()
+    return log1mexp(log_tail) if log_p else -log_tail.expm1()
+
+
+def _interior(p: Tensor, log_p: bool) -> Tensor:
+    return where((p > -inf) & (p < 0), p, -1.0) if log_p else restricted(p, 0, 1)[1]
+
+
+def _log_survival(p: Tensor, lower_tail: bool, log_p: bool) -> Tensor:
+    p = _interior(p, log_p)
+    if lower_tail:
+        return log1mexp(p) if log_p else (-p).log1p()
+    return p if log_p else p.log()
+
+
+def _quantile(p: Tensor, value: Tensor, is_valid: Tensor, lowest: float, lower_tail: bool, log_p: bool) -> Tensor:
+    """Fills in the ends of a support that has no upper bound."""
+    none, whole = (-inf, 0.0) if log_p else (0.0, 1.0)
+    bottom, top = (none, whole) if lower_tail else (whole, none)
+    cases = (~is_valid, nan), (p == bottom, lowest), (p == top, inf)
+    return with_edges((p > none) & (p < whole) & is_valid, value, *cases, otherwise=nan)
+
+
+def _symmetric_probability(
+    standard: Standard, q: Tensor, location: Tensor | None, scale: Tensor | None, lower_tail: bool, log_p: bool
+) -> Tensor:
+    is_regular, z, _, distance = standardised(q, location, scale)
+    scale = default(scale, 1, q)
+    # Only the normal distribution may be a point mass.
+    is_valid = (scale >= 0 if standard is _normal else scale > 0) & ~distance.isnan()
+    is_regular = is_regular | (scale == inf) & distance.isfinite()
+    value = standard(z * where(scale == inf, 0.0, scale.new_full((), 1 if lower_tail else -1)), log_p)
+    return _probability(is_regular, value, is_valid, distance >= 0, lower_tail, log_p)
+
+
+def _symmetric_quantile(
+    standard: Standard, p: Tensor, location: Tensor | None, scale: Tensor | None, lower_tail: bool, log_p: bool
+) -> Tensor:
+    location, scale = default(location, 0, p), default(scale, 1, p)
+    z = standard(_interior(p, log_p), log_p)
+    value = location + scale * (z if lower_tail else -z)
+    return _quantile(p, value, (scale >= 0) & ~location.isnan(), -inf, lower_tail, log_p)
+
+
+def _normal_tail_from(like: Tensor) -> float:
+    """Where the asymptotic series is exact, and the square of the tail has not yet underflowed."""
+    return 20.0 if like.dtype == torch.float64 else 8.0
+
+
+def _log_mills(square: Tensor) -> Tensor:
+    """log(pnorm(-z)) + z^2 / 2 for large z, from the asymptotic series in z^2."""
+    inverse = series = square.reciprocal()
+    for odd in range(17, 1, -2):
+        series = inverse * (1 - odd * series)
+    return (-series).log1p() - 0.5 * (square.log() + LOG_2PI)
+
+
+def _normal(z: Tensor, log_p: bool) -> Tensor:
+    # PyTorch's ndtr() loses the lower tail, and log_ndtr() its derivatives there.
+    if not log_p:
+        return 0.5 * (z * -math.sqrt(0.5)).erfc()
+    is_far, is_left = z < -_normal_tail_from(z), z < 0
+    square = where(is_far, z, 20.0).square()
+    tail = _normal(where(is_far, 0.0, where(is_left, z, -z)), False)
+    near = where(is_left, where(is_left, tail, 1.0).log(), (-tail).log1p())
+    return where(is_far, _log_mills(square.clamp(max=torch.finfo(z.dtype).max)) - 0.5 * square, near)
+
+
+def _normal_quantile(p: Tensor, log_p: bool) -> Tensor:
+    if log_p:
+        is_far, is_left = p < -0.5 * _normal_tail_from(p) ** 2, p < -math.log(2)
+        far, near = where(is_far, p, -200.0), where(is_far, -1.0, p)
+        # Each step towards the fixed point divides the error by z^2.
+        square = -2 * far
+        for _ in range(6):
+            square = 2 * (_log_mills(square) - far)
+        z = _normal_quantile(where(is_left, near.exp(), -near.expm1()), False)
+        return where(is_far, -square.sqrt(), where(is_left, z, -z))
+    quantile: Tensor = torch.special.ndtri(p)
+    return quantile
+
+
+def _logistic(z: Tensor, log_p: bool) -> Tensor:
+    return log_sigmoid(z) if log_p else z.sigmoid()
+
+
+def _logistic_quantile(p: Tensor, log_p: bool) -> Tensor:
+    return p - log1mexp(p) if log_p else (p / (1 - p)).log()
+
+
+def _cauchy(z: Tensor, log_p: bool) -> Tensor:
+    is_left = z < 0
+    tail = torch.atan2(z.new_ones(()), where(is_left, -z, z)) / math.pi
+    return where(is_left, tail.log(), (-tail).log1p()) if log_p else where(is_left, tail, 1 - tail)
+
+
+def _cauchy_quantile(p: Tensor, log_p: bool) -> Tensor:
+    lower, upper = (p.exp(), -p.expm1()) if log_p else (p, 1 - p)
+    return (math.pi * (lower - 0.5)).sin() / (math.pi * where(lower < 0.5, lower, upper)).sin()
+
+
+def pnorm(
+    q: Tensor, mean: Tensor | None = None, sd: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    return _symmetric_probability(_normal, q, mean, sd, lower_tail, log_p)
+
+
+def qnorm(
+    p: Tensor, mean: Tensor | None = None, sd: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    return _symmetric_quantile(_normal_quantile, p, mean, sd, lower_tail, log_p)
+
+
+def plnorm(
+    q: Tensor, meanlog: Tensor | None = None, sdlog: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    has_q, safe = restricted(q)
+    value = pnorm(safe.log(), meanlog, sdlog, lower_tail, log_p)
+    return _probability(has_q, value, ~any_nan(q, value), q > 0, lower_tail, log_p)
+
+
+def qlnorm(
+    p: Tensor, meanlog: Tensor | None = None, sdlog: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    return qnorm(p, meanlog, sdlog, lower_tail, log_p).exp()
+
+
+def plogis(
+    q: Tensor, location: Tensor | None = None, scale: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    if location is None and scale is None and not log_p:
+        # The inverse link of a logistic regression, in one pass.
+        return (q if lower_tail else -q).sigmoid()
+    return _symmetric_probability(_logistic, q, location, scale, lower_tail, log_p)
+
+
+def qlogis(
+    p: Tensor, location: Tensor | None = None, scale: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    return _symmetric_quantile(_logistic_quantile, p, location, scale, lower_tail, log_p)
+
+
+def pcauchy(
+    q: Tensor, location: Tensor | None = None, scale: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    return _symmetric_probability(_cauchy, q, location, scale, lower_tail, log_p)
+
+
+def qcauchy(
+    p: Tensor, location: Tensor | None = None, scale: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    return _symmetric_quantile(_cauchy_quantile, p, location, scale, lower_tail, log_p)
+
+
+def pexp(q: Tensor, rate: Tensor | None = None, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    rate = default(rate, 1, q)
+    (has_q, x), has_rate = restricted(q), (rate >= 0) & (rate < inf)
+    value = _tail(-x * where(has_rate, rate, 1.0), not lower_tail, log_p)
+    return _probability(has_q & has_rate, value, (rate >= 0) & ~q.isnan(), q > 0, lower_tail, log_p)
+
+
+def qexp(p: Tensor, rate: Tensor | None = None, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    rate = default(rate, 1, p)
+    return _quantile(p, -_log_survival(p, lower_tail, log_p) / rate, rate >= 0, 0.0, lower_tail, log_p)
+
+
+def pweibull(
+    q: Tensor, shape: Tensor, scale: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    scale = default(scale, 1, q)
+    (has_q, x), (has_shape, k), (has_scale, s) = restricted(q), restricted(shape), restricted(scale)
+    log_hazard = k * (x / s).log()
+    if lower_tail or not log_p:
+        # The survival has underflowed long before the cumulative hazard overflows.
+        log_hazard = log_hazard.clamp(max=40)
+    value = _tail(-log_hazard.exp(), not lower_tail, log_p)
+    is_valid = (shape > 0) & (scale > 0) & ~q.isnan()
+    return _probability(has_q & has_shape & has_scale, value, is_valid, q > scale, lower_tail, log_p)
+
+
+def qweibull(
+    p: Tensor, shape: Tensor, scale: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    scale = default(scale, 1, p)
+    value = scale * (-_log_survival(p, lower_tail, log_p)) ** (1 / shape)
+    return _quantile(p, value, (shape > 0) & (scale > 0), 0.0, lower_tail, log_p)
+
+
+def punif(
+    q: Tensor, min: Tensor | None = None, max: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    low, high = default(min, 0, q), default(max, 1, q)
+    is_inside, (has_width, width) = (q > low) & (q < high), restricted(high - low)
+    share = where(is_inside & has_width, q - low if lower_tail else high - q, 1.0) / width
+    is_valid = (high >= low) & low.isfinite() & high.isfinite() & ~q.isnan()
+    return _probability(is_inside & has_width, share.log() if log_p else share, is_valid, q >= high, lower_tail, log_p)
+
+
+def qunif(
+    p: Tensor, min: Tensor | None = None, max: Tensor | None = None, lower_tail: bool = True, log_p: bool = False
+) -> Tensor:
+    low, high = default(min, 0, p), default(max, 1, p)
+    is_valid = p <= 0 if log_p else (p >= 0) & (p <= 1)
+    p = where(is_valid, p, 0.0)
+    share = (p.exp() if lower_tail else -p.expm1()) if log_p else (p if lower_tail else 1 - p)
+    return where(is_valid & (high >= low), low + share * (high - low), nan)
+
+
+def _floor(q: Tensor) -> Tensor:
+    """R takes a number just below a count for that count."""
+    return where(q < 0, -1.0, (q.detach() + 1e-7).floor())
+
+
+def pgeom(q: Tensor, prob: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    (has_q, trials), (has_prob, p) = restricted(_floor(q) + 1), restricted(prob, 0, 1)
+    value = _tail(trials * (-p).log1p(), not lower_tail, log_p)
+    return _probability(has_q & has_prob, value, (prob > 0) & (prob <= 1) & ~q.isnan(), q >= 0, lower_tail, log_p)
+
+
+def pgamma(
+    q: Tensor,
+    shape: Tensor,
+    rate: Tensor | None = None,
+    scale: Tensor | None = None,
+    lower_tail: bool = True,
+    log_p: bool = False,
+) -> Tensor:
+    rate = rate_of("pgamma", rate, scale, q)
+    (has_q, x), (has_shape, a), (has_rate, b) = restricted(q), restricted(shape), restricted(rate)
+    is_inside, y = restricted(x * b)
+    log_tail, is_lower = log_gamma_tail(y, a)
+    is_regular, is_valid = has_q & has_shape & has_rate & is_inside, (shape >= 0) & (rate >= 0) & (rate < inf)
+    is_above = (q == inf) | (q * rate > shape)
+    value = _tail(log_tail, is_lower == lower_tail, log_p)
+    return _probability(is_regular, value, is_valid & ~q.isnan(), is_above, lower_tail, log_p)
+
+
+def pchisq(q: Tensor, df: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    return pgamma(q, df / 2, q.new_full((), 0.5), lower_tail=lower_tail, log_p=log_p)
+
+
+def ppois(q: Tensor, lambda_: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    value = pgamma(lambda_, _floor(q) + 1, lower_tail=not lower_tail, log_p=log_p)
+    is_valid = (lambda_ >= 0) & ~q.isnan()
+    return _probability(is_valid & (q >= 0) & (q < inf), value, is_valid, q >= 0, lower_tail, log_p)
+
+
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **by_name(pnorm, plnorm, plogis, pcauchy, pexp, pweibull, punif, pgeom, pgamma, pchisq, ppois),
+    **by_name(qnorm, qlnorm, qlogis, qcauchy, qexp, qweibull, qunif),
+}
