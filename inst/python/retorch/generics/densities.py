@@ -25,10 +25,12 @@ from retorch.generics.special import (
     log_gamma_density,
     log_rising,
     log_sigmoid,
-    nearest_whole,
     rate_of,
     restricted,
     standardised,
+    stirling_error,
+    stirling_from,
+    towards_infinity,
     with_derivatives,
     with_edges,
 )
@@ -45,11 +47,6 @@ def _at_origin(is_origin: Tensor, shape: Tensor, exponential: Tensor | float) ->
     return (is_origin & (shape < 1), inf), (is_origin & (shape == 1), exponential)
 
 
-def _towards_infinity(x: Tensor) -> Tensor:
-    """Replaces Inf by a number at which a distribution has reached its limit, and whose square is finite."""
-    return where(x == inf, torch.finfo(x.dtype).max ** (1 / 3), x)
-
-
 def _log1p_square(z: Tensor) -> Tensor:
     is_huge = z.detach().abs() > 1e9
     moderate = where(is_huge, 0.0, z)
@@ -57,10 +54,10 @@ def _log1p_square(z: Tensor) -> Tensor:
 
 
 def _count(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether `x` is a count, and that count or else zero."""
-    is_whole, whole = nearest_whole(x)
-    is_count = is_whole & (x >= 0)
-    return is_count, where(is_count, whole, 0.0)
+    """Whether `x` is a count, and a count that is near it."""
+    x = x.detach()
+    count = x.nan_to_num(0, 0, 0).clamp_(min=0).round_()
+    return ((x - count).abs_().div_(count.clamp(min=1)) <= 1e-9) & (x >= 0), count
 
 
 def _power_at_zero(base: Tensor, count: Tensor) -> Tensor:
@@ -95,7 +92,7 @@ def dcauchy(x: Tensor, location: Tensor | None = None, scale: Tensor | None = No
 
 
 def dt(x: Tensor, df: Tensor, log: bool = False) -> Tensor:
-    (has_x, z), (has_df, nu) = restricted(x, -inf), restricted(_towards_infinity(df))
+    (has_x, z), (has_df, nu) = restricted(x, -inf), restricted(towards_infinity(df))
     constant = log_rising(nu / 2, x.new_full((), 0.5)) - 0.5 * (math.pi * nu).log()
     value = constant - (nu + 1) / 2 * _log1p_square(z / nu.sqrt())
     return _density(log, has_x & has_df, value, has_df & ~x.isnan())
@@ -151,7 +148,7 @@ def dbeta(x: Tensor, shape1: Tensor, shape2: Tensor, log: bool = False) -> Tenso
 
 def df(x: Tensor, df1: Tensor, df2: Tensor, log: bool = False) -> Tensor:
     has_x, safe = restricted(x)
-    (has_a, a), (has_b, b) = restricted(_towards_infinity(df1) / 2), restricted(_towards_infinity(df2) / 2)
+    (has_a, a), (has_b, b) = restricted(towards_infinity(df1) / 2), restricted(towards_infinity(df2) / 2)
     log_x = safe.log()
     log_odds = log_x + (a / b).log()
     log_p, log_q = log_sigmoid(log_odds), log_sigmoid(-log_odds)
@@ -167,13 +164,24 @@ def dunif(x: Tensor, min: Tensor | None = None, max: Tensor | None = None, log: 
     return _density(log, has_width & (x >= low) & (x <= high), -width.log(), (high > low) & ~x.isnan())
 
 
+def _log_poisson(count: Tensor, mean: Tensor) -> Tensor:
+    """The saddle-point form for a positive count, without derivatives."""
+    # A table of k times Stirling's error, which tends to 1/12, costs a fraction of lgamma().
+    k = torch.arange(1, 1025, dtype=count.dtype, device=count.device)
+    direct = k.lgamma() - (k - 0.5) * k.log() + k - LOG_2PI / 2
+    table = k * where(k < stirling_from(k), direct, stirling_error(k))
+    error = table.index_select(0, count.clamp(max=1024).int().flatten().sub_(1)).view(count.shape)
+    constant = count.log().add_(LOG_2PI).mul_(-0.5).addcdiv_(error, count, value=-1)
+    ratio = mean.detach() / count
+    return ratio.log().sub_(ratio.sub_(1)).mul_(count).add_(constant)
+
+
 def dpois(x: Tensor, lambda_: Tensor, log: bool = False) -> Tensor:
     (is_count, k), (has_mean, mean) = _count(x), restricted(lambda_)
-    is_zero = is_count & (lambda_ == 0)
-    is_valid = (lambda_ >= 0) & ~x.isnan()
-    density = _density(
-        log, is_count & has_mean, log_gamma_density(mean, k + 1), is_valid, (is_zero & (k == 0), -lambda_)
-    )
+    is_zero, is_first = is_count & (lambda_ == 0), k == 0
+    kernel = k * mean.log() - mean
+    value = with_derivatives(where(is_first, kernel.detach(), _log_poisson(k.clamp(min=1), mean)), kernel)
+    density = _density(log, is_count & has_mean, value, (lambda_ >= 0) & ~x.isnan(), (is_zero & is_first, -lambda_))
     if log:
         return density
     zero = where(is_zero, lambda_, 0.0)
@@ -184,12 +192,13 @@ def _log_binomial(successes: Tensor, size: Tensor, prob: Tensor) -> Tensor:
     """For counts and a probability under which they are possible."""
     failures = size - successes
     # Where a logarithm would be infinite its count is zero, so any finite number will do.
-    kernel = successes * (prob + (prob == 0)).log() + failures * ((prob == 1).to(prob.dtype) - prob).log1p()
+    p, minus_p = prob + (1 - prob.detach().ceil()), prob.detach().floor() - prob
+    kernel = (successes * p.log()).addcmul(failures, minus_p.log1p())
     # Poisson counts, given their total. That does not cancel as lchoose() and the kernel would.
-    mean = size * prob.detach()
-    joint = log_gamma_density(mean, successes + 1) + log_gamma_density(size * (1 - prob.detach()), failures + 1)
-    value = joint - log_gamma_density(size, size + 1)
-    return with_derivatives(where(successes * failures == 0, kernel.detach(), value), kernel)
+    x, y, n = successes.clamp(min=1), failures.clamp(min=1), size.clamp(min=1)
+    value = _log_poisson(x, n * p).add_(_log_poisson(y, n * (1 + minus_p))).sub_(_log_poisson(n, n))
+    # With a count of zero the kernel is all. On a mask without pattern, lerp() is much faster than where().
+    return with_derivatives(kernel.detach().lerp(value, (successes * failures).clamp(0, 1)), kernel)
 
 
 def dbinom(x: Tensor, size: Tensor, prob: Tensor, log: bool = False) -> Tensor:
@@ -197,10 +206,10 @@ def dbinom(x: Tensor, size: Tensor, prob: Tensor, log: bool = False) -> Tensor:
     has_prob = (prob >= 0) & (prob <= 1)
     p = where(has_prob, prob, 0.5)
     is_inside = is_count & (k <= n) & has_size & has_prob
-    is_zero, is_one = p == 0, p == 1
-    is_possible = ~(is_zero & (k > 0) | is_one & (k < n))
+    is_zero, is_one = ~p.bool(), p == 1
+    is_possible = ~(is_zero & k.bool() | is_one & (k < n))
     is_valid = (has_size | (size == inf)) & has_prob & ~x.isnan()
-    is_certain = (size == inf) & is_zero & (x == 0)
+    is_certain = (size == inf) & is_zero & ~x.bool()
     density = _density(log, is_inside & is_possible, _log_binomial(k, n, p), is_valid, (is_certain, 0.0))
     if log:
         return density
@@ -219,7 +228,7 @@ def dgeom(x: Tensor, prob: Tensor, log: bool = False) -> Tensor:
 
 
 def dnbinom(x: Tensor, size: Tensor, prob: Tensor | None = None, mu: Tensor | None = None, log: bool = False) -> Tensor:
-    (is_count, k), (has_size, n) = _count(x), restricted(_towards_infinity(size))
+    (is_count, k), (has_size, n) = _count(x), restricted(towards_infinity(size))
     # `zero` is the odds of a failure, where there can be none.
     if mu is not None and prob is None:
         has_odds, mean = restricted(mu)

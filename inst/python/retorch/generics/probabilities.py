@@ -15,11 +15,15 @@ from retorch.generics.special import (
     by_name,
     default,
     log1mexp,
+    log_beta_tail,
     log_gamma_tail,
+    log_rising,
     log_sigmoid,
+    nearest_whole,
     rate_of,
     restricted,
     standardised,
+    towards_infinity,
     with_edges,
 )
 
@@ -211,13 +215,18 @@ def pweibull(
 ) -> Tensor:
     scale = default(scale, 1, q)
     (has_q, x), (has_shape, k), (has_scale, s) = restricted(q), restricted(shape), restricted(scale)
-    log_hazard = k * (x / s).log()
+    is_regular = has_q & has_shape & has_scale
+    log_hazard = where(is_regular, k * (x / s).log(), 0.0)
     if lower_tail or not log_p:
         # The survival has underflowed long before the cumulative hazard overflows.
         log_hazard = log_hazard.clamp(max=40)
-    value = _tail(-log_hazard.exp(), not lower_tail, log_p)
+    if lower_tail and log_p:
+        # A tiny probability is the cumulative hazard itself, which may underflow.
+        value = where(log_hazard < -40, log_hazard, log1mexp(-log_hazard.clamp(min=-40).exp()))
+    else:
+        value = _tail(-log_hazard.exp(), not lower_tail, log_p)
     is_valid = (shape > 0) & (scale > 0) & ~q.isnan()
-    return _probability(has_q & has_shape & has_scale, value, is_valid, q > scale, lower_tail, log_p)
+    return _probability(is_regular, value, is_valid, q > scale, lower_tail, log_p)
 
 
 def qweibull(
@@ -287,7 +296,40 @@ def ppois(q: Tensor, lambda_: Tensor, lower_tail: bool = True, log_p: bool = Fal
     return _probability(is_valid & (q >= 0) & (q < inf), value, is_valid, q >= 0, lower_tail, log_p)
 
 
+def pbeta(q: Tensor, shape1: Tensor, shape2: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    (has_q, x), (has_a, a), (has_b, b) = restricted(q, 0, 1), restricted(shape1), restricted(shape2)
+    log_tail, is_lower = log_beta_tail(x.log(), (-x).log1p(), a, b)
+    # Shapes of 0 or Inf leave a point mass, or half of the mass at each end.
+    is_split = (shape1 == 0) & (shape2 == 0) & (q >= 0) & (q < 1)
+    is_at_zero = (shape1 == 0) | (shape2 == inf) & (shape1 < inf)
+    value = _tail(where(is_split, -math.log(2), log_tail), is_lower == lower_tail, log_p)
+    is_above = (q >= 1) | is_at_zero & (q >= 0) | (shape2 == inf) & (q >= 0.5)
+    is_valid = (shape1 >= 0) & (shape2 >= 0) & ~q.isnan()
+    return _probability(has_q & has_a & has_b | is_split, value, is_valid, is_above, lower_tail, log_p)
+
+
+def pbinom(q: Tensor, size: Tensor, prob: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    k, (is_whole, n) = _floor(q), nearest_whole(size)
+    is_valid = is_whole & (n >= 0) & (prob >= 0) & (prob <= 1) & ~q.isnan()
+    value = pbeta(prob, k + 1, n - k, not lower_tail, log_p)
+    return _probability(is_valid & (k >= 0) & (k < n), value, is_valid, k >= n, lower_tail, log_p)
+
+
+def pt(q: Tensor, df: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    (has_q, t), (has_df, nu) = restricted(q if lower_tail else -q, -inf), restricted(towards_infinity(df))
+    half, bend = q.new_full((), 0.5), t * t * (1 + 1 / nu)
+    # The beta distribution is that of t^2, which has lost the slope at zero. A Taylor series serves there.
+    is_central = bend < 1e-6
+    slope = (log_rising(nu / 2, half) - 0.5 * (math.pi * nu).log()).exp()
+    central = 0.5 + slope * where(is_central, t, 0.0) * (1 - where(is_central, bend, 0.0) / 6)
+    log_odds = nu.log() - 2 * where(is_central, 1.0, t).abs().log()
+    log_tail, is_lower = log_beta_tail(log_sigmoid(log_odds), log_sigmoid(-log_odds), nu / 2, half)
+    outer = _tail(_tail(log_tail, is_lower, True) - math.log(2), t < 0, log_p)
+    value = where(is_central, central.log() if log_p else central, outer)
+    return _probability(has_q & has_df, value, has_df & ~q.isnan(), q > 0, lower_tail, log_p)
+
+
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **by_name(pnorm, plnorm, plogis, pcauchy, pexp, pweibull, punif, pgeom, pgamma, pchisq, ppois),
+    **by_name(pnorm, plnorm, plogis, pcauchy, pexp, pweibull, punif, pgeom, pgamma, pchisq, ppois, pbeta, pbinom, pt),
     **by_name(qnorm, qlnorm, qlogis, qcauchy, qexp, qweibull, qunif),
 }

@@ -79,6 +79,11 @@ def nearest_whole(x: Tensor) -> tuple[Tensor, Tensor]:
     return (x - whole).abs() <= 1e-9 * whole.abs().clamp(min=1), whole
 
 
+def towards_infinity(x: Tensor) -> Tensor:
+    """Replaces Inf by a number at which a distribution has reached its limit, and whose square is finite."""
+    return where(x == inf, torch.finfo(x.dtype).max ** (1 / 3), x)
+
+
 def rate_of(name: str, rate: Tensor | None, scale: Tensor | None, like: Tensor) -> Tensor:
     if scale is None:
         return default(rate, 1, like)
@@ -206,6 +211,29 @@ def log_gamma_tail(x: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
     return where(is_small, series, _gamma_quadrature(where(is_small, 2.0, x), shape)), is_small | (x < shape)
 
 
+def log_beta_tail(log_p: Tensor, log_q: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The logarithm of a tail at p = 1 - q, and whether that is the lower one.
+
+    One step of the recurrence in `a` shortens the tail. What is left is integrated over the log-odds, in which it is
+    log-concave, by a double-exponential rule.
+    """
+    is_lower = (b + 1) * log_p.exp() < (a + 1) * log_q.exp()
+    first = log_beta_density(log_p, log_q, a, b) + log_p + log_q
+    p, q = where(is_lower, log_p, log_q).exp(), where(is_lower, log_q, log_p).exp()
+    a, b = where(is_lower, a, b), where(is_lower, b, a)
+    total = a + b + 1
+    width = ((a + 1) * q - b * p + (total * p * q).sqrt()).detach().reciprocal()
+    t = torch.arange(-29, 36, dtype=p.dtype, device=p.device) * 0.12
+    nodes = (t - (-t).exp()).exp()
+    # The integrand is written in the smaller of p and q, which has not been rounded towards 1.
+    is_small = p < q
+    u = (where(is_small, -width, width).unsqueeze(-1) * nodes).clamp(max=60)
+    own, share = where(is_small, a + 1, b).unsqueeze(-1), where(is_small, p, q).unsqueeze(-1)
+    relative = (own * u - total.unsqueeze(-1) * (share * u.expm1()).log1p()).exp()
+    rest = width * (relative * (0.12 * nodes * (1 + (-t).exp()))).sum(-1)
+    return first - a.log() + ((a + b) * p * rest).log1p(), is_lower
+
+
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     return torch.atan2(y, x)
 
@@ -244,7 +272,7 @@ def lchoose(n: Tensor, k: Tensor) -> Tensor:
     (has_n, safe_n), has_k = restricted(n, -inf), (k > 0) & (k < inf)
     size, factor = _choose_parts(safe_n, where(has_k, k, 1.0))
     is_whole, whole = nearest_whole(n)
-    is_zero, is_one = is_whole & (whole >= 0) & (whole < k), n == k
+    is_zero, is_one = is_whole & (n >= 0) & (whole < k), n == k
     value = size + where(is_zero | (factor == 0), 1.0, factor).abs().log()
     value = with_derivatives(where(is_one, 0.0, value), value)
     cases = (any_nan(n, k), nan), (k == 0, 0.0), (~has_n & (k > 0), inf)
