@@ -119,3 +119,13 @@ test_that("a checkpoint knows a model's functions, the fit that it began with, s
     expect_error(train(pairs[[i]][[2]]), paste("another", names(pairs)[[i]]), class = "retorch_error_file")
   }
 })
+
+test_that("rows that differ only by another processor's rounding resume, and one changed value does not", {
+  folder <- withr::local_tempdir()
+  x <- stats::poly(seq_len(500), 3) + rep(c(0, 0, 1e9), each = 500)
+  train <- function(x, epochs) quiet_fit(nn$Linear, x, sin(1:500), epochs = epochs, seed = 1, checkpoint = folder)
+  first <- train(x, 1)
+  expect_error(train(replace(x, 7, x[[7]] + 1e-6), 2), "training rows", class = "retorch_error_file")
+  expect_error(train(x[c(2, 1, 3:500), ], 2), "training rows", class = "retorch_error_file")
+  expect_identical(train(x * (1 + 4e-16), 2)$history[1, ], first$history)
+})

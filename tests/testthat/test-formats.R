@@ -65,6 +65,13 @@ test_that("each kind of checkpoint of version 1 resumes the same, also in two go
   for (name in names(cases)) {
     folder <- withr::local_tempdir()
     file.copy(stored(file.path("checkpoints-1", paste0(name, ".pt"))), file.path(folder, "checkpoint.pt"))
+    # Version 1 knew its rows by their bits alone, and those of poly() depend on the processor.
+    if (name == "terms") {
+      plain <- reticulate::import("torch", convert = FALSE)
+      saved <- plain$load(file.path(folder, "checkpoint.pt"))
+      saved$get("identity")$pop("set of training rows")
+      plain$save(saved, file.path(folder, "checkpoint.pt"))
+    }
     # Its digest of R code is rlang's hash, which changes with rlang.
     if (name %in% c("own_loss", "loss_module", "parts") && utils::packageVersion("rlang") < "1.3.0") next
     for (epochs in 3:4) {

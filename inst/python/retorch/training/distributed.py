@@ -58,8 +58,8 @@ class World:
             if parameter.grad is not None:
                 dist.all_reduce(parameter.grad.div_(self.world_size))
 
-    def check_same_data(self, digest: object) -> None:
-        if any(each != digest for each in self.all_gather(digest)):
+    def check_same_data(self, digest: object, difference: Callable[[Any, Any], str | None]) -> None:
+        if any(self.all_gather(any(difference(each, digest) is not None for each in self.all_gather(digest)))):
             hint = "Each takes its share of the same rows. Call `pt_seed()` before anything random, such as a split."
             raise RetorchError("argument", "The processes hold different data.", hint)
 

@@ -50,7 +50,7 @@ class Fit:
         self._sources = [Source(each, self._config.batch_size, self.world) for each in given if each is not None]
         if self._checkpoint or self.world.world_size > 1:
             self._identity = {"seed": self.seed} | identity.of_data([source.data for source in self._sources])
-            self.world.check_same_data(self._identity)
+            self.world.check_same_data(self._identity, identity.difference)
 
     def sizes(self) -> tuple[Any, Any]:
         chosen, _ = planning.losses_for(self._config, self._data.targets)

@@ -19,6 +19,8 @@ from retorch.training.sources import Weighted
 _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_lr")
 # Those of a scheduler's settings that do not follow from `epochs`.
 _DECAY = ("gamma", "step_size", "factor", "patience")
+_SUM = " sum "
+_ROUNDING = 1e-13  # for each value, as a share of the largest in its column
 
 
 def _is_number(owner: object, name: str) -> bool:
@@ -47,14 +49,14 @@ def of_model(model: torch.nn.Module) -> list[str]:
 def of_data(sets: list[object]) -> dict[str, Any]:
     """Of the training rows, and the validation rows. Of data that is not in memory, nothing is known unread."""
     wholes = [each.whole if isinstance(each, Examples) else None for each in (*sets, None)[:2]]
-    sums = [sorted(map(_checksum, parts_of(each.inputs) + parts_of(each.target))) if each else [] for each in wholes]
+    sums = [sorted(map(_fingerprint, parts_of(each.inputs) + parts_of(each.target))) if each else [] for each in wholes]
     weights = [each.weights for each in sets if isinstance(each, Weighted)] + [each.weights for each in wholes if each]
     return {
         "use of `validation`": len(sets) > 1,
         "set of training rows": sums[0],
         "set of validation rows": sums[1],
-        "set of weights": [_checksum(each) for each in weights if each is not None],
-        "offset": [_checksum(each.offset) for each in wholes if each and each.offset is not None],
+        "set of weights": [_fingerprint(each) for each in weights if each is not None],
+        "offset": [_fingerprint(each.offset) for each in wholes if each and each.offset is not None],
     }
 
 
@@ -102,7 +104,7 @@ def difference(then: Any, now: Any) -> str | None:
     if isinstance(then, dict):
         name = next((name for name in now if then.get(name, now[name]) != now[name]), None)
         return name and (difference(then[name], now[name]) or "").replace(": it", f": its {name}", 1)
-    if then == now:
+    if then == now or _are_close(then, now):
         return None
     return "" if isinstance(now, list) or isinstance(then, list) else f": it was {_in_r(then)}, and is now {_in_r(now)}"
 
@@ -121,3 +123,34 @@ def _plain(settings: dict[str, Any]) -> dict[str, Any]:
 def _checksum(tensor: torch.Tensor) -> str:
     raw = tensor.cpu().contiguous().flatten().view(torch.uint8).numpy()
     return f"{list(tensor.shape)} {zlib.crc32(raw.data)}"
+
+
+def _fingerprint(tensor: torch.Tensor) -> str:
+    """Doubles also get a weighted sum, since the last bits of poly() and its kin differ between processors."""
+    if tensor.dtype != torch.float64 or not tensor.numel():
+        return _checksum(tensor)
+    rows = tensor.cpu().reshape(len(tensor), -1)
+    scales = torch.maximum(rows.amax(0), -rows.amin(0)).clamp(min=1e-300)
+    by_row, by_column = (2 + torch.arange(size, dtype=torch.float64).square().sin() for size in rows.shape)
+    total = (by_row @ rows / scales + scales.log()) @ by_column
+    return f"{_checksum(tensor)}{_SUM}{total.item()!r} {tensor.numel() * _ROUNDING!r}"
+
+
+def _are_close(then: object, now: object) -> bool:
+    """For two lists of fingerprints, in any order. An older checkpoint has their checksums alone."""
+    if not (isinstance(then, list) and isinstance(now, list) and any(_SUM in str(each) for each in now)):
+        return False
+    left = list(then)
+    for each in now:
+        if (match := next((other for other in left if _is_close(other, each)), None)) is None:
+            return False
+        left.remove(match)
+    return not left
+
+
+def _is_close(then: str, now: str) -> bool:
+    (old, _, old_sum), (new, _, new_sum) = then.partition(_SUM), now.partition(_SUM)
+    if not (old_sum and new_sum and old.rpartition(" ")[0] == new.rpartition(" ")[0]):
+        return old == new
+    total, tolerance = map(float, new_sum.split())
+    return old == new or abs(float(old_sum.split()[0]) - total) <= tolerance
