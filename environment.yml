@@ -19,6 +19,7 @@ dependencies:
   - r-withr
   - r-bit64
   - r-data.table
+  - r-mass
   - r-matrix
   - r-jsonlite
   - r-callr

@@ -65,22 +65,12 @@ call_with <- function(callback, args) {
 }
 
 condition_reply <- function(condition) {
-  if (is_about_loop(condition)) condition <- with_loop_hint(condition)
   # reticulate carries an environment through Python untouched.
   capsule <- list2env(list(condition = condition), parent = emptyenv())
   message <- if (is.null(condition)) "R code left early" else paste(conditionMessage(condition), collapse = "\n")
   exception <- if (inherits(condition, "python.builtin.BaseException")) condition
   number <- if (inherits(condition, "retorch_error")) condition[[".exception"]]
   list(status = "condition", message = message, capsule = capsule, number = number, exception = exception)
-}
-
-is_about_loop <- function(error) {
-  inherits(error, "simpleError") && identical(error$message, gettext("invalid for() loop sequence", domain = "R"))
-}
-
-with_loop_hint <- function(error) {
-  error$message <- paste0(error$message, ". For a Python object, loop over `as.list(x)`.")
-  error
 }
 
 resignal <- function(capsule) {

@@ -86,10 +86,7 @@ call_module <- function(module, args, call, reference = attr(module, "py_object"
     for (layer in forward) args <- list(call_module(layer, args, call))
     return(args[[1L]])
   }
-  result <- withCallingHandlers(
-    if (length(args) == 1L && is.null(names(args))) forward(args[[1L]]) else call_with(forward, args),
-    simpleError = function(error) if (is_about_loop(error)) stop(with_loop_hint(error))
-  )
+  result <- if (length(args) == 1L && is.null(names(args))) forward(args[[1L]]) else call_with(forward, args)
   if (any(oldClass(result) == "torch.Tensor") || (are_tensors(result) && has_keys_or_none(result))) {
     return(result)
   }

@@ -23,6 +23,7 @@ bind_decorated <- function(box, spec) {
 }
 
 with_self <- function(method, spec, self) {
+  method <- in_method_scope(method)
   frame <- new.env(FALSE, environment(method))
   frame$self <- self
   frame$super <- `oldClass<-`(list(spec, self), "retorch_super")

@@ -70,12 +70,12 @@ column_names <- function(part) {
 as_parts <- function(parts) {
   if (length(parts) == 1L && is_collection(parts[[1L]])) parts <- plain_list(parts[[1L]])
   for (part in Filter(is.data.frame, parts)) refuse_case_weights(part)
-  is_mixed <- function(part) is.data.frame(part) && !all(vapply(part, is_numbers, TRUE))
+  is_mixed <- function(part) is.data.frame(part) && !all(vapply(part, is_r_numbers, TRUE))
   split <- lapply(seq_along(parts), function(i) {
     if (!is_mixed(parts[[i]])) {
       return(parts[i])
     }
-    numbers <- vapply(parts[[i]], is_numbers, TRUE)
+    numbers <- vapply(parts[[i]], is_r_numbers, TRUE)
     c(if (any(numbers)) list(x = parts[[i]][numbers]), as.list(parts[[i]])[!numbers])
   })
   lapply(do.call(c, split), function(part) {
@@ -84,7 +84,7 @@ as_parts <- function(parts) {
   })
 }
 
-is_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "Surv")
+is_r_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "Surv")
 
 # Sorted the same way in every locale, so that the codes are.
 as_factor <- function(x) {

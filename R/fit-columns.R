@@ -63,14 +63,14 @@ abort_column <- function(name, problem, hint, kind = "dtype") {
 }
 
 # `is_bare` says that the column is a predictor as it stands, and not only through a function of it.
-type_of <- function(column, name, is_bare, is_version_1) {
+column_type <- function(column, name, is_bare, is_version_1) {
   if (is.factor(column) || is.character(column)) {
     return(if (is_version_1) levels_type(column) else type_of_labels(column, name, is_bare))
   }
   if (inherits(column, c("Date", "POSIXct", "difftime"))) {
     return(time_type(column))
   }
-  if (!is_numbers(column)) abort_column(name, paste("is of class", class(column)[[1L]]), "Make numbers of it.")
+  if (!is_r_numbers(column)) abort_column(name, paste("is of class", class(column)[[1L]]), "Make numbers of it.")
 }
 
 type_of_labels <- function(column, name, is_bare) {
@@ -148,7 +148,7 @@ code_columns <- function(columns, types, unseen) {
 }
 
 code_numbers <- function(column, name) {
-  if (!is_numbers(column)) {
+  if (!is_r_numbers(column)) {
     what <- if (is.character(column) || is.factor(column)) "text" else paste("a", class(column)[[1L]])
     problem <- sprintf("held numbers in training, and now holds %s, such as %s", what, odd_text(as.character(column)))
     abort_column(name, problem, "Read it as numbers.")

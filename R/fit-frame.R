@@ -58,7 +58,7 @@ no_rows <- function(rows, frame) {
 with_types <- function(frame, columns, is_version_1) {
   terms <- if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
   bare <- c(frame$labels[frame$is_plain], bare_names(as.list(attr(terms, "variables"))[-1L]))
-  types <- Map(type_of, columns, names(columns), names(columns) %in% bare, is_version_1)
+  types <- Map(column_type, columns, names(columns), names(columns) %in% bare, is_version_1)
   frame$types <- Filter(Negate(is.null), types)
   frame$contrasts <- getOption("contrasts")
   # With no intercept, the first factor has a column for each level. model.matrix() has to see it to know which that is.

@@ -54,7 +54,7 @@ checked_outcome <- function(values, name) {
   if (is.character(values)) {
     problem <- text_problem(values)
     if (length(problem)) abort_column(name, problem[[1L]], problem[[2L]])
-  } else if (!is_numbers(values) && !inherits(values, c("factor", "Surv"))) {
+  } else if (!is_r_numbers(values) && !inherits(values, c("factor", "Surv"))) {
     abort_column(name, "is the outcome, and is neither classes nor numbers", "Convert it with `as.numeric()`.")
   }
   check_finite(if (is.integer(values) && !is.factor(values)) values + 0 else values, name)

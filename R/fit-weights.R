@@ -23,7 +23,7 @@ read_weights <- function(weights, data) {
 
 checked_weights <- function(values) {
   values <- plain_column(plain_values(values, user_call()))
-  if (!is_numbers(values) || NCOL(values) > 1L) abort_argument("weights", "numbers, or the name of a column", values)
+  if (!is_r_numbers(values) || NCOL(values) > 1L) abort_argument("weights", "numbers, or the name of a column", values)
   bad <- values[!is.na(values) & (values < 0 | is.infinite(values))]
   if (length(bad)) abort_argument("weights", "finite and not negative", unname(bad[[1L]]))
   as.double(values)

@@ -66,6 +66,11 @@ covering <- function(f, mode, name, package) {
   is_generic_of_r <- isS4(f) && inherits(f, "genericFunction") && f@package %in% r_packages
   name <- if (is_generic_of_r) as.vector(f@generic) else the$rule_names[[f]] %||% own_name(f, name, package)
   is_of_r <- is_generic_of_r || package %in% r_packages
+  # Such as the link of a family, of which only the logit is compiled.
+  if (is_of_r && name == "FUN") {
+    is_logit <- identical(body(f), body(stats::make.link("logit")$linkinv))
+    return(in_scope(if (is_logit) `body<-`(f, value = quote(plogis(eta))) else f, mode, ""))
+  }
   made <- if (is_of_r) c(control_flow, lookups(mode))[[name]]
   made <- made %||% if (mode == "method") {
     if (is_of_r) in_methods(f, name) else f

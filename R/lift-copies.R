@@ -3,7 +3,7 @@
 # These only hand values on, or look at frames, which a wrapper would disturb.
 hands_on <- c(
   "lapply", "Map", "Filter", "Find", "Position", "do.call", "Recall", "rapply", "eapply", "identity", "force", "Negate",
-  "Vectorize", "match.fun", "match.arg", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote",
+  "match.fun", "match.arg", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote",
   "with", "within", "local", "eval", "evalq", "eval.parent", "assign", "delayedAssign", "get", "get0", "mget", "exists",
   "rm", "remove", "ls", "list2env", "new.env", "environment", "parent.frame", "parent.env", "sys.call", "sys.function",
   "sys.parent", "sys.frame", "sys.nframe", "NextMethod", "tryCatch", "try", "withCallingHandlers", "suppressWarnings",
@@ -26,7 +26,7 @@ is_left_alone <- function(f, name, package) {
 # What a replay would not repeat: output, files, and the state of other packages.
 has_effects <- paste0(
   "^(cat|print|message|write|read|load|save|scan|source|sys[.]source|system|Sys[.]|file|dir|list[.]files|date$|dput|",
-  "dget|sink|options$|set[.]seed|flush|setTxtProgressBar)"
+  "dget|sink|options$|getOption|set[.]seed|flush|setTxtProgressBar)"
 )
 
 quotes_code <- c("substitute", "match.call", "sys.call", "parent.frame", "enquo", "enquos", "ensym", "enexpr", "quos")

@@ -36,7 +36,10 @@ in_methods <- function(f, name) {
     dispatches <- is.primitive(f) || name == "mean"
     named_wrapper(name, f, code, list(.name = name, .is_wanted = is_wanted, .dispatches = dispatches))
   } else if (name %in% reads_numbers || is_compiled) {
-    code <- quote(if (any_is(.args <- given(...), is_tensor)) copy_in_method(ORIGINAL, .args, .name) else ORIGINAL(...))
+    code <- quote({
+      .args <- given(...)
+      if (any_is(.args, is_tensor)) copy_in_method(ORIGINAL, .args, .name, sys.call()) else ORIGINAL(...)
+    })
     named_wrapper(name, f, code, list(.name = name))
   } else {
     f
@@ -52,9 +55,9 @@ assigns_into_numbers <- function(args) is_tensor(args[[length(args)]]) && is.ato
 
 needs_summary_rule <- function(args) any_is(args, function(x) is_tensor(x) || are_tensors(x))
 
-copy_in_method <- function(f, args, name) {
+copy_in_method <- function(f, args, name, call) {
   result <- withVisible(call_on(f, read_values(args)))
-  if (is.double(result$value) && needs_gradient(args)) warn_of_cut_gradient(name, in_method = TRUE)
+  if (is.double(result$value) && needs_gradient(args)) warn_of_cut_gradient(name, call)
   if (result$visible) result$value else invisible(result$value)
 }
 
@@ -88,7 +91,7 @@ follow_rule_in_method <- function(name, original, args, call) {
   })
   result <- tryCatch(
     call_on(rule$f, lifted),
-    retorch_not_covered = function(condition) copy_in_method(original, args, name)
+    retorch_not_covered = function(condition) copy_in_method(original, args, name, call)
   )
   release(result, is_scalar)
 }

@@ -26,12 +26,12 @@ run_lifted <- function(state, args, call) {
   finished <- if (is_nested) identity else if (gives_tensors) as_user_tensor else as_r_data
   if (state$order == 0L) {
     run$is_careful <- gives_tensors
-    result <- evaluated(state, args, inputs, if (!gives_tensors) FALSE)
+    result <- run_or_replay(state, args, inputs, if (!gives_tensors) FALSE)
     return(map_values(map_values(result, as_lifted, function(x) !gives_tensors && is_tensor(x)), finished))
   }
   repeat {
     run$is_careful <- state$is_careful
-    value <- single_value(evaluated(state, args, inputs, TRUE), call)
+    value <- single_value(run_or_replay(state, args, inputs, TRUE), call)
     slopes <- helper("lifting.derivatives.differentiate", tensor_of(value), inputs, state$order, gives_tensors, call = call)
     # The quick chain rule has met 0 * NaN.
     if (!slopes[[2L]] || state$is_careful) break
@@ -117,7 +117,7 @@ in_shape_of <- function(slopes, parameters, order) {
 # After so many replays in a row that R had to redo, the function is taken to branch at every point.
 most_misses <- 5L
 
-evaluated <- function(state, args, inputs, tracks_gradients) {
+run_or_replay <- function(state, args, inputs, tracks_gradients) {
   run <- the$run
   layout <- map_values(args, function(x) `attr<-`(x, "tensor", NULL))
   signature <- list(layout, tracks_gradients, run$is_careful, rlang::search_envs())
@@ -144,7 +144,7 @@ evaluated <- function(state, args, inputs, tracks_gradients) {
   scope <- list(mode = "lift", home = state$home)
   f <- scoped(state)
   result <- withCallingHandlers(
-    call_with(f, lapply(args, function(arg) if (is.function(arg)) scoped_value(arg, scope) else arg)),
+    call_with(f, with_scoped_functions(args, scope)),
     simpleError = explain_lifted_error
   )
   bring_home(watcher)

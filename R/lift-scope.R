@@ -76,12 +76,24 @@ variable_binding <- function(frame, name, is_lifted) {
   force(frame)
   force(name)
   force(is_lifted)
+  seen <- stand_in <- NULL
   function(value) {
     outside <- outside_scope(frame)
     if (!missing(value)) {
       return(assign(name, value, outside, inherits = TRUE))
     }
-    if (is_lifted) scoped_value(get(name, outside), attr(frame, "retorch_scope"), name) else get(name, outside)
+    value <- get(name, outside)
+    scope <- attr(frame, "retorch_scope")
+    # No watcher looks into a package's own state.
+    if (is.environment(value) && isNamespace(top <- topenv(outside, NULL)) && identical(top[[name]], value)) {
+      stop_recording()
+    }
+    if (!is_lifted || !is_collection(value) || scope$mode == "method") {
+      return(if (is_lifted) scoped_value(value, scope, name) else value)
+    }
+    # A loop may read a long list at each pass.
+    if (!identical(value, seen)) stand_in <<- with_scoped_functions(seen <<- value, scope)
+    stand_in
   }
 }
 
@@ -92,6 +104,8 @@ scoped_value <- function(x, scope, name = NULL) {
   if (inherits(x, c("python.builtin.object", "retorch_module"))) stop_recording()
   if (is.function(x)) scoped_function(x, scope, name) else x
 }
+
+with_scoped_functions <- function(x, scope) map_values(x, function(f) scoped_function(f, scope), is.function)
 
 scoped_function <- function(f, scope, name = NULL) {
   if (is.object(f) && !isS4(f)) {
@@ -107,6 +121,7 @@ scoped_function <- function(f, scope, name = NULL) {
   is_named <- is.primitive(f) || isNamespace(environment(f)) || isS4(f)
   # Vectorize() and a family of glm() make functions of plain R.
   is_own <- if (package %in% r_packages) !is_named else !isS4(f) && package %in% c("", scope$home)
+  is_own <- is_own && !identical(topenv(environment(f), NULL), topenv())
   if (is_own) in_scope(f, scope$mode, scope$home) else covering(f, scope$mode, name, package)
 }
 
@@ -119,6 +134,7 @@ takes_functions <- c(
 # The names to bind. A method hands on functions as they are, except to those that call them at once.
 names_used <- function(f, mode) {
   calls <- variables <- handed_on <- character()
+  qualified <- 0L # as in `stats::sd`, and not called on the spot
   walk <- function(code, is_target = FALSE) {
     if (is.symbol(code)) variables <<- c(variables, as.character(code))
     if (rlang::is_string(code)) variables <<- c(variables, code)
@@ -126,6 +142,10 @@ names_used <- function(f, mode) {
       return()
     }
     parts <- without_gaps(as.list(code))
+    if (rlang::is_call(code, "::") && as.character(code[[2L]]) %in% r_packages) qualified <<- qualified + 1L
+    if (is.call(code) && rlang::is_call(code[[1L]], "::") && as.character(code[[1L]][[2L]]) %in% r_packages) {
+      qualified <<- qualified - 1L
+    }
     if (is.call(code) && is.symbol(code[[1L]])) {
       callee <- as.character(code[[1L]])
       parts <- parts[-1L]
@@ -148,6 +168,7 @@ names_used <- function(f, mode) {
   calls <- Filter(function(name) is_replaced(get(name, outside, mode = "function"), scope, name), calls)
   # These have to be called straight from the function.
   if (any(c("UseMethod", "NextMethod") %in% all.names(body(f)))) calls <- setdiff(calls, "if")
+  if (mode == "method" && qualified) calls <- setdiff(calls, "::")
   if (!any(c("if", "for", "while") %in% calls)) calls <- setdiff(calls, c("stop", "warning"))
   variables <- setdiff(variables, c("...", "self", "super"))
   lifted <- if (mode == "lift") variables else intersect(variables, handed_on)

@@ -95,7 +95,7 @@ summary_rules <- function() {
   c(
     rules_for(takes_several, group_summary_rule), rules_for(c("any", "all"), logical_summary_rule),
     rules_for(c("rowSums", "colSums", "rowMeans", "colMeans"), margin_rule),
-    rules_for(c("prop.table", "marginSums", "mad", "IQR"), function(name) rule(borrowed(r_function(name)))),
+    rules_for(c("prop.table", "proportions", "marginSums", "mad", "IQR"), function(name) rule(borrowed(r_function(name)))),
     list(
       anyNA = rule(function(x, ...) read_values(compute("lifting.arrays.any_of", x, TRUE, type = "logical")[2L])),
       which.max = extreme_rule(TRUE), which.min = extreme_rule(FALSE),
@@ -136,7 +136,7 @@ lifted_vapply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
 # The function may give lifted values where the data is R's, so these always run over the rules.
 applying_rules <- function() {
   c(
-    rules_for(c("sapply", "mapply", "replicate", "Reduce", "sweep", "tapply", "ave"), function(name) {
+    rules_for(c("sapply", "mapply", "replicate", "Reduce", "sweep", "tapply", "ave", "Vectorize"), function(name) {
       rule(borrowed(r_function(name)), always = TRUE)
     }),
     list(apply = rule(lifted_apply, always = TRUE), vapply = rule(lifted_vapply, always = TRUE))

@@ -64,18 +64,23 @@ frames_in_use <- function(holders) {
       return()
     }
     seen[[x]] <<- TRUE
-    if (inherits(x, c("retorch_module_class", "retorch_compiled"))) {
-      holder <- if (inherits(x, "retorch_compiled")) environment(x)$state else spec_of(x)
+    if (inherits(x, c("retorch_module_class", "retorch_compiled", "retorch_lifted_function"))) {
+      holder <- environment(x)$.state %||% environment(x)$state %||% spec_of(x)
       holders <<- c(holders, holder)
       visit(mget(c("members", "inherit", "f", "others"), holder, ifnotfound = list(NULL)))
-    } else if (is_r_method(x) && is_finished_frame(environment(x), running)) {
+    } else if (is_r_method(x) && is_finished_frame(outside_scope(environment(x)), running)) {
       code <- list(formals(x), body(x))
       reads[[code]] <<- reads[[code]] %||% names_needed(x)
       follow(environment(x), reads[[code]])
     }
   }
   follow <- function(frame, read) {
-    while (!is.null(read) && is_finished_frame(frame, running)) {
+    while (!is.null(read) && (is_scope(frame) || is_finished_frame(frame, running))) {
+      if (is_scope(frame)) {
+        holders <<- c(holders, frame)
+        frame <- parent.env(frame)
+        next
+      }
       own <- names_to_copy(frame, read)
       if (is.null(own)) break
       if (is.null(used[[frame]])) frames <<- c(frames, frame)

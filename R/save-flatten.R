@@ -89,7 +89,9 @@ frame_number <- function(env, used, state, depth) {
     state$copies[[number]] <- list(values = list(), exports = list())
   }
   is_global <- identical(env, globalenv())
-  own <- used[vapply(used, exists, TRUE, envir = env, inherits = FALSE)]
+  # A scope holds nothing of its own, and is made again from its names.
+  if (is_scope(env)) state$copies[[number]]$scope <- lapply(attr(env, "retorch_scope"), I)
+  own <- used[!is_scope(env) & vapply(used, exists, TRUE, envir = env, inherits = FALSE)]
   for (name in setdiff(own, c("...", names(state$copies[[number]]$values)))) {
     # Noted first, for a function that calls itself.
     state$copies[[number]]$values[[name]] <- list(type = "NULL")
@@ -123,6 +125,7 @@ fill_frame <- function(frame, copy, state) {
     if (any(vapply(c(parent, rlang::env_parents(parent)), identical, TRUE, frame))) stop("a frame is its own parent")
     parent.env(frame) <- parent
   }
+  if (!is.null(copy$scope)) fill_scope(frame, lapply(copy$scope, function(names) as_native(as.character(names))))
   values <- lapply(copy$values, unflatten_value, state)
   list2env(rlang::set_names(values, as_native(rlang::names2(values))), frame)
   # The package need not be attached here, and is loaded only if the function runs.

@@ -1,5 +1,43 @@
 tensor_values <- function(x, generic) {
+  if (generic %in% c("as.array", "as.matrix", "as.vector", "as.numeric")) {
+    copier <- copying_function(sys.parent())
+    if (!is.null(copier) && needs_gradient(x)) warn_of_cut_gradient(copier$name, copier$call)
+  }
   helper("tensors.to_r.array_or_order", x, call = generic_call(generic, sys.call(sys.parent())))
+}
+
+# These show values, count them or compare them, and so have no gradient to cut.
+only_looks <- paste0(
+  "^(as[.]|print|format|summary|paste|toString|order|sort|rank|table|factor|cut|all[.]equal|identical|match|data[.]frame|",
+  "duplicated|unique|sprintf|cat$|stop|warning|message|is|which|findInterval|plot|heatmap|qq|biplot)"
+)
+
+# The outermost function of base or stats that has asked the method in `frame` for a copy, if the user has not.
+copying_function <- function(frame) {
+  parents <- sys.parents()
+  found <- NULL
+  while (parents[[frame]] > 0L && parents[[frame]] < frame) {
+    f <- sys.function(frame <- parents[[frame]])
+    package <- package_of(f)
+    if (package %in% c("graphics", "grDevices", "utils")) {
+      return(NULL)
+    }
+    if (!package %in% c("base", "stats")) break
+    name <- own_name(f, deparse(sys.call(frame)[[1L]])[[1L]], package)
+    if (name %in% c(hands_on, "sapply", "vapply", "mapply", "Reduce")) break
+    found <- list(name = sub("[.]default$", "", name), call = sys.call(frame))
+  }
+  if (!is.null(found) && !grepl(only_looks, found$name)) found
+}
+
+warn_of_cut_gradient <- function(name, call) {
+  message <- sprintf("`%s()` has copied a tensor to R, so no gradient flows through its result.", name)
+  cure <- if (name %in% names(lift_rules())) {
+    "To keep the gradient, run the code with `pt_lift()`, or in a module's method."
+  } else {
+    "`?pt_lift` lists the functions that can keep it."
+  }
+  warn_retorch(paste(message, cure, "If a copy is meant, pass `as.array(x)`."), "gradient", call)
 }
 
 # R data for a tensor, with one dimension as a plain vector. Anything else is left as it is.

@@ -95,8 +95,3 @@ test_that("gradient checkpointing gives the plain gradient, whichever call stops
     }
   }
 })
-
-test_that("a loop over a Python object, in a method, is told what to write", {
-  net <- pt_module(forward = function(x) for (layer in nn$ModuleList(list(nn$ReLU()))) x <- layer(x))()
-  expect_error(net(pt_ones(1)), "as.list(x)", fixed = TRUE)
-})

@@ -56,8 +56,11 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
     function = entry_points.find(path).function
     if tape is None:
         return _with_dimensions(function(*args))
+    # If it fails, the R code may catch that and go on, which no replay would know.
+    builder, tape.builder = tape.builder, None
     with tape.grad_mode():
         result = _with_dimensions(function(*args))
+    tape.builder = builder
     tape.add(partial(_repeat, function, _shapes(result)), args, result)
     return result
 

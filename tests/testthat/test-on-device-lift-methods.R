@@ -1,0 +1,102 @@
+in_module <- function(f, ...) pt_module(forward = f)()(...)
+on_best <- function(x, ...) pt_tensor(x, device = pt_device(), dtype = "float64", ...)
+
+test_that("covered functions keep the device and the gradient in methods", {
+  m <- matrix(c(0.2, 0.9, 0.4, 0.7, 0.1, 0.6), 3)
+  centred <- function(x) sweep(x, 2, colMeans(x))
+  cases <- alist(
+    rowSums(x), sd(x), cor(x), ifelse(x > 0.5, x, 0), pmax(x, 0.5), dnorm(x, 1, x, log = TRUE), c(0, x), max(0, x),
+    svd(x)$d, diag(x[, 1]), apply(x, 1, function(row) row$sum()^2), apply(x, 2, sd), matrix(x, 2), centred(x),
+    stats::plogis(x), outer(x[, 1], x[, 2], "-"), drop(x %*% c(1, 2)), sum(sapply(1:2, function(j) sd(x[, j]))),
+    do.call(pmin, list(x, 0.5)), if (sd(x) > 0 && x[1] > 0) x else -x, {
+      z <- numeric(3)
+      for (i in 1:2) z[i] <- x[i]^2
+      z
+    }
+  )
+  for (code in cases) {
+    f <- rlang::new_function(alist(x = ), code)
+    in_r <- rlang::new_function(alist(x = ), str2lang(sub("row$sum()", "sum(row)", deparse1(code, "\n"), fixed = TRUE)))
+    x <- on_best(m, requires_grad = TRUE)
+    expect_no_warning(result <- in_module(f, x))
+    expect_identical(pt_device_of(result), pt_device())
+    expect_equal(comparable(result), comparable(in_r(m)), label = deparse1(code))
+    sum(result^2)$backward()
+    expect_equal(as.array(x$grad), finite_differences(function(x) sum(in_r(x)^2), m), tolerance = 1e-6)
+  }
+})
+
+test_that("tensors broadcast in methods, and code that worked gives the same", {
+  m <- matrix(c(1, 2, 4, 8), 2)
+  x <- on_best(m)
+  expect_equal(as.array(in_module(function(x) x - colMeans(x), x)), sweep(m, 2, colMeans(m)))
+  expect_equal(as.array(in_module(function(x) pmax(x, x[1, ] * 1.5), x)), pmax(m, rbind(c(1.5, 6), c(1.5, 6))))
+  expect_warning(in_module(function(x) dnorm(x[, 1], x %*% c(1, 1)), x), "broadcast")
+  expect_identical(dim(in_module(function(x) rowSums(x[1, , drop = FALSE]), x)), 1L)
+  expect_identical(as.character(in_module(function(x) sd(x), x$float())$dtype), "torch.float32")
+  kept <- function(x) {
+    rows <- c()
+    for (i in 1:2) rows <- c(rows, x[i, ])
+    self$note <- list(sprintf("%.1f", sd(x)), as.numeric(x), seq(0, sd(x), length.out = 2), identical(self$f <- sd, stats::sd))
+    torch$stack(rows) + torch$stack(sapply(1:2, function(i) x[i, ]))
+  }
+  net <- pt_module(forward = kept)()
+  expect_equal(as.array(net(x)), 2 * m)
+  expect_equal(net$note, list(sprintf("%.1f", sd(m)), c(m), c(0, sd(m)), TRUE))
+})
+
+test_that("`for` runs over layers and loaders in methods", {
+  net <- pt_module(
+    initialize = function() self$layers <- nn$ModuleList(list(nn$ReLU(), nn$Tanh())),
+    forward = function(x) {
+      for (layer in self$layers) x <- layer(x)
+      x
+    },
+    totals = function(loader) {
+      found <- NULL
+      for (batch in loader) if (length(found <- c(found, sum(batch)$item())) == 2) break
+      found
+    }
+  )()
+  expect_equal(as.vector(net(on_best(c(-1, 1)))), c(0, tanh(1)))
+  expect_equal(as.vector(pt_compile(net)(on_best(c(-1, 1)))), c(0, tanh(1)))
+  read <- 0
+  rows <- pt_class("Rows", `__len__` = function() 100L, `__getitem__` = function(i) read <<- read + 1)()
+  expect_identical(c(net$totals(torch$utils$data$DataLoader(rows, batch_size = 2)), read), c(3, 7, 4))
+})
+
+test_that("a loss in plain R fits the model that lm() fits, also compiled", {
+  nll <- function(output, target) -mean(dnorm(target, output, log = TRUE)) + 0 * sd(output)
+  for (compile in c(FALSE, if (!is_simulated()) TRUE)) {
+    fit <- quiet_fit(
+      nn$Linear, wt ~ hp, mtcars,
+      loss = nll, optimizer = "sgd", lr = 0.5, epochs = 40, batch_size = 32, compile = compile, device = pt_device()
+    )
+    expect_equal(predict(fit, mtcars), unname(fitted(lm(wt ~ hp, mtcars))), tolerance = 1e-4)
+  }
+})
+
+test_that("a function that a method has made is saved with its rules", {
+  net <- pt_module(
+    initialize = function(k) {
+      self$fc <- nn$Linear(1, 3)
+      self$total <- function(x) k * rowSums(x)
+    },
+    forward = function(x) self$total(self$fc(x))
+  )(2)
+  fit <- quiet_fit(net, mpg ~ wt, mtcars, epochs = 1)
+  expect_equal(predict(unserialize(serialize(fit, NULL)), mtcars), predict(fit, mtcars))
+})
+
+test_that("a method sees a variable or a function that changes after its first call", {
+  f <- function(x) gamma(x) * if (is.numeric(gamma)) gamma else 1
+  net <- pt_module(forward = f)()
+  expect_equal(as.vector(net(on_best(3))), 2)
+  gamma <- 5
+  expect_equal(as.vector(net(on_best(3))), 10)
+  g <- function(x) sd(x)
+  net <- pt_module(forward = g)()
+  expect_equal(as.vector(net(on_best(c(1, 3)))), sqrt(2))
+  sd <- function(x) x$sum()
+  expect_equal(as.vector(net(on_best(c(1, 3)))), 4)
+})
