@@ -21,6 +21,7 @@ from retorch.generics.special import (
     any_nan,
     by_name,
     default,
+    log_abs,
     log_beta_density,
     log_gamma_density,
     log_rising,
@@ -50,7 +51,7 @@ def _at_origin(is_origin: Tensor, shape: Tensor, exponential: Tensor | float) ->
 def _log1p_square(z: Tensor) -> Tensor:
     is_huge = z.detach().abs() > 1e9
     moderate = where(is_huge, 0.0, z)
-    return where(is_huge, 2 * where(is_huge, z, 1.0).abs().log(), (moderate * moderate).log1p())
+    return where(is_huge, 2 * log_abs(where(is_huge, z, 1.0)), (moderate * moderate).log1p())
 
 
 def _count(x: Tensor) -> tuple[Tensor, Tensor]:

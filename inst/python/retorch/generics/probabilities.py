@@ -15,6 +15,7 @@ from retorch.generics.special import (
     by_name,
     default,
     log1mexp,
+    log_abs,
     log_beta_tail,
     log_gamma_tail,
     log_rising,
@@ -322,7 +323,7 @@ def pt(q: Tensor, df: Tensor, lower_tail: bool = True, log_p: bool = False) -> T
     is_central = bend < 1e-6
     slope = (log_rising(nu / 2, half) - 0.5 * (math.pi * nu).log()).exp()
     central = 0.5 + slope * where(is_central, t, 0.0) * (1 - where(is_central, bend, 0.0) / 6)
-    log_odds = nu.log() - 2 * where(is_central, 1.0, t).abs().log()
+    log_odds = nu.log() - 2 * log_abs(where(is_central, 1.0, t))
     log_tail, is_lower = log_beta_tail(log_sigmoid(log_odds), log_sigmoid(-log_odds), nu / 2, half)
     outer = _tail(_tail(log_tail, is_lower, True) - math.log(2), t < 0, log_p)
     value = where(is_central, central.log() if log_p else central, outer)

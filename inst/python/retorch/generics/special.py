@@ -102,6 +102,11 @@ def standardised(x: Tensor, location: Tensor | None, scale: Tensor | None) -> tu
     return is_finite & has_scale, z if scale is None else z / safe, safe, distance.detach()
 
 
+def log_abs(x: Tensor) -> Tensor:
+    # The second derivative of abs() needs an operator that not every device has.
+    return (x * x.detach().sign()).log()
+
+
 def log1mexp(x: Tensor) -> Tensor:
     """log(1 - exp(x)) for x <= 0."""
     is_far, is_zero = x < -math.log(2), x >= 0
@@ -273,7 +278,7 @@ def lchoose(n: Tensor, k: Tensor) -> Tensor:
     size, factor = _choose_parts(safe_n, where(has_k, k, 1.0))
     is_whole, whole = nearest_whole(n)
     is_zero, is_one = is_whole & (n >= 0) & (whole < k), n == k
-    value = size + where(is_zero | (factor == 0), 1.0, factor).abs().log()
+    value = size + log_abs(where(is_zero | (factor == 0), 1.0, factor))
     value = with_derivatives(where(is_one, 0.0, value), value)
     cases = (any_nan(n, k), nan), (k == 0, 0.0), (~has_n & (k > 0), inf)
     return with_edges(has_n & has_k & ~is_zero, value, *cases)
