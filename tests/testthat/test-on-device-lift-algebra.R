@@ -139,7 +139,8 @@ test_that("covariances and correlations follow `use` and `method`", {
     with_holes <- function(x) list(cov(x + holes, use = use), cor(x + holes, use = use), cor(x, x + holes, use))
     expect_lifted_like_base(with_holes, tall)
     ranked <- function(x) lapply(c("spearman", "kendall"), function(method) cor(round(x) + holes, NULL, use, method))
-    expect_lifted_like_base(ranked, 2 * tall, order = 0)
+    # With missing values, base R's Kendall now and then warns of a zero standard deviation that is not there.
+    suppressWarnings(expect_lifted_like_base(ranked, 2 * tall, order = 0))
   }
   expect_lifted_like_base(function(x) list(cov(x, method = "kendall"), sd(x + holes, na.rm = TRUE)), tall)
   expect_warning(constant <- on_device(function(x) cor(x))(cbind(tall, 0.1)), "standard deviation is zero")
