@@ -12,6 +12,8 @@ reference:
     contents: [pt_doctor, pt_compare, pt_install]
   - title: Training
     contents: [pt_fit, predict.retorch_fit, pt_module, pt_class, pt_property, pt_dataset, pt_save, pt_launch]
+  - title: Plain R code on the device
+    contents: [pt_lift]
   - title: Speed
     contents: [pt_compile, pt_time, pt_profile, pt_watch]
   - title: Reports
@@ -20,7 +22,7 @@ reference:
 articles:
   - title: Guides
     navbar: ~
-    contents: [gpu, migrating, training, images-and-text, reports, performance]
+    contents: [gpu, migrating, training, lifting, images-and-text, reports, performance]
   - title: Rules
     navbar: Rules
     contents: [rules, tensors]

@@ -4,6 +4,8 @@
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
 #' calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
 #' `retorch_warning_outdated`, and taking a position that is also a dict's int key is a `retorch_warning_position`.
+#' A base function whose copy of a tensor cuts a gradient gives a `retorch_warning_gradient`, and [pt_lift()] on a
+#' device without float64 gives a `retorch_warning_precision`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:
@@ -35,7 +37,7 @@
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process), `setup` (Python, torch or another module is missing or unusable), `file`, `nan_loss` (from
-#' [pt_fit()]), `rank_failed` (from [pt_launch()]) and `compile` (from [pt_compile()]).
+#' [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]) and `lift` (from [pt_grad()]).
 #' An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
@@ -71,6 +73,7 @@
 #' | `column` | errors about a data frame | The column's name |
 #' | `epoch`, `batch` | `nan_loss` | Where the loss was not finite, counted from 1 |
 #' | `reason` | `compile` | One word for what could not be recorded: see [pt_compile()] |
+#' | `function_name` | `lift` | The function that has no gradient |
 #' | `python` | `setup` | The interpreter's path |
 #'
 #' @examplesIf retorch:::can_run_examples()

@@ -22,17 +22,15 @@ r_function <- function(name) get0(name, asNamespace("stats"), "function") %||% g
 
 # Lifted values also dispatch to the rules, for the sake of code that is not lifted.
 lifted_generics <- c(
-  "+", "-", "*", "/", "^", "%%", "%/%", "%*%", "==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "[", "[[", "[<-", "[[<-",
-  "c", "cbind", "rbind", "rep", "rev", "t", "aperm", "dim<-", "names<-", "dimnames<-", "length<-", "as.list",
-  "as.matrix", "as.array", "is.na", "is.nan", "is.finite", "is.infinite", "anyNA", "mean", "sort", "diff", "solve", "chol",
-  "determinant", "scale", "split", "crossprod", "tcrossprod", "sum", "prod", "min", "max", "range", "any", "all"
+  "+", "-", "*", "/", "^", "%%", "%/%", "%*%", "==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "[", "[[", "[<-",
+  "[[<-", "c", "cbind", "rbind", "rep", "rev", "t", "aperm", "dim<-", "names<-", "dimnames<-", "length<-", "as.list",
+  "as.matrix", "as.array", "is.na", "is.nan", "is.finite", "is.infinite", "anyNA", "mean", "sort", "diff", "solve",
+  "chol", "determinant", "scale", "split", "crossprod", "tcrossprod", "sum", "prod", "min", "max", "range", "any", "all"
 )
 
-# The rules are made at their first use. Some run base R's code, which needs the others only once it is called.
+# They are made at their first use.
 lift_rules <- function() {
   if (is.null(the$rules)) {
-    the$rules <- list()
-    on.exit(if (!length(the$rules)) the$rules <- NULL)
     for_all <- c(elementwise_rules(), summary_rules(), algebra_rules(), multivariate_rules())
     for_all <- c(for_all, decomposition_rules(), qr_rules())
     rules <- c(for_all, shape_rules(), type_rules(), applying_rules())
@@ -48,9 +46,11 @@ lift_rules <- function() {
   the$rules
 }
 
-# In methods, tensors keep their own arithmetic and indexing, and `as.numeric()` and `sapply()` give what they always do.
+# In methods, tensors keep their own arithmetic and indexing, and `as.numeric()` and `sapply()` give what they always
+# do.
 rules_also_in_methods <- c(
-  "c", "[<-", "[[<-", "matrix", "array", "drop", "diag", "diag<-", "toeplitz", "apply", "sweep", "tapply", "ave"
+  "c", "[<-", "[[<-", "matrix", "array", "drop", "diag", "diag<-", "toeplitz", "apply", "sweep", "tapply", "ave",
+  "solve"
 )
 released_in_methods <- c("any", "all", "median", "quantile", "det", "weighted.mean", "mad", "IQR", "xor", "isSymmetric")
 
@@ -59,10 +59,7 @@ covering <- function(f, mode, name, package) {
   if (!is.null(known)) {
     return(known)
   }
-  # While the rules are being made, all that matters is that it will be replaced.
-  if (!length(lift_rules())) {
-    return(if (!is_left_alone(f, name, package) || name %in% replaced_primitives) identity else f)
-  }
+  lift_rules()
   is_generic_of_r <- isS4(f) && inherits(f, "genericFunction") && f@package %in% r_packages
   name <- if (is_generic_of_r) as.vector(f@generic) else the$rule_names[[f]] %||% own_name(f, name, package)
   is_of_r <- is_generic_of_r || package %in% r_packages

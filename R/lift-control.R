@@ -43,7 +43,7 @@ control_flow <- list(
     name <- as.character(substitute(variable))
     call <- call("for", substitute(variable), substitute(values), quote(...))
     # A list of layers is remembered. A loader is read one batch at a time.
-    if (inherits(values, "torch.nn.modules.module.Module") && !inherits(values, "torch.nn.modules.container.ModuleDict")) {
+    if (inherits(values, paste0("torch.nn.modules.container.", c("ModuleList", "Sequential")))) {
       return(loop_in(frame, `for`, substitute(variable), call("quote", as.list(values)), substitute(body)))
     }
     iterator <- helper("bridge.members.iterator", values, call = call)

@@ -2,25 +2,21 @@
 
 # These only hand values on, or look at frames, which a wrapper would disturb.
 hands_on <- c(
-  "lapply", "Map", "Filter", "Find", "Position", "do.call", "Recall", "rapply", "eapply", "identity", "force", "Negate",
+  "lapply", "Map", "do.call", "Recall", "eapply", "identity", "force", "Negate",
   "match.fun", "match.arg", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote",
   "with", "within", "local", "eval", "evalq", "eval.parent", "assign", "delayedAssign", "get", "get0", "mget", "exists",
   "rm", "remove", "ls", "list2env", "new.env", "environment", "parent.frame", "parent.env", "sys.call", "sys.function",
   "sys.parent", "sys.frame", "sys.nframe", "NextMethod", "tryCatch", "try", "withCallingHandlers", "suppressWarnings",
   "suppressMessages", "system.time", "browser", "modifyList", "nrow", "ncol", "NROW", "NCOL", "rownames", "colnames",
   "lengths", "row", "col", "lower.tri", "upper.tri", "is.factor", "is.data.frame", "is.ts", "chkDots", "str",
-  "library", "require", "requireNamespace", "getElement"
+  "library", "require", "requireNamespace", "getElement", "%||%"
 )
 
 # Primitives that need R's own numbers. The others hand values on, dispatch, or have a rule.
 reading_primitives <- c(":", "seq_len", "seq.int", "nzchar", ".Call", ".External", ".C", ".Fortran")
-replaced_primitives <- c("if", "for", "while", "&&", "||", "switch", "$", "::", ":::")
 
 is_left_alone <- function(f, name, package) {
-  if (is.primitive(f)) {
-    return(!name %in% reading_primitives && (length(the$rules) || name %in% c("{", "(", "<-", "=", "<<-", "function")))
-  }
-  package %in% r_packages && name %in% hands_on
+  if (is.primitive(f)) !name %in% reading_primitives else package %in% r_packages && name %in% hands_on
 }
 
 # What a replay would not repeat: output, files, and the state of other packages.
@@ -37,7 +33,7 @@ without_rule <- function(f, name, package) {
     return(named_wrapper(name, f, quote(call_pytorch(ORIGINAL, given(...))), list()))
   }
   words <- if (!is.primitive(f)) all.names(body(f))
-  is_quoting <- (any(quotes_code %in% words) || (!is_of_r && "UseMethod" %in% words) || name %in% c("subset", "transform"))
+  is_quoting <- any(c(quotes_code, if (!is_of_r) "UseMethod") %in% words) || name %in% c("subset", "transform")
   code <- quote({
     if (!.is_pure) stop_recording()
     if (.is_quoting || "~" %in% all.names(sys.call())) {
@@ -57,9 +53,10 @@ call_pytorch <- function(f, args) {
 
 may_be_lifted <- function(x) is_on_device(x) || (rlang::is_closure(x) && is_in_scope(x, "lift"))
 
-# A function, such as an integrand, may give a lifted value.
+# A function, such as an integrand, may give a lifted value. Those of base only look at the functions that they get.
 copied <- function(x, name) {
-  x <- map_values(x, is_wanted = function(x) is.function(x) && may_be_lifted(x), function(f) {
+  calls_functions <- !exists(name, baseenv(), inherits = FALSE)
+  x <- map_values(x, is_wanted = function(x) calls_functions && is.function(x) && may_be_lifted(x), function(f) {
     function(...) copy_for(name, f(...))
   })
   read_values(x)
@@ -83,10 +80,14 @@ with_copies <- function(f, name, call, frame) {
   checked_copy(withVisible(eval(call, copies)), values, name, NULL)
 }
 
+# Whether it names a variable that has a value, unlike a column or an argument that was left out.
 is_bound <- function(name, frame) {
   while (!identical(frame, emptyenv()) && !exists(name, frame, inherits = FALSE)) frame <- parent.env(frame)
-  !identical(frame, emptyenv()) && (is_scope(frame) || nzchar(environmentName(frame)) ||
-    !do.call(missing, list(as.name(name)), envir = frame) || !identical(do.call(substitute, list(as.name(name), frame)), rlang::missing_arg()))
+  if (identical(frame, emptyenv())) {
+    return(FALSE)
+  }
+  is_scope(frame) || nzchar(environmentName(frame)) ||
+    !identical(do.call(substitute, list(as.name(name), frame)), rlang::missing_arg())
 }
 
 # Counts, positions, logicals and text have no gradient to lose, and nor has what is only shown.
@@ -104,7 +105,8 @@ checked_copy <- function(result, args, name, what) {
 
 abort_not_covered <- function(name, what = NULL) {
   abort_retorch(
-    "lift", sprintf("`%s()` has no gradient in lifted code%s.", name, if (is.null(what)) "" else paste0(", for ", what)),
+    "lift",
+    sprintf("`%s()` has no gradient in lifted code%s.", name, if (is.null(what)) "" else paste0(", for ", what)),
     c(
       "Write that step with the functions that `?pt_lift` lists, or in PyTorch's own, as `torch$special$i0(x)`.",
       "A function of your own is lifted too."

@@ -2,9 +2,9 @@
 # nolint start: object_name_linter.
 
 math_functions <- c(
-  "abs", "sign", "sqrt", "floor", "ceiling", "trunc", "round", "signif", "exp", "expm1", "log", "log1p", "log2", "log10",
-  "cos", "sin", "tan", "cospi", "sinpi", "tanpi", "acos", "asin", "atan", "cosh", "sinh", "tanh", "acosh", "asinh",
-  "atanh", "lgamma", "gamma", "digamma", "trigamma", "Re", "Im", "Mod", "Arg", "Conj",
+  "abs", "sign", "sqrt", "floor", "ceiling", "trunc", "round", "signif", "exp", "expm1", "log", "log1p", "log2",
+  "log10", "cos", "sin", "tan", "cospi", "sinpi", "tanpi", "acos", "asin", "atan", "cosh", "sinh", "tanh", "acosh",
+  "asinh", "atanh", "lgamma", "gamma", "digamma", "trigamma", "Re", "Im", "Mod", "Arg", "Conj",
   "cumsum", "cumprod", "cummax", "cummin"
 )
 
@@ -117,10 +117,10 @@ parallel_rule <- function(name) {
   rule(data = "...", function(..., na.rm = FALSE) {
     parts <- lapply(list(...), as_operand)
     if (!all(vapply(parts, is_numbers, TRUE))) not_covered("arguments that are not numbers")
-    kept <- if (length(parts[[1L]]) == common_size(parts)) attributes_of(parts[[1L]])
+    kept <- if (!endsWith(name, "int") && length(parts[[1L]]) == common_size(parts)) attributes_of(parts[[1L]])
     Reduce(x = parts, function(x, y) {
       size <- common_size(parts)
-      elementwise(name, list(x, y), kept, whole_unless_double(x, y), list(isTRUE(na.rm)), size)
+      elementwise(substr(name, 1L, 4L), list(x, y), kept, whole_unless_double(x, y), list(isTRUE(na.rm)), size)
     })
   })
 }
@@ -138,7 +138,8 @@ ifelse_rule <- function() {
   rule(function(test, yes, no) {
     if (!is_numbers(yes) || !is_numbers(no) || !length(yes) || !length(no)) not_covered("values that are not numbers")
     operands <- lapply(list(test, yes, no), as_operand)
-    elementwise("ifelse", operands, attributes_of(test), widest_type(vapply(operands[-1L], type_of, "")), size = length(test))
+    type <- widest_type(vapply(operands[-1L], type_of, ""))
+    elementwise("ifelse", operands, attributes_of(test), type, size = length(test))
   })
 }
 
@@ -147,7 +148,7 @@ elementwise_rules <- function() {
   tests <- c("is.na", "is.nan", "is.finite", "is.infinite", "!")
   several <- c(
     rules_for(helper("lifting.elementwise.names_by_keyword", call = NULL), keyword_rule),
-    rules_for(c("pmin", "pmax"), parallel_rule), list(ifelse = ifelse_rule())
+    rules_for(c("pmin", "pmax", "pmin.int", "pmax.int"), parallel_rule), list(ifelse = ifelse_rule())
   )
   c(
     rules_for(operators, operator_rule), lapply(several, c, list(is_elementwise = TRUE)),

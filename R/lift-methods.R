@@ -21,6 +21,7 @@ in_methods <- function(f, name) {
   if (name %in% c(the$method_rules, takes_several, "mean")) {
     is_wanted <- switch(name,
       c = joins_numbers,
+      solve = function(args) !is_tensor(args[[1L]]) && holds(args, is_tensor),
       `[<-` = ,
       `[[<-` = assigns_into_numbers,
       if (name %in% c(takes_several, "mean")) needs_summary_rule else function(args) holds(args, is_tensor)
@@ -51,7 +52,9 @@ joins_numbers <- function(args) {
   is.null(names(args)) && any_is(args, is_tensor) && length(args[[1L]]) && all(vapply(args, is_numbers, TRUE))
 }
 
-assigns_into_numbers <- function(args) is_tensor(args[[length(args)]]) && is.atomic(args[[1L]]) && is_numbers(args[[1L]])
+assigns_into_numbers <- function(args) {
+  is_tensor(args[[length(args)]]) && is.atomic(args[[1L]]) && is_numbers(args[[1L]])
+}
 
 needs_summary_rule <- function(args) any_is(args, function(x) is_tensor(x) || are_tensors(x))
 
@@ -78,7 +81,7 @@ follow_rule_in_method <- function(name, original, args, call) {
     args[is_array] <- helper("lifting.values.broadcast", unname(arrays), call = call)
   }
   dtype <- Find(function(x) x$is_floating_point(), tensors)$dtype
-  release <- function(x, is_scalar) map_values(x, function(value) as_user_tensor(value, is_scalar && TRUE, dtype))
+  release <- function(x, is_scalar) map_values(x, function(value) as_user_tensor(value, is_scalar, dtype))
   lifted <- lapply(map_values(args, as_lifted, is_tensor), function(arg) {
     # The user's function gets tensors, and one of R's own has a rule of its own.
     if (missing(arg) || !is.function(arg)) {

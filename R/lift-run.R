@@ -31,8 +31,8 @@ run_lifted <- function(state, args, call) {
   }
   repeat {
     run$is_careful <- state$is_careful
-    value <- single_value(run_or_replay(state, args, inputs, TRUE), call)
-    slopes <- helper("lifting.derivatives.differentiate", tensor_of(value), inputs, state$order, gives_tensors, call = call)
+    value <- tensor_of(single_value(run_or_replay(state, args, inputs, TRUE), call))
+    slopes <- helper("lifting.derivatives.differentiate", value, inputs, state$order, gives_tensors, call = call)
     # The quick chain rule has met 0 * NaN.
     if (!slopes[[2L]] || state$is_careful) break
     state$is_careful <- TRUE
@@ -58,7 +58,8 @@ new_run <- function(state, values, call) {
     state$like <- place[[1L]]
     state$uploads <- state$recording <- NULL
   }
-  list2env(list(like = state$like, home = state$home, call = call, depth = sys.nframe()), parent = emptyenv())
+  fields <- list(like = state$like, home = state$home, call = call, depth = sys.nframe())
+  list2env(c(fields, list(lists = utils::hashtab("address"))), parent = emptyenv())
 }
 
 lifted_arguments <- function(args, order, call) {
@@ -120,7 +121,7 @@ most_misses <- 5L
 run_or_replay <- function(state, args, inputs, tracks_gradients) {
   run <- the$run
   layout <- map_values(args, function(x) `attr<-`(x, "tensor", NULL))
-  signature <- list(layout, tracks_gradients, run$is_careful, rlang::search_envs())
+  signature <- list(layout, tracks_gradients, run$is_careful, lapply(seq_along(search()), pos.to.env))
   last <- state$recording
   if (!is.null(last) && identical(signature, last$signature) && is_unchanged(last$watcher)) {
     outputs <- helper("lifting.tape.replay", last$tape, inputs, call = NULL)
@@ -134,6 +135,7 @@ run_or_replay <- function(state, args, inputs, tracks_gradients) {
   watcher <- new_watcher()
   watch(watcher, list(state$f, layout))
   outside <- c(list(layout), lapply(watcher$parts, function(part) rlang::wref_value(part)$values))
+  if (state$order) check_for_memo(watcher, args[[1L]])
   run$is_replayable <- state$misses < most_misses && !holds(outside, reticulate::is_py_object)
   run$tape <- helper("lifting.tape.Tape", inputs, tracks_gradients, run$is_replayable, call = NULL)
   # A data.table may have changed in place.
@@ -159,6 +161,17 @@ run_or_replay <- function(state, args, inputs, tracks_gradients) {
     }
   }
   result
+}
+
+# A function that remembers its last parameters takes its last result again, which is a constant.
+check_for_memo <- function(watcher, parameters) {
+  kept <- do.call(c, lapply(watcher$parts, function(part) rlang::wref_value(part)$values))
+  kept <- Filter(function(x) is.double(x) && length(x), kept[names(kept) %in% intersect(watcher$written, watcher$read)])
+  now <- if (length(kept)) unlist(map_values(parameters, as_r_data))
+  for (name in names(Filter(function(x) all(x %in% now) && any(x != 0), kept))) {
+    message <- "The function keeps its parameters in `%s`. What it reuses from an earlier call has no gradient."
+    warn_retorch(paste(sprintf(message, name), "Differentiate it without that cache."), "gradient", NULL)
+  }
 }
 
 # What the function has kept outside, such as a log of its values, becomes R data.

@@ -27,12 +27,15 @@ in_scope <- function(f, mode, home = package_of(f)) {
   }
   used <- names_used(f, mode)
   outside <- environment(f)
-  calls <- fill_scope(new.env(FALSE, outside), list(mode = mode, home = home, calls = used$calls))
-  variables <- fill_scope(new.env(FALSE, calls), list(mode = mode, home = home, as_is = used$as_is, lifted = used$lifted))
+  scope <- list(mode = mode, home = home)
+  calls <- fill_scope(new.env(FALSE, outside), c(scope, used["calls"]))
+  variables <- fill_scope(new.env(FALSE, calls), c(scope, used[c("as_is", "lifted")]))
   # From the code, since byte code has R's own `if` and `c` built in.
   scoped <- `attributes<-`(as.function(c(formals(f), list(body(f))), variables), attributes(f))
+  # In an environment, since a weak reference would copy a list, and the address of `f` could then be used again.
+  known <- list2env(list(f = f, scoped = scoped), parent = emptyenv())
   if (utils::numhash(the$scoped) > 2000L) utils::clrhash(the$scoped)
-  if (used$are_defined) the$scoped[[address]] <- rlang::new_weakref(outside, list(f = f, scoped = scoped))
+  if (used$are_defined) the$scoped[[address]] <- rlang::new_weakref(outside, known)
   scoped
 }
 
@@ -76,7 +79,6 @@ variable_binding <- function(frame, name, is_lifted) {
   force(frame)
   force(name)
   force(is_lifted)
-  seen <- stand_in <- NULL
   function(value) {
     outside <- outside_scope(frame)
     if (!missing(value)) {
@@ -92,8 +94,8 @@ variable_binding <- function(frame, name, is_lifted) {
       return(if (is_lifted) scoped_value(value, scope, name) else value)
     }
     # A loop may read a long list at each pass.
-    if (!identical(value, seen)) stand_in <<- with_scoped_functions(seen <<- value, scope)
-    stand_in
+    lists <- the$run$lists %||% utils::hashtab("address")
+    (lists[[value]] <- lists[[value]] %||% with_scoped_functions(value, scope))
   }
 }
 
@@ -164,8 +166,7 @@ names_used <- function(f, mode) {
   calls <- unique(calls)
   undefined <- calls[!vapply(calls, is_defined, TRUE, "function")]
   calls <- c(setdiff(calls, undefined), user_methods(outside, calls))
-  scope <- list(mode = mode, home = package_of(f))
-  calls <- Filter(function(name) is_replaced(get(name, outside, mode = "function"), scope, name), calls)
+  calls <- Filter(function(name) is_replaced(get(name, outside, mode = "function"), mode, name), calls)
   # These have to be called straight from the function.
   if (any(c("UseMethod", "NextMethod") %in% all.names(body(f)))) calls <- setdiff(calls, "if")
   if (mode == "method" && qualified) calls <- setdiff(calls, "::")
@@ -179,8 +180,15 @@ names_used <- function(f, mode) {
   )
 }
 
+syntax <- c(
+  "{", "(", "<-", "=", "<<-", "function", "return", "repeat", "break", "next", "~", "quote", "substitute", "missing",
+  "on.exit", "nargs", "UseMethod", "forceAndCall", ".Internal"
+)
+
 # The user may yet redefine what is not a primitive.
-is_replaced <- function(f, scope, name) !is.primitive(f) || !identical(covering(f, scope$mode, name, "base"), f)
+is_replaced <- function(f, mode, name) {
+  !is.primitive(f) || if (mode == "lift") !name %in% syntax else !identical(covering(f, mode, name, "base"), f)
+}
 
 # S3 methods, which no code names.
 user_methods <- function(frame, generics) {

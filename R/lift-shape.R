@@ -143,14 +143,26 @@ lifted_diag <- function(x = 1, ...) {
   rearranged(x, function(x) call_on(diag, c(list(x), settings)))
 }
 
+lifted_na_omit <- function(object, ...) {
+  gaps <- ifelse(read_values(is.na(object)), NA, 0)
+  rearranged(object, function(positions) stats::na.omit(positions + gaps))
+}
+
+# A grid between two values that may have gradients.
+lifted_seq <- function(from, to, by, length.out, ...) {
+  is_grid <- !missing(from) && !missing(to) && missing(by) && !missing(length.out) && !...length()
+  if (!is_grid || !needs_gradient(list(from, to))) not_covered("anything but `from`, `to` and `length.out`")
+  unname(from + (to - from) * seq(0, 1, length.out = read_values(length.out)))
+}
+
 shape_rules <- function() {
   of_x <- c(
     "rep", "rep_len", "rep.int", "rev", "drop", "as.matrix", "as.array", "as.list", "dim<-", "names<-", "dimnames<-",
-    "rownames<-", "colnames<-", "length<-", "head", "tail", "split", "asplit", "toeplitz", "embed", "unclass", "class<-",
-    "oldClass<-", "as.table"
+    "rownames<-", "colnames<-", "length<-", "head", "tail", "split", "asplit", "toeplitz", "embed", "unclass",
+    "class<-", "oldClass<-", "as.table"
   )
   c(
-    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining), rules_for(c("[", "[[") , subsetting),
+    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining), rules_for(c("[", "[["), subsetting),
     rules_for(c("[<-", "[[<-"), assigning), rules_for(c("matrix", "array"), function(name) moving(name, "data")),
     rules_for(c("attr<-", "attributes<-"), function(name) moving(name, hands_on = TRUE)),
     rules_for(c("append", "replace", "diag<-"), function(name) rule(borrowed(r_function(name)))),
@@ -158,6 +170,8 @@ shape_rules <- function() {
       aperm = moving("aperm", "a"), unname = moving("unname", "obj"), setNames = moving("setNames", "object"),
       relist = moving("relist", "flesh"), structure = moving("structure", ".Data", hands_on = TRUE),
       unlist = moving("unlist", deep = TRUE), simplify2array = moving("simplify2array", deep = TRUE),
+      na.omit = rule(lifted_na_omit), unsplit = rule(borrowed(unsplit), deep = TRUE),
+      seq = rule(lifted_seq), seq.int = rule(lifted_seq),
       t = rule(lifted_transpose), diag = rule(lifted_diag),
       `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(borrowed(diff.default), "x")
     )
@@ -178,16 +192,18 @@ type_rules <- function() {
   as_mode <- function(x, mode = "any") {
     if (!is_lifted(x) || !mode %in% c("any", "numeric", "double", "logical", "list")) not_covered(paste("mode", mode))
     bare <- if (mode == "list") as.list(x) else with_attributes(x, list(dim = NULL))
-    switch(mode, logical = bare != 0, numeric = , double = with_type(Re_if_complex(bare), "double"), bare)
+    switch(mode, logical = bare != 0, numeric = , double = with_type(real_part(bare), "double"), bare)
   }
-  Re_if_complex <- function(x) if (type_of(x) == "complex") Re(x) else x
+  real_part <- function(x) if (type_of(x) == "complex") Re(x) else x
   set_mode <- rule(data = "x", function(x, value) with_attributes(as_mode(x, value), attributes_of(x)))
   c(
     rules_for(questions, function(name) rule(function(x, ...) r_function(name)(stand_in(x), ...))),
     list(
       attributes = rule(function(x) attributes_of(x)), attr = rule(function(x, ...) attr(positions_of(x), ...)),
       as.vector = rule(as_mode), as.logical = rule(function(x, ...) as_mode(x, "logical")),
-      as.double = rule(deep = TRUE, function(x, ...) as_mode(if (is.list(x)) rearranged(x, as.double) else x, "double")),
+      as.double = rule(deep = TRUE, function(x, ...) {
+        as_mode(if (is.list(x)) rearranged(x, as.double) else x, "double")
+      }),
       as.complex = rule(function(x, ...) as_mode(x) + 0i), `storage.mode<-` = set_mode, `mode<-` = set_mode
     )
   )

@@ -92,10 +92,11 @@ lifted_scale <- function(x, center = TRUE, scale = TRUE) {
 }
 
 summary_rules <- function() {
+  in_plain_r <- c("prop.table", "proportions", "marginSums", "mad", "IQR", "dmultinom", "cov.wt", "convolve")
   c(
     rules_for(takes_several, group_summary_rule), rules_for(c("any", "all"), logical_summary_rule),
     rules_for(c("rowSums", "colSums", "rowMeans", "colMeans"), margin_rule),
-    rules_for(c("prop.table", "proportions", "marginSums", "mad", "IQR"), function(name) rule(borrowed(r_function(name)))),
+    rules_for(in_plain_r, function(name) rule(borrowed(r_function(name)))),
     list(
       anyNA = rule(function(x, ...) read_values(compute("lifting.arrays.any_of", x, TRUE, type = "logical")[2L])),
       which.max = extreme_rule(TRUE), which.min = extreme_rule(FALSE),
@@ -105,8 +106,8 @@ summary_rules <- function() {
       }),
       median = rule(data = "x", function(x, na.rm = FALSE, ...) compute("generics.summaries.median", x, na.rm)),
       weighted.mean = rule(borrowed(utils::getS3method("weighted.mean", "default", envir = asNamespace("stats")))),
-      rowsum = rule(lifted_rowsum, "x"), sort = rule(lifted_sort, "x"), quantile = rule(lifted_quantile, c("x", "probs")),
-      scale = rule(lifted_scale, heavy = TRUE)
+      rowsum = rule(lifted_rowsum, "x"), sort = rule(lifted_sort, "x"),
+      quantile = rule(lifted_quantile, c("x", "probs")), scale = rule(lifted_scale, heavy = TRUE)
     )
   )
 }
@@ -135,10 +136,12 @@ lifted_vapply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
 
 # The function may give lifted values where the data is R's, so these always run over the rules.
 applying_rules <- function() {
+  applying <- c(
+    "sapply", "mapply", "rapply", "replicate", "Reduce", "Filter", "Find", "Position", "Vectorize", "sweep", "tapply",
+    "ave"
+  )
   c(
-    rules_for(c("sapply", "mapply", "replicate", "Reduce", "sweep", "tapply", "ave", "Vectorize"), function(name) {
-      rule(borrowed(r_function(name)), always = TRUE)
-    }),
+    rules_for(applying, function(name) rule(borrowed(r_function(name)), always = TRUE)),
     list(apply = rule(lifted_apply, always = TRUE), vapply = rule(lifted_vapply, always = TRUE))
   )
 }
@@ -150,7 +153,8 @@ product_rule <- function(name) {
     sides <- lapply(sides, function(side) as_lifted(side, name == "%*%" && inherits(side, "sparseMatrix")))
     result <- compute("lifting.arrays.product", name, sides[[1L]], sides[[2L]], isTRUE(the$run$is_careful))
     labels <- function(side, margin) if (is.matrix(side)) dimnames(side)[margin] %||% list(NULL) else list(NULL)
-    with_labels(result, c(labels(sides[[1L]], 1L + (name == "crossprod")), labels(sides[[2L]], 2L - (name == "tcrossprod"))))
+    rows <- labels(sides[[1L]], if (name == "crossprod") 2L else 1L)
+    with_labels(result, c(rows, labels(sides[[2L]], if (name == "tcrossprod") 1L else 2L)))
   })
 }
 

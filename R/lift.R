@@ -1,6 +1,73 @@
 #' Run plain R code on a device, and take its derivatives
 #'
-#' DOCS
+#' `pt_lift()` makes a function that is written in plain R run on tensors, on the CPU or a GPU. `pt_grad()` and
+#' `pt_hessian()` give its exact derivatives in its first argument, in the form that [optim()] and [nlminb()] take. The
+#' function needs no change, and your own functions that it calls are lifted too. `vignette("lifting")` is a guide.
+#'
+#' Inside the function, R's rules hold: recycling, names, `NA`, indexing, assignment, `if` and loops. The arguments of
+#' `pt_lift()` that are doubles move to the device, as do the parameters of `pt_grad()`. Other data stays in R until it
+#' meets such a value, or is a matrix of at least 10,000 numbers in a product, a decomposition or a row sum. It moves
+#' once, and again when it has changed.
+#'
+#' @section What is covered:
+#' | Family | Functions |
+#' |---|---|
+#' | Arithmetic | Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na` |
+#' | Shape | Indexing, `c`, `cbind`, `rbind`, `matrix`, `array`, `drop`, `diag`, `t`, `aperm`, `rep`, `rev`, `head`, |
+#' | | `tail`, `append`, `replace`, `split`, `unlist`, `relist`, `toeplitz`, `embed`, `as.numeric`, names, attributes |
+#' | Summaries | `rowSums` and its kin, `rowsum`, `prop.table`, `mean`, `weighted.mean`, `median`, `quantile`, `mad`, |
+#' | | `IQR`, `sort`, `rank`, `diff`, `scale`, `which`, `which.max`, `which.min` |
+#' | Applying | `apply`, `sapply`, `vapply`, `mapply`, `tapply`, `ave`, `sweep`, `outer`, `kronecker`, `Reduce` |
+#' | Statistics | `var`, `sd`, `cov`, `cor`, `cov2cor`, `dist`, `mahalanobis`, `prcomp`, `lm.fit`, `lm.wfit`, `cov.wt` |
+#' | Matrices | `%*%`, `crossprod`, `tcrossprod`, `solve`, `chol`, `chol2inv`, `backsolve`, `forwardsolve`, `det`, |
+#' | | `determinant`, `svd`, `eigen`, `qr` and its family, `norm`, `fft`, `mvfft` |
+#' | Special | `beta`, `choose`, `factorial`, and their logs |
+#' | `d`, `p` and `q` | `norm`, `lnorm`, `logis`, `cauchy`, `exp`, `weibull`, `unif` |
+#' | `d` and `p` | `t`, `chisq`, `gamma`, `beta`, `binom`, `pois`, `geom` |
+#' | `d` alone | `f`, `nbinom`, `hyper`, `multinom` |
+#'
+#' Any other function gets a copy in R. If its result would need a gradient, that is a `retorch_error_lift`, whose field
+#' `function_name` names it. So are `ncp`, `qr(LAPACK = TRUE)` and `chol(pivot = TRUE)`.
+#' You can also use PyTorch's own functions, as in `torch$special$i0(x)`.
+#'
+#' @section Replay:
+#' The first call runs your R code and records its steps, and later calls replay them, which is much quicker. R runs
+#' again when an argument has another shape, a variable that the function reads has changed, or a value that R has
+#' looked at, as in an `if`, comes out differently. It always runs if the function prints, draws random numbers, reads
+#' a file, calls another package, keeps a computed value outside itself, or takes over 200,000 steps. A counter that
+#' the function only adds to is not counted up by a replay.
+#'
+#' @section Where it differs from R:
+#' - Sums are taken in another order, so the last digits may differ, and so may the signs of eigenvectors.
+#' - No warning says that `NaN` was produced, `NA` may come back as `NaN`, and integers do not overflow.
+#' - An element that `ifelse()` or `na.rm` drops adds nothing to a derivative, even if it is `NaN`. For that, zero times
+#'   infinity counts as zero in the chain rule, so the gradient of `sqrt(x)^2` at exactly 0 is 0.
+#' - At a kink, such as `abs(0)` or a tie in `max()`, the gradient is the mean of the two sides. A distance of 0 in
+#'   `dist()` has derivatives of 0, and so has a count in a density.
+#' - For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
+#'   are good to about 5 digits, and Hessians to 3.
+#'
+#' @section In modules and losses:
+#' The methods of [pt_module()] and [pt_class()], and a loss of [pt_fit()], have these functions without `pt_lift()`,
+#' and `if` and `for` take tensors, lists of layers and loaders there. Values are ordinary tensors, which broadcast as
+#' in PyTorch: write `sweep(x, 1, rowSums(x), "/")` for R's `x / rowSums(x)`. There `as.numeric()` copies to R, and
+#' `sapply()`, `unlist()` and `c(NULL, x)` give lists of tensors, which `sum()` and `mean()` accept.
+#'
+#' @param f A function. For derivatives it gives one number, and its first argument is a vector, a matrix, or a list of
+#'   those.
+#' @param device Where to compute, such as `"auto"`: see [pt_device()]. `NULL` is the device of the tensors among the
+#'   arguments, or else the default device.
+#' @param dtype `"float64"` or `"float32"`. If you leave it out, tensor arguments keep their own precision, and a device
+#'   that has no float64 uses float32 with a warning.
+#' @return A function with the arguments of `f`. It gives R data, or tensors if an argument holds one. The gradient has
+#'   the shape and the names of the parameters. The Hessian is a matrix, in the order of `unlist()`.
+#' @examplesIf retorch:::can_run_examples()
+#' x <- cbind(1, mtcars$wt)
+#' nll <- function(b) -sum(dbinom(mtcars$am, 1, plogis(x %*% b), log = TRUE))
+#' fit <- nlminb(c(intercept = 0, wt = 0), nll, pt_grad(nll), pt_hessian(nll))
+#' cbind(estimate = fit$par, error = sqrt(diag(solve(pt_hessian(nll)(fit$par)))))
+#'
+#' pt_lift(function(m) eigen(cor(m))$values, device = "auto")(as.matrix(mtcars))
 #' @export
 pt_lift <- function(f, device = NULL, dtype = "float64") lifted_function(f, 0L, device, if (!missing(dtype)) dtype)
 
@@ -29,7 +96,8 @@ lifted_function <- function(f, order, device, dtype) {
   )
   frame <- list2env(list(.state = list2env(fields, parent = emptyenv()), .run = run_with_arguments), parent = baseenv())
   arguments <- formals(args(f) %||% function(...) NULL)
-  structure(as.function(c(arguments, list(quote(.run(.state)))), frame), class = c("retorch_lifted_function", "function"))
+  lifted <- as.function(c(arguments, list(quote(.run(.state)))), frame)
+  structure(lifted, class = c("retorch_lifted_function", "function"))
 }
 
 # Hands on the arguments that its caller was given. The function works out its own defaults.

@@ -8,8 +8,8 @@ tensor_values <- function(x, generic) {
 
 # These show values, count them or compare them, and so have no gradient to cut.
 only_looks <- paste0(
-  "^(as[.]|print|format|summary|paste|toString|order|sort|rank|table|factor|cut|all[.]equal|identical|match|data[.]frame|",
-  "duplicated|unique|sprintf|cat$|stop|warning|message|is|which|findInterval|plot|heatmap|qq|biplot)"
+  "^(as[.]|print|format|summary|paste|toString|order|sort|rank|table|factor|cut|all[.]equal|identical|match|",
+  "data[.]frame|duplicated|unique|sprintf|cat$|stop|warning|message|is|which|findInterval|plot|heatmap|qq|biplot)"
 )
 
 # The outermost function of base or stats that has asked the method in `frame` for a copy, if the user has not.
@@ -24,7 +24,7 @@ copying_function <- function(frame) {
     }
     if (!package %in% c("base", "stats")) break
     name <- own_name(f, deparse(sys.call(frame)[[1L]])[[1L]], package)
-    if (name %in% c(hands_on, "sapply", "vapply", "mapply", "Reduce")) break
+    if (name %in% c(hands_on, "sapply", "vapply", "mapply", "rapply", "Reduce", "Filter", "Find", "Position")) break
     found <- list(name = sub("[.]default$", "", name), call = sys.call(frame))
   }
   if (!is.null(found) && !grepl(only_looks, found$name)) found

@@ -9,6 +9,8 @@ Every error from retorch inherits \code{retorch_error}, and most have a class \v
 warnings are R warnings of class \code{retorch_warning}. A condition from your own R code, in a function that PyTorch
 calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
 \code{retorch_warning_outdated}, and taking a position that is also a dict's int key is a \code{retorch_warning_position}.
+A base function whose copy of a tensor cuts a gradient gives a \code{retorch_warning_gradient}, and \code{\link[=pt_lift]{pt_lift()}} on a
+device without float64 gives a \code{retorch_warning_precision}.
 }
 \section{Kinds}{
 
@@ -41,7 +43,7 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
 another R process), \code{setup} (Python, torch or another module is missing or unusable), \code{file}, \code{nan_loss} (from
-\code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}) and \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}).
+\code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}) and \code{lift} (from \code{\link[=pt_grad]{pt_grad()}}).
 An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
@@ -79,6 +81,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{column} \tab errors about a data frame \tab The column's name \cr
    \code{epoch}, \code{batch} \tab \code{nan_loss} \tab Where the loss was not finite, counted from 1 \cr
    \code{reason} \tab \code{compile} \tab One word for what could not be recorded: see \code{\link[=pt_compile]{pt_compile()}} \cr
+   \code{function_name} \tab \code{lift} \tab The function that has no gradient \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr
 }
 }

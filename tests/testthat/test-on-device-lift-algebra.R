@@ -15,10 +15,6 @@ expect_curved_like_base <- function(f, x, order = 2) {
   expect_lifted_like_base(in_plane, c(0, 0), order = order) # nolint: object_usage_linter.
 }
 
-# The simulated device can differentiate neither complex numbers, nor abs() twice.
-complex_order <- if (is_simulated()) 0 else 2
-abs_order <- if (is_simulated()) 1 else 2
-
 # The signs of singular vectors and eigenvectors are arbitrary.
 unsigned <- function(vectors) t(t(vectors) / vectors[1, ])
 
@@ -32,7 +28,7 @@ test_that("svd() has R's layout, and two derivatives", {
   expect_lifted_like_base(decomposed, wide, nu = 0, nv = 1)
   expect_lifted_like_base(function(x) svd(x, 0, 0), response)
   expect_lifted_like_base(function(x) tcrossprod(svd(x, nu = 5)$u[, 4:5]), tall)
-  expect_curved_like_base(function(x) svd(x + 1i * x^2)$d, square, complex_order)
+  expect_curved_like_base(function(x) svd(x + 1i * x^2)$d, square)
 })
 
 test_that("eigen() follows the symmetry of its matrix", {
@@ -44,9 +40,9 @@ test_that("eigen() follows the symmetry of its matrix", {
   turning <- matrix(c(1, 2, 0.3, -2, 1, 0.1, 0.5, 0.2, 4), 3)
   expect_curved_like_base(function(x) decomposed(x, symmetric = TRUE), square)
   expect_lifted_like_base(function(x) decomposed(x + t(x)), square)
-  expect_curved_like_base(function(x) eigen(x)$vectors^2, turning, complex_order)
+  expect_curved_like_base(function(x) eigen(x)$vectors^2, turning)
   expect_lifted_like_base(decomposed, matrix(c(1, 0.1, 3, -4), 2))
-  expect_curved_like_base(function(x) eigen(x, only.values = TRUE), turning, complex_order)
+  expect_curved_like_base(function(x) eigen(x, only.values = TRUE), turning)
   # Symmetric only at this point.
   expect_curved_like_base(decomposed, matrix(c(3, 1, 1, 2), 2))
 })
@@ -68,10 +64,10 @@ test_that("derivatives are right at repeated eigenvalues and singular values", {
 })
 
 test_that("qr() has LINPACK's layout", {
-  expect_curved_like_base(function(x) qr(x), tall, abs_order)
+  expect_curved_like_base(function(x) qr(x), tall)
   for (x in list(wide, square, response)) expect_lifted_like_base(function(x) qr(x), x)
   # Columns that are zero below the diagonal already.
-  expect_curved_like_base(function(x) qr(x), rbind(diag(c(2, -1)), 0), abs_order)
+  expect_curved_like_base(function(x) qr(x), rbind(diag(c(2, -1)), 0))
   expect_lifted_like_base(function(x) qr(x), matrix(c(0, 1, 0, 0, 0, 1, 1, 0, 0), 3), order = 0)
   expect_lifted_like_base(function(x) qr(x), matrix(0, 3, 2), order = 0)
 })
@@ -90,7 +86,7 @@ test_that("the family of qr() takes a lifted decomposition, or R's own", {
   family <- function(d, y) {
     list(qr.coef(d, y), qr.qy(d, y), qr.qty(d, y), qr.fitted(d, y), qr.fitted(d, y, 2), qr.resid(d, y), solve(d, y))
   }
-  expect_curved_like_base(function(x) family(qr(x), response), tall, abs_order)
+  expect_curved_like_base(function(x) family(qr(x), response), tall)
   plain <- qr(tall)
   expect_lifted_like_base(function(y) family(plain, y), random_matrix(5, 2))
   expect_lifted_like_base(function(x) list(qr.Q(qr(x)), qr.Q(qr(x), TRUE), qr.R(qr(x), TRUE), qr.X(qr(x))), tall)
@@ -103,7 +99,7 @@ test_that("lm.fit() and lm.wfit() give R's fits", {
   expect_lifted_like_base(function(y) lm.fit(unname(tall), y), random_matrix(5, 2))
   aliased <- cbind(tall[, 1, drop = FALSE], again = tall[, 1], tall[, -1])
   expect_lifted_like_base(function(y) lm.fit(aliased, y)[-7], cbind(response))
-  expect_curved_like_base(function(w) lm.wfit(design, response, w), response^2, abs_order)
+  expect_curved_like_base(function(w) lm.wfit(design, response, w), response^2)
   expect_lifted_like_base(function(y) lm.wfit(aliased, y, c(1, 2, 0, 3, 1), offset = 1:5)[-8], response)
 })
 
@@ -125,10 +121,10 @@ test_that("triangular systems read one triangle", {
 
 test_that("norms and Fourier transforms are R's", {
   norms <- function(x) c(norm(x), sapply(c("1", "i", "F", "E", "M", "2"), function(type) norm(x, type)))
-  expect_curved_like_base(norms, tall, abs_order)
+  expect_curved_like_base(norms, tall)
   expect_lifted_like_base(norms, tall * 1e200, order = 0)
   transforms <- function(x) list(fft(x), fft(x[, 1], TRUE), mvfft(x), mvfft(fft(x), inverse = TRUE))
-  expect_curved_like_base(transforms, tall, complex_order)
+  expect_curved_like_base(transforms, tall)
 })
 
 test_that("covariances and correlations follow `use` and `method`", {
@@ -150,7 +146,7 @@ test_that("covariances and correlations follow `use` and `method`", {
 test_that("dist() has every method, skips missing values, and has a gradient at zero", {
   methods <- c("euclidean", "maximum", "manhattan", "canberra", "binary", "minkowski")
   each <- function(x) lapply(methods, function(method) as.matrix(dist(x, method, p = 1.5)))
-  expect_curved_like_base(each, tall[1:3, ], abs_order)
+  expect_curved_like_base(each, tall[1:3, ])
   expect_lifted_like_base(function(x) each(rbind(x, x[1, ], c(0, NA, 1), c(0, 2, NA), NA)), tall[1:2, ])
   expect_lifted_like_base(function(x) dist(x, "mink", upper = TRUE, p = 3), tall)
   # More than one block of rows.
@@ -177,7 +173,7 @@ test_that("mahalanobis() and prcomp() are R's", {
     fit$rotation <- unsigned(fit$rotation)
     fit
   }
-  expect_lifted_like_base(components, tall, scale. = TRUE, rank. = 2, order = 0)
+  expect_lifted_like_base(components, tall, scale. = TRUE, rank. = 2)
   expect_lifted_like_base(components, tall, center = FALSE)
   long <- matrix(rnorm(12000), ncol = 3)
   fit <- on_device(function() prcomp(long))()

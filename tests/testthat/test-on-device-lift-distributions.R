@@ -139,6 +139,7 @@ test_that("the edges of the support and invalid parameters give what base R give
   on_grid("dunif", x = x, min = x, max = c(0, 1, 3))
   on_grid("punif", q = x, min = x, max = c(0, 1, 3))
   on_grid("dbinom", x = x, size = c(s, 0), prob = p)
+  on_grid("dbinom", x = x, size = 1, prob = p)
   on_grid("dpois", x = x, lambda = c(s, 0, Inf))
   on_grid("ppois", q = x, lambda = c(s, 0, Inf))
   on_grid("dgeom", x = x, prob = p)

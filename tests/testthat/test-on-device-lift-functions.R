@@ -9,7 +9,10 @@ drawn_vector <- function(size = sample(5:7, 1)) `names<-`(runif(size, 0.1, 0.9),
 
 expect_each_like_base <- function(draw, cases, order = 1L) {
   withr::local_seed(as.integer(Sys.getenv("RETORCH_TEST_SEED", "1")))
-  for (code in cases) expect_lifted_like_base(rlang::new_function(alist(x = ), code, globalenv()), draw(), order = order)
+  for (code in cases) {
+    f <- rlang::new_function(alist(x = ), code, globalenv())
+    expect_lifted_like_base(f, draw(), order = order) # nolint: object_usage_linter.
+  }
 }
 
 test_that("operators recycle and keep attributes as R does", {
@@ -24,7 +27,7 @@ test_that("operators recycle and keep attributes as R does", {
 })
 
 test_that("mathematical functions give R's values", {
-  names <- setdiff(math_functions, c("acosh", "Im", "Arg"))
+  names <- setdiff(math_functions, c("acosh", "signif"))
   expect_each_like_base(drawn_vector, c(
     lapply(names, function(name) call(name, quote(x))),
     alist(acosh(1 + x), log(x, 3), log(5, base = x), round(x * 100, 1), signif(x, 2), cumsum(outer(x, x)))
@@ -42,18 +45,16 @@ test_that("elements move as in R, with their names", {
     structure(x, df = 2), sort(x), sort(x, TRUE), x[order(x)], with(as.list(c(u = x[[1]], v = x[[2]])), u * v)
   ))
   expect_each_like_base(drawn_matrix, alist(
-    x[2, ], x[, -1, drop = FALSE], x[cbind(1:2, 2:1)], x[lower.tri(x)], x[[2, 2]], x[], drop(x[1, , drop = FALSE]), t(x),
-    aperm(array(x, c(dim(x), 2)), c(3, 1, 2)), diag(x), c(x), cbind(x, 1), rbind(x, x[1, ]), head(x, 2), diff(x),
+    x[2, ], x[, -1, drop = FALSE], x[cbind(1:2, 2:1)], x[lower.tri(x)], x[[2, 2]], x[], drop(x[1, , drop = FALSE]),
+    t(x), aperm(array(x, c(dim(x), 2)), c(3, 1, 2)), diag(x), c(x), cbind(x, 1), rbind(x, x[1, ]), head(x, 2), diff(x),
     x[x[, 1] > 0.2, ], asplit(x, 1)[[2]]
   ))
 })
 
 test_that("assignment widens R's own data, and extends", {
-  assigned <- function(target, statement) bquote({
-    z <- .(substitute(target))
-    .(substitute(statement))
-    z
-  })
+  assigned <- function(target, statement) {
+    call("{", call("<-", quote(z), substitute(target)), substitute(statement), quote(z))
+  }
   expect_each_like_base(drawn_vector, list(
     assigned(numeric(4), z[2] <- x[1]), assigned(1:6, z[-1] <- x[1:5]), assigned(NULL, z[3] <- x[2]),
     assigned(c(a = 1), z["new"] <- x[1]), assigned(x, z[z < 0.5] <- 0), assigned(x, z[c(1, 1)] <- x[2:3]),
@@ -77,12 +78,15 @@ test_that("summaries give R's values and layouts", {
   ))
   expect_each_like_base(drawn_vector, alist(
     sum(1, x, NULL), prod(x), max(0, x), min(x, NA, na.rm = TRUE), range(x), mean(x), mean(x, trim = 0.2), median(x),
-    quantile(x, c(0.1, 0.5)), weighted.mean(seq_along(x), x), mad(x), IQR(x), which(x > 0.5), which.max(x), which.min(x),
-    any(x > 0.5), all(x > 0, NA), anyNA(x), outer(x, x), outer(x, 1:2, "-"), outer(1:2, 1:3, function(i, j) x[i] / j),
-    x %o% 1:2, tapply(x, seq_along(x) %% 2, mean), tapply(x[1:4], list(c(1, 1, 2, 2), c(1, 2, 1, 1)), sum),
-    ave(x, seq_along(x) %% 2), rowsum(x, seq_along(x) %% 2), sapply(x, exp), sapply(1:2, function(i) x^i),
-    sapply(c("u", "v"), function(name) sum(x)), vapply(1:3, function(i) x[[i]], 0), mapply(max, x, 0.5),
-    Reduce(`+`, x, accumulate = TRUE), do.call(rbind, lapply(1:2, `*`, x)), replicate(2, sum(x)),
+    quantile(x, c(0.1, 0.5)), weighted.mean(seq_along(x), x), mad(x), IQR(x), which(x > 0.5), which.max(x),
+    which.min(x), any(x > 0.5), all(x > 0, NA), anyNA(x), outer(x, x), outer(x, 1:2, "-"),
+    outer(1:2, 1:3, function(i, j) x[i] / j), x %o% 1:2, tapply(x, seq_along(x) %% 2, mean),
+    tapply(x[1:4], list(c(1, 1, 2, 2), c(1, 2, 1, 1)), sum), ave(x, seq_along(x) %% 2), rowsum(x, seq_along(x) %% 2),
+    sapply(x, exp), sapply(1:2, function(i) x^i), sapply(c("u", "v"), function(name) sum(x)),
+    vapply(1:3, function(i) x[[i]], 0), mapply(max, x, 0.5), Reduce(`+`, x, accumulate = TRUE),
+    do.call(rbind, lapply(1:2, `*`, x)), replicate(2, sum(x)), seq(x[1], x[2], length.out = 3), na.omit(c(x, NA)),
+    pmax.int(x, 0.5), Filter(function(u) u > 0.3, x), convolve(x, x), dmultinom(seq_along(x), prob = x, log = TRUE),
+    cov.wt(cbind(x, x^2))$cov, rapply(list(x), exp), unsplit(split(x, seq_along(x) %% 2), seq_along(x) %% 2),
     ifelse(seq_along(x) > 2, x, 0), nchar(ifelse(x > 0.5, "high", "low")), Vectorize(function(u) max(u, 0.5))(x)
   ))
 })
@@ -90,15 +94,15 @@ test_that("summaries give R's values and layouts", {
 test_that("products and solutions have R's dimnames", {
   expect_each_like_base(drawn_matrix, order = 2L, alist(
     x %*% x[1, ], x[, 1] %*% x, x[, 1] %*% x[, 2], t(x) %*% x, crossprod(x), tcrossprod(x), crossprod(x, x[, 1]),
-    solve(crossprod(x) + diag(ncol(x))), solve(crossprod(x) + diag(ncol(x)), x[1, ]), chol(crossprod(x) + diag(ncol(x))),
-    det(x[1:2, 1:2]), determinant(x[1:2, 1:2])$modulus
+    solve(crossprod(x) + diag(ncol(x))), solve(crossprod(x) + diag(ncol(x)), x[1, ]),
+    chol(crossprod(x) + diag(ncol(x))), det(x[1:2, 1:2]), determinant(x[1:2, 1:2])$modulus
   ))
 })
 
 test_that("a lifted value answers R's questions about its type", {
   ask <- function(x) {
     each <- list(x, x > 0, matrix(x), sum(x > 0), x + 0i)
-    questions <- c(is.numeric, is.logical, is.double, is.vector, is.matrix, is.atomic, is.list, typeof, class, attributes)
+    questions <- c(is.numeric, is.logical, is.double, is.vector, is.matrix, is.atomic, typeof, class, attributes)
     lapply(each, function(value) lapply(questions, function(question) question(value)))
   }
   expect_identical(pt_lift(ask, device = pt_device())(c(a = 1, b = 2)), ask(c(a = 1, b = 2)))

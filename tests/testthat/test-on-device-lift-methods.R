@@ -37,7 +37,8 @@ test_that("tensors broadcast in methods, and code that worked gives the same", {
   kept <- function(x) {
     rows <- c()
     for (i in 1:2) rows <- c(rows, x[i, ])
-    self$note <- list(sprintf("%.1f", sd(x)), as.numeric(x), seq(0, sd(x), length.out = 2), identical(self$f <- sd, stats::sd))
+    self$f <- sd
+    self$note <- list(sprintf("%.1f", sd(x)), as.numeric(x), seq(0, sd(x), len = 2), identical(self$f, stats::sd))
     torch$stack(rows) + torch$stack(sapply(1:2, function(i) x[i, ]))
   }
   net <- pt_module(forward = kept)()
@@ -84,7 +85,7 @@ test_that("a function that a method has made is saved with its rules", {
     },
     forward = function(x) self$total(self$fc(x))
   )(2)
-  fit <- quiet_fit(net, mpg ~ wt, mtcars, epochs = 1)
+  fit <- quiet_fit(net, mpg ~ wt, mtcars, epochs = 1, device = "cpu")
   expect_equal(predict(unserialize(serialize(fit, NULL)), mtcars), predict(fit, mtcars))
 })
 

@@ -38,7 +38,7 @@ test_that("a tensor in gives tensors out, with their gradients", {
   result$total$backward()
   expect_equal(as.vector(x$grad), finite_differences(function(x) sum(x / sd(x)), c(1, 2, 4)), tolerance = 1e-5)
   expect_identical(list(as.vector(result$high), result$note), list(c(FALSE, TRUE, TRUE), "text"))
-  expect_identical(list(as.character(result$total$dtype), pt_device_of(result$total)), list("torch.float32", pt_device()))
+  expect_identical(c(as.character(result$total$dtype), pt_device_of(result$total)), c("torch.float32", pt_device()))
   expect_equal(as.vector(pt_grad(function(x) sum(x^2))(x)), c(2, 4, 8))
   weight <- pt_tensor(2, device = pt_device())
   mixed <- gradient_of(function(p) sum(torch$sigmoid(p) * weight + p$square()))
@@ -114,7 +114,7 @@ test_that("outside data moves once, and again when it changes", {
   data.table::set(table, 1L, "v", 2)
   expect_identical(slopes(1), 201)
   big <- matrix(cos(1:20000), 200)
-  expect_true(lift(function() inherits(crossprod(big)$sum(), "torch.Tensor"))())
+  expect_true(lift(function() crossprod(big)$is_floating_point())())
 })
 
 test_that("the user's functions are lifted however they are reached, and nothing is masked", {
@@ -139,10 +139,12 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   y <- c(2, 1, 5)
   through_copies <- function(p) {
     density <- function(x) dnorm(x, p[1])
-    list(besselK(p, 1), coef(lm(y ~ p)), integrate(density, 0, 1)$value, MASS::ginv(outer(p, p)), data.frame(p), pt(1, p, 1))
+    area <- integrate(density, 0, 1)$value
+    list(besselK(p, 1), coef(lm(y ~ p)), area, MASS::ginv(outer(p, p)), data.frame(p), pt(1, p, 1))
   }
   expect_equal(lift(through_copies)(c(1, 2, 4)), through_copies(c(1, 2, 4)))
-  for (code in alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), MASS::ginv(p), dt(1, p, ncp = 1))) {
+  cases <- alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), MASS::ginv(p), dt(1, p, 1))
+  for (code in cases) {
     error <- expect_error(gradient_of(rlang::new_function(alist(p = ), code))(c(1, 2, 4)), class = "retorch_error_lift")
     expect_identical(error$function_name, rlang::call_name(code))
   }
@@ -164,15 +166,34 @@ test_that("a device without float64 says what float32 costs", {
 
 test_that("outside, a base function that cuts a gradient says so", {
   x <- pt_tensor(c(1, 2, 4), device = pt_device(), requires_grad = TRUE)
-  for (code in alist(sd(x), backsolve(x$diag(), c(1, 1, 1)), apply(x$diag(), 1, sum), dist(x), outer(x, x), matrix(x))) {
+  for (code in alist(sd(x), backsolve(x$diag(), 1:3), apply(x$diag(), 1, sum), dist(x), outer(x, x), matrix(x))) {
     pattern <- paste0("^`", code[[1]], "\\(\\)`.*pt_lift")
     expect_match(unique(capture_warnings(eval(code))), pattern, label = deparse(code))
   }
   expect_warning(sapply(list(x), sd), "^`sd", class = "retorch_warning_gradient")
   withr::local_pdf(NULL)
   expect_no_warning(capture.output(
-    x, format(x), summary(x), str(x), plot(x), lines(x, x), plot(1:3, x), paste(x), as.array(x), as.numeric(x), order(x),
-    sd(as.array(x)), lapply(list(x), as.numeric), sd(x$detach()), with(torch$no_grad(), sd(x)), all.equal(x, x),
-    data.frame(x), unique(x), quantile(x)
+    x, format(x), summary(x), str(x), plot(x), lines(x, x), plot(1:3, x), paste(x), as.array(x), as.numeric(x),
+    order(x), sd(as.array(x)), lapply(list(x), as.numeric), sd(x$detach()), with(torch$no_grad(), sd(x)),
+    all.equal(x, x), data.frame(x), unique(x), quantile(x)
   ))
+})
+
+test_that("a function that reuses its last result is not differentiated in silence", {
+  last <- value <- NULL
+  f <- function(p) {
+    if (!identical(p, last)) value <<- sum((last <<- p)^2)
+    value
+  }
+  expect_no_warning(expect_identical(gradient_of(f)(c(1, 2)), c(2, 4)))
+  expect_warning(gradient_of(f)(c(1, 2)), "`last`", class = "retorch_warning_gradient")
+})
+
+test_that("functions that come and go are not taken for each other", {
+  made <- function(k) rlang::new_function(alist(x = ), bquote(x + .(k)), globalenv())
+  values <- vapply(1:300, function(k) {
+    if (k %% 20 == 0) gc(full = FALSE)
+    body(in_scope(made(k), "lift"))[[3]]
+  }, 0)
+  expect_identical(values, as.double(1:300))
 })

@@ -33,6 +33,8 @@ class SimTensor(torch.Tensor):
         self = torch.Tensor._make_wrapper_subclass(
             cls, raw.shape, strides=raw.stride(), storage_offset=raw.storage_offset(), dtype=raw.dtype, device=DEVICE
         )
+        torch._C._set_conj(self, raw.is_conj())
+        torch._C._set_neg(self, raw.is_neg())
         self.raw = raw
         return self
 
@@ -100,6 +102,7 @@ def _run(op, args, kwargs):
 _lib = torch.library.Library("aten", "IMPL")
 for _op in (aten.empty.memory_format, aten.empty_strided.default, aten.eye.m, aten.eye.default, aten.arange.default):
     _lib.impl(_op, lambda *a, _op=_op, **k: _run(_op, a, k), "PrivateUse1")
+_lib.impl("_efficientzerotensor", lambda *a, **k: _run(aten.zeros.default, a, k), "PrivateUse1")
 
 
 def _copy_from(src, dst, non_blocking=False):  # torch.tensor(..., device="sim")

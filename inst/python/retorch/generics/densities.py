@@ -218,6 +218,18 @@ def dbinom(x: Tensor, size: Tensor, prob: Tensor, log: bool = False) -> Tensor:
     return density + _power_at_zero(zero, count) * n * where(count == 1, 1 - (n - 1) * zero, (n - 1) / 2)
 
 
+def dbernoulli(x: Tensor, prob: Tensor, log: bool = False) -> Tensor:
+    """dbinom() with a size of 1, which is the commonest and needs none of its care for large counts."""
+    is_count, k = _count(x)
+    is_one, is_zero = is_count & (k == 1), is_count & (k == 0)
+    if log:
+        value = where(is_one, prob, 1.0).log() + where(is_zero, -prob, 0.0).log1p()
+    else:
+        value = where(is_one, prob, 1 - prob)
+    outside = where(x.isnan(), x, -inf if log else 0.0)
+    return where((prob >= 0) & (prob <= 1), where(is_one | is_zero, value, outside), nan)
+
+
 def dgeom(x: Tensor, prob: Tensor, log: bool = False) -> Tensor:
     is_count, k = _count(x)
     has_prob = (prob > 0) & (prob <= 1)

@@ -78,8 +78,8 @@ def place_of_extreme(tensor: Tensor, is_largest: bool) -> Tensor:
 def product(name: str, left: Tensor, right: Tensor, is_careful: bool) -> Tensor:
     """`%*%`, crossprod() or tcrossprod()."""
 
-    def multiply(*pair: Tensor) -> Tensor:
-        return operators.product(*pair) if name == "%*%" else linear_algebra.cross_product(*pair, name != "crossprod")
+    def multiply(x: Tensor, y: Tensor) -> Tensor:
+        return operators.product(x, y) if name == "%*%" else linear_algebra.cross_product(x, y, name != "crossprod")
 
     result = multiply(left, right)
     if not (is_careful and result.requires_grad) or left.is_sparse or right.is_sparse:

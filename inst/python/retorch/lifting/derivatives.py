@@ -53,8 +53,8 @@ def with_strong_zeros(function: Elementwise, operands: Sequence[Tensor]) -> Tens
     """An elementwise function, whose derivatives of any order are zero wherever one factor of the chain rule is."""
     if not any(each.requires_grad for each in operands) or any(each.is_complex() for each in operands):
         return function(*operands)
-    expanded = torch.broadcast_tensors(*operands)  # type: ignore[no-untyped-call]
-    result: Tensor = _Elementwise.apply(function, *expanded)  # type: ignore[no-untyped-call]
+    expanded = torch.broadcast_tensors(*operands)
+    result: Tensor = _Elementwise.apply(function, *expanded)
     return result
 
 
@@ -69,7 +69,7 @@ class _Elementwise(torch.autograd.Function):
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         def slope(place: int) -> Tensor:
             inner = with_strong_zeros(partial(_partial_derivative, ctx.function, place), ctx.saved_tensors)
-            product: Tensor = _Product.apply(outer, inner)  # type: ignore[no-untyped-call]
+            product: Tensor = _Product.apply(outer, inner)
             return product
 
         return None, *(slope(place) if is_wanted else None for place, is_wanted in enumerate(ctx.needs_input_grad[1:]))
@@ -93,4 +93,4 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_Product.apply(outer, each) for each in reversed(ctx.saved_tensors))  # type: ignore[no-untyped-call]
+        return tuple(_Product.apply(outer, each) for each in reversed(ctx.saved_tensors))

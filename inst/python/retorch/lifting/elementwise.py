@@ -26,13 +26,17 @@ def names_by_keyword() -> list[str]:
 
 
 @entry_point(repeatable=True, reads_values=True)
-def apply(name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], is_careful: bool) -> Tensor:
+def apply(
+    name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], is_careful: bool
+) -> Tensor:
     """`labels` name the operands and then the flags, for a function that takes them by keyword."""
     like = next(each for each in operands if isinstance(each, Tensor))
     function: Callable[..., Tensor]
     if name == "^" and type(operands[1]) is float:
         # Far quicker than the general power.
         function, operands = partial(torch.pow, exponent=operands[1]), operands[:1]
+    elif name == "dbinom" and labels[:3] == ["x", "size", "prob"] and type(operands[1]) is float and operands[1] == 1:
+        function, operands = partial(_by_keyword, densities.dbernoulli, ["x", *labels[2:]], flags), operands[::2]
     elif name in _BY_KEYWORD:
         function = partial(_by_keyword, _BY_KEYWORD[name], labels, flags)
     else:

@@ -34,12 +34,14 @@ class Tape:
         self.tracks_gradients = tracks_gradients
         self.builder = Builder(inputs) if records and not recording.recorder else None
         # What does not follow from an input is computed once, and kept as a constant.
-        self.varying = WeakIdKeyDictionary({each: True for each in inputs})
+        self.varying = WeakIdKeyDictionary(dict.fromkeys(inputs, True))
         self.steps = 0
         self.graph: tuple[Callable[..., Any], list[Any]] | None = None
 
     def grad_mode(self) -> torch.set_grad_enabled:
-        return torch.set_grad_enabled(torch.is_grad_enabled() if self.tracks_gradients is None else self.tracks_gradients)
+        return torch.set_grad_enabled(
+            torch.is_grad_enabled() if self.tracks_gradients is None else self.tracks_gradients
+        )
 
     def add(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
         if self.builder and any(isinstance(each, Tensor) and each in self.varying for each in tree_leaves(args)):

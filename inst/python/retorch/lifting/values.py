@@ -58,7 +58,7 @@ def upload(data: Any, like: Tensor) -> Tensor:
 @entry_point(repeatable=True)
 def adopt(tensor: Tensor, like: Tensor) -> Tensor:
     dtype = like.dtype.to_complex() if tensor.is_complex() else like.dtype
-    return torch.atleast_1d(dense(tensor).to(like.device, dtype))
+    return dense(tensor).to(like.device, dtype).reshape(tensor.shape or 1)
 
 
 @entry_point(repeatable=True)
@@ -70,7 +70,9 @@ def release(tensor: Tensor, r_type: str, is_scalar: bool, dtype: torch.dtype | N
     if r_type == "integer":
         return tensor.long()
     return tensor.to(
-        dtype if dtype and tensor.is_floating_point() else tensor.dtype, copy=True, memory_format=torch.contiguous_format
+        dtype if dtype and tensor.is_floating_point() else tensor.dtype,
+        copy=True,
+        memory_format=torch.contiguous_format,
     )
 
 
@@ -94,5 +96,5 @@ def broadcast(tensors: list[Tensor]) -> tuple[Tensor, ...]:
         for right in tensors:
             if (left.ndim, right.ndim) == (1, 2):
                 operators.warn_of_outer_result(left, right)
-    shape = torch.broadcast_shapes(*(each.shape for each in tensors))  # type: ignore[no-untyped-call]
+    shape = torch.broadcast_shapes(*(each.shape for each in tensors))
     return tuple(each.expand(shape) for each in tensors)
