@@ -26,7 +26,16 @@ watch <- function(watcher, x, depth = 0L) {
   }
   if (is_collection(x)) lapply(unclass(x), watch, watcher = watcher, depth + 1L)
   if (inherits(x, "formula") && is.environment(environment(x))) {
-    watch(watcher, rlang::new_function(NULL, as.call(c(quote(list), as.list(x)[-1L])), environment(x)))
+    sides <- as.list(`attributes<-`(x, NULL))[-1L]
+    watch(watcher, rlang::new_function(NULL, as.call(c(quote(list), sides)), environment(x)))
+  } else if (is.atomic(x) || is.list(x)) {
+    lapply(Filter(is.environment, attributes(x)), watch, watcher = watcher, depth + 1L)
+  }
+  # Text may name a function, for do.call().
+  for (name in if (is.character(x) && length(x) <= 100L) intersect(x, names(globalenv()))) {
+    if (rlang::is_closure(f <- globalenv()[[name]]) && is.null(watcher$seen[[f]])) {
+      watch_part(watcher, globalenv(), name)
+    }
   }
   if (isS4(x) && inherits(x, "genericFunction") && identical(x@package, ".GlobalEnv")) {
     return(watch(watcher, lapply(methods::findMethods(x), function(method) method@.Data)))
@@ -50,7 +59,8 @@ watch <- function(watcher, x, depth = 0L) {
     for (setting in uses$settings) watcher$settings[[deparse1(setting)]] <- list(setting, eval(setting, baseenv()))
     read <- names_read(x)
     # Text may name a function, and data.table writes `..name`.
-    read$functions <- c(read$functions, setdiff(uses$text, ""))
+    read$functions <- c(read$functions, setdiff(uses$text, ""), "Ops", "Math", "Summary", "as.double")
+    read$variables <- c(read$variables, uses$in_formulas)
     read$variables <- c(read$variables, read$effects, sub("^[.][.](?=[[:alpha:]])", "", read$variables, perl = TRUE))
     if ("..." %in% all.names(body(x)) && !"..." %in% names(formals(x)) && exists("...", environment(x))) {
       watch(watcher, eval(quote(list(...)), environment(x)))
@@ -161,10 +171,11 @@ uses_of_names <- function(f) {
       found$settings <<- c(found$settings, call(rlang::call_name(code), parts[[2L]]))
     }
     if (rlang::is_call(code, c("Sys.time", "Sys.Date", "proc.time"))) found$settings <<- c(found$settings, code)
-    if (rlang::is_call(code, c("eval", "eval_tidy", "exists"))) found$computes_names <<- TRUE
-    if (rlang::is_call(code, c("get", "get0", "mget"), n = 1L)) {
-      found$computes_names <<- found$computes_names || !is.character(code[[2L]])
+    if (rlang::is_call(code, "~")) {
+      found$in_formulas <<- c(found$in_formulas, all.names(code))
+      found$settings <<- c(found$settings, quote(getOption("contrasts")), quote(getOption("na.action")))
     }
+    found$computes_names <<- found$computes_names || computes_a_name(code)
     if (rlang::is_call(code, c("<-", "=", "<<-"))) {
       written <- target_names(code[[2L]])
       found$written <<- c(found$written, written)
@@ -179,6 +190,14 @@ uses_of_names <- function(f) {
   walk(formals(f), character(), TRUE)
   walk(body(f), character(), TRUE)
   found
+}
+
+computes_a_name <- function(code) {
+  first <- if (is.call(code)) without_gaps(as.list(code))[2L][[1L]]
+  rlang::is_call(code, c("eval", "eval_tidy", "exists", "as.formula", "formula", "reformulate")) ||
+    (rlang::is_call(code, c("get", "get0", "mget"), n = 1L) && !is.character(first)) ||
+    (rlang::is_call(code, c("do.call", "match.fun")) && rlang::is_call(first, c("paste", "paste0", "sprintf"))) ||
+    (rlang::is_call(code, "[[") && any(c(".GlobalEnv", "globalenv") %in% all.names(first)) && !is.character(code[[3L]]))
 }
 
 target_names <- function(target) {

@@ -106,6 +106,12 @@ lookups <- function(mode) {
       name <- as.character(substitute(name))
       found(do.call(`$`, list(quote(x), name)), name)
     },
+    try = function(expr, ...) try(withCallingHandlers(expr, simpleError = explain_lifted_error), ...),
+    tryCatch = function(expr, ...) {
+      # To look for NaN makes the CPU wait, so that is done only for a function that would catch the warning.
+      if ("warning" %in% ...names() && !is.null(the$run)) rlang::local_bindings(warns_of_nan = TRUE, .env = the$run)
+      tryCatch(withCallingHandlers(expr, simpleError = explain_lifted_error), ...)
+    },
     switch = function(EXPR, ...) switch(decided(EXPR), ...) # nolint: object_name_linter.
   ))
 }

@@ -32,8 +32,8 @@ without_rule <- function(f, name, package) {
   if (package == "retorch") {
     return(named_wrapper(name, f, quote(call_pytorch(ORIGINAL, given(...))), list()))
   }
-  words <- if (!is.primitive(f)) all.names(body(f))
-  is_quoting <- any(c(quotes_code, if (!is_of_r) "UseMethod") %in% words) || name %in% c("subset", "transform")
+  words <- if (!is.primitive(f)) all.names(as.call(c(quote(list), formals(f), list(body(f)))))
+  is_quoting <- any(c(quotes_code, if (package != "base") "UseMethod") %in% words) || name %in% c("subset", "transform")
   code <- quote({
     if (!.is_pure) stop_recording()
     if (.is_quoting || "~" %in% all.names(sys.call())) {
@@ -98,21 +98,38 @@ checked_copy <- function(result, args, name, what) {
     return(invisible(if (length(args)) args[[1L]] else result$value))
   }
   if (!is_shown && holds(result$value, is_smooth) && holds(args, is_on_device) && needs_gradient(args)) {
-    abort_not_covered(name, what)
+    result$value <- without_gradient(result$value, args, name, what)
   }
   if (result$visible) result$value else invisible(result$value)
 }
 
-abort_not_covered <- function(name, what = NULL) {
-  abort_retorch(
-    "lift",
+# Numbers may only decide a branch, as `kappa(m) > 1e10` does. So pt_grad() refuses them only if its chain rule gets
+# there.
+without_gradient <- function(value, args, name, what) {
+  if (!isTRUE(the$run$differentiates) || !is.atomic(value) || is.object(value) || !length(value)) {
+    abort_not_covered(name, what)
+  }
+  sources <- lapply(values_in(args, is_on_device), as_lifted)
+  cut <- compute("lifting.derivatives.refusing", as_lifted(value), sources, name, as.list(no_gradient_text(name, what)))
+  with_attributes(cut, attributes(value))
+}
+
+no_gradient_text <- function(name, what) {
+  c(
     sprintf("`%s()` has no gradient in lifted code%s.", name, if (is.null(what)) "" else paste0(", for ", what)),
-    c(
-      "Write that step with the functions that `?pt_lift` lists, or in PyTorch's own, as `torch$special$i0(x)`.",
-      "A function of your own is lifted too."
-    ),
-    function_name = name, call = the$run$call
+    "Write that step with the functions that `?pt_lift` lists, or in PyTorch's own, as `torch$special$i0(x)`.",
+    "A plain function of your own is lifted too, but an S4 method is not."
   )
+}
+
+abort_not_covered <- function(name, what = NULL) refuse(name, no_gradient_text(name, what))
+
+# The run keeps it, since the function may catch it and go on with a penalty, whose gradient is 0.
+refuse <- function(name, text) {
+  call <- the$run$call
+  signal <- function() abort_retorch("lift", text[[1L]], text[-1L], function_name = name, call = call)
+  if (!is.null(the$run)) the$run$refusal <- the$run$refusal %||% signal
+  signal()
 }
 
 # The outermost running function that is not lifted, and has been handed a lifted value by one that is.
@@ -134,10 +151,9 @@ function_outside <- function(otherwise = "as.numeric") {
 explain_lifted_error <- function(error) {
   if (grepl("S4|'object'|\"object\"|non-numeric|numeric", conditionMessage(error), ignore.case = TRUE) &&
         !is.null(name <- function_outside(NULL))) {
-    abort_retorch(
-      "lift", sprintf("`%s()` is not lifted, and cannot work on a value that is on the device.", name),
-      c(conditionMessage(error), "Call it by its name from your function, with the value in a variable."),
-      function_name = name, call = NULL
-    )
+    refuse(name, c(
+      sprintf("`%s()` is not lifted, and cannot work on a value that is on the device.", name),
+      conditionMessage(error), "Call it by its name from your function, with the value in a variable."
+    ))
   }
 }

@@ -22,6 +22,9 @@ elementwise <- function(name, operands, kept, type = "double", flags = list(), s
     "lifting.elementwise.apply", name, shape_of(kept, size), sent, labels, unname(flags), isTRUE(the$run$is_careful),
     type = type
   )
+  if (isTRUE(the$run$warns_of_nan) && grepl("^[a-z]", name) && anyNA(result) && !any(vapply(operands, anyNA, TRUE))) {
+    warning(simpleWarning("NaNs produced", the$run$call))
+  }
   `attr<-`(result, "kept", if (length(kept)) kept)
 }
 

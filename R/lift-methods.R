@@ -11,6 +11,71 @@ reads_numbers <- c(
 gives_one_number <- c("sum", "prod", "min", "max", "mean", "var", "sd", "cov", "cor", "norm")
 takes_several <- c("sum", "prod", "min", "max", "range")
 
+special_in_methods <- function(f, name) {
+  wrapper <- function(code) named_wrapper(name, f, code, list(.name = name))
+  switch(name,
+    `[` = function(x, ...) {
+      if (is.atomic(x) && any_is(.args <- given(...), is_tensor)) {
+        return(call_on(`[`, c(list(x), read_values(.args))))
+      }
+      if (is_from_rule(x) && any_is(.args <- given(...), is.character)) {
+        return(follow_rule_in_method("[", `[`, c(list(x), .args), sys.call()))
+      }
+      if (inherits(x, "data.table")) subset_table(x, sys.call(), parent.frame()) else x[...]
+    },
+    vapply = function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) { # nolint: object_name_linter.
+      results <- sapply(X, match.fun(FUN), ..., simplify = FALSE)
+      if (!are_tensors(results)) {
+        return(vapply(results, identity, FUN.VALUE, USE.NAMES = USE.NAMES))
+      }
+      follow_rule_in_method("vapply", vapply, list(results, identity, FUN.VALUE), sys.call())
+    },
+    as.double = ,
+    as.numeric = ,
+    as.vector = ,
+    as.matrix = ,
+    as.data.frame = wrapper(quote({
+      if (...length() && has_r_class(..1) && .name == "as.matrix") {
+        return(follow_rule_in_method(.name, ORIGINAL, list(...), sys.call()))
+      }
+      if (...length() && is_tensor(..1)) check_conversion(..1, sys.call(), sys.function(sys.parent()))
+      ORIGINAL(...)
+    })),
+    hclust = ,
+    cmdscale = ,
+    as.dist = ,
+    summary = wrapper(quote({
+      .args <- given(...)
+      if (holds(.args, is_from_rule)) copy_in_method(ORIGINAL, .args, .name, sys.call()) else ORIGINAL(...)
+    }))
+  )
+}
+
+# To log or to return a copy is common. To go on computing with it loses the gradient.
+check_conversion <- function(x, call, f) {
+  logging <- c("<<-", "cat", "print", "message", "sprintf", "paste", "paste0", "stop")
+  copies <- list(call)
+  is_copy <- function(code) any(vapply(copies, identical, TRUE, code))
+  is_used <- function(code) {
+    if (!is.call(code) || rlang::is_call(code, logging)) {
+      return(FALSE)
+    }
+    parts <- without_gaps(as.list(code))[-1L]
+    if (rlang::is_call(code, c("if", "while"))) parts <- parts[-1L]
+    if (rlang::is_call(code, c("<-", "=")) && "self" %in% all.names(parts[[1L]])) parts <- list()
+    if (rlang::is_call(code, c("<-", "=")) && length(parts) && is_copy(parts[[2L]])) copies <<- c(copies, parts[[1L]])
+    if (rlang::is_call(code, c("(", "[", "$")) && is_copy(parts[[1L]])) copies <<- c(copies, code)
+    is_used_within <- any(vapply(parts, is_used, TRUE))
+    computes <- rlang::is_call(code, c("+", "-", "*", "/", "^", "%*%", "exp", "log", "plogis", "dnorm", "sum", "mean"))
+    is_used_within || (computes && any(vapply(parts, is_copy, TRUE)))
+  }
+  if (needs_gradient(x) && is_used(body(f))) {
+    message <- "`%s()` has copied a tensor to R, so no gradient flows through what is computed from it."
+    cure <- "`c(x)` and `drop(x)` keep it, as does `pt_lift()`. If a copy is meant, write `as.array(x)`."
+    warn_retorch(paste(sprintf(message, deparse1(call[[1L]])), cure), "gradient", call)
+  }
+}
+
 in_methods <- function(f, name) {
   is_compiled <- package_of(f) == "stats" && any(c(".Call", ".External") %in% all.names(body(f))) &&
     grepl("^[dpqr][a-z]+$", name)
@@ -18,6 +83,9 @@ in_methods <- function(f, name) {
     return(lazy_ifelse(in_methods(f, ".ifelse")))
   }
   name <- sub("^[.]ifelse$", "ifelse", name)
+  if (!is.null(special <- special_in_methods(f, name))) {
+    return(special)
+  }
   if (name %in% c(the$method_rules, takes_several, "mean")) {
     is_wanted <- switch(name,
       c = joins_numbers,
@@ -47,9 +115,15 @@ in_methods <- function(f, name) {
   }
 }
 
+# A tensor that a rule has made keeps the attributes that it would have in R, such as those of a `dist`.
+is_from_rule <- function(x) is_tensor(x) && !is.null(attr(x, "in_r"))
+
+has_r_class <- function(x) is_tensor(x) && !is.null(attr(x, "in_r")$class)
+
 # `c(NULL, x)` and `c(a = 1, b = x)` are ways to make a list of tensors.
 joins_numbers <- function(args) {
-  is.null(names(args)) && any_is(args, is_tensor) && length(args[[1L]]) && all(vapply(args, is_numbers, TRUE))
+  is_list <- !is.null(names(args)) || !length(args[1L][[1L]])
+  any_is(args, if (is_list) is_from_rule else is_tensor) && all(vapply(Filter(Negate(is.null), args), is_numbers, TRUE))
 }
 
 assigns_into_numbers <- function(args) {
@@ -81,11 +155,19 @@ follow_rule_in_method <- function(name, original, args, call) {
     args[is_array] <- helper("lifting.values.broadcast", unname(arrays), call = call)
   }
   dtype <- Find(function(x) x$is_floating_point(), tensors)$dtype
-  release <- function(x, is_scalar) map_values(x, function(value) as_user_tensor(value, is_scalar, dtype))
+  release <- function(x, is_scalar) {
+    map_values(x, function(value) {
+      kept <- attributes_of(value)
+      `attr<-`(as_user_tensor(value, is_scalar, dtype), "in_r", as.list(kept[names(kept) != "dim"]))
+    })
+  }
   lifted <- lapply(map_values(args, as_lifted, is_tensor), function(arg) {
     # The user's function gets tensors, and one of R's own has a rule of its own.
     if (missing(arg) || !is.function(arg)) {
       return(rlang::maybe_missing(arg))
+    }
+    if (identical(arg, identity)) {
+      return(arg)
     }
     if (!is.null(known <- the$rule_names[[original_of(arg)]])) {
       return(covering(original_of(arg), "lift", known, "base"))

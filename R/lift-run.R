@@ -29,6 +29,7 @@ run_lifted <- function(state, args, call) {
     result <- run_or_replay(state, args, inputs, if (!gives_tensors) FALSE)
     return(map_values(map_values(result, as_lifted, function(x) !gives_tensors && is_tensor(x)), finished))
   }
+  run$differentiates <- TRUE
   repeat {
     run$is_careful <- state$is_careful
     value <- tensor_of(single_value(run_or_replay(state, args, inputs, TRUE), call))
@@ -149,6 +150,7 @@ run_or_replay <- function(state, args, inputs, tracks_gradients) {
     call_with(f, with_scoped_functions(args, scope)),
     simpleError = explain_lifted_error
   )
+  if (!is.null(run$refusal)) run$refusal()
   bring_home(watcher)
   on.exit()
   is_data <- !holds(result, function(x) is.function(x) || is.environment(x))
@@ -168,7 +170,7 @@ check_for_memo <- function(watcher, parameters) {
   kept <- do.call(c, lapply(watcher$parts, function(part) rlang::wref_value(part)$values))
   kept <- Filter(function(x) is.double(x) && length(x), kept[names(kept) %in% intersect(watcher$written, watcher$read)])
   now <- if (length(kept)) unlist(map_values(parameters, as_r_data))
-  for (name in names(Filter(function(x) all(x %in% now) && any(x != 0), kept))) {
+  for (name in names(Filter(function(x) all(x %in% now) && (length(x) > 1L || x != round(x)), kept))) {
     message <- "The function keeps its parameters in `%s`. What it reuses from an earlier call has no gradient."
     warn_retorch(paste(sprintf(message, name), "Differentiate it without that cache."), "gradient", NULL)
   }

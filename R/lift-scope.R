@@ -110,6 +110,7 @@ scoped_value <- function(x, scope, name = NULL) {
 with_scoped_functions <- function(x, scope) map_values(x, function(f) scoped_function(f, scope), is.function)
 
 scoped_function <- function(f, scope, name = NULL) {
+  if (inherits(f, "refMethodDef")) f <- as.function(c(formals(f), list(body(f))), environment(f))
   if (is.object(f) && !isS4(f)) {
     if (inherits(f, "retorch_lifted_function") || inherits(f, "retorch_covering")) {
       return(f)
@@ -169,6 +170,9 @@ names_used <- function(f, mode) {
   calls <- Filter(function(name) is_replaced(get(name, outside, mode = "function"), mode, name), calls)
   # These have to be called straight from the function.
   if (any(c("UseMethod", "NextMethod") %in% all.names(body(f)))) calls <- setdiff(calls, "if")
+  # Indexing is common, and needs replacing only beside the functions that give R data outside a method.
+  gives_r_data <- c("apply", "sd", "dist", "outer", "matrix", "ifelse", "svd", "eigen", "diag")
+  if (mode == "method" && !any(calls %in% gives_r_data)) calls <- setdiff(calls, "[")
   if (mode == "method" && qualified) calls <- setdiff(calls, "::")
   if (!any(c("if", "for", "while") %in% calls)) calls <- setdiff(calls, c("stop", "warning"))
   variables <- setdiff(variables, c("...", "self", "super"))

@@ -87,13 +87,18 @@ joining <- function(name) {
   })
 }
 
-# `[` and `[[`, on anything. A data.table reads the code of its subscripts, so they are not touched.
+# A data.table reads the code of its subscripts, and the frame that they were written in.
+subset_table <- function(x, call, frame, f = `[`) {
+  eval(as.call(c(f, list(if (is.symbol(call[[2L]])) call[[2L]] else x), as.list(call)[-(1:2)])), frame)
+}
+
+# `[` and `[[`, on anything.
 subsetting <- function(name) {
   original <- r_function(name)
   covered <- with_rule(original, name, moving(name))
   rule(always = TRUE, function(x, ...) {
     if (inherits(x, "data.table")) {
-      return(eval(as.call(c(original, list(x), as.list(sys.call())[-(1:2)])), parent.frame()))
+      return(subset_table(x, sys.call(), parent.frame(), original))
     }
     value <- covered(x, ...)
     if (name == "[[") scoped_value(value, list(mode = "lift", home = the$run$home)) else value

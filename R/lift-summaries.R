@@ -187,7 +187,8 @@ algebra_rules <- function() {
         if (!isFALSE(pivot)) not_covered("`pivot = TRUE`")
         with_attributes(compute("generics.linear_algebra.cholesky", x), list(dimnames = dimnames(x)))
       }),
-      determinant = rule(lifted_determinant, "x", heavy = TRUE), det = rule(borrowed(det), heavy = TRUE),
+      determinant = rule(lifted_determinant, "x", heavy = TRUE),
+      det = rule(function(x, ...) compute("generics.linear_algebra.det", as_lifted(x)), heavy = TRUE),
       isSymmetric = rule(function(object, ...) not_covered()),
       outer = rule(borrowed(outer), always = TRUE), `%o%` = rule(borrowed(`%o%`)),
       kronecker = rule(borrowed(.kronecker)), `%x%` = rule(function(X, Y) borrowed(.kronecker)(X, Y))

@@ -65,7 +65,8 @@ as_lifted <- function(x, keeps_sparse = FALSE) {
   if (is_tensor(x)) {
     stop_recording()
     type <- r_types[[briefly("lifting.values.form", x, list(x), NULL)[[1L]]]]
-    return(from_tensor(helper("lifting.values.adopt", x, run$like, call = run$call), type))
+    adopted <- from_tensor(helper("lifting.values.adopt", x, run$like, call = run$call), type)
+    return(with_attributes(adopted, attr(x, "in_r")))
   }
   if (!is_numbers(x)) {
     abort_retorch("dtype", sprintf("Numbers are needed here, not %s.", shown_value(x)), call = run$call)
@@ -135,7 +136,7 @@ read_values <- function(x) {
       return(as_r_data(value, helper("lifting.tape.read", the$run$tape, tensor_of(value), call = the$run$call)))
     }
     stop_recording()
-    plain_values(value, the$run$call)
+    with_attributes(plain_values(value, the$run$call), attr(value, "in_r"))
   })
 }
 

@@ -39,7 +39,9 @@
 #'
 #' @section Where it differs from R:
 #' - Sums are taken in another order, so the last digits may differ, and so may the signs of eigenvectors.
-#' - No warning says that `NaN` was produced, `NA` may come back as `NaN`, and integers do not overflow.
+#' - Only a `tryCatch()` that asks for warnings is told that `NaN` was produced. `NA` may come back as `NaN`, and
+#'   integers do not overflow.
+#' - What has been turned into text, or kept from an earlier call as in a cache, is a constant.
 #' - An element that `ifelse()` or `na.rm` drops adds nothing to a derivative, even if it is `NaN`. For that, zero times
 #'   infinity counts as zero in the chain rule, so the gradient of `sqrt(x)^2` at exactly 0 is 0.
 #' - At a kink, such as `abs(0)` or a tie in `max()`, the gradient is the mean of the two sides. A distance of 0 in
@@ -50,8 +52,9 @@
 #' @section In modules and losses:
 #' The methods of [pt_module()] and [pt_class()], and a loss of [pt_fit()], have these functions without `pt_lift()`,
 #' and `if` and `for` take tensors, lists of layers and loaders there. Values are ordinary tensors, which broadcast as
-#' in PyTorch: write `sweep(x, 1, rowSums(x), "/")` for R's `x / rowSums(x)`. There `as.numeric()` copies to R, and
-#' `sapply()`, `unlist()` and `c(NULL, x)` give lists of tensors, which `sum()` and `mean()` accept.
+#' in PyTorch: write `sweep(x, 1, rowSums(x), "/")` for R's `x / rowSums(x)`. There `as.numeric()` and `as.matrix()`
+#' copy to R, with a warning if you compute with the copy, and `sapply()`, `unlist()` and `c(NULL, x)` give lists of
+#' tensors, which `sum()` and `mean()` accept.
 #'
 #' @param f A function. For derivatives it gives one number, and its first argument is a vector, a matrix, or a list of
 #'   those.

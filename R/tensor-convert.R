@@ -27,12 +27,14 @@ copying_function <- function(frame) {
     if (name %in% c(hands_on, "sapply", "vapply", "mapply", "rapply", "Reduce", "Filter", "Find", "Position")) break
     found <- list(name = sub("[.]default$", "", name), call = sys.call(frame))
   }
-  if (!is.null(found) && !grepl(only_looks, found$name)) found
+  if (!is.null(found) && (found$name == "as.list" || !grepl(only_looks, found$name))) found
 }
 
 warn_of_cut_gradient <- function(name, call) {
   message <- sprintf("`%s()` has copied a tensor to R, so no gradient flows through its result.", name)
-  cure <- if (name %in% names(lift_rules())) {
+  cure <- if (name == "as.list") {
+    "To keep the gradient, apply over `x$unbind()`, or run the code with `pt_lift()`."
+  } else if (name %in% names(lift_rules())) {
     "To keep the gradient, run the code with `pt_lift()`, or in a module's method."
   } else {
     "`?pt_lift` lists the functions that can keep it."

@@ -74,7 +74,9 @@ the function only adds to is not counted up by a replay.
 
 \itemize{
 \item Sums are taken in another order, so the last digits may differ, and so may the signs of eigenvectors.
-\item No warning says that \code{NaN} was produced, \code{NA} may come back as \code{NaN}, and integers do not overflow.
+\item Only a \code{tryCatch()} that asks for warnings is told that \code{NaN} was produced. \code{NA} may come back as \code{NaN}, and
+integers do not overflow.
+\item What has been turned into text, or kept from an earlier call as in a cache, is a constant.
 \item An element that \code{ifelse()} or \code{na.rm} drops adds nothing to a derivative, even if it is \code{NaN}. For that, zero times
 infinity counts as zero in the chain rule, so the gradient of \code{sqrt(x)^2} at exactly 0 is 0.
 \item At a kink, such as \code{abs(0)} or a tie in \code{max()}, the gradient is the mean of the two sides. A distance of 0 in
@@ -88,8 +90,9 @@ are good to about 5 digits, and Hessians to 3.
 
 The methods of \code{\link[=pt_module]{pt_module()}} and \code{\link[=pt_class]{pt_class()}}, and a loss of \code{\link[=pt_fit]{pt_fit()}}, have these functions without \code{pt_lift()},
 and \code{if} and \code{for} take tensors, lists of layers and loaders there. Values are ordinary tensors, which broadcast as
-in PyTorch: write \code{sweep(x, 1, rowSums(x), "/")} for R's \code{x / rowSums(x)}. There \code{as.numeric()} copies to R, and
-\code{sapply()}, \code{unlist()} and \code{c(NULL, x)} give lists of tensors, which \code{sum()} and \code{mean()} accept.
+in PyTorch: write \code{sweep(x, 1, rowSums(x), "/")} for R's \code{x / rowSums(x)}. There \code{as.numeric()} and \code{as.matrix()}
+copy to R, with a warning if you compute with the copy, and \code{sapply()}, \code{unlist()} and \code{c(NULL, x)} give lists of
+tensors, which \code{sum()} and \code{mean()} accept.
 }
 
 \examples{

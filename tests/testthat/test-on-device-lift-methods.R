@@ -101,3 +101,33 @@ test_that("a method sees a variable or a function that changes after its first c
   sd <- function(x) x$sum()
   expect_equal(as.vector(net(on_best(c(1, 3)))), 4)
 })
+
+test_that("what a rule gives in a method still serves the R code around it", {
+  m <- matrix(c(1, 5, 2, 7, 3, 4, 9, 8, 0.5), 3)
+  cases <- alist(
+    as.matrix(dist(x)), hclust(dist(x))$height, abs(cmdscale(dist(x))), apply(x, 2, quantile)["50%", ],
+    (1:3)[apply(x, 1, sum) > 10], 2 * c(c(NULL, sd(x)), sd(x)), summary(prcomp(x))$importance[2, ],
+    vapply(1:3, function(i) sum(x[i, ]), 0)
+  )
+  for (code in cases) {
+    f <- rlang::new_function(alist(x = ), code)
+    expect_equal(comparable(in_module(f, on_best(m))), comparable(f(m)), label = deparse1(code))
+  }
+})
+
+test_that("a method that computes with a copy is warned, and one that logs it is not", {
+  x <- on_best(diag(2), requires_grad = TRUE)
+  through_variable <- function(x) {
+    copy <- as.numeric(x)
+    x * copy[1]
+  }
+  for (f in c(function(x) sum(as.matrix(x)^2) + x, through_variable, function(x) sum(sapply(x, sqrt)) + x)) {
+    expect_warning(in_module(f, x), class = "retorch_warning_gradient")
+  }
+  logging <- function(x) {
+    value <- as.numeric(sum(x))
+    self$total <- 1 + value
+    if (value * 2 > 0) list(x, as.numeric(x))
+  }
+  expect_no_warning(in_module(logging, x))
+})

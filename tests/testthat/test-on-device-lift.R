@@ -145,7 +145,8 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   expect_equal(lift(through_copies)(c(1, 2, 4)), through_copies(c(1, 2, 4)))
   cases <- alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), MASS::ginv(p), dt(1, p, 1))
   for (code in cases) {
-    error <- expect_error(gradient_of(rlang::new_function(alist(p = ), code))(c(1, 2, 4)), class = "retorch_error_lift")
+    f <- rlang::new_function(alist(p = ), call("sum", code))
+    error <- expect_error(gradient_of(f)(c(1, 2, 4)), class = "retorch_error_lift")
     expect_identical(error$function_name, rlang::call_name(code))
   }
   counted <- function(p) sum(p[findInterval(p, 0:9)]) * besselK(length(p), 1) + nchar(sprintf("%.0f", p[1]))
@@ -196,4 +197,41 @@ test_that("functions that come and go are not taken for each other", {
     body(in_scope(made(k), "lift"))[[3]]
   }, 0)
   expect_identical(values, as.double(1:300))
+})
+
+test_that("a replay sees data behind a formula or a computed name, and a model object does no harm", {
+  y <- c(1, 2, 4)
+  x <- c(2, 4, 7)
+  fit <- lm(mpg ~ wt, mtcars)
+  scaled <- function(p) sum(y) * p
+  functions <- list(
+    function(p) coef(lm(y ~ x))[[2]] * p + coef(fit)[[1]],
+    function(p) sum(model.response(model.frame(as.formula("y ~ x")))) * p,
+    function(p) do.call(paste0("sca", "led"), list(p))
+  )
+  for (f in functions) {
+    slope <- gradient_of(f)
+    before <- slope(1)
+    y <- 3 * y
+    expect_equal(slope(1), 3 * before)
+  }
+})
+
+test_that("tryCatch() sees R's conditions, and cannot hide a missing gradient", {
+  hidden <- function(p) tryCatch(besselK(p, 1) + p^2, error = function(error) 1e10)
+  expect_error(gradient_of(hidden)(1), "besselK", class = "retorch_error_lift")
+  hidden <- function(p) if (inherits(try(lm(p ~ 1), silent = TRUE), "try-error")) 0 else sum(p)
+  expect_error(gradient_of(hidden)(1:3), "`lm", class = "retorch_error_lift")
+  guarded <- lift(function(p) tryCatch(log(p), warning = function(warning) -99))
+  expect_identical(c(guarded(1), guarded(-1), guarded(1)), c(0, -99, 0))
+  stationary <- function(p) if (any(Mod(polyroot(c(1, -p))) < 1)) 1e10 else sum(p^2)
+  expect_identical(gradient_of(stationary)(c(0.5, 0.25)), c(1, 0.5))
+})
+
+test_that("powers of zero and singular determinants have their derivatives", {
+  expect_lifted_like_base(function(p) sum(c(0, 1, 2)^p), 0.5, order = 2L)
+  expect_lifted_like_base(function(p) sum(p^(0:3)), 0, order = 2L)
+  for (p in list(c(1, 2, 2, 4), c(0, 0, 0, 1), 1:4 + 0)) {
+    expect_lifted_like_base(function(p) det(matrix(p, 2)), p, order = 2L)
+  }
 })

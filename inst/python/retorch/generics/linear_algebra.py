@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -70,6 +71,18 @@ def cholesky(tensor: Tensor) -> Tensor:
 def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
     sign, modulus = torch.linalg.slogdet(_square(as_float(dense(tensor)), "x"))
     return {"modulus": modulus if flag(logarithm, "logarithm") else modulus.exp(), "sign": sign + (sign == 0)}
+
+
+@entry_point(repeatable=True, reads_values=True)
+def det(tensor: Tensor) -> Tensor:
+    matrix = _square(tensor, "x")
+    if not (matrix.requires_grad and bool(torch.linalg.det(matrix.detach()) == 0)):
+        return torch.linalg.det(matrix)  # type: ignore[no-any-return]
+    # PyTorch's derivatives need the inverse. These are those of a polynomial, from its values on a circle around 0.
+    count, radius = len(matrix) + 1, matrix.detach().abs().max().clamp(min=1e-30) / math.pi
+    turns = torch.polar(radius.expand(count), (torch.arange(count).to(radius) + 0.25) * (2 * math.pi / count))
+    around: Tensor = torch.linalg.det(matrix + turns[:, None, None] * torch.eye(len(matrix)).to(radius)).real.mean()
+    return around - around.detach()
 
 
 def _square(tensor: Tensor, label: str) -> Tensor:

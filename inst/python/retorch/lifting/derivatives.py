@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.tensors.layout import flat
 
@@ -47,6 +48,48 @@ def _slopes(value: Tensor, inputs: Sequence[Tensor], keeps_graph: bool) -> Seque
     if not value.requires_grad:
         return [torch.zeros_like(each) for each in inputs]
     return torch.autograd.grad(value, inputs, retain_graph=True, create_graph=keeps_graph, materialize_grads=True)
+
+
+@entry_point(repeatable=True)
+def refusing(value: Tensor, sources: list[Tensor], name: str, text: list[str]) -> Tensor:
+    """`value`, which R's function `name` has computed from `sources`. The chain rule is an error there."""
+    result: Tensor = _Refusing.apply(value, name, text, *sources)
+    return result
+
+
+class _Refusing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, name: str, text: list[str], *sources: Tensor) -> Tensor:
+        ctx.name, ctx.text = name, text
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> NoReturn:
+        raise RetorchError("lift", *ctx.text, function_name=ctx.name)
+
+
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    """With strong zeros within its own derivatives too, as those of 0^p and p^1 need at 0."""
+    if base.is_complex() or exponent.is_complex():
+        return base**exponent
+    result: Tensor = _Power.apply(*torch.broadcast_tensors(base, exponent))
+    return result
+
+
+class _Power(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, base: Tensor, exponent: Tensor) -> Tensor:
+        ctx.save_for_backward(base, exponent)
+        return base**exponent
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        x, y = ctx.saved_tensors
+        by_base = _Product.apply(y, power(x, y - 1)) if ctx.needs_input_grad[0] else None
+        by_exponent = (
+            _Product.apply(power(x, y), with_strong_zeros(torch.log, [x])) if ctx.needs_input_grad[1] else None
+        )
+        return tuple(None if each is None else _Product.apply(outer, each) for each in (by_base, by_exponent))
 
 
 def with_strong_zeros(function: Elementwise, operands: Sequence[Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 from retorch.entry_points import entry_point
 from retorch.generics import densities, elementwise, probabilities, special
 from retorch.lifting.arrays import shaped
-from retorch.lifting.derivatives import with_strong_zeros
+from retorch.lifting.derivatives import power, with_strong_zeros
 from retorch.tensors import operators
 from retorch.tensors.layout import flat, recycled
 
@@ -32,7 +32,9 @@ def apply(
     """`labels` name the operands and then the flags, for a function that takes them by keyword."""
     like = next(each for each in operands if isinstance(each, Tensor))
     function: Callable[..., Tensor]
-    if name == "^" and type(operands[1]) is float:
+    if name == "^" and is_careful:
+        function, is_careful = power, False
+    elif name == "^" and type(operands[1]) is float:
         # Far quicker than the general power.
         function, operands = partial(torch.pow, exponent=operands[1]), operands[:1]
     elif name == "dbinom" and labels[:3] == ["x", "size", "prob"] and type(operands[1]) is float and operands[1] == 1:
