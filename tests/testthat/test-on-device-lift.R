@@ -190,13 +190,11 @@ test_that("a function that reuses its last result is not differentiated in silen
   expect_warning(gradient_of(f)(c(1, 2)), "`last`", class = "retorch_warning_gradient")
 })
 
-test_that("functions that come and go are not taken for each other", {
-  made <- function(k) rlang::new_function(alist(x = ), bquote(x + .(k)), globalenv())
-  values <- vapply(1:300, function(k) {
-    if (k %% 20 == 0) gc(full = FALSE)
-    body(in_scope(made(k), "lift"))[[3]]
-  }, 0)
-  expect_identical(values, as.double(1:300))
+test_that("the address of a function that is remembered cannot pass to another", {
+  f <- function(x) x + 1
+  in_scope(f, "lift")
+  kept <- rlang::wref_value(the$scoped[[paste("lift", rlang::obj_address(f))]])
+  expect_identical(rlang::obj_address(kept$f), rlang::obj_address(f))
 })
 
 test_that("a replay sees data behind a formula or a computed name, and a model object does no harm", {
