@@ -54,7 +54,7 @@ special_in_methods <- function(f, name) {
 # To log or to return a copy is common. To go on computing with it loses the gradient.
 check_conversion <- function(x, call, f) {
   logging <- c("<<-", "cat", "print", "message", "sprintf", "paste", "paste0", "stop")
-  copies <- list(call)
+  copies <- list(`attr<-`(call, "srcref", NULL))
   is_copy <- function(code) any(vapply(copies, identical, TRUE, code))
   is_used <- function(code) {
     if (!is.call(code) || rlang::is_call(code, logging)) {

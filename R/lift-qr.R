@@ -14,17 +14,17 @@ lifted_qr <- function(x, tol = 1e-07, LAPACK = FALSE, ...) {
 }
 
 # Calls an entry point that takes a decomposition, which may be R's own, and `y`.
-with_decomposition <- function(name, qr, y, ..., rank = qr$rank) {
+with_decomposition <- function(path, qr, y, ..., rank = qr$rank) {
   if (!is.qr(qr)) abort_in_rule("argument", "`qr` is not a QR decomposition.", "`qr()` makes one.")
   if (isTRUE(attr(qr, "useLAPACK"))) not_covered("`LAPACK = TRUE`")
   require_real(qr$qr, y)
   if (rank > qr$rank) abort_in_rule("argument", sprintf("`k` is too large: the rank is %d.", qr$rank))
-  compute(paste0("generics.qr.", name), as_lifted(qr$qr), as_lifted(qr$qraux), rank, as_lifted(y), ...)
+  compute(path, as_lifted(qr$qr), as_lifted(qr$qraux), rank, as_lifted(y), ...)
 }
 
 least_squares <- function(qr, y, rank = qr$rank) {
   y <- as_lifted(y)
-  parts <- with_decomposition("least_squares", qr, y, rank = rank)
+  parts <- with_decomposition("generics.qr.least_squares", qr, y, rank = rank)
   unpivot <- order(qr$pivot)
   estimates <- if (is.unsorted(unpivot)) parts[[1L]][unpivot, , drop = FALSE] else parts[[1L]]
   labels <- colnames(qr$qr)[unpivot]
@@ -41,7 +41,7 @@ least_squares <- function(qr, y, rank = qr$rank) {
 rotation_rule <- function(transpose) {
   rule(deep = TRUE, function(qr, y) {
     y <- as_lifted(y)
-    with_attributes(with_decomposition("rotate", qr, y, transpose), attributes_of(y))
+    with_attributes(with_decomposition("generics.qr.rotate", qr, y, transpose), attributes_of(y))
   })
 }
 

@@ -65,8 +65,8 @@ test_that("each kind of checkpoint of version 1 resumes the same, also in two go
   for (name in names(cases)) {
     folder <- withr::local_tempdir()
     file.copy(stored(file.path("checkpoints-1", paste0(name, ".pt"))), file.path(folder, "checkpoint.pt"))
-    # Version 1 knew its rows by their bits alone, and those of poly() depend on the processor.
-    if (name == "terms") {
+    # Version 1 knew its rows by their bits alone, and those of poly() and contr.poly() depend on the processor.
+    if (name %in% c("terms", "columns")) {
       plain <- reticulate::import("torch", convert = FALSE)
       saved <- plain$load(file.path(folder, "checkpoint.pt"))
       saved$get("identity")$pop("set of training rows")
