@@ -70,6 +70,7 @@ test_that("each kind of checkpoint of version 1 resumes the same, also in two go
       plain <- reticulate::import("torch", convert = FALSE)
       saved <- plain$load(file.path(folder, "checkpoint.pt"))
       saved$get("identity")$pop("set of training rows")
+      saved$get("identity")$pop("set of validation rows")
       plain$save(saved, file.path(folder, "checkpoint.pt"))
     }
     # Its digest of R code is rlang's hash, which changes with rlang.

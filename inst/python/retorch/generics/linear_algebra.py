@@ -76,8 +76,10 @@ def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
 @entry_point(repeatable=True, reads_values=True)
 def det(tensor: Tensor) -> Tensor:
     matrix = _square(tensor, "x")
-    if not (matrix.requires_grad and bool(torch.linalg.det(matrix.detach()) == 0)):
-        return torch.linalg.det(matrix)  # type: ignore[no-any-return]
+    sign, modulus = torch.linalg.slogdet(matrix)
+    if not (matrix.requires_grad and bool(sign == 0)):
+        value: Tensor = sign * modulus.exp()
+        return value
     # PyTorch's derivatives need the inverse. These are those of a polynomial, from its values on a circle around 0.
     count, radius = len(matrix) + 1, matrix.detach().abs().max().clamp(min=1e-30) / math.pi
     turns = torch.polar(radius.expand(count), (torch.arange(count).to(radius) + 0.25) * (2 * math.pi / count))
