@@ -28,6 +28,16 @@ dependencies:
   - r-ps
   - r-hardhat
   - r-survival
+  - r-generics
+  - r-parsnip
+  - r-recipes
+  - r-tune
+  - r-modeldata
+  - r-xgboost=*=*cpu*
+  - r-mirai
+  - r-future
+  - r-targets
+  - r-plumber
   - r-ggplot2
   - r-testthat
   - r-knitr
@@ -45,3 +55,7 @@ dependencies:
   - pip
   - pip:
       - expecttest
+      # conda-forge's builds of these would hold PyTorch back.
+      - onnx
+      - onnxruntime
+      - onnxscript
