@@ -1,4 +1,4 @@
-# Every private part of reticulate, knitr, RStudio and parallel that retorch uses. No other file names one.
+# Every private part of reticulate, knitr, RStudio, parallel and mirai that retorch uses. No other file names one.
 # Any release may drop one. Then only the feature that needs it is lost, and the user is told so once.
 
 lose_feature <- function(owner, part, feature) {
@@ -82,6 +82,18 @@ wrap_fork <- function(wrapper) {
 }
 
 is_forked_child <- function(process) inherits(process, "masterProcess")
+
+# mirai: its hooks are given one reference at a time, and are not told where a message begins. But each message is
+# written within one call of a function of nanonext's, whose frame is therefore the same for all its references.
+
+message_frame <- function() {
+  is_nanonext <- function(i) identical(environment(sys.function(i)), asNamespace("nanonext"))
+  innermost <- Find(is_nanonext, seq_len(sys.nframe()), right = TRUE)
+  if (is.null(innermost)) {
+    return(lose_feature("mirai", "call of nanonext", "sending tensors to its workers unless `pt_pack()` is used"))
+  }
+  sys.frame(innermost)
+}
 
 # knitr: the frames of the functions that run a chunk.
 

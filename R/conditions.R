@@ -5,7 +5,8 @@
 #' calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
 #' `retorch_warning_outdated`, and taking a position that is also a dict's int key is a `retorch_warning_position`.
 #' A base function whose copy of a tensor cuts a gradient gives a `retorch_warning_gradient`, and [pt_lift()] on a
-#' device without float64 gives a `retorch_warning_precision`.
+#' device without float64 gives a `retorch_warning_precision`. An object that [pt_pack()] has to leave behind gives a
+#' `retorch_warning_pack`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:
@@ -36,8 +37,9 @@
 #' | `unsupported_operator` | PyTorch has no kernel for this operator on an Apple or Intel GPU. |
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
-#' another R process), `setup` (Python, torch or another module is missing or unusable), `file`, `nan_loss` (from
-#' [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]) and `lift` (from [pt_grad()]).
+#' another R process: see [pt_pack()]), `setup` (Python, torch or another module is missing or unusable), `file`,
+#' `nan_loss` (from [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]) and `lift` (from
+#' [pt_grad()]).
 #' An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
@@ -130,7 +132,11 @@ abort_crossing <- function(error, call) {
 abort_stale <- function(call) {
   abort_retorch(
     "stale", "This Python object belongs to another R process, and its data did not come along.",
-    "`saveRDS()` and workspaces keep only a pointer. Save with `pt_save()`, or send `as.array(x)` to a worker.",
+    c(
+      "`saveRDS()` and workspaces keep only a pointer. Save with `pt_save()`.",
+      "With future, callr or targets, send or return `pt_pack(x)` in place of `x`.",
+      "With mirai, load retorch first and then call `daemons()` again, with its default dispatcher."
+    ),
     call = call
   )
 }
@@ -156,6 +162,8 @@ light_trace <- function() {
 
 # `call` with each inlined object replaced by its class, as in `<torch.Tensor>`.
 without_values <- function(call, depth = 0L) {
+  # parsnip puts these into its calls.
+  if (rlang::is_quosure(call)) call <- rlang::quo_squash(call)
   if (is.call(call) && depth < 10L) {
     parts <- as.list(call)
     for (i in seq_along(parts)) {

@@ -103,7 +103,11 @@ revive <- function(references) {
   for (reference in due) {
     bundle <- .subset2(reference, "cached")$bundle
     if (is.null(bundle$objects)) {
-      bundle$objects <- helper("storage.bundles.unpack", bundle$bytes, unflatten_for_python, call = NULL)
+      bundle$objects <- if (is.list(bundle$bytes)) {
+        helper("workers.unpack", bundle$bytes, unflatten_for_python, call = NULL)
+      } else {
+        helper("storage.bundles.unpack", bundle$bytes, unflatten_for_python, call = NULL)
+      }
       bundle$bytes <- NULL
     }
     revived <- bundle$objects[[.subset2(reference, "cached")$place]]

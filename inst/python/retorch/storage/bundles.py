@@ -30,26 +30,10 @@ _unflatten: Callable[..., Any] | None = None
 @entry_point()
 def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]:
     """The bytes, and whether each object is in them."""
-    module = _pickling(callbacks.wrap_own(flatten))
+    module = pickling(flatten)
 
     def attempt(chosen: list[Any]) -> bytearray | None:
-        holders = [each.parameters() if isinstance(each, torch.nn.Module) else [each] for each in chosen]
-        leaves = [t for holder in holders for t in holder if isinstance(t, torch.Tensor) and t.is_leaf]
-        content = {"objects": chosen, "gradients": [(t, t.grad) for t in leaves if t.grad is not None]}
-        buffer = io.BytesIO()
-        try:
-            torch.save(files.with_format("bundle", content), buffer, pickle_module=module)
-        except (
-            pickle.PicklingError,
-            AttributeError,
-            TypeError,
-            ValueError,
-            RuntimeError,
-            RConditionError,
-            RetorchError,
-        ):
-            return None
-        return bytearray(buffer.getbuffer())
+        return write(chosen, module)
 
     if whole := attempt(objects):
         return whole, [True] * len(objects)
@@ -57,6 +41,19 @@ def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]
     return attempt(
         [each if kept else None for each, kept in zip(objects, is_kept, strict=True)]
     ) or bytearray(), is_kept
+
+
+def write(objects: list[Any], module: Any, **more: Any) -> bytearray | None:
+    """None if they cannot be pickled. `module` is a result of pickling(), and `more` is pickled last."""
+    holders = [each.parameters() if isinstance(each, torch.nn.Module) else [each] for each in objects]
+    leaves = [t for holder in holders for t in holder if isinstance(t, torch.Tensor) and t.is_leaf]
+    content = {"objects": objects, "gradients": [(t, t.grad) for t in leaves if t.grad is not None], **more}
+    buffer = io.BytesIO()
+    try:
+        torch.save(files.with_format("bundle", content), buffer, pickle_module=module)
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError, RuntimeError, RConditionError, RetorchError):
+        return None
+    return bytearray(buffer.getbuffer())
 
 
 @entry_point()
@@ -79,13 +76,17 @@ def _weights_of(objects: list[Any]) -> set[int]:
 
 @entry_point()
 def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:
+    return tuple(map(Reference, read(raw, unflatten, "knitr's cache")["objects"]))
+
+
+def read(raw: RVector, unflatten: RFunction, where: str) -> Any:
     global _unflatten
     _unflatten = callbacks.wrap_own(unflatten)
     content = files.read(io.BytesIO(raw.values.tobytes()), None, trust=True)
-    files.format_of(content, "knitr's cache")
+    files.format_of(content, where)
     for tensor, gradient in content["gradients"]:
         tensor.grad = gradient
-    return tuple(map(Reference, content["objects"]))
+    return content
 
 
 def from_r(kind: str, text: str, objects: tuple[Any, ...]) -> Any:
@@ -95,9 +96,14 @@ def from_r(kind: str, text: str, objects: tuple[Any, ...]) -> Any:
     return made if kind == "r_class" else Field(made.value)
 
 
-def _pickling(flatten: Callable[[RValue], Any]) -> Any:
+def pickling(flatten_in_r: RFunction, stand_in: Callable[[Any], Any] = lambda _: None) -> Any:
+    """A pickle module that knows R's values. `stand_in` may give the reduction of any object."""
+    flatten = callbacks.wrap_own(flatten_in_r)
+
     class Pickler(pickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
+            if reduced := stand_in(value):
+                return reduced
             is_class = isinstance(value, type) and "r_spec" in vars(value)
             if not (is_class or isinstance(value, RValue)):
                 return NotImplemented
