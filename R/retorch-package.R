@@ -25,8 +25,14 @@ the$dependencies <- new.env(parent = emptyenv())
   register_operators()
   # Once reticulate's own Python runs, a new requirement is downloaded at once, so it waits for the first call.
   if (!reticulate::py_available()) declare_requirements()
-  if (isNamespaceLoaded("knitr")) hook_into_knitr() else setHook(packageEvent("knitr", "onLoad"), hook_into_knitr)
+  once_loaded("knitr", hook_into_knitr)
+  once_loaded("mirai", hook_into_mirai)
+  once_loaded("parsnip", hook_into_parsnip)
   spare_environment_pane()
+}
+
+once_loaded <- function(package, hook) {
+  if (isNamespaceLoaded(package)) hook() else setHook(packageEvent(package, "onLoad"), hook)
 }
 
 # The chunk that attaches the package has begun before its hooks were there.
