@@ -9,7 +9,7 @@ array_rows <- function(x, y, inputs = NULL) {
   }
   parts <- if (is.null(unpacked)) as_parts(list(x)) else unpacked_parts(unpacked)
   if (!length(parts)) abort_retorch("argument", "There is nothing in the data.")
-  parts <- lapply(parts, as_r_or_tensor)
+  parts <- lapply(parts, as_input)
   count <- NROW(parts[[1L]])
   for (i in which(vapply(parts, NROW, 0) != count)) {
     label <- if (nzchar(rlang::names2(parts)[[i]])) quoted(names(parts)[[i]], "`") else paste("Part", i)
@@ -34,6 +34,23 @@ array_rows <- function(x, y, inputs = NULL) {
     if (inherits(part, "Surv")) as_survival(part) else as_classes_if_labels(part)
   })
   rows
+}
+
+# A sparse Matrix stays sparse, in the one form whose slots has_missing() reads.
+as_input <- function(part) {
+  if (!is_sparse_matrix(part)) {
+    return(as_r_or_tensor(part))
+  }
+  Reduce(methods::as, c("CsparseMatrix", "generalMatrix", "dMatrix"), part)
+}
+
+is_sparse_matrix <- function(x) isS4(x) && inherits(x, "sparseMatrix")
+
+input_columns <- function(part) {
+  if (is_sparse_matrix(part)) {
+    return(as.character(if (!anyDuplicated(colnames(part))) colnames(part)))
+  }
+  attr(part, "columns", TRUE) %||% column_names(part)
 }
 
 # Codes are a factor again, and a tensor's columns keep their names in an attribute.
@@ -62,7 +79,7 @@ stream_rows <- function(x, unpacked, inputs) {
 }
 
 coding_of <- function(part, name) {
-  coding <- list(name = name, levels = character(), columns = attr(part, "columns", TRUE) %||% column_names(part))
+  coding <- list(name = name, levels = character(), columns = input_columns(part))
   if (is.factor(part)) coding[c("levels", "is_ordered")] <- list(levels(part), is.ordered(part))
   coding
 }
@@ -103,7 +120,7 @@ like_coding <- function(part, coding, unseen) {
 
 # Columns whose names have nothing in common go by position.
 like_columns <- function(part, wanted, name) {
-  own <- attr(part, "columns", TRUE) %||% column_names(part)
+  own <- input_columns(part)
   if (identical(own, wanted) || !any(own %in% wanted)) {
     return(part)
   }

@@ -6,12 +6,12 @@ most_levels <- 1000L
 # As a list, since a data frame of 20,000 columns is slow to change.
 pick_columns <- function(data, wanted, label) {
   if (is_c_locale()) names(data) <- spelled_as(names(data), wanted)
-  absent <- setdiff(wanted, names(data))
+  absent <- wanted[!wanted %in% names(data)]
   if (length(absent)) {
     message <- sprintf("`%s` has no column %s.", label, quoted(absent, "`"))
     abort_retorch("argument", message, paste0("It has ", toString(names(data), width = 200), "."), column = absent)
   }
-  twice <- intersect(wanted, names(data)[duplicated(names(data))])
+  twice <- if (anyDuplicated(names(data))) intersect(wanted, names(data)[duplicated(names(data))])
   if (length(twice)) {
     abort_retorch("argument", sprintf("`%s` has two columns named `%s`.", label, twice[[1L]]), column = twice)
   }
@@ -22,9 +22,12 @@ pick_columns <- function(data, wanted, label) {
 
 # Numbers and text with labels, units or 64 bits are plain ones to a model, and missing wherever is.na() says so.
 plain_column <- function(column) {
+  if (!is.object(column)) {
+    return(column)
+  }
   if (inherits(column, "POSIXlt")) column <- as.POSIXct(column)
   if (is.factor(column) && anyNA(levels(column))) levels(column)[is.na(levels(column))] <- "<NA>"
-  if (!is.object(column) || !is.null(dim(column)) || !(is.numeric(column) || is.character(column))) {
+  if (!is.null(dim(column)) || !(is.numeric(column) || is.character(column))) {
     return(column)
   }
   replace(if (is.numeric(column)) as.double(column) else as.vector(unclass(column)), is.na(column), NA)
@@ -42,8 +45,11 @@ refuse_case_weights <- function(columns) {
 has_missing <- function(parts, count) {
   is_missing <- logical(count)
   for (part in parts) {
+    if (!is.object(part) && !anyNA(part)) next
     if (inherits(part, "torch.Tensor")) {
       is_missing <- is_missing | as.vector(fit_helper("training.rows.missing_rows", list(part)))
+    } else if (is_sparse_matrix(part)) {
+      is_missing[part@i[is.na(part@x)] + 1L] <- TRUE
     } else if (is.data.frame(part)) {
       is_missing <- is_missing | has_missing(part, count)
     } else if (is.atomic(part) && (is.object(part) || anyNA(part))) {
@@ -144,7 +150,13 @@ code_columns <- function(columns, types, unseen) {
       code_times(column, type, name)
     )
   }
-  Map(code, columns, unname(types)[match(names(columns), names(types))], names(columns))
+  places <- match(names(columns), names(types))
+  for (i in seq_along(columns)) {
+    is_ready <- is.na(places[[i]]) && is.double(columns[[i]]) && !is.object(columns[[i]])
+    if (is_ready) next
+    columns[[i]] <- code(columns[[i]], if (!is.na(places[[i]])) types[[places[[i]]]], names(columns)[[i]])
+  }
+  columns
 }
 
 code_numbers <- function(column, name) {

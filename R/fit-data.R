@@ -6,11 +6,18 @@
 
 fit_helper <- function(path, ...) helper(path, ..., call = user_call())
 
-# Sorts the ways to give the data into a `formula`, a data frame `data`, and else `x`; with `y`, if that is apart.
+# Sorts the ways to give the data into a `formula` or a `recipe`, a data frame `data`, and else `x`; with `y`, if that
+# is apart.
 given_data <- function(x, y, data, earlier) {
+  if (is_recipe(x)) {
+    return(given_recipe(x, y, data, earlier))
+  }
+  if (!is.null(earlier$recipe) && (inherits(x, "formula") || !is.null(y))) {
+    abort_argument("x", "a data frame alone, since the fit's recipe names the columns")
+  }
   if (isTRUE(earlier$is_fit) && !inherits(x, "formula")) {
     if (!is.null(x) && !is.null(data)) abort_argument("data", "given once")
-    return(further_data(x %||% data, y, !is.null(earlier$frame)))
+    return(c(further_data(x %||% data, y, !is.null(earlier$frame)), list(recipe = earlier$recipe)))
   }
   if (is.null(x)) abort_argument("x", "a formula or the data")
   if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) abort_argument("data", "given with a formula alone")
@@ -45,30 +52,49 @@ checked_validation <- function(validation) {
 
 # `given` has `x`, `y`, `data`, `weights` and `validation`. `earlier` is what recalled() gives.
 fit_data <- function(given, earlier, session) {
+  if (!is.null(given$recipe)) {
+    return(recipe_data(given, earlier, session))
+  }
   rows <- training_rows(given, earlier, session$is_version_1)
+  prepared_data(rows, split_of(rows, given, earlier, session, row_keys(rows)), given, rows$total - length(rows$numbers))
+}
+
+# The `places` of the rows to hold out, their `weights`, and how they relate to the earlier fit's. `keys` is a promise,
+# and can be matched only with keys that are `keyed_by` the same.
+split_of <- function(rows, given, earlier, session, keys, keyed_by = NULL) {
   share <- if (is.numeric(given$validation)) given$validation
-  held <- if (is.null(share)) validation_rows(given$validation, rows$blueprint, rows$weights_column)
-  dropped <- sum(rows$total, held$total) - length(rows$numbers) - length(held$numbers)
-  keys <- if (is_worth_knowing(rows, share, earlier)) row_keys(rows)
+  if (!is.null(earlier$seen$keys) && !identical(keyed_by, earlier$seen$keyed_by)) earlier$seen$keys <- NULL
+  keys <- if (is_worth_knowing(rows, share, earlier)) keys
   before <- match(keys, earlier$seen$keys)
-  if (isTRUE(given$reuses_weights)) rows$weights <- earlier_weights(earlier$seen, before)
+  weights <- if (isTRUE(given$reuses_weights)) earlier_weights(earlier$seen, before) else rows[["weights"]]
   places <- if (!is.null(share)) validation_places(rows, share, session$seed, before, earlier$seen)
   # What a later fit needs in order to treat the same rows in the same way.
   seen <- list(
     keys = keys, share = share, held = places, weights_column = rows$weights_column,
-    weights = if (is.null(rows$weights_column)) rows$weights
+    weights = if (is.null(rows$weights_column)) weights, keyed_by = keyed_by
   )
-  if (!is.null(share)) {
-    held <- take_rows(rows, places)
-    rows <- take_rows(rows, -places)
-  }
   list(
-    training = rows, validation = held, blueprint = with_training_levels(rows$blueprint, rows), dropped = dropped,
-    seen = seen, validation_rows = if (!is.null(share)) held$numbers,
+    places = places, weights = weights, seen = seen,
     is_same = length(keys) > 0L && length(keys) == length(earlier$seen$keys) && !anyNA(before),
     is_leaking = !is.null(earlier) && !is.null(share) &&
       (is.null(earlier$seen$keys) || !all(before[places] %in% c(NA, earlier$seen$held)))
   )
+}
+
+# `dropped` counts the rows that had NA.
+prepared_data <- function(rows, split, given, dropped) {
+  rows["weights"] <- list(split$weights)
+  if (is.null(split$places)) {
+    held <- validation_rows(given$validation, rows$blueprint, rows$weights_column)
+    dropped <- sum(dropped, held$total) - length(held$numbers)
+  } else {
+    held <- take_rows(rows, split$places)
+    rows <- take_rows(rows, -split$places)
+  }
+  c(split[c("seen", "is_same", "is_leaking")], list(
+    training = rows, validation = held, blueprint = with_training_levels(rows$blueprint, rows), dropped = sum(dropped),
+    validation_rows = if (!is.null(split$places)) held$numbers, origin = origin_of(given)
+  ))
 }
 
 training_rows <- function(given, earlier, is_version_1) {
@@ -149,9 +175,17 @@ validation_rows <- function(validation, blueprint, weights_column) {
     }
     given <- list(outcomes = if (is_pair) given_outcomes(validation[[2L]], nrow(x)))
     given$weights <- validation_weights(x, weights_column)
-    rows <- frame_rows(frame, x, "validation", given)
+    if (is_pair && !is.null(blueprint$recipe)) abort_argument("validation", "a share or a data frame", validation)
+    rows <- data_frame_rows(blueprint, x, "validation", given)
   }
   like_training(rows, blueprint$targets)
+}
+
+# For data other than the training data. A fit serves as a `blueprint`.
+data_frame_rows <- function(blueprint, data, ...) {
+  recipe <- .subset2(blueprint, "recipe")
+  frame <- .subset2(blueprint, "frame")
+  if (is.null(recipe)) frame_rows(frame, data, ...) else recipe_rows(recipe, frame, data, ...)
 }
 
 # Training and validation need at least one. Predictions do not.

@@ -6,7 +6,7 @@ handed_on <- c("frame", "codings", "targets", "scalings", "outcomes", "seen", "s
 recalled <- function(model) {
   if (inherits(model, "retorch_fit")) {
     fit <- as_current(model)
-    return(c(unclass(fit)[handed_on], list(response = fit$frame, is_fit = TRUE)))
+    return(c(unclass(fit)[handed_on], list(response = fit$frame, recipe = fit$recipe, is_fit = TRUE)))
   }
   records <- if (is_module(model)) fit_helper("training.lineage.recall", model)
   records <- lapply(records, function(raw) if (length(raw)) unserialize(raw))
@@ -152,12 +152,22 @@ keeps_scaling <- function(standardise, earlier) {
   agrees
 }
 
+are_varying <- function(columns) {
+  if (is_sparse_matrix(columns)) {
+    counts <- diff(columns@p)
+    owners <- rep(seq_along(counts), counts)
+    firsts <- ifelse(counts < nrow(columns), 0, columns[1L, ])
+    return(seq_along(counts) %in% owners[columns@x != firsts[owners]])
+  }
+  values <- as.matrix(columns)
+  vapply(seq_len(ncol(values)), function(j) any(values[, j] != values[1L, j]), TRUE)
+}
+
 # A predictor that was constant has the scale Inf, which leaves it without effect for good.
 warn_of_lost_columns <- function(inputs, scalings) {
   for (i in which(lengths(scalings) > 0L & vapply(inputs, function(part) length(dim(part)) == 2L, TRUE))) {
     constant <- which(is.infinite(scalings[[i]]$scale))
-    values <- if (length(constant)) as.matrix(inputs[[i]][, constant, drop = FALSE])
-    varying <- constant[vapply(seq_along(constant), function(j) any(values[, j] != values[1L, j]), TRUE)]
+    varying <- if (length(constant)) constant[are_varying(inputs[[i]][, constant, drop = FALSE])]
     if (length(varying)) {
       names <- unique(colnames(inputs[[i]])[varying] %||% paste("column", varying))
       text <- "An input from %s was constant in the first fit, so it has no effect. To learn it, start a new fit."

@@ -8,11 +8,28 @@ new_fit <- function(result, prepared, settings) {
   result$notes <- NULL
   with_stored_model(c(result, prepared$blueprint[c("frame", "codings", "targets")], list(
     validation_rows = prepared$validation_rows, seen = prepared$seen, settings = settings, version = 2L,
-    is_from_c_locale = is_c_locale(),
+    is_from_c_locale = is_c_locale(), recipe = prepared$blueprint$recipe,
     outcome = each(function(outcome) outcome$kind), loss = each(function(outcome) outcome$loss), link = each(link_of),
     levels = as.character(if (is_single) unlist(first$levels)), predictor_scaling = result$scalings[[1L]],
     outcome_scaling = if (is_single) first$scaling
   )))
+}
+
+# What the data says of itself, beside its values.
+origin_of <- function(given) {
+  data <- given$data %||% given[["x"]]
+  names <- if (is.data.frame(data)) {
+    if (.row_names_info(data) > 0L) attr(data, "row.names")
+  } else if (is.matrix(data) || is_sparse_matrix(data)) {
+    rownames(data)
+  }
+  list(call = given$call, formula = given$formula, row_names = names)
+}
+
+# The call of pt_fit() whose `frame` this is, with the arguments `names`, also where they came through `...`.
+written_call <- function(names, frame) {
+  written <- function(name) eval(call("substitute", as.name(name)), frame)
+  as.call(c(quote(pt_fit), lapply(rlang::set_names(names), written)))
 }
 
 with_own_spelling <- function(outcome, target) {
@@ -42,7 +59,7 @@ with_stored_model <- function(fit) {
 times_trained <- function(model) fit_helper("training.lineage.times_trained", model)
 
 is_own_model <- function(model, times) {
-  if (!is.null(model)) revive(references_of(model))
+  if (!is.null(model) && !is_live_reference(model)) revive(references_of(model))
   !is.null(model) && is_live_reference(model) && times_trained(model) <= times
 }
 

@@ -23,7 +23,10 @@ given_outcomes <- function(y, count) {
   outcomes
 }
 
-as_r_or_tensor <- function(part) if (inherits(part, "numpy.ndarray")) pt_tensor(part, device = "cpu") else part
+as_r_or_tensor <- function(part) {
+  if (isS4(part) && inherits(part, "Matrix")) part <- as.matrix(part)
+  if (inherits(part, "numpy.ndarray")) pt_tensor(part, device = "cpu") else part
+}
 
 as_classes_if_labels <- function(part) {
   if (is.character(part) && !is.array(part)) part <- as_factor(plain_column(part))

@@ -26,7 +26,7 @@
 #' @export
 predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(object$batch_size, 256), ...,
                                 unseen = "error", interval = "none", level = NULL) {
-  if (!all(rlang::names2(list(...)) == "newdata")) abort_argument("...", "empty")
+  if (...length() && !all(rlang::names2(list(...)) == "newdata")) abort_argument("...", "empty")
   if (missing(new_data)) new_data <- list(...)$newdata %||% abort_argument("new_data", "the data to predict for")
   check_count(batch_size)
   check_choice(unseen, c("error", "na"))
@@ -38,20 +38,39 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
   bounds <- if (interval != "none") interval_bounds(fit$outcomes, level, type)
   model <- fit_model(fit)
   rows <- prediction_rows(fit, new_data, unseen)
-  is_double <- any(lengths(fit$scalings)) || fit_helper("training.entry.holds_doubles", model)
-  values <- fit_helper(
-    "training.predict.predict", model, unclass(fit)[c("scalings", "outcomes")], rows_for_python(rows, is_double),
-    as.integer(batch_size), type %||% "class"
-  )
-  values <- each_array(as_record(values), with_all_rows, rows)
+  values <- each_array(predicted_values(fit, model, rows, batch_size, type %||% "class"), with_all_rows, rows)
   if (identical(type, "raw")) {
     return(values)
   }
   is_single <- !nzchar(fit$outcomes[[1L]]$name)
-  types <- lapply(types, function(own) c(intersect(type, own), own)[[1L]])
+  types <- lapply(types, function(own) c(type[type %in% own], own)[[1L]])
   predictions <- Map(as_prediction, if (is_single) list(values) else values, fit$outcomes, fit$targets, types)
   for (i in which(lengths(bounds) > 0L)) predictions[[i]] <- as_interval(predictions[[i]], bounds[[i]])
   if (is_single) predictions[[1L]] else predictions
+}
+
+# One for each of `rows`, as Python gives them.
+predicted_values <- function(fit, model, rows, batch_size, kind) {
+  stages <- stages_of(fit)
+  size <- as.integer(batch_size)
+  table <- if (length(rows$inputs) == 1L && is.null(names(rows$inputs))) rows$inputs[[1L]]
+  as_record(if (is.matrix(table) && is.double(table) && !is.null(.subset2(fit, "frame"))) {
+    fit_helper("training.predict.predict_table", model, stages, table, rows$offset, size, kind)
+  } else {
+    is_double <- any(lengths(fit$scalings)) || fit_helper("training.entry.holds_doubles", model)
+    fit_helper("training.predict.predict", model, stages, rows_for_python(rows, is_double), size, kind)
+  })
+}
+
+# The scaling and the links as Python's modules, which are made once for each fit and process.
+stages_of <- function(fit) {
+  stored <- .subset2(fit, "stored")
+  record <- .subset(fit, c("scalings", "outcomes"))
+  if (!identical(stored$record, record) || !is_live_reference(stored$stages)) {
+    stored$stages <- fit_helper("training.predict.stages_of", record)
+    stored$record <- record
+  }
+  stored$stages
 }
 
 # The first is the default.
@@ -69,7 +88,7 @@ prediction_rows <- function(fit, new_data, unseen) {
   if (is.null(fit$frame)) {
     return(complete_rows(like_codings(array_rows(new_data, NULL, fit$inputs), fit$codings, unseen), "new_data"))
   }
-  frame_rows(fit$frame, like_frame_data(new_data, "new_data"), "new_data", unseen = unseen)
+  data_frame_rows(fit, like_frame_data(new_data, "new_data"), "new_data", unseen = unseen)
 }
 
 each_array <- function(x, f, ...) if (is.list(x)) lapply(x, each_array, f, ...) else if (!is.null(x)) f(x, ...)

@@ -28,6 +28,19 @@
 #' | Text that is nearly all distinct, or that looks like numbers or other dates | An error that names the column |
 #' | hardhat's case weights | The `weights`, and never a predictor |
 #'
+#' @section Recipes and sparse matrices:
+#' `pt_fit(model, recipe, data)` takes a recipe of the package recipes. An unprepped one is prepped on the training rows
+#' alone, after the share for `validation` has been held out. A prepped one is used as it is. The fit keeps it as
+#' `fit$recipe`, and applies it to validation data, in `predict()` and when it is trained further. What the recipe makes
+#' is then treated as any data frame is.
+#'
+#' Steps with `skip = TRUE` apply to the training rows. For validation rows they change only the outcome, and
+#' `predict()` leaves them out. A row that another step drops is predicted as `NA`, and predictions are always in the
+#' order of `new_data`. If a step transforms the outcome, predictions are on that scale.
+#'
+#' A sparse matrix of the package Matrix gives the same fit as its dense form, but only one batch at a time is made
+#' dense, also under `standardise`. It stays in the CPU's memory. A sparse outcome is made dense as a whole.
+#'
 #' @section Outcomes:
 #' | Outcome | Default loss | `predict()` gives |
 #' |---|---|---|
@@ -83,10 +96,11 @@
 #' @param model A module, a `function(inputs, outputs)` that builds one, or a fit to train further. `inputs` is the
 #'   shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several outcomes with names,
 #'   it is a list of those numbers.
-#' @param x A formula, an array, a tensor, a data frame, a list of these for a model of several inputs, a data set or
-#'   a `DataLoader`. An input with a name goes to the argument of `forward` that has it, and the others go in order.
+#' @param x A formula or a recipe; an array, a sparse matrix, a tensor, a data frame, or a list of these for a model of
+#'   several inputs; a data set or a `DataLoader`. An input with a name goes to the argument of `forward` that has it,
+#'   and the others go in order.
 #' @param y The outcome, unless `x` holds it.
-#' @param data The data frame for a formula.
+#' @param data The data frame for a formula or a recipe.
 #' @param loss `"cross_entropy"`, `"nll"`, `"bce"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` (on the log scale),
 #'   `"quantile"`, `"cox"`, a loss module, or a `function(output, target)`. A module's own parameters are trained too.
 #'   For several outcomes, it is a list of these by name, or one function that takes two lists.
@@ -134,7 +148,8 @@
 #'   frames alone. Arrays of more than two dimensions get one mean and one standard deviation. A data set that is not in
 #'   memory cannot be standardised.
 #' @param quantiles The probabilities for `loss = "quantile"`, by default `c(0.05, 0.5, 0.95)`.
-#' @return A fit, which has `print()`, `plot()` and [predict()][predict.retorch_fit], and these fields:
+#' @return A fit, which has `print()`, `plot()`, [predict()][predict.retorch_fit], [the usual verbs][fit_verbs] and
+#'   these fields:
 #'
 #' | Field | Holds |
 #' |---|---|
@@ -167,6 +182,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   frame <- environment()
   is_missing <- vapply(names(formals(sys.function())), function(name) eval(call("missing", as.name(name)), frame), TRUE)
   if (is_missing[["model"]]) abort_argument("model", "a module, a function that builds one, or a fit")
+  written <- written_call(names(which(!is_missing)), frame)
   drawn <- sample.int(.Machine$integer.max, 1L)
   # Before `model` is evaluated, which may build it.
   helper("tensors.creation.seed", seed %||% drawn)
@@ -181,6 +197,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   given <- given_data(if (!is_missing[["x"]]) x, y, data, earlier)
   given$weights <- weights_argument(rlang::enquo(weights), given$data)
   given$validation <- checked_validation(validation)
+  given$call <- written
   if (is_fit) given <- with_earlier_rows(given, is_missing, earlier)
   run_fit(model, given, settings, earlier, drawn)
 }

@@ -18,6 +18,7 @@ from retorch.tensors.from_r import Place, to_tensor
 from retorch.training import coding
 from retorch.training.batches import Batch, parts_of
 from retorch.training.coding import Coding
+from retorch.training.sparse import SparseRows
 
 
 class Batched(Dataset[Any]):
@@ -66,7 +67,7 @@ class Arrays(Batched):
 
 
 class Examples:
-    """The rows of a fit or of a prediction, in memory."""
+    """The rows of a fit or of a prediction, in memory. An input may be SparseRows, but a batch is all tensors."""
 
     def __init__(self, whole: Batch) -> None:
         self.whole = whole
@@ -80,7 +81,9 @@ class Examples:
         return self.whole.map(lambda part: _rows_of(part, rows))
 
 
-def _rows_of(part: torch.Tensor, rows: torch.Tensor | slice) -> torch.Tensor:
+def _rows_of(part: torch.Tensor | SparseRows, rows: torch.Tensor | slice) -> torch.Tensor:
+    if isinstance(part, SparseRows):
+        return part.take(rows)
     if not isinstance(rows, slice):
         return part.index_select(0, rows.to(part.device))
     # A copy, since a layer may work in place.

@@ -134,7 +134,7 @@ class Fit:
         if not (whole := self._sources[0].whole):
             return False
         targets = zip(parts_of(whole.target), self._pipeline.outcomes, strict=True)
-        parts = [part for part in parts_of(whole.inputs) if part.is_floating_point()]
+        parts = [part for part in parts_of(whole.inputs) if torch.is_tensor(part) and part.is_floating_point()]
         parts += [part for part, each in targets if each.kind in ("numbers", "quantiles") and each.link == "identity"]
         return any(part[:1000].float().abs().mean() > 5 for part in parts)
 

@@ -14,6 +14,7 @@ from retorch.training.config import Config
 from retorch.training.datasets import Examples
 from retorch.training.loop import Loop
 from retorch.training.sources import Weighted
+from retorch.training.sparse import SparseRows
 
 # These say how an optimizer computes, and not what.
 _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_lr")
@@ -125,8 +126,10 @@ def _checksum(tensor: torch.Tensor) -> str:
     return f"{list(tensor.shape)} {zlib.crc32(raw.data)}"
 
 
-def _fingerprint(tensor: torch.Tensor) -> str:
+def _fingerprint(tensor: torch.Tensor | SparseRows) -> str:
     """Doubles also get a weighted sum, since the last bits of poly() and its kin differ between processors."""
+    if isinstance(tensor, SparseRows):
+        return " ".join(map(_checksum, (tensor.starts, tensor.columns, tensor.values)))
     if tensor.dtype != torch.float64 or not tensor.numel():
         return _checksum(tensor)
     rows = tensor.cpu().reshape(len(tensor), -1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -25,6 +26,7 @@ from retorch.training.own_loss import OwnLoss
 from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs, full_precision
 from retorch.training.probe import Probe, without_effect
 from retorch.training.sources import Source, Weighted
+from retorch.training.sparse import SparseRows
 
 
 def losses_for(config: Config, targets: list[Target]) -> tuple[list[Loss | None], Loss | None]:
@@ -82,9 +84,13 @@ class Planner:
             whole = self._check_in_memory()[0]
             scalings = scaling.of_inputs(whole, self._data.is_frame, self._call.has_embedding)
         if scalings and any(scalings):
-            standardise = StandardiseInputs(scalings)
+            steps = StandardiseInputs(scalings).steps
             for source, rows in zip(self._sources, self._check_in_memory(), strict=True):
-                source.data = Examples(rows._replace(inputs=standardise(rows.inputs)))
+                parts = [
+                    replace(part, standardise=step) if isinstance(part, SparseRows) else step(part)
+                    for step, part in zip(steps, parts_of(rows.inputs), strict=True)
+                ]
+                source.data = Examples(rows._replace(inputs=like(rows.inputs, parts)))
         return scalings or []
 
     def _prepare_targets(self, objective: Objective) -> None:

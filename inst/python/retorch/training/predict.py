@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -21,25 +21,34 @@ from retorch.training.batches import Batch
 from retorch.training.datasets import Examples
 from retorch.training.pipeline import Link, Pipeline, StandardiseInputs
 from retorch.training.probe import in_mode
-from retorch.training.rows import missing_rows
+from retorch.training.rows import examples, missing_rows
 from retorch.training.sources import Source
+
+
+class Stages:
+    """The modules before and after the model. R keeps them with the fit, since they cost more than a small batch."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.standardise = StandardiseInputs(pipeline.scalings)
+        self.links = nn.ModuleList(map(Link, pipeline.outcomes))
 
 
 class Predictor(nn.Module):
     """A whole fit: from unscaled inputs to predictions, as doubles on the CPU. Several outcomes give a dict."""
 
-    def __init__(self, model: nn.Module, pipeline: Pipeline, kind: str = "prob") -> None:
+    def __init__(self, model: nn.Module, pipeline: Pipeline | Stages, kind: str = "prob") -> None:
         """`kind` is "raw" for the model's own output, and "class" for labels in place of a sequence's probabilities."""
         super().__init__()
-        self.model, self.standardise = model, StandardiseInputs(pipeline.scalings)
-        self.links = nn.ModuleList(map(Link, pipeline.outcomes))
-        self._outcomes, self._kind = pipeline.outcomes, kind
+        stages = pipeline if isinstance(pipeline, Stages) else Stages(pipeline)
+        self.model, self.standardise, self.links = model, stages.standardise, stages.links
+        self._outcomes, self._kind = stages.pipeline.outcomes, kind
         self._call = calling.Caller(model, place_of(model).device or CPU)
 
     def forward(self, inputs: batches.Inputs, offset: Tensor | None = None) -> Any:
         rows, names = batches.rows_of(inputs), [each.name for each in self._outcomes]
         output = self._call(self.model, self.standardise(inputs))
-        output = tree_map_only(Tensor, lambda part: part.to(CPU).double(), output)
+        output = _each_tensor(lambda part: part.to(CPU).double(), output)
         if self._kind == "raw" or (names == [""] and not isinstance(output, Tensor)):
             return _with_rows(output, rows)
         predictions = {}
@@ -50,6 +59,10 @@ class Predictor(nn.Module):
                 {"labels": values.argmax(outcome.class_dim).double()} if wants_labels else values
             )
         return predictions.get("", predictions)
+
+
+def _each_tensor(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    return change(value) if isinstance(value, Tensor) else tree_map_only(Tensor, change, value)
 
 
 def _with_rows(output: Any, rows: int) -> Any:
@@ -69,14 +82,28 @@ def _with_rows(output: Any, rows: int) -> Any:
 
 
 @entry_point()
-def predict(model: nn.Module, record: RNamedList | dict[str, Any], data: object, batch_size: int, kind: str) -> Any:
+def stages_of(record: RNamedList | dict[str, Any]) -> Stages:
+    return Stages(records.read(Pipeline, record))
+
+
+@entry_point()
+def predict_table(model: nn.Module, stages: Stages, table: object, offset: object, batch_size: int, kind: str) -> Any:
+    """For the one matrix that a data frame becomes, in a single call."""
+    is_double = any(stages.pipeline.scalings) or place_of(model).precision == torch.float64
+    return predict(model, stages, examples([table], "", None, None, offset, is_double), batch_size, kind)
+
+
+@entry_point()
+def predict(
+    model: nn.Module, record: Stages | RNamedList | dict[str, Any], data: object, batch_size: int, kind: str
+) -> Any:
     """A row of doubles for each row of `data`, NaN where it has one."""
-    pipeline = records.read(Pipeline, record)
-    predictor = Predictor(model, pipeline, kind)
+    stages = record if isinstance(record, Stages) else stages_of(record)
+    predictor = Predictor(model, stages, kind)
     pieces, most_rows = [], math.inf
     with in_mode(model, is_training=False), torch.no_grad():
         for whole, rows in _batches(Source(data, batch_size)):
-            batch, start = batches.without_target(whole, len(pipeline.scalings)), 0
+            batch, start = batches.without_target(whole, len(stages.pipeline.scalings)), 0
             while True:
                 count = int(min(most_rows, rows - start))
                 part = batch if count == rows else batches.some_rows(batch, slice(start, start + count))
@@ -87,6 +114,8 @@ def predict(model: nn.Module, record: RNamedList | dict[str, Any], data: object,
                 pieces.append(piece)
                 if (start := start + count) >= rows:
                     break
+    if isinstance(pieces[0], Tensor):
+        return _joined(tuple(pieces)).numpy()
     columns = zip(*(tree_flatten(piece)[0] for piece in pieces), strict=True)
     leaves = [None if any(part is None for part in each) else _joined(each).numpy() for each in columns]
     return tree_unflatten(leaves, tree_flatten(pieces[0])[1])
@@ -103,14 +132,16 @@ def _predicted(predictor: Predictor, batch: Batch, rows: int) -> Any:
     """None if the memory does not hold the batch. `rows` is 0 for one that only shows the result's shape."""
     parts = [part for part in batches.parts_of(batch.inputs) if torch.is_tensor(part)]
     # R has taken them out of data in memory, but cannot see into a data set.
-    is_missing = missing_rows(parts) if parts else torch.zeros(max(rows, 1), dtype=torch.bool, device=CPU)
-    inputs = tree_map_only(Tensor, _without_nan, batch.inputs) if is_missing.any() else batch.inputs
+    has_missing = any(part.is_floating_point() and math.isnan(part.sum()) for part in parts)
+    is_missing = missing_rows(parts) if has_missing else torch.zeros(max(rows, 1), dtype=torch.bool, device=CPU)
+    inputs = tree_map_only(Tensor, _without_nan, batch.inputs) if has_missing else batch.inputs
 
     def masked(values: Tensor) -> Tensor:
         return values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan)[: None if rows else 0]
 
     try:
-        return tree_map_only(Tensor, masked, predictor(inputs, batch.offset))
+        output = predictor(inputs, batch.offset)
+        return _each_tensor(masked, output) if has_missing or not rows else output
     except Exception as error:
         if rows < 2 or not retry.is_out_of_memory(error):
             raise
@@ -126,6 +157,6 @@ def _batches(source: Source) -> Iterator[tuple[Any, int]]:
         yield from ((share.batch, share.rows) for share in source.shares(None))
     elif isinstance(source.data, Examples):
         # A row of zeros shows how many columns an empty result has.
-        yield source.data.whole.map(lambda part: part.new_zeros(1, *part.shape[1:])), 0
+        yield source.data.take(slice(0, 0)).map(lambda part: part.new_zeros(1, *part.shape[1:])), 0
     else:
         raise RetorchError("argument", "The data has no rows.")

@@ -12,12 +12,13 @@ from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
-from retorch.rvalues import RNamedList, as_vector
+from retorch.rvalues import RNamedList, RSparse, as_vector
 from retorch.training import batches, records
 from retorch.training.batches import Batch
 from retorch.training.coding import Coding
 from retorch.training.datasets import Arrays, Batched, Examples, as_tensor, texts
 from retorch.training.sources import Source, Weighted, innermost, simplified
+from retorch.training.sparse import SparseRows
 
 
 @entry_point()
@@ -91,11 +92,15 @@ def fingerprints(parts: list[Any]) -> Any:
     """A number for each row, by which it is known again in other data. Equal rows are told apart by their order."""
     keys = np.zeros(1, np.uint64)
     for number, part in enumerate(parts):
-        tensor = as_tensor(part, "the data", torch.float64)
-        table = tensor.reshape(len(tensor), -1)
-        odd = np.random.RandomState(number).randint(2**62, size=table.shape[1], dtype=np.uint64) * 2 + 1
+        table = _as_input(part, "the data", torch.float64)
+        if isinstance(table, SparseRows):
+            width, blocks = table.width, table.row_blocks()
+        else:
+            table = table.reshape(len(table), -1)
+            width, blocks = table.shape[1], iter(table.split(max(2**22 // max(table.shape[1], 1), 1)))
+        odd = np.random.RandomState(number).randint(2**62, size=width, dtype=np.uint64) * 2 + 1
         sums = []
-        for block in table.split(max(2**22 // max(table.shape[1], 1), 1)):
+        for block in blocks:
             # In float32, so that R's doubles and a tensor of them agree. Adding 1 drops rounding errors around 0.
             bits = (block.to(CPU, torch.float32) + 1).contiguous().numpy().view(np.uint32) * odd
             sums.append(((bits ^ (bits >> np.uint64(29))) * odd).sum(1, dtype=np.uint64))
@@ -112,7 +117,7 @@ def fingerprints(parts: list[Any]) -> Any:
 def examples(inputs: Any, names: object, targets: Any, weights: object, offset: object, is_double: bool) -> Examples:
     """`names` are those of the inputs, "" for one that goes by position."""
     precision, labels = torch.float64 if is_double else None, texts(names)
-    parts = [as_tensor(part, label or "x", precision) for part, label in zip(inputs, labels, strict=True)]
+    parts = [_as_input(part, label or "x", precision) for part, label in zip(inputs, labels, strict=True)]
     keys = [label or f"..{number}" for number, label in enumerate(labels, 1)]
     target: Any = None
     if isinstance(targets, RNamedList):
@@ -131,6 +136,11 @@ def subset(data: Any, rows: object, weights: object) -> object:
         data = Subset(data, [int(row) - 1 for row in vector.values])
     row_weights = _doubles(weights)
     return simplified(data) if row_weights is None else Weighted(data, row_weights)
+
+
+def _as_input(part: object, label: str, precision: torch.dtype | None) -> torch.Tensor | SparseRows:
+    tensor = as_tensor(part, label, precision)
+    return SparseRows.of(tensor) if isinstance(part, RSparse) else tensor
 
 
 def _doubles(values: object) -> torch.Tensor | None:

@@ -13,6 +13,7 @@ from retorch.training.batches import Batch, parts_of
 from retorch.training.config import Note
 from retorch.training.outcomes import Head
 from retorch.training.pipeline import Scaling
+from retorch.training.sparse import SparseRows
 
 # Past this, a network that starts near 0 and takes small steps does not get there.
 LARGE = 100
@@ -27,7 +28,15 @@ def of_inputs(whole: Batch, is_frame: bool, has_embedding: bool) -> list[Scaling
             return is_frame or (len(parts) == 1 and not has_embedding and not part.is_complex())
         return not (has_embedding and torch.equal(part, part.round()))
 
-    return [_of_predictors(_columns(part), whole.weights) if is_measured(part) else None for part in parts]
+    def of_part(part: Tensor | SparseRows) -> Scaling | None:
+        if not isinstance(part, SparseRows):
+            return _of_predictors(_columns(part), whole.weights) if is_measured(part) else None
+        if not is_measured(part.values):
+            return None
+        blocks = [_of_predictors(_columns(block), whole.weights) for block in part.column_blocks()]
+        return Scaling([x for each in blocks for x in each.center], [x for each in blocks for x in each.scale])
+
+    return [of_part(part) for part in parts]
 
 
 def _of_predictors(columns: Tensor, weights: Tensor | None) -> Scaling:

@@ -23,9 +23,10 @@ from retorch.conditions import RetorchError
 from retorch.devices import inventory
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe
-from retorch.training.batches import Batch, rows_of, some_rows, split
+from retorch.training.batches import Batch, parts_of, rows_of, some_rows, split
 from retorch.training.datasets import Arrays, Batched, Examples
 from retorch.training.distributed import SINGLE_PROCESS, World
+from retorch.training.sparse import SparseRows
 
 
 class Share(NamedTuple):
@@ -101,7 +102,8 @@ class Source:
         """Moves data that is in memory once and for all, if that leaves the device most of its room."""
         if self.whole:
             whole = self.whole.map(lambda part: part.to(precision) if part.is_floating_point() else part)
-            free = inventory.memory(device)[0]
+            is_sparse = any(isinstance(part, SparseRows) for part in parts_of(whole.inputs))
+            free = None if is_sparse else inventory.memory(device)[0]
             fits = free is not None and sum(part.nbytes for part in tree_leaves(whole) if part is not None) < free / 4
             self.data = Examples(whole.map(lambda part: part.to(device)) if fits else whole)
 

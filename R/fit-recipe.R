@@ -1,0 +1,187 @@
+# A recipe as the data of a fit. It is trained on the training rows alone, and what it makes of the data goes the way
+# of any data frame. Its steps are run one by one, since bake() does not tell which rows it has dropped or moved.
+
+is_recipe <- function(x) inherits(x, "recipe")
+
+given_recipe <- function(recipe, y, data, earlier) {
+  if (isTRUE(earlier$is_fit)) {
+    hint <- "A fit keeps its own preprocessing. Train it further with `pt_fit(fit, data = )`, or start a new fit."
+    abort_argument("x", "the data, and not a recipe", hints = hint)
+  }
+  if (!is.null(y) && !is.null(data)) abort_argument("y", "left out, since the recipe names the outcome")
+  data <- data %||% y
+  if (!is.data.frame(data)) abort_argument("data", "a data frame", data)
+  list(recipe = recipe, data = data)
+}
+
+# As fit_data(). The split comes first, so rows are known by the data as it was given.
+recipe_data <- function(given, earlier, session) {
+  recipe <- loaded_recipe(given$recipe)
+  data <- recipe_columns(recipe, given$data, "data", has_outcome = TRUE)
+  weights <- read_weights(given$weights, given$data)
+  rows <- with_weights(list(numbers = seq_len(nrow(data)), total = nrow(data)), weights$values)
+  rows$weights_column <- weights$column
+  if (!rows$total) abort_retorch("argument", "`data` has no rows.")
+  rows$blueprint$targets <- lapply(data, function(column) list(is_survival = inherits(column, "Surv")))
+  split <- split_of(rows, given, earlier, session, raw_keys(data[setdiff(names(data), weights$column)]), "given")
+  training <- setdiff(rows$numbers, split$places)
+  if (!is_prepped(recipe)) {
+    recipe <- within_recipe(recipes::prep(recipe, training = data[training, ], retain = TRUE), "data")
+  } else if (length(split$places) && length(recipe$steps) && !isTRUE(earlier$is_fit) && session$is_main) {
+    inform_retorch("The recipe is prepped, so it may have seen the validation rows. To avoid that, give it unprepped.")
+  }
+  if (!isTRUE(earlier$is_fit)) recipe <- kept_recipe(recipe)
+  roles <- recipe_roles(recipe, weights$column)
+  baked <- function(numbers, use) {
+    made <- run_steps(recipe, data[numbers, ], use, "data")
+    list(data = as_frame(pick_columns(made$data, unlist(roles), "data"), nrow(made$data)), from = numbers[made$from])
+  }
+  parts <- c(list(baked(training, "training")), if (length(split$places)) list(baked(split$places, "validation")))
+  from <- unlist(lapply(parts, `[[`, "from"))
+  if (anyNA(from) && !is.null(split$weights)) {
+    abort_retorch("argument", "The recipe makes new rows, which have no weight.", "Leave out that step or the weights.")
+  }
+  outcome <- Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
+  plain <- list(
+    formula = if (!isTRUE(earlier$is_fit)) rlang::new_formula(outcome, quote(.), baseenv()),
+    data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from]
+  )
+  rows <- training_rows(plain, earlier, session$is_version_1)
+  rows$blueprint$recipe <- recipe
+  rows$weights_column <- weights$column
+  split$weights <- rows$weights
+  if (length(split$places)) {
+    split$places <- which(rows$numbers > length(parts[[1L]]$from))
+    if (length(split$places) %in% c(0L, length(rows$numbers))) {
+      abort_retorch("argument", "After the recipe, no complete row is left on one side of the split for `validation`.")
+    }
+  }
+  dropped <- rows$total - length(rows$numbers)
+  rows[c("numbers", "total")] <- list(from[rows$numbers], nrow(data))
+  prepared_data(rows, split, given, dropped)
+}
+
+is_prepped <- function(recipe) !is.null(recipe$last_term_info) && recipes::fully_trained(recipe)
+
+# In a new process nothing has loaded the methods of the steps.
+loaded_recipe <- function(recipe) {
+  for (package in c("recipes", attr(recipe, "packages"))) check_installed(package, "apply the recipe")
+  recipe
+}
+
+recipe_roles <- function(recipe, weights_column = NULL) {
+  having <- function(role) unique(recipe$term_info$variable[recipe$term_info$role %in% role])
+  roles <- list(outcomes = having("outcome"), predictors = setdiff(having("predictor"), weights_column))
+  if (!all(lengths(roles))) {
+    abort_argument("x", "a recipe with an outcome and a predictor, as in `recipe(y ~ ., data)`")
+  }
+  roles
+}
+
+# The columns that the recipe was written for, as the tibble that its steps expect.
+recipe_columns <- function(recipe, data, label, has_outcome) {
+  info <- recipe$var_info
+  needed <- info$variable[info$role %in% c("predictor", if (has_outcome) "outcome")]
+  absent <- setdiff(needed, names(data))
+  if (length(absent)) pick_columns(data, absent, label)
+  columns <- as_frame(.subset(data, intersect(info$variable, names(data))), nrow(data))
+  `oldClass<-`(columns, c("tbl_df", "tbl", "data.frame"))
+}
+
+# The `data` that the recipe makes, and the row that each came `from`, which is NA for one that a step made up.
+# Steps with `skip = TRUE` are for "training". For "validation" they change only the outcome, so that its loss compares.
+run_steps <- function(recipe, data, use, label) {
+  made <- list(data = data, from = seq_len(nrow(data)))
+  outcomes <- recipe$term_info$variable[recipe$term_info$role %in% "outcome"]
+  for (step in recipe$steps) {
+    if (use == "training" || !isTRUE(step$skip)) {
+      if (use == "prediction" && is_for_absent_outcome(step, made$data, recipe)) next
+      made <- within_recipe(run_step(step, made), label)
+    } else if (use == "validation" && !moves_rows(step)) {
+      changed <- within_recipe(recipes::bake(step, new_data = made$data), label)
+      own <- intersect(outcomes, names(changed))
+      if (nrow(changed) == nrow(made$data)) made$data[own] <- changed[own]
+    }
+  }
+  made
+}
+
+# These may keep the number of rows and still change which is where.
+moves_rows <- function(step) {
+  samplers <- c("upsample", "downsample", "smote", "smotenc", "bsmote", "adasyn", "rose", "nearmiss", "tomek")
+  inherits(step, paste0("step_", c("arrange", "slice", "sample", samplers)))
+}
+
+run_step <- function(step, made) {
+  if (!moves_rows(step)) {
+    data <- recipes::bake(step, new_data = made$data)
+    if (nrow(data) == nrow(made$data)) {
+      return(list(data = data, from = made$from))
+    }
+  }
+  # Only now, since a step that computes across all columns would take this one in.
+  made$data$.retorch_row <- as.character(made$from)
+  data <- recipes::bake(step, new_data = made$data)
+  if (!".retorch_row" %in% names(data)) stop("`", class(step)[[1L]], "()` changes the rows, and does not tell how.")
+  list(data = data[names(data) != ".retorch_row"], from = as.integer(as.character(data$.retorch_row)))
+}
+
+# A step such as `step_log(y)` has nothing to do for data without the outcome.
+is_for_absent_outcome <- function(step, data, recipe) {
+  absent <- setdiff(recipe$var_info$variable[recipe$var_info$role %in% "outcome"], names(data))
+  terms <- if (length(absent)) tryCatch(recipes::tidy(step)[["terms"]], error = function(error) NULL)
+  length(terms) > 0L && all(terms %in% absent)
+}
+
+within_recipe <- function(code, label) {
+  result <- tryCatch(code, error = identity)
+  if (inherits(result, "error")) {
+    abort_retorch("argument", sprintf("The recipe cannot be applied to `%s`.", label), conditionMessage(result))
+  }
+  result
+}
+
+# As frame_rows(), with the numbers that the rows have in `data`.
+recipe_rows <- function(recipe, frame, data, label, given = list(), unseen = "error") {
+  use <- if (label == "new_data") "prediction" else "validation"
+  columns <- recipe_columns(loaded_recipe(recipe), data, label, has_outcome = use != "prediction")
+  if (!nrow(data) && use == "prediction") {
+    return(no_rows(list(total = 0L), frame))
+  }
+  made <- run_steps(recipe, columns, use, label)
+  given$weights <- given$weights[made$from]
+  rows <- frame_rows(frame, made$data, label, given, unseen)
+  rows[c("numbers", "total")] <- list(made$from[rows$numbers], nrow(data))
+  rows
+}
+
+# Without the training data, and without the frames in which the steps were written.
+kept_recipe <- function(recipe) {
+  columns <- unique(c(recipe$var_info$variable, recipe$last_term_info$variable))
+  detached <- function(x) {
+    if (inherits(x, "formula")) {
+      environment(x) <- self_contained(list(`attributes<-`(x, NULL)), columns, environment(x))
+    } else if (typeof(x) == "closure" && !isNamespace(environment(x))) {
+      x <- do.call(unflatten, flatten(x, user_call()))
+    } else if (typeof(x) == "list" && !is.data.frame(x)) {
+      x <- `attributes<-`(lapply(unclass(x), detached), attributes(x))
+    }
+    x
+  }
+  recipe[c("steps", "template", "retained")] <- list(detached(recipe$steps), recipe$template[0L, ], FALSE)
+  structure(recipe, packages = recipes::required_pkgs(recipe))
+}
+
+# As row_keys(), for columns of any kind. A label counts by its text, since its code depends on the other rows.
+raw_keys <- function(data) {
+  numbered <- function(column) {
+    values <- unclass(plain_column(column))
+    if (!is.factor(column) && (is.numeric(values) || is.logical(values))) {
+      return(matrix(as.double(values), nrow(data)))
+    }
+    text <- as_utf8(if (is.null(dim(column))) as.character(column) else apply(column, 1L, toString))
+    labels <- unique(text)
+    strtoi(substr(vapply(lapply(labels, charToRaw), rlang::hash, ""), 1L, 6L), 16L)[match(text, labels)] + 0
+  }
+  row_keys(list(inputs = list(do.call(cbind, unname(lapply(data, numbered))))))
+}
