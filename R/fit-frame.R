@@ -5,7 +5,7 @@
 # that came apart from the data. `label` names the data in errors, and "new_data" need not hold the outcome.
 frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_version_1 = FALSE) {
   has_response <- label != "new_data" && is.null(given$outcomes)
-  columns <- pick_columns(data, union(frame$predictors, if (has_response) frame$response_columns), label)
+  columns <- pick_columns(data, unique(c(frame$predictors, if (has_response) frame$response_columns)), label)
   rows <- c(given, list(columns = columns, numbers = seq_len(nrow(data)), total = nrow(data)))
   rows <- complete_rows(rows, label)
   if (!length(rows$numbers)) {
@@ -19,9 +19,9 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   if (!count) {
     return(no_rows(rows, frame))
   }
-  variables <- term_variables(frame$terms, rows$columns, count)
+  variables <- if (is_new || !has_lone_factor(frame)) term_variables(frame$terms, rows$columns, count)
   if (is_new && !is.null(variables)) frame <- with_bases(frame, variables, rows$columns)
-  frame$term_types <- as_deparsed_here(frame$term_types, frame$terms, names(variables))
+  if (length(frame$term_types)) frame$term_types <- as_deparsed_here(frame$term_types, frame$terms, names(variables))
   for (name in names(frame$term_types)) {
     variables[[name]] <- code_levels(variables[[name]], frame$term_types[[name]], name, unseen)
   }
@@ -34,12 +34,22 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
     rows$outcomes <- frame_outcomes(rows$outcomes, are_heads = rlang::is_named(rows$outcomes))
   }
   rows$offset <- summed_offset(frame$offset, rows$columns, count)
-  rows$factors <- Filter(is.factor, c(rows$columns[frame$predictors], as.list(variables)[names(frame$term_types)]))
+  if (label != "new_data") {
+    rows$factors <- Filter(is.factor, c(rows$columns[frame$predictors], as.list(variables)[names(frame$term_types)]))
+  }
   rows$inputs <- list(design_matrix(frame, rows$columns, variables, count))
   frame$width <- ncol(rows$inputs[[1L]])
   rows$columns <- NULL
   # A transformation such as log() can make NaN, which counts as NA.
   c(complete_rows(rows, label), list(frame = frame))
+}
+
+# Whether `terms` holds nothing but the first factor, whose indicators need no model.matrix().
+has_lone_factor <- function(frame) {
+  label <- frame$labels[!frame$is_plain]
+  variables <- attr(frame$terms, "variables")
+  length(label) == 1L && length(variables) == 2L && is.name(variables[[2L]]) &&
+    identical(attr(frame$terms, "intercept"), 0L) && identical(frame$types[[label]]$kind, "levels")
 }
 
 # A term with an accent has another name in the C locale than in others.
@@ -129,11 +139,14 @@ evaluated <- function(formula, columns, count) {
 }
 
 summed_offset <- function(formula, columns, count) {
+  if (is.null(formula)) {
+    return(NULL)
+  }
   values <- evaluated(formula, columns, count)
   if (!all(vapply(values, function(x) is.numeric(x) && length(x) == count, TRUE))) {
     abort_retorch("dtype", "An offset must be one column of numbers.")
   }
-  if (length(values)) check_finite(as.double(Reduce(`+`, values)), "offset()")
+  check_finite(as.double(Reduce(`+`, values)), "offset()")
 }
 
 check_finite <- function(values, name) {
@@ -144,18 +157,28 @@ check_finite <- function(values, name) {
 }
 
 design_matrix <- function(frame, columns, variables, count) {
-  withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
+  if (!is.null(frame$contrasts)) {
+    before <- options(contrasts = frame$contrasts)
+    on.exit(options(before))
+  }
   blocks <- vector("list", length(frame$labels))
-  blocks[frame$is_plain] <- lapply(columns[frame$labels[frame$is_plain]], function(column) {
-    values <- unclass(column)
-    if (is.factor(column)) within_formula(stats::contrasts(with_two_levels(column)))[values, ] else values
-  })
+  blocks[frame$is_plain] <- columns[frame$labels[frame$is_plain]]
+  for (i in which(vapply(blocks, is.object, TRUE))) {
+    column <- blocks[[i]]
+    blocks[[i]] <- unclass(column)
+    if (is.factor(column)) blocks[[i]] <- within_formula(stats::contrasts(with_two_levels(column)))[blocks[[i]], ]
+  }
   if (!is.null(variables)) {
     for (i in which(vapply(variables, is.factor, TRUE))) variables[[i]] <- with_two_levels(variables[[i]])
     matrix <- within_formula(stats::model.matrix(frame$terms, variables))
     blocks[!frame$is_plain] <- lapply(seq_len(sum(!frame$is_plain)), function(i) matrix[, attr(matrix, "assign") == i])
+  } else if (!all(frame$is_plain)) {
+    column <- columns[[frame$labels[!frame$is_plain]]]
+    indicators <- numeric(count * max(nlevels(column), 2))
+    blocks[[which(!frame$is_plain)]] <- replace(indicators, seq_len(count) + count * (as.integer(column) - 1), 1)
   }
-  values <- as.double(unlist(Map(check_finite, blocks, frame$labels), use.names = FALSE))
+  values <- as.double(unlist(blocks, use.names = FALSE))
+  if (!is.finite(sum(values))) Map(check_finite, blocks, frame$labels)
   dim(values) <- c(count, length(values) %/% count)
   dimnames(values) <- list(NULL, rep(frame$labels, lengths(blocks) %/% count))
   values

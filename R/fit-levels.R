@@ -19,8 +19,8 @@ with_untrained <- function(type, column) {
 code_levels <- function(values, type, name, unseen) {
   text <- spelled_as(as.character(values), c(type$levels, type$untrained))
   present <- unique(text[!is.na(values)])
-  untrained <- intersect(present, type$untrained)
-  novel <- setdiff(present, c(type$levels, untrained))
+  untrained <- present[present %in% type$untrained]
+  novel <- present[!present %in% c(type$levels, untrained)]
   if (unseen == "na") {
     text[text %in% untrained] <- NA
   } else if (unseen == "drop") {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -85,8 +86,21 @@ def parameters_of(function: Any) -> dict[str, bool]:
     """The names of the arguments of a function or a module, and whether each has to be given."""
     if (declared := getattr(function, "r_arguments", None)) is not None:
         return {name: True for name in declared if name != "..."}
+    function = getattr(function, "forward", function)
+    # A signature takes as long to read as a small model to run, and those of PyTorch's own layers never change.
+    if inspect.ismethod(function) and (function.__module__ or "").startswith("torch.nn.modules."):
+        return _parameters_of_method(function.__func__)
+    return _parameters_in_signature(function)
+
+
+@cache
+def _parameters_of_method(function: Any) -> dict[str, bool]:
+    return dict(list(_parameters_in_signature(function).items())[1:])
+
+
+def _parameters_in_signature(function: Any) -> dict[str, bool]:
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return {}
     return {p.name: p.default is p.empty for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}

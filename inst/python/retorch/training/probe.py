@@ -33,12 +33,14 @@ def without_effect(model: torch.nn.Module, device: torch.device) -> Iterator[Non
 @contextlib.contextmanager
 def in_mode(model: torch.nn.Module, is_training: bool) -> Iterator[None]:
     was_training = {layer: layer.training for layer in model.modules()}
-    model.train(is_training)
+    if any(training != is_training for training in was_training.values()):
+        model.train(is_training)
     try:
         yield
     finally:
         for layer, training in was_training.items():
-            layer.training = training
+            if layer.training != training:
+                layer.training = training
 
 
 class Probe:
