@@ -17,6 +17,8 @@
 #' text and paths are taken for UTF-8, and keep their bytes. Text is loaded there as `read.csv()` would give it, unless
 #' it was saved there with a mark.
 #'
+#' For an `.onnx` or `.pt2` file, which runs without R, use [pt_export()].
+#'
 #' The weights of `fit$model` alone lack the fit's scaling and levels. If they come from a `.pt` file and are trained on
 #' data that is prepared in another way, [pt_fit()] warns. A `.safetensors` file cannot tell it.
 #'
@@ -43,6 +45,11 @@
 pt_save <- function(x, path) {
   call <- sys.call()
   target <- writable_file(path, call)
+  if (is_export_path(path)) {
+    message <- sprintf("`pt_save()` does not write `.%s` files.", tools::file_ext(path))
+    hints <- c("To run a model without R, use `pt_export(x, path)`.", "For a file that R reads, end the path in `.pt`.")
+    abort_retorch("argument", message, hints, argument = "path", call = call)
+  }
   helper("storage.objects.save", as_stored(x, call), target, flatten_for_python, call = call)
   invisible(path)
 }

@@ -1,0 +1,104 @@
+#' The matrix that a fit makes of new data
+#'
+#' Gives the numbers that `predict()` starts from, and that a file from [pt_export()] takes. Factors are coded and the
+#' formula's terms or the recipe are computed as in training. The fit's own standardisation is not applied yet.
+#'
+#' Unlike the matrix of `lm()`, it has no intercept, so the first factor has a column for each of its levels. If the
+#' formula has offsets, their sum is the last column, `(offset)`. Dates are counted in days and times in seconds, both
+#' since 1970. A row for which `predict()` gives `NA` is kept, and is filled with `NA`.
+#'
+#' @inheritParams predict.retorch_fit
+#' @param ... Not used, except that `data` and `newdata` are taken for `new_data`.
+#' @return A numeric matrix with a row for each row of `new_data`, and a distinct name for each column. For a fit of
+#'   images or other arrays, it is an array.
+#' @examplesIf retorch:::can_run_examples()
+#' fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1, verbose = FALSE)
+#' model.matrix(fit, iris[c(1, 51, 101), ])
+#' @exportS3Method stats::model.matrix
+model.matrix.retorch_fit <- function(object, new_data, ..., unseen = "error") {
+  if (!all(rlang::names2(list(...)) %in% c("data", "newdata"))) abort_argument("...", "empty")
+  if (missing(new_data)) {
+    new_data <- if (...length()) ..1 else abort_argument("new_data", "given, since a fit does not keep its data")
+  }
+  check_choice(unseen, c("error", "na"))
+  fit <- as_current(object)
+  if (length(fit$scalings) > 1L) abort_argument("object", "a fit with one input, since several make no single matrix")
+  rows <- prediction_rows(fit, new_data, unseen)
+  if (!is.null(rows$stream)) abort_argument("new_data", "data in memory, such as one batch")
+  values <- as_doubles(rows$inputs[[1L]])
+  columns <- matrix_columns(fit, rows$inputs[[1L]])
+  if (!is.null(fit$frame$offset)) values <- cbind(values, as.double(rows$offset))
+  if (is.matrix(values)) dimnames(values) <- list(NULL, columns)
+  some_rows(values, match(seq_len(rows$total), rows$numbers))
+}
+
+as_doubles <- function(part) {
+  if (is.factor(part)) part <- as.integer(part) - 1L
+  if (inherits(part, "torch.Tensor")) part <- as.array(part)
+  if (length(dim(part)) == 2L) part <- as.matrix(part)
+  `dim<-`(as.double(part), if (length(dim(part)) > 1L) dim(part))
+}
+
+# `values` is the fit's input for some rows, or NULL. There are no names if the input is not known to be a matrix.
+matrix_columns <- function(fit, values) {
+  names <- if (is.null(fit$frame)) {
+    array_columns(fit, values)
+  } else {
+    c(frame_columns(fit$frame, colnames(values)), if (!is.null(fit$frame$offset)) "(offset)")
+  }
+  make.unique(as.character(names))
+}
+
+array_columns <- function(fit, values) {
+  known <- unlist(if (length(fit$codings)) fit$codings[[1L]]$columns)
+  # An image has one center, as a matrix of one column does.
+  centers <- length(fit$scalings[[1L]]$center)
+  wanted <- max(length(known), if (centers > 1L) centers)
+  width <- if (is.null(values)) wanted else if (length(dim(values)) == 2L) ncol(values)
+  if (wanted && length(width) && width != wanted) {
+    abort_retorch("shape", sprintf("The fit takes %d columns, but the data has %d.", wanted, width))
+  }
+  if (length(known)) known else sprintf("x%d", seq_len(width %||% 0L))
+}
+
+# `labels` has the term of each column, if there are rows to show it. Only they tell how wide a matrix column is.
+frame_columns <- function(frame, labels) {
+  withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
+  names <- as.list(frame$labels)
+  for (i in which(frame$is_plain & frame$labels %in% names(frame$types))) {
+    type <- frame$types[[frame$labels[[i]]]]
+    if (type$kind == "levels") {
+      contrasts <- stats::contrasts(stand_in_factor(type))
+      names[[i]] <- paste0(names[[i]], colnames(contrasts) %||% seq_len(ncol(contrasts)))
+    }
+  }
+  if (!is.null(frame$terms)) names[!frame$is_plain] <- term_columns(frame)
+  if (length(labels)) {
+    widths <- tabulate(match(labels, frame$labels), length(names))
+    for (i in which(widths != lengths(names))) names[[i]] <- sprintf("%s%d", frame$labels[[i]], seq_len(widths[[i]]))
+  }
+  if (sum(lengths(names)) == frame$width) unlist(names) else labels %||% sprintf("x%d", seq_len(frame$width))
+}
+
+# R names the columns of each term, when it is shown one row of variables of the right kinds.
+term_columns <- function(frame) {
+  types <- c(frame$term_types, frame$types)
+  stand_in <- function(class, name) {
+    if (length(types[[name]]$levels)) {
+      stand_in_factor(types[[name]])
+    } else if (startsWith(class, "nmatrix.")) {
+      matrix(0, 1L, as.integer(substring(class, 9L)))
+    } else {
+      if (class == "logical") TRUE else 0
+    }
+  }
+  classes <- attr(frame$terms, "dataClasses")
+  variables <- structure(as_frame(Map(stand_in, classes, names(classes)), 1L), terms = frame$terms)
+  # A fit of version 1, or of another locale, may name its variables otherwise. Its columns are then numbered.
+  matrix <- tryCatch(stats::model.matrix(frame$terms, variables), error = function(error) NULL)
+  lapply(seq_len(sum(!frame$is_plain)), function(i) as.character(colnames(matrix)[attr(matrix, "assign") == i]))
+}
+
+stand_in_factor <- function(type) {
+  with_two_levels(factor(type$levels[[1L]], type$levels, ordered = isTRUE(type$is_ordered)))
+}

@@ -1,0 +1,1 @@
+"""pt_export(): fits and modules as files that run without R."""
