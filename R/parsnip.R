@@ -140,7 +140,7 @@ register_engine_mode <- function(mode, types) {
   for (type in c(types, "raw")) {
     parsnip::set_pred("mlp", mode, "retorch", type, list(
       pre = NULL, post = if (type != "raw") engine_columns, func = c(fun = "predict"),
-      args = c(alist(object = object$fit, new_data = new_data), if (type != "raw") list(type = type))
+      args = c(list(object = quote(object$fit), new_data = quote(new_data)), if (type != "raw") list(type = type))
     ))
   }
 }

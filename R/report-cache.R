@@ -104,7 +104,7 @@ revive <- function(references) {
     bundle <- .subset2(reference, "cached")$bundle
     if (is.null(bundle$objects)) {
       bundle$objects <- if (is.list(bundle$bytes)) {
-        helper("workers.unpack", bundle$bytes, unflatten_for_python, call = NULL)
+        helper("training.sending.unpack", bundle$bytes, unflatten_for_python, call = NULL)
       } else {
         helper("storage.bundles.unpack", bundle$bytes, unflatten_for_python, call = NULL)
       }

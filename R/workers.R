@@ -44,8 +44,8 @@ pt_pack <- function(x) {
       return(NULL)
     }
     part <- message_part(message, reference)
-    # The bridge's own objects only make calls quicker, and it goes on without them.
-    if (isTRUE(part$is_lost) && !any(startsWith(oldClass(reference), "retorch.bridge."))) {
+    # Shortcuts and traces only make calls quicker, and retorch goes on without them.
+    if (isTRUE(part$is_lost) && !any(grepl("^retorch[.](bridge|tracing)[.]", oldClass(reference)))) {
       text <- "A Python object of class %s cannot be copied, so it is left behind."
       warn_retorch(sprintf(text, setdiff(oldClass(reference), "retorch_object")[[1L]]), "pack", call)
     }
@@ -68,8 +68,8 @@ message_part <- function(message, reference) {
   }
   revive(list(reference))
   bytes <- if (is_live_reference(reference)) {
-    message$python <- message$python %||% helper("workers.new_message", call = NULL)
-    helper("workers.pack", message$python, list(reference), flatten_for_python, call = NULL)
+    message$python <- message$python %||% helper("training.sending.new_message", call = NULL)
+    helper("training.sending.pack", message$python, list(reference), flatten_for_python, call = NULL)
   }
   number <- utils::numhash(message$numbers) + 1L
   utils::sethash(message$numbers, reference, number)

@@ -117,7 +117,7 @@ test_that("every tunable argument has a range", {
 
 # tune wants two workers before it uses any, and each would import torch.
 expect_tuned_in_worker <- function(framework) {
-  local_mocked_bindings(choose_framework = function(...) framework, .package = "tune")
+  testthat::local_mocked_bindings(choose_framework = function(...) framework, .package = "tune")
   withr::local_seed(1)
   spec <- parsnip::mlp("regression", learn_rate = tune::tune(), epochs = 10) |>
     parsnip::set_engine("retorch", model = !!linear, batch_size = tune::tune())
@@ -129,9 +129,9 @@ expect_tuned_in_worker <- function(framework) {
     metrics = yardstick::metric_set(yardstick::rmse), control = tune::control_grid(extract = where)
   )
   seen <- do.call(rbind, tune::collect_extracts(tuned)$.extracts)
-  expect_false(any(seen[, 1] == Sys.getpid()))
-  expect_equal(sort(seen[, 2]), c(4, 4, 8, 8))
-  expect_lt(min(tune::collect_metrics(tuned)$mean), 0.7 * sd(mtcars$mpg))
+  testthat::expect_false(any(seen[, 1] == Sys.getpid()))
+  testthat::expect_equal(sort(seen[, 2]), c(4, 4, 8, 8))
+  testthat::expect_lt(min(tune::collect_metrics(tuned)$mean), 0.7 * sd(mtcars$mpg))
 }
 
 test_that("a workflow is tuned in a mirai worker", {

@@ -1,15 +1,12 @@
-scaled_linear <- function() {
-  pt_module(
-    "Scaled",
-    initialize = function(n, k, by = 2) {
-      self$layer <- nn$Linear(n, k)
-      self$by <- c(by = by)
-    },
-    forward = function(x) self$layer(x) * self$by[["by"]]
-  )
-}
-# Or the class would take the tests' own variables along.
-environment(scaled_linear) <- asNamespace("retorch")
+# In retorch's namespace, or the class would take the tests' own variables along.
+scaled_linear <- local(envir = new.env(parent = asNamespace("retorch")), pt_module(
+  "Scaled",
+  initialize = function(n, k, by = 2) {
+    self$layer <- nn$Linear(n, k)
+    self$by <- c(by = by)
+  },
+  forward = function(x) self$layer(x) * self$by[["by"]]
+))
 
 test_that("a packed tensor keeps its values, dtype and gradient, as they were when it was packed", {
   x <- pt_tensor(c(1, 2, 3), dtype = "float64", requires_grad = TRUE)
@@ -26,7 +23,7 @@ test_that("a packed tensor keeps its values, dtype and gradient, as they were wh
 
 test_that("modules, classes and functions that hold them can be packed, and packed again", {
   pt_seed(1)
-  net <- scaled_linear()(2, 1, by = 3)
+  net <- scaled_linear(2, 1, by = 3)
   x <- pt_ones(1, 2)
   expected <- as.array(net(x))
   sent <- list(net = net, class = nn$Linear, tanh = torch$tanh)
@@ -41,6 +38,7 @@ test_that("modules, classes and functions that hold them can be packed, and pack
 })
 
 test_that("a packed optimizer still trains its model", {
+  pt_seed(1)
   net <- nn$Linear(2, 1)
   before <- as.array(net$weight)
   arrived <- through_bytes(pt_pack(list(optimizer = torch$optim$SGD(net$parameters(), lr = 1), net = net)))
@@ -67,6 +65,7 @@ test_that("pt_pack() says what it cannot pack", {
 
 test_that("tensors, modules and classes go to a mirai worker and back", {
   skip_if_not_installed("mirai", "2.3.0")
+  pt_seed(1)
   local_daemon()
   expect_false(mirai::mirai(isNamespaceLoaded("retorch"))[])
 
@@ -92,8 +91,8 @@ test_that("tensors, modules and classes go to a mirai worker and back", {
     retorch::pt_fit(model, mpg ~ wt, mtcars, loss = loss, lr = 0.1, seed = 1, verbose = FALSE)
   }
   environment(train) <- globalenv()
-  scaled <- scaled_linear()
-  for (given in list(list(scaled, nn$L1Loss()), list(nn$Linear), list(nn$Linear(1, 1)), list(scaled(1, 1)))) {
+  cases <- list(list(scaled_linear, nn$L1Loss()), list(nn$Linear), list(nn$Linear(1, 1)), list(scaled_linear(1, 1)))
+  for (given in cases) {
     there <- mirai::mirai(do.call(train, given), train = train, given = given)[]
     expect_equal(predict(there, mtcars), predict(do.call(train, given), mtcars), tolerance = 1e-5)
   }
