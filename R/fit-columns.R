@@ -68,10 +68,11 @@ abort_column <- function(name, problem, hint, kind = "dtype") {
   abort_retorch(kind, sprintf("Column `%s` %s.", name, problem), hint, column = name)
 }
 
-# `is_bare` says that the column is a predictor as it stands, and not only through a function of it.
-column_type <- function(column, name, is_bare, is_version_1) {
+# `is_bare` says that the column is a predictor as it stands, and not only through a function of it. `is_coded`
+# says that levels reach the model as codes, so that there may be any number.
+column_type <- function(column, name, is_bare, is_version_1, is_coded = FALSE) {
   if (is.factor(column) || is.character(column)) {
-    return(if (is_version_1) levels_type(column) else type_of_labels(column, name, is_bare))
+    return(if (is_version_1) levels_type(column) else type_of_labels(column, name, is_bare, is_coded))
   }
   if (inherits(column, c("Date", "POSIXct", "difftime"))) {
     return(time_type(column))
@@ -79,7 +80,7 @@ column_type <- function(column, name, is_bare, is_version_1) {
   if (!is_r_numbers(column)) abort_column(name, paste("is of class", class(column)[[1L]]), "Make numbers of it.")
 }
 
-type_of_labels <- function(column, name, is_bare) {
+type_of_labels <- function(column, name, is_bare, is_coded) {
   values <- as.character(unique(column))
   is_distinct <- length(values) > 10L && length(values) > 0.8 * length(column)
   if ((is.character(column) || is_distinct) && (is_bare || is_iso_throughout(values)) && is_iso_mostly(values)) {
@@ -93,7 +94,7 @@ type_of_labels <- function(column, name, is_bare) {
     }
     return(levels_type(column))
   }
-  problem <- text_problem(column)
+  problem <- text_problem(column, if (is_coded) Inf else most_levels)
   if (is.null(problem)) {
     if (is_bare) warn_of_twins(values, name)
     return(levels_type(column))
@@ -115,7 +116,7 @@ warn_of_twins <- function(values, name) {
 }
 
 # Why text is not categories, and what to do about it. As a factor it would train quietly.
-text_problem <- function(column) {
+text_problem <- function(column, most = most_levels) {
   values <- as_utf8(levels(as_factor(column)))
   rows <- length(column)
   otherwise <- "If it is categories, make it a `factor()`."
@@ -132,7 +133,7 @@ text_problem <- function(column) {
     problem <- sprintf("is text, such as %s, but looks like numbers", odd_text(values))
     return(list(problem, paste("Read it as numbers, with `na.strings` or `dec`.", otherwise)))
   }
-  if (length(values) > most_levels || (length(values) > 10L && length(values) > 0.8 * rows)) {
+  if (length(values) > most || (length(values) > 10L && length(values) > 0.8 * rows)) {
     problem <- sprintf("is text with %s in %s", count_of(length(values), "different value"), count_of(rows, "row"))
     list(problem, paste("If it is an identifier, leave it out.", otherwise))
   }
@@ -141,10 +142,12 @@ text_problem <- function(column) {
 odd_text <- function(values) quoted(c(values[is.na(suppressWarnings(as.numeric(values)))], values)[[1L]])
 
 # `types` is named, and lacks the columns of numbers.
-code_columns <- function(columns, types, unseen) {
+code_columns <- function(columns, types, unseen, is_coded = FALSE) {
   code <- function(column, type, name) {
+    # A column of nothing but NA may have been read as any type.
+    if (is_coded && is.null(dim(column)) && all(is.na(column))) column <- missing_like(type, length(column))
     switch(type$kind %||% "numbers",
-      levels = code_levels(column, type, name, unseen),
+      levels = code_levels(column, type, name, unseen, is_coded),
       text = as.character(column),
       numbers = code_numbers(column, name),
       code_times(column, type, name)

@@ -112,7 +112,7 @@ data_record <- function(prepared, settings, earlier, holds_doubles, is_version_1
     is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set) && !is_version_1,
     coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
     standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
-    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same
+    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = blueprint$frame$mlp
   )
 }
 

@@ -17,7 +17,7 @@ given_data <- function(x, y, data, earlier) {
   }
   if (isTRUE(earlier$is_fit) && !inherits(x, "formula")) {
     if (!is.null(x) && !is.null(data)) abort_argument("data", "given once")
-    return(c(further_data(x %||% data, y, !is.null(earlier$frame)), list(recipe = earlier$recipe)))
+    return(c(further_data(x %||% data, y, earlier$frame), list(recipe = earlier$recipe)))
   }
   if (is.null(x)) abort_argument("x", "a formula or the data")
   if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) abort_argument("data", "given with a formula alone")
@@ -30,13 +30,15 @@ given_data <- function(x, y, data, earlier) {
   list(formula = x, data = data)
 }
 
-further_data <- function(x, y, is_frame) {
+further_data <- function(x, y, frame) {
   if (is.null(x)) abort_argument("data", "given again, since a fit does not keep it")
-  if (is_frame) list(data = like_frame_data(x, "x"), y = y) else list(x = x, y = y)
+  if (is.null(frame)) list(x = x, y = y) else list(data = like_frame_data(x, "x", frame), y = y)
 }
 
-like_frame_data <- function(data, label) {
-  if (is.matrix(data) && !is.null(colnames(data))) data <- as.data.frame(data)
+# A matrix without names goes by position, where pt_mlp() has made a data frame of one.
+like_frame_data <- function(data, label, frame = NULL) {
+  is_like <- function() !is.null(frame$mlp) && identical(frame$predictors, sprintf("V%d", seq_len(ncol(data))))
+  if (is.matrix(data) && (!is.null(colnames(data)) || is_like())) data <- as.data.frame(data)
   if (!is.data.frame(data)) abort_argument(label, "a data frame, as the training data was", data)
   data
 }
@@ -102,7 +104,7 @@ training_rows <- function(given, earlier, is_version_1) {
   rows <- if (is.null(given$data)) {
     from_arrays(given$x, given$y, weights, earlier)
   } else {
-    from_frame(given$formula, given$data, given$y, weights, earlier, is_version_1)
+    from_frame(given$formula, given$data, given$y, weights, earlier, is_version_1, given$mlp)
   }
   targets <- rows$targets %||% unname(Map(target_of, rows$outcomes, rlang::names2(rows$outcomes)))
   kept <- if (rows$is_same_outcome %||% TRUE) if_fitting(earlier, "targets", like_training(rows, earlier$targets))
@@ -118,7 +120,7 @@ training_rows <- function(given, earlier, is_version_1) {
 # A fit's data has to be like its earlier data. A module's need not be, and then Python warns.
 if_fitting <- function(earlier, part, code) {
   if (!is.null(earlier[[part]])) {
-    if (earlier$is_fit) code else tryCatch(code, retorch_error = function(error) NULL)
+    if (earlier$is_fit || (part == "frame" && !is.null(earlier$frame$mlp))) code else tryCatch(code, retorch_error = function(error) NULL)
   }
 }
 
@@ -140,7 +142,7 @@ from_arrays <- function(x, y, weights, earlier) {
   complete_rows(rows, "x")
 }
 
-from_frame <- function(formula, data, y, weights, earlier, is_version_1) {
+from_frame <- function(formula, data, y, weights, earlier, is_version_1, mlp = NULL) {
   skipped <- c(weights$column, names(Filter(is_case_weights, as.list(data))))
   frame <- if (!is.null(formula)) {
     read_formula(formula, data, skipped)
@@ -150,6 +152,7 @@ from_frame <- function(formula, data, y, weights, earlier, is_version_1) {
   kept <- if_fitting(earlier, "frame", like_frame(frame, earlier))
   is_same_outcome <- is_same_response(frame, earlier$response)
   frame <- kept %||% frame
+  frame$mlp <- mlp %||% frame$mlp
   refuse_case_weights(.subset(data, intersect(frame$predictors, skipped)))
   given <- list(outcomes = if (!is.null(y)) given_outcomes(y, nrow(data)), total = nrow(data))
   given <- with_weights(given, weights$values)
@@ -164,6 +167,7 @@ validation_rows <- function(validation, blueprint, weights_column) {
   frame <- blueprint$frame
   is_pair <- is_collection(validation) && length(validation) == 2L
   x <- if (is_pair) validation[[1L]] else validation
+  if (!is.null(frame$mlp) && is.matrix(x)) x <- like_frame_data(x, "validation", frame)
   if (is.null(frame)) {
     if (!is_pair && !is_dataset(x)) abort_argument("validation", "a share, `list(x, y)`, a data set or a DataLoader", x)
     rows <- array_rows(x, if (is_pair) validation[[2L]])
@@ -193,11 +197,14 @@ complete_rows <- function(rows, label) {
   if (is.null(rows$numbers)) {
     return(rows)
   }
-  parts <- c(rows$columns, rows$inputs, rows$outcomes, list(weights = rows$weights, offset = rows$offset))
+  # pt_mlp() takes missing predictors, so its rows name the only columns that have to be there.
+  parts <- if (is.null(rows$needed)) c(rows$columns, rows$inputs) else rows$columns[rows$needed]
+  parts <- c(parts, rows$outcomes, list(weights = rows$weights, offset = rows$offset))
   is_missing <- has_missing(parts, length(rows$numbers))
   if (all(is_missing) && label != "new_data") {
     if (!rows$total) abort_retorch("argument", sprintf("`%s` has no rows.", label))
-    worst <- names(which.max(vapply(rows$columns, function(column) sum(is.na(column)), 0)))
+    columns <- rows$columns[rows$needed %||% TRUE]
+    worst <- names(which.max(vapply(columns, function(column) sum(is.na(column)), 0)))
     hint <- if (length(worst)) sprintf("Column `%s` has the most. Leave it out, or fill it.", worst)
     kind <- if (length(worst)) "missing_value" else "argument"
     abort_retorch(kind, sprintf("Every row of `%s` has NA.", label), as.character(hint), column = worst)

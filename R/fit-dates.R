@@ -37,7 +37,7 @@ iso_type <- function(values, name) {
 # For each of `text`: the `clock` in seconds as though it were UTC, and the `offset` from UTC if it states one.
 read_iso <- function(text, name) {
   distinct <- unique(text)
-  values <- without_spaces(distinct)
+  values <- without_spaces(replace(distinct, is.na(distinct), ""))
   is_iso <- grepl(iso_pattern, values, perl = TRUE, useBytes = TRUE)
   field <- function(form) replace(rep("", length(values)), is_iso, sub(iso_pattern, form, values[is_iso], perl = TRUE))
   number <- function(digits) ifelse(nzchar(digits), as.double(digits), 0)

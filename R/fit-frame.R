@@ -7,13 +7,17 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   has_response <- label != "new_data" && is.null(given$outcomes)
   columns <- pick_columns(data, unique(c(frame$predictors, if (has_response) frame$response_columns)), label)
   rows <- c(given, list(columns = columns, numbers = seq_len(nrow(data)), total = nrow(data)))
+  is_coded <- !is.null(frame$mlp)
+  if (is_coded) rows$needed <- as.character(if (has_response) frame$response_columns)
   rows <- complete_rows(rows, label)
   if (!length(rows$numbers)) {
     return(no_rows(rows, frame))
   }
   is_new <- is.null(frame$width)
   if (is_new) frame <- with_types(frame, rows$columns[frame$predictors], is_version_1)
-  rows$columns[frame$predictors] <- code_columns(rows$columns[frame$predictors], frame$types, unseen)
+  given_columns <- rows$columns[frame$predictors]
+  rows$columns[frame$predictors] <- code_columns(given_columns, frame$types, unseen, is_coded)
+  if (is_coded && unseen == "na") rows <- without_unseen(rows, given_columns, rows$columns[frame$predictors])
   rows <- complete_rows(rows, label)
   count <- length(rows$numbers)
   if (!count) {
@@ -22,8 +26,9 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   variables <- if (is_new || !has_lone_factor(frame)) term_variables(frame$terms, rows$columns, count)
   if (is_new && !is.null(variables)) frame <- with_bases(frame, variables, rows$columns)
   if (length(frame$term_types)) frame$term_types <- as_deparsed_here(frame$term_types, frame$terms, names(variables))
+  given_variables <- as.list(variables)[names(frame$term_types)]
   for (name in names(frame$term_types)) {
-    variables[[name]] <- code_levels(variables[[name]], frame$term_types[[name]], name, unseen)
+    variables[[name]] <- code_levels(variables[[name]], frame$term_types[[name]], name, unseen, is_coded)
   }
   if (has_response) {
     values <- evaluated(frame$response, rows$columns, count)
@@ -38,6 +43,8 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
     rows$factors <- Filter(is.factor, c(rows$columns[frame$predictors], as.list(variables)[names(frame$term_types)]))
   }
   rows$inputs <- list(design_matrix(frame, rows$columns, variables, count))
+  if (is_coded) frame$mlp$levels <- level_counts(frame, colnames(rows$inputs[[1L]]))
+  if (is_coded && unseen == "na") rows <- without_unseen(rows, given_variables, variables[names(given_variables)])
   frame$width <- ncol(rows$inputs[[1L]])
   rows$columns <- NULL
   # A transformation such as log() can make NaN, which counts as NA.
@@ -48,7 +55,7 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
 has_lone_factor <- function(frame) {
   label <- frame$labels[!frame$is_plain]
   variables <- attr(frame$terms, "variables")
-  length(label) == 1L && length(variables) == 2L && is.name(variables[[2L]]) &&
+  is.null(frame$mlp) && length(label) == 1L && length(variables) == 2L && is.name(variables[[2L]]) &&
     identical(attr(frame$terms, "intercept"), 0L) && identical(frame$types[[label]]$kind, "levels")
 }
 
@@ -68,12 +75,14 @@ no_rows <- function(rows, frame) {
 with_types <- function(frame, columns, is_version_1) {
   terms <- if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
   bare <- c(frame$labels[frame$is_plain], bare_names(as.list(attr(terms, "variables"))[-1L]))
-  types <- Map(column_type, columns, names(columns), names(columns) %in% bare, is_version_1)
+  is_coded <- !is.null(frame$mlp)
+  if (is_coded) columns <- lapply(columns, function(column) column[!is.na(column)])
+  types <- Map(column_type, columns, names(columns), names(columns) %in% bare, is_version_1, is_coded)
   frame$types <- Filter(Negate(is.null), types)
   frame$contrasts <- getOption("contrasts")
   # With no intercept, the first factor has a column for each level. model.matrix() has to see it to know which that is.
   factors <- names(Filter(function(type) type$kind == "levels", frame$types))
-  first <- utils::head(which(frame$is_plain & frame$labels %in% factors), 1L)
+  first <- utils::head(which(frame$is_plain & frame$labels %in% factors & !is_coded), 1L)
   calls <- lapply(frame$labels[!frame$is_plain], str2lang)
   calls <- append(calls, lapply(frame$labels[first], as.name), sum(!frame$is_plain[seq_len(max(first, 0L))]))
   frame$is_plain[first] <- FALSE
@@ -163,6 +172,10 @@ design_matrix <- function(frame, columns, variables, count) {
   }
   blocks <- vector("list", length(frame$labels))
   blocks[frame$is_plain] <- columns[frame$labels[frame$is_plain]]
+  if (!is.null(frame$mlp)) {
+    blocks <- lapply(blocks, unclass)
+    for (name in coded_variables(frame)) variables[[name]] <- as.integer(variables[[name]])
+  }
   for (i in which(vapply(blocks, is.object, TRUE))) {
     column <- blocks[[i]]
     blocks[[i]] <- unclass(column)
@@ -179,6 +192,7 @@ design_matrix <- function(frame, columns, variables, count) {
   }
   values <- as.double(unlist(blocks, use.names = FALSE))
   if (!is.finite(sum(values))) Map(check_finite, blocks, frame$labels)
+  if (!is.null(frame$mlp)) values[is.na(values)] <- NaN
   dim(values) <- c(count, length(values) %/% count)
   dimnames(values) <- list(NULL, rep(frame$labels, lengths(blocks) %/% count))
   values

@@ -160,7 +160,7 @@ are_varying <- function(columns) {
     return(seq_along(counts) %in% owners[columns@x != firsts[owners]])
   }
   values <- as.matrix(columns)
-  vapply(seq_len(ncol(values)), function(j) any(values[, j] != values[1L, j]), TRUE)
+  vapply(seq_len(ncol(values)), function(j) sum(!is.na(unique(values[, j]))) > 1L, TRUE)
 }
 
 # A predictor that was constant has the scale Inf, which leaves it without effect for good.

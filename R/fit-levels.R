@@ -16,12 +16,15 @@ with_untrained <- function(type, column) {
 }
 
 # `unseen` says what becomes of a level that the model does not know: "error", "na", or "drop" to train further.
-code_levels <- function(values, type, name, unseen) {
+# Under `is_coded`, which is for pt_mlp(), it counts as missing and is no error.
+code_levels <- function(values, type, name, unseen, is_coded = FALSE) {
   text <- spelled_as(as.character(values), c(type$levels, type$untrained))
   present <- unique(text[!is.na(values)])
   untrained <- present[present %in% type$untrained]
   novel <- present[!present %in% c(type$levels, untrained)]
   if (unseen == "na") {
+    text[text %in% untrained] <- NA
+  } else if (is_coded && unseen == "error") {
     text[text %in% untrained] <- NA
   } else if (unseen == "drop") {
     warn_dropped_levels(name, setdiff(present, type$levels), text)

@@ -1,7 +1,7 @@
 #' Predict from a fit
 #'
 #' Gives one result for each row of `new_data`, and `NA` where the row has one. A data frame may have its columns in
-#' any order, and others beside them.
+#' any order, and others beside them. A fit of [pt_mlp()] also predicts the rows that have a missing predictor.
 #'
 #' @param object A result of [pt_fit()].
 #' @param new_data Data in the form that the fit was trained on. It need not hold the outcome.
@@ -13,6 +13,7 @@
 #' @param ... Not used, except that `newdata` is taken for `new_data`.
 #' @param unseen What becomes of a level that had no training rows. With `"na"`, its rows are `NA`. With `"error"`, a
 #'   level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.
+#'   A fit of [pt_mlp()] has no such error, since it takes both kinds of level for missing values.
 #' @param interval `"prediction"` gives the columns `fit`, `lwr` and `upr` from a fit of quantiles: its median and two
 #'   ends.
 #' @param level The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,
@@ -88,7 +89,7 @@ prediction_rows <- function(fit, new_data, unseen) {
   if (is.null(fit$frame)) {
     return(complete_rows(like_codings(array_rows(new_data, NULL, fit$inputs), fit$codings, unseen), "new_data"))
   }
-  data_frame_rows(fit, like_frame_data(new_data, "new_data"), "new_data", unseen = unseen)
+  data_frame_rows(fit, like_frame_data(new_data, "new_data", fit$frame), "new_data", unseen = unseen)
 }
 
 each_array <- function(x, f, ...) if (is.list(x)) lapply(x, each_array, f, ...) else if (!is.null(x)) f(x, ...)

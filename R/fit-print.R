@@ -19,7 +19,11 @@ print.retorch_fit <- function(x, ...) {
     } else {
       c(sprintf("<fit of %s>", titles), paste0("Outcome: ", sub("_", " ", fit$outcomes[[1L]]$kind), details))
     },
-    paste0("Predictors: ", if (any(lengths(fit$scalings))) "standardised" else "not standardised"),
+    if (is.null(fit$frame$mlp)) {
+      paste0("Predictors: ", if (any(lengths(fit$scalings))) "standardised" else "not standardised")
+    } else {
+      mlp_lines(fit)
+    },
     if (!is.null(fit$recipe)) paste("Recipe:", count_of(length(fit$recipe$steps), "step")),
     weighting_line(fit),
     paste0(count_of(nrow(history), "epoch"), " on ", fit$device, endings[[fit$ending]], best),

@@ -44,7 +44,7 @@ recipe_data <- function(given, earlier, session) {
   outcome <- Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
   plain <- list(
     formula = if (!isTRUE(earlier$is_fit)) rlang::new_formula(outcome, quote(.), baseenv()),
-    data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from]
+    data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from], mlp = given$mlp
   )
   rows <- training_rows(plain, earlier, session$is_version_1)
   rows$blueprint$recipe <- recipe

@@ -7,6 +7,9 @@
 #' the link. `print()` shows what was decided. A module is trained in place, and is left on the device in evaluation
 #' mode. It is also called a few times before and after training, to see how it ends and how well it did.
 #'
+#' [pt_mlp()] is a ready model for data frames. It has other defaults than those below, and its own ways with missing
+#' predictors, factors and scaling, which its page describes.
+#'
 #' Rows in which `is.na()` finds a missing value are dropped, with a message. A label out of range is an error before it
 #' can reach a kernel, and a loss that is not finite stops with a `retorch_error_nan_loss`, which names its batch and
 #' leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see `vignette("performance")`. A
@@ -93,9 +96,9 @@
 #' function is known by its code and the numbers it uses. A folder has one writer: a second fit on it is refused with a
 #' `retorch_error_file` while the first runs, and a fit that was killed leaves it free.
 #'
-#' @param model A module, a `function(inputs, outputs)` that builds one, or a fit to train further. `inputs` is the
-#'   shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several outcomes with names,
-#'   it is a list of those numbers.
+#' @param model A module, a `function(inputs, outputs)` that builds one, [pt_mlp()], or a fit to train further.
+#'   `inputs` is the shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several
+#'   outcomes with names, it is a list of those numbers.
 #' @param x A formula or a recipe; an array, a sparse matrix, a tensor, a data frame, or a list of these for a model of
 #'   several inputs; a data set or a `DataLoader`. An input with a name goes to the argument of `forward` that has it,
 #'   and the others go in order.
@@ -187,7 +190,9 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   # Before `model` is evaluated, which may build it.
   helper("tensors.creation.seed", seed %||% drawn)
   is_fit <- inherits(model, "retorch_fit")
-  if (!is.function(model) && !is_fit) abort_argument("model", "a module, a function that builds one, or a fit", model)
+  if (!is.function(model) && !is_fit && !inherits(model, "retorch_mlp")) {
+    abort_argument("model", "a module, a function that builds one, or a fit", model)
+  }
   earlier <- recalled(model)
   settings <- mget(setdiff(names(is_missing), c("model", "x", "y", "data", "validation", "weights")), frame)
   settings <- checked_settings(with_earlier_settings(settings, is_missing, earlier))
@@ -199,6 +204,10 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   given$validation <- checked_validation(validation)
   given$call <- written
   if (is_fit) given <- with_earlier_rows(given, is_missing, earlier)
+  if (!is.null(mlp <- mlp_of(model, earlier))) {
+    given <- for_mlp(given, mlp, earlier, is_unvalidated = is.numeric(validation) && validation == 0)
+    settings <- with_mlp_defaults(settings, is_missing, nrow(given$data), is_fit)
+  }
   run_fit(model, given, settings, earlier, drawn)
 }
 
@@ -220,7 +229,9 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
     prepared
   }
   prepared <- load()
-  if (!is_module(model)) {
+  if (inherits(model, "retorch_mlp")) {
+    model <- run("tabular_model")
+  } else if (!is_module(model)) {
     sizes <- run("sizes")
     model <- model(as_record(sizes[[1L]]), as_record(sizes[[2L]]))
     # The function may have handed back layers that were trained before.

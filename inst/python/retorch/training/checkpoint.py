@@ -173,6 +173,7 @@ def _stateful(loop: Loop) -> dict[str, Any]:
         "optimizer": stepper.optimizer,
         "scheduler": loop.scheduler,
         "scaler": stepper.scaler,
+        "average": stepper.average,
     }
     return {name: part for name, part in parts.items() if part is not None}
 

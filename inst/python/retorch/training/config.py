@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from retorch.training.pipeline import Outcome, Scaling
+from retorch.training.tabular import Design
 
 
 def _nothing(*_: object) -> None:
@@ -81,6 +82,7 @@ class Data:
     outcomes: list[Outcome] | None = None
     is_same_data: bool = False
     original: Any = None  # the earlier fit's model, if this fit trains a copy of it
+    design: Design | None = None  # for pt_mlp(), whose inputs may hold NaN
 
 
 @dataclass(frozen=True)

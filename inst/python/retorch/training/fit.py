@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ from retorch.training.pipeline import Scaling
 from retorch.training.probe import without_effect
 from retorch.training.review import Review
 from retorch.training.sources import Source
+from retorch.training.tabular import TabularMLP
+from retorch.training.tabular_steps import Ensemble, EnsembleStepper, new_network
 
 
 class Fit:
@@ -50,11 +53,18 @@ class Fit:
         self._sources = [Source(each, self._config.batch_size, self.world) for each in given if each is not None]
         if self._checkpoint or self.world.world_size > 1:
             self._identity = {"seed": self.seed} | identity.of_data([source.data for source in self._sources])
+            if data.design:
+                self._identity["use of folds"] = data.design.has_folds
             self.world.check_same_data(self._identity, identity.difference)
 
     def sizes(self) -> tuple[Any, Any]:
         chosen, _ = planning.losses_for(self._config, self._data.targets)
         return sizes.sizes_of(self._data, self._sources[0], chosen, self._notes)
+
+    def tabular_model(self) -> TabularMLP:
+        model, scaling = new_network(self._data, self.sizes()[1])
+        self._data = replace(self._data, scalings=[scaling])
+        return model
 
     def start(self, model: object, r_code: str | None = None, former_digests: Sequence[str | None] = ()) -> Loop:
         """`r_code` is a digest of the model's, for a checkpoint. That may have its digests in their former spelling."""
@@ -62,6 +72,7 @@ class Fit:
             raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
         config, data, (training, *held_out) = self._config, self._data, self._sources
         optimizers.trainable(model)
+        ensemble = Ensemble(model, config, data, self.world) if isinstance(model, TabularMLP) else None
         dtype = {"float32": torch.float32, "float64": torch.float64}.get(config.precision or "")
         if dtype or any(each.device != self._device for each in held_tensors(model)):
             model.to(self._device, dtype)
@@ -75,25 +86,29 @@ class Fit:
         for source in self._sources:
             source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
         training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
+        validation, kind = held_out[0] if held_out else None, config.optimizer
+        if ensemble:
+            ensemble.begin_at_constant(objective, training)
+            (training, validation), kind = ensemble.sources(training, validation), ensemble.optimizer
 
         default_lr = 0.01 if data.is_frame else 0.001
-        optimizer = optimizers.optimizer_for(config.optimizer, optimizers.trainable(model), config.lr, default_lr)
+        optimizer = optimizers.optimizer_for(kind, optimizers.trainable(model), config.lr, default_lr)
         if added := optimizers.add_parameters(optimizer, objective.modules, model):
             self._notes.append(Note(f"The loss has parameters of its own, {added:,} in all, and they are trained too."))
         move_part(optimizer, self._device, None)
         columns = metrics.columns_for(monitor.with_monitored(config.metrics, config.monitor), objective.criteria)
         loop = Loop(
             config,
-            _stepper_class(config.compile)(
+            (EnsembleStepper if ensemble else _stepper_class(config.compile))(
                 model, objective, optimizer, self.world, autocast, config.clip, config.inform
             ),
             optimizers.scheduler_for(config.scheduler, optimizer, config.epochs),
             training,
-            held_out[0] if held_out else None,
+            validation,
             self.world,
             self.seed,
             columns,
-            monitor.monitor_for(config.monitor, config.monitor_mode, columns, bool(held_out)),
+            monitor.monitor_for(config.monitor, config.monitor_mode, columns, validation is not None),
         )
         if not self.world.is_main_process:
             # Else every rank would drop out the same units.
@@ -118,7 +133,7 @@ class Fit:
         assert loop
         loop.run()
         loop.keep_best()
-        review = Review(loop.stepper, loop.training, loop.validation)
+        review = Review(loop.stepper, self._sources[0], self._sources[1] if len(self._sources) > 1 else None)
         with without_effect(loop.stepper.model, self._device), torch.no_grad():
             self._center_risks(review)
             try:

@@ -123,7 +123,7 @@ class Loop:
         checks = stepper.checks
         count = self.training.count() if checks.may_wait or self._progress else None
         try:
-            with checks.during_pass(count, is_training=True):
+            with stepper.during_epoch(), checks.during_pass(count, is_training=True):
                 for number, share in enumerate(self.training.shares(self._shuffling_seed, epoch), 1):
                     if checks.begin_batch():
                         tally.catch_up()

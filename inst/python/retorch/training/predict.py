@@ -23,6 +23,7 @@ from retorch.training.pipeline import Link, Pipeline, StandardiseInputs
 from retorch.training.probe import in_mode
 from retorch.training.rows import examples, missing_rows
 from retorch.training.sources import Source
+from retorch.training.tabular import takes_missing
 
 
 class Stages:
@@ -133,6 +134,7 @@ def _predicted(predictor: Predictor, batch: Batch, rows: int) -> Any:
     parts = [part for part in batches.parts_of(batch.inputs) if torch.is_tensor(part)]
     # R has taken them out of data in memory, but cannot see into a data set.
     has_missing = any(part.is_floating_point() and math.isnan(part.sum()) for part in parts)
+    has_missing = has_missing and not takes_missing(predictor.model)
     is_missing = missing_rows(parts) if has_missing else torch.zeros(max(rows, 1), dtype=torch.bool, device=CPU)
     inputs = tree_map_only(Tensor, _without_nan, batch.inputs) if has_missing else batch.inputs
 

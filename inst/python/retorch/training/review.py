@@ -87,7 +87,7 @@ class Review:
     def _find_better_constant(self, samples: dict[str, Kept]) -> tuple[str, str, float, float] | None:
         objective, whole = self._objective, samples["training"].joined()
         parts = zip(objective.criteria, objective.heads(whole.output), parts_of(whole.target), strict=True)
-        constants = [_constants(criterion, output, target, whole) for criterion, output, target in parts]
+        constants = [constants_for(criterion, output, target, whole) for criterion, output, target in parts]
         for rows, kept in samples.items():
             loss = objective.mean_loss(kept.pieces)
             for index, candidates in enumerate(constants):
@@ -123,7 +123,7 @@ class Review:
             self.notes.append(Note(f"{text} For dropout, use `nn$Dropout()`, or pass `training = self$training`."))
 
 
-def _constants(criterion: Criterion, output: Any, target: Tensor, whole: Scored) -> list[Any]:
+def constants_for(criterion: Criterion, output: Any, target: Tensor, whole: Scored) -> list[Any]:
     """Outputs that are the same for every row. Any that does better proves the point, so none has to be the best."""
     outcome = criterion.outcome
     own_mean = tree_map_only(Tensor, lambda part: part.float().mean(0) if part.dim() else part, output)

@@ -52,6 +52,7 @@ class Stepper:
         self.is_observed = False  # by callbacks, which may read the gradients
         self.capture_problem: str | None = None
         self.notes: list[Note] = []
+        self.average: Any = None  # of the weights, if one is kept
         own = {id(each) for each in model.parameters()}
         self._loss_parameters = [each for each in objective.modules.parameters() if id(each) not in own]
 
@@ -63,6 +64,9 @@ class Stepper:
 
     def reconsider(self, is_loss_changed: bool) -> None:
         """After a callback, which may have changed anything."""
+
+    def during_epoch(self) -> contextlib.AbstractContextManager[Any]:
+        return _AS_IT_IS
 
     def autocasting(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self.device.type, self._autocast) if self._autocast else _AS_IT_IS

@@ -1,0 +1,92 @@
+"""The network of pt_mlp(), and how its members are kept apart."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from retorch.training.batches import Batch
+from retorch.training.config import Config, Data
+from retorch.training.datasets import Examples
+from retorch.training.fit import Fit
+from retorch.training.tabular import Design, TabularMLP, robust_scaling
+from retorch.training.tabular_steps import Average
+
+DESIGN = Design(8, 2, 0.1, "silu", 0.0, 5, levels=[0, 3, 0])
+GENERATOR = torch.Generator().manual_seed(1)
+TABLE = torch.randn(40, 3, generator=GENERATOR)
+TABLE[:, 1] = torch.arange(40) % 3 + 1
+TABLE[::7, :2] = math.nan
+
+
+def network():
+    torch.manual_seed(1)
+    return TabularMLP(DESIGN, TABLE, 2).eval()
+
+
+def started(design, table, target):
+    torch.manual_seed(1)
+    fit = Fit(Config(seed=1, epochs=2, batch_size=8))
+    fit.load(Data(Examples(Batch((table,), target)), is_frame=True, design=design))
+    return fit.start(fit.tabular_model())
+
+
+def test_scaling_ignores_outliers_and_gaps_and_leaves_codes():
+    nan = math.nan
+    table = torch.tensor([[1, 2, 3, 4, 1e9, nan], [0, 0, 0, 0, 0, 8], [7] * 6, [nan] * 6, [1, 2, 3, 4, 5, 6]]).T
+    scaling = robust_scaling(table, [0, 0, 0, 0, 6])
+    assert scaling.center == [3, 0, 7, 0, 0]
+    assert scaling.scale == [2, 4, math.inf, math.inf, 1]
+
+
+def test_a_code_outside_the_table_counts_as_missing():
+    rows = torch.tensor([[0.5, code, 0.5] for code in (math.nan, 0, -1, 4, math.inf, 3)])
+    output = network()(rows)
+    torch.testing.assert_close(output[1:5], output[:1].expand(4, -1))
+    assert not torch.allclose(output[5], output[0])
+
+
+def test_a_member_alone_gives_what_it_does_among_the_others():
+    model = network()
+    alone = torch.cat([model.each(TABLE, slice(i, i + 1)) for i in range(DESIGN.members)])
+    torch.testing.assert_close(alone.mean(0), model(TABLE))
+
+
+def test_it_exports_with_a_free_batch_size():
+    model = network()
+    program = torch.export.export(model, (TABLE[:4],), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    torch.testing.assert_close(program.module()(TABLE), model(TABLE))
+
+
+def test_a_member_learns_nothing_from_its_own_fold():
+    loop = started(DESIGN, TABLE, TABLE[:, 2:])
+    rows = loop.training.data.take(loop.training.whole.inputs[1].eq(2).nonzero()[:, 0])
+    stepper = loop.stepper
+    stepper.model.train()
+    stepper.loss_of(stepper._forward(stepper.model, rows)).backward()
+    assert stepper.model.output.weight.grad.flatten(1).any(1).tolist() == [True, True, False, True, True]
+
+
+def test_rows_keep_their_folds_in_another_order():
+    folds = [started(DESIGN, table, table[:, 2:]).training.whole.inputs[1] for table in (TABLE, TABLE.flip(0))]
+    assert torch.equal(folds[0], folds[1].flip(0))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 9])
+def test_one_member_trains_on_very_few_rows(rows):
+    loop = started(replace(DESIGN, members=1), TABLE[:rows], TABLE[:rows, 2:])
+    loop.run()
+    assert math.isfinite(loop.history[-1]["loss"])
+
+
+def test_the_average_follows_the_latest_steps():
+    layer = torch.nn.Linear(1, 1, bias=False)
+    average = Average(layer)
+    for step in range(1, 101):
+        average.weights[0].fill_(step)
+        average.update()
+    average.swap()
+    assert 80 < layer.weight.item() < 90
+    average.swap()
+    assert layer.weight.item() == 100
