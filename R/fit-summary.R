@@ -1,0 +1,235 @@
+# What a fit's model consists of, and the fit as tables. R/fit-verbs.R has the help page.
+
+#' @rdname fit_verbs
+#' @export
+summary.retorch_fit <- function(object, ...) {
+  parts <- list(
+    call = object$call, description = utils::capture.output(print(object)), layers = layers_of(object),
+    coefficients = coefficients_of(as_current(object)), nobs = object$cases$count
+  )
+  structure(parts, class = "summary.retorch_fit")
+}
+
+#' @export
+print.summary.retorch_fit <- function(x, digits = 4L, ...) {
+  layers <- x$layers
+  number <- function(count) format(count, big.mark = ",", scientific = FALSE)
+  column <- function(title, values, side = "left") format(c(title, values), justify = side)
+  frozen <- sum(layers$parameters - layers$trainable)
+  table <- paste(
+    column("Layer", ifelse(nzchar(layers$layer), layers$layer, "(model)")), column("Type", layers$type),
+    column("Parameters", number(layers$parameters), "right"), cli::ansi_strtrim(c("Settings", layers$settings), 50L),
+    sep = "  "
+  )
+  writeLines(c(
+    x$description, if (!is.null(x$nobs)) paste("Trained on", count_of(x$nobs, "row")), "", trimws(table, "right"),
+    paste0("Parameters: ", number(sum(layers$parameters)), if (frozen) sprintf(", of which %s frozen", number(frozen)))
+  ))
+  if (!is.null(x$coefficients)) {
+    writeLines(c("", "Coefficients:"))
+    print(x$coefficients, digits = digits)
+  }
+  invisible(x)
+}
+
+layers_of <- function(fit) {
+  layers <- as_record(fit_helper("training.description.layers", fit_model(fit)))
+  kinds <- list(layer = "", type = "", settings = "", parameters = 0, trainable = 0)
+  as_frame(Map(function(name, kind) vapply(layers, `[[`, kind, name), names(kinds), kinds), length(layers))
+}
+
+#' @rdname fit_verbs
+#' @exportS3Method stats::coef
+coef.retorch_fit <- function(object, ...) {
+  hints <- c("For what each predictor adds, see `?fit_verbs`.", "`fit$model$state_dict()` has the weights.")
+  coefficients_of(as_current(object)) %||% abort_lacking("coefficients", "its model is not one linear layer", hints)
+}
+
+# NULL unless the model is linear.
+coefficients_of <- function(fit) {
+  outcome <- fit$outcomes[[1L]]
+  table <- if (nzchar(outcome$kind)) fit_helper("training.description.coefficients", fit_model(fit), stages_of(fit))
+  if (is.null(table)) {
+    return(NULL)
+  }
+  frame <- fit$frame
+  names <- if (is.null(frame)) {
+    unlist(if (length(fit$codings)) fit$codings[[1L]]$columns)
+  } else {
+    frame_columns(frame, frame$labels[fit$cases$terms])
+  }
+  if (length(names) != nrow(table) - 1L) names <- paste0("x", seq_len(nrow(table) - 1L))
+  rownames(table) <- c("(Intercept)", names)
+  constant <- names[is.infinite(fit$scalings[[1L]]$scale %||% 1)]
+  first <- first_factor(frame, names)
+  if (!is.null(first)) table <- with_contrasts(table, first, frame)
+  has_no_intercept <- isTRUE(frame$drops_intercept) && all(table[1L, ] == 0)
+  table[rownames(table) %in% setdiff(constant, if (length(first$levels) > 1L) first$columns), ] <- NA
+  if (has_no_intercept || outcome$kind == "survival") table <- table[-1L, , drop = FALSE]
+  by_output(table, outcome, fit$targets[[1L]])
+}
+
+# The type of the factor that has a column for each level, with its `label` and those `columns`.
+first_factor <- function(frame, names) {
+  classes <- attr(frame$terms, "dataClasses")
+  logicals <- rlang::rep_named(as.character(names(classes)[classes == "logical"]), list(list(levels = c(FALSE, TRUE))))
+  types <- c(frame$term_types, frame$types, logicals)
+  for (label in intersect(frame$labels[frame$is_plain %in% FALSE], names(types))) {
+    type <- types[[label]]
+    if (!length(type$levels)) next
+    levels <- levels(with_two_levels(factor(type$levels, type$levels)))
+    for (spelling in c(label, deparse(as.name(label), backtick = TRUE))) {
+      columns <- paste0(spelling, levels)
+      if (all(columns %in% names)) {
+        return(c(type, list(label = spelling, columns = columns, all_levels = levels)))
+      }
+    }
+  }
+}
+
+# The intercept and the indicators of that factor say one thing twice, so they are written as lm() writes them.
+with_contrasts <- function(table, first, frame) {
+  places <- match(first$columns, rownames(table))
+  means <- sweep(table[places, , drop = FALSE], 2L, table[1L, ], `+`)
+  if (isTRUE(frame$drops_intercept)) {
+    table[c(1L, places), ] <- rbind(0, means)
+    return(table)
+  }
+  withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
+  contrasts <- stats::contrasts(factor(first$all_levels, first$all_levels, ordered = isTRUE(first$is_ordered)))
+  table[c(1L, places[-1L]), ] <- solve(cbind(1, contrasts), means)
+  rownames(table)[places[-1L]] <- paste0(first$label, colnames(contrasts) %||% seq_len(ncol(contrasts)))
+  table[-places[[1L]], , drop = FALSE]
+}
+
+# Shaped as lm(), glm() and nnet::multinom() shape them. A softmax tells only the differences between its scores.
+by_output <- function(table, outcome, target) {
+  if (outcome$kind == "classes" && ncol(table) > 1L) {
+    levels <- as.character(unlist(outcome$levels))
+    colnames(table) <- if (length(levels)) levels[seq_len(ncol(table))] else seq_len(ncol(table)) - 1L
+    base <- if (ncol(table) == 2L) 3L - success_column(outcome) else 1L
+    table <- table[, -base, drop = FALSE] - table[, base]
+    if (ncol(table) > 1L) {
+      return(t(table))
+    }
+  }
+  if (ncol(table) == 1L) {
+    return(stats::setNames(table[, 1L], rownames(table)))
+  }
+  labels <- if (outcome$kind == "quantiles") percentages(outcome$quantiles) else target$columns
+  `colnames<-`(table, if (length(labels) == ncol(table)) labels else paste0("y", seq_len(ncol(table))))
+}
+
+#' @rdname fit_verbs
+#' @exportS3Method ggplot2::autoplot
+autoplot.retorch_fit <- function(object, ...) { # nolint: object_name_linter.
+  # plot() draws as well, which autoplot() must not.
+  curves <- withr::with_pdf(NULL, plot(object))
+  curves
+}
+
+# broom's tables are tibbles. Without that package, this is a plain data frame to every function.
+as_tidy_table <- function(columns, rows = NROW(columns[[1L]])) {
+  `oldClass<-`(as_frame(as.list(columns), rows), c("tbl_df", "tbl", "data.frame"))
+}
+
+#' @rdname fit_verbs
+#' @exportS3Method generics::tidy
+tidy.retorch_fit <- function(x, type = NULL, ...) { # nolint: object_name_linter.
+  fit <- as_current(x)
+  type <- type %||% if (is.null(coefficients_of(fit))) "layers" else "coefficients"
+  check_choice(type, c("coefficients", "layers", "history"))
+  if (type != "coefficients") {
+    return(as_tidy_table(if (type == "layers") layers_of(fit) else fit$history))
+  }
+  table <- stats::coef(fit)
+  if (!is.matrix(table)) {
+    return(as_tidy_table(list(term = names(table), estimate = unname(table))))
+  }
+  are_classes <- fit$outcomes[[1L]]$kind == "classes"
+  if (are_classes) table <- t(table)
+  columns <- list(colnames(table)[col(table)], term = rownames(table)[row(table)], estimate = as.vector(table))
+  names(columns)[[1L]] <- if (are_classes) "y.level" else "response"
+  as_tidy_table(columns)
+}
+
+#' @rdname fit_verbs
+#' @exportS3Method generics::glance
+glance.retorch_fit <- function(x, ...) { # nolint: object_name_linter.
+  history <- x$history
+  kept <- match(x$best_epoch %||% nrow(history), history$epoch)
+  as_tidy_table(c(
+    list(nobs = x$cases$count %||% NA_integer_, parameters = sum(layers_of(x)$parameters), epochs = nrow(history)),
+    lapply(history, `[`, kept), r_squared(x)
+  ))
+}
+
+# On the training rows, for one outcome that is one column of numbers.
+r_squared <- function(fit) {
+  cases <- fit$cases
+  is_single <- length(cases$values) == 1L && ncol(cases$values[[1L]]) == 1L && ncol(cases$outcomes[[1L]]) == 1L
+  if (is_single && fit$outcomes[[1L]]$kind == "numbers" && !length(fit$targets[[1L]]$levels)) {
+    weights <- (cases$weights %||% 1) * !cases$is_held
+    observed <- cases$outcomes[[1L]][, 1L]
+    spread <- sum(weights * (observed - stats::weighted.mean(observed, weights))^2)
+    list(r.squared = 1 - sum(weights * (observed - cases$values[[1L]])^2) / spread)
+  }
+}
+
+#' @rdname fit_verbs
+#' @exportS3Method generics::augment
+augment.retorch_fit <- function(x, new_data = NULL, ...) { # nolint: object_name_linter.
+  fit <- as_current(x)
+  options <- list(...)
+  if (!all(rlang::names2(options) %in% c("data", "newdata", "unseen", "batch_size"))) {
+    abort_argument("...", "no more than `unseen` and `batch_size`")
+  }
+  data <- new_data %||% options[["newdata"]] %||% options[["data"]] %||% data_of_call(fit, parent.frame(), "new_data")
+  if (!is.data.frame(data) && !is.matrix(data)) abort_argument("new_data", "a data frame or a matrix", data)
+  options <- options[names(options) %in% c("unseen", "batch_size")]
+  type <- if (any(vapply(fit$outcomes, has_classes, TRUE))) "prob"
+  predictions <- do.call(function(...) stats::predict(fit, data, type, ...), options)
+  if (!nzchar(fit$outcomes[[1L]]$name)) predictions <- list(predictions)
+  observed <- observed_in(fit, data)
+  added <- lapply(seq_along(predictions), function(i) {
+    augmented_columns(predictions[[i]], observed[[i]], fit$outcomes[[i]], fit$targets[[i]])
+  })
+  data <- as.data.frame(data)
+  columns <- c(if (is.character(attr(data, "row.names"))) list(.rownames = rownames(data)), data, unlist(added, FALSE))
+  as_tidy_table(columns[!duplicated(names(columns), fromLast = TRUE)], nrow(data))
+}
+
+# An outcome_table() for each outcome, with a row for each of `data`; or NULL if that does not hold them.
+observed_in <- function(fit, data) {
+  if (is.data.frame(data) && !is.null(fit$frame$response)) {
+    tryCatch(
+      {
+        rows <- suppressWarnings(like_training(data_frame_rows(fit, data, "data", unseen = "na"), fit$targets))
+        places <- match(seq_len(nrow(data)), rows$numbers)
+        lapply(rows$outcomes, function(part) outcome_table(part)[places, , drop = FALSE])
+      },
+      retorch_error = function(error) NULL
+    )
+  }
+}
+
+augmented_columns <- function(values, observed, outcome, target) {
+  if (!is.numeric(values) || length(dim(values)) > 2L) {
+    abort_lacking("columns to add", "its model gives more than a row of numbers for each row", "Use `predict()`.")
+  }
+  named <- function(prefix, values) {
+    prefix <- paste(c(prefix, if (nzchar(outcome$name)) outcome$name), collapse = "_")
+    if (!is.matrix(values)) {
+      return(stats::setNames(list(values), prefix))
+    }
+    places <- seq_len(ncol(values))
+    stats::setNames(lapply(places, function(j) unname(values[, j])), paste0(prefix, "_", colnames(values) %||% places))
+  }
+  if (has_classes(outcome) && !is.null(colnames(values))) {
+    levels <- colnames(values)
+    classes <- factor(levels[max.col(values, "first")], levels, ordered = isTRUE(target$is_ordered))
+    return(c(named(".pred_class", classes), named(".pred", values)))
+  }
+  observed <- if (!is.null(observed)) observed_like(values, observed, outcome, target)
+  c(named(".fitted", values), if (!is.null(observed)) named(".resid", observed - values))
+}
