@@ -24,7 +24,8 @@ code_levels <- function(values, type, name, unseen, is_coded = FALSE) {
   novel <- present[!present %in% c(type$levels, untrained)]
   if (unseen == "na") {
     text[text %in% untrained] <- NA
-  } else if (is_coded && unseen == "error") {
+  } else if (is_coded) {
+    if (unseen == "drop") warn_dropped_levels(name, c(novel, untrained), text)
     text[text %in% untrained] <- NA
   } else if (unseen == "drop") {
     warn_dropped_levels(name, setdiff(present, type$levels), text)

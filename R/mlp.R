@@ -22,7 +22,7 @@
 #'
 #' | Argument | Default |
 #' |---|---|
-#' | `epochs` | At most 250,000 divided by the number of rows, but from 40 to 150 |
+#' | `epochs` | At most 200,000 divided by the number of rows, but from 40 to 150 |
 #' | `patience` | 10 |
 #' | `optimizer`, `lr` | Adam with `betas` of 0.9 and 0.95, at 0.01 |
 #' | `batch_size` | A twentieth of the rows, but from 32 to 256 |
@@ -131,7 +131,7 @@ with_mlp_defaults <- function(settings, is_missing, rows, is_fit) {
     abort_argument("standardise", "TRUE or \"predictors\" for `pt_mlp()`", settings$standardise)
   }
   within <- function(x, least, most) as.integer(min(max(x, least), most))
-  defaults <- list(epochs = within(250000 / rows, 40, 150), patience = 10L)
+  defaults <- list(epochs = within(200000 / rows, 40, 150), patience = 10L)
   # A fit has handed on its own.
   if (!is_fit) defaults$batch_size <- within(rows / 20, 32, 256)
   defaults <- defaults[is_missing[names(defaults)]]

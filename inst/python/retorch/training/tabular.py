@@ -146,8 +146,10 @@ class Dense(nn.Module):
         self.weight = nn.Parameter(torch.empty(members, inputs, outputs, device=CPU).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(members, 1, outputs, device=CPU).uniform_(-bound, bound))
 
-    def forward(self, values: Tensor, members: slice) -> Tensor:
-        return torch.baddbmm(self.bias[members], values, self.weight[members])
+    def forward(self, values: Tensor, members: slice, gains: Tensor | None = None) -> Tensor:
+        """`gains` multiply the inputs, which costs less when it is done to the weights."""
+        weight = self.weight[members]
+        return torch.baddbmm(self.bias[members], values, weight if gains is None else weight * gains)
 
     def extra_repr(self) -> str:
         return "members={}, inputs={}, outputs={}".format(*self.weight.shape)
@@ -168,7 +170,7 @@ class TabularMLP(nn.Module):
             self.embeddings.append(Numbers(table.to(CPU, torch.get_default_dtype()), numbers, members, width))
         if any(levels):
             self.embeddings.append(Levels(levels, members, width))
-        self.gains = nn.Parameter(torch.full((members, 1, len(levels), 1), 1 / _GAIN_SPEED, device=CPU))
+        self.gains = nn.Parameter(torch.full((members, len(levels), 1), 1 / _GAIN_SPEED, device=CPU))
         sizes = [len(levels) * width, *[design.hidden_units] * design.layers]
         self.hidden = nn.ModuleList(Dense(members, *pair) for pair in pairwise(sizes))
         self.activation = ACTIVATIONS[design.activation]()
@@ -180,9 +182,10 @@ class TabularMLP(nn.Module):
     def each(self, table: Tensor, members: slice = _ALL) -> Tensor:
         """Members x rows x outputs."""
         values = torch.cat([embedding(table, members) for embedding in self.embeddings], 2)
-        values = (values * (self.gains[members] * _GAIN_SPEED)).flatten(2)
-        for layer in self.hidden:
-            values = self.activation(layer(values, members))
+        gains = (self.gains[members] * _GAIN_SPEED).expand(-1, -1, values.shape[3]).flatten(1).unsqueeze(2)
+        values = values.flatten(2)
+        for index, layer in enumerate(self.hidden):
+            values = self.activation(layer(values, members, None if index else gains))
             if self.training and self.dropout:
                 # One mask for all members, since drawing it is slower than the layer.
                 values = values * functional.dropout(torch.ones_like(values[:1]), self.dropout)
