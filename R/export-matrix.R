@@ -7,6 +7,9 @@
 #' formula has offsets, their sum is the last column, `(offset)`. Dates are counted in days and times in seconds, both
 #' since 1970. A row for which `predict()` gives `NA` is kept, and is filled with `NA`.
 #'
+#' For a fit of [pt_mlp()], a factor is one column, which numbers the levels of training from 1. A missing value or an
+#' unseen level is NaN, and the rest of its row is kept.
+#'
 #' @inheritParams predict.retorch_fit
 #' @param ... Not used, except that `data` and `newdata` are taken for `new_data`.
 #' @return A numeric matrix with a row for each row of `new_data`, and a distinct name for each column. For a fit of
@@ -65,7 +68,7 @@ array_columns <- function(fit, values) {
 frame_columns <- function(frame, labels) {
   withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
   names <- as.list(frame$labels)
-  for (i in which(frame$is_plain & frame$labels %in% names(frame$types))) {
+  for (i in which(frame$is_plain & frame$labels %in% names(frame$types) & is.null(frame$mlp))) {
     type <- frame$types[[frame$labels[[i]]]]
     if (type$kind == "levels") {
       contrasts <- stats::contrasts(stand_in_factor(type))
@@ -83,6 +86,7 @@ frame_columns <- function(frame, labels) {
 # R names the columns of each term, when it is shown one row of variables of the right kinds.
 term_columns <- function(frame) {
   types <- c(frame$term_types, frame$types)
+  if (!is.null(frame$mlp)) types <- types[!names(types) %in% coded_variables(frame)]
   stand_in <- function(class, name) {
     if (length(types[[name]]$levels)) {
       stand_in_factor(types[[name]])

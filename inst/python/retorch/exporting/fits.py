@@ -35,7 +35,9 @@ class Layout:
     columns: list[str]
     has_offset: bool  # as the last column
     metadata: str  # JSON
-    dtype: str = ""
+    dtype: str
+    # From pt_mlp(), which takes NaN and level codes: for each column, the number of its levels, or 0.
+    level_counts: list[int]
 
 
 class Unchecked(Checks):
@@ -48,11 +50,12 @@ class Unchecked(Checks):
 class Graph(nn.Module):
     """Predictor's steps, without what a file cannot hold: a count of rows, moves between devices, and float64."""
 
-    def __init__(self, model: nn.Module, pipeline: Pipeline, like: batches.Inputs, has_offset: bool) -> None:
+    def __init__(self, model: nn.Module, pipeline: Pipeline, like: batches.Inputs, layout: Layout) -> None:
         super().__init__()
         self.model, self.standardise = model, StandardiseInputs(pipeline.scalings)
         self.links = nn.ModuleList(map(Link, pipeline.outcomes))
-        self._outcomes, self._has_offset = pipeline.outcomes, has_offset
+        self._outcomes, self._has_offset = pipeline.outcomes, layout.has_offset
+        self._takes_missing = bool(layout.level_counts)
         self._name = next(iter(like)) if isinstance(like, dict) else ""
         self._is_whole = not batches.parts_of(like)[0].is_floating_point()
         self._call = calling.Caller(model, CPU, Unchecked())
@@ -61,12 +64,14 @@ class Graph(nn.Module):
         (matrix,) = inputs
         # NaN does not pass through every layer of every runtime, so its rows are set apart.
         is_missing = matrix.isnan().unsqueeze(-1).flatten(1).any(1)
-        batch = self.batch_of(matrix.masked_fill(matrix.isnan(), 0))
+        batch = self.batch_of(matrix if self._takes_missing else matrix.masked_fill(matrix.isnan(), 0))
         heads = calling.heads_of(self._call(self.model, self.standardise(batch.inputs)), self.names, rows=2)
         results = []
         for outcome, link, head in zip(self._outcomes, self.links, heads, strict=True):
             values = as_in_r(link(head.to(matrix.dtype), batch.offset), outcome)
-            results.append(values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan))
+            if not self._takes_missing:
+                values = values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan)
+            results.append(values)
         return results[0] if len(results) == 1 else tuple(results)
 
     @property
@@ -101,6 +106,9 @@ def _made_up(scaling: Scaling | None, layout: Layout, has_codes: bool) -> Tensor
     drawn = center + rows[:, :width] * scale.nan_to_num(posinf=0)
     is_indicator = (center == 0) & (scale == 1) & (has_codes or scaling is not None)
     rows[:, :width] = torch.where(is_indicator, (drawn > 0).double(), drawn)
+    for column, count in enumerate(layout.level_counts):
+        if count:
+            rows[:, column] = torch.randint(1, count + 1, shape[:1], generator=generator)
     return rows
 
 
@@ -161,7 +169,7 @@ def export(
         else:
             hint = "Give a few rows of data as `example`, in the form that `predict()` takes."
             raise RetorchError("argument", "The shape of the fit's input is not known.", hint, argument="example")
-        graph = Graph(module, pipeline, inputs, layout.has_offset)
+        graph = Graph(module, pipeline, inputs, layout)
         job = writing.Job(
             graph=graph,
             example=[_with_gap(matrix) if batches.parts_of(inputs)[0].is_floating_point() else matrix],

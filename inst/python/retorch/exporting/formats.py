@@ -33,6 +33,7 @@ class Onnx:
             raise RetorchError("setup", message, *map(installing.advice, missing), "A `.pt2` file needs only PyTorch.")
 
     def write(self, program: Any, inputs: list[str], outputs: list[str], metadata: dict[str, Any]) -> bytes:
+        _with_float_bounds(program)
         converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, input_names=inputs)
         model = converted.model_proto
         _rename_outputs(model.graph, outputs)
@@ -55,6 +56,14 @@ class Onnx:
             return [torch.from_numpy(each) for each in session.run(None, feed)]
 
         return run
+
+
+def _with_float_bounds(program: Any) -> None:
+    """PyTorch's converter fails on clamp(0, 0.5), whose bounds are of two types."""
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if node.meta["val"].is_floating_point():
+            node.args = tuple(float(each) if type(each) is int else each for each in node.args)
+    program.graph_module.recompile()
 
 
 def _rename_outputs(graph: Any, names: list[str]) -> None:
