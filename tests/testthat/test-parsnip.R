@@ -11,7 +11,8 @@ engine <- function(..., mode = "regression", main = list()) {
 exact <- function(...) engine(model = linear, optimizer = "lbfgs", batch_size = 1000, ...)
 
 test_that("the default network gets factors and NA as they are, and only the arguments that were set", {
-  data <- transform(airquality[!is.na(airquality$Ozone), ], Month = factor(Month))
+  # The factor is last, where a workflow puts it.
+  data <- transform(airquality[!is.na(airquality$Ozone), 1:5], Month = factor(Month))
   direct <- function(model, ...) predict(pt_fit(model, Ozone ~ ., data, seed = 1, verbose = FALSE, ...), data)
   expected <- direct(pt_mlp(), epochs = 10)
   expect_true(anyNA(data$Solar.R) && !anyNA(expected))
