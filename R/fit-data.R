@@ -117,10 +117,11 @@ training_rows <- function(given, earlier, is_version_1) {
   rows
 }
 
-# A fit's data has to be like its earlier data. A module's need not be, and then Python warns.
+# The data of a fit, or of pt_mlp()'s module, has to be like its earlier data. For another module, Python warns.
 if_fitting <- function(earlier, part, code) {
   if (!is.null(earlier[[part]])) {
-    if (earlier$is_fit || (part == "frame" && !is.null(earlier$frame$mlp))) code else tryCatch(code, retorch_error = function(error) NULL)
+    is_bound <- earlier$is_fit || (part == "frame" && !is.null(earlier$frame$mlp))
+    if (is_bound) code else tryCatch(code, retorch_error = function(error) NULL)
   }
 }
 
