@@ -74,8 +74,9 @@ first_factor <- function(frame, names) {
   classes <- attr(frame$terms, "dataClasses")
   logicals <- rlang::rep_named(as.character(names(classes)[classes == "logical"]), list(list(levels = c(FALSE, TRUE))))
   types <- c(frame$term_types, frame$types, logicals)
-  for (label in intersect(frame$labels[frame$is_plain %in% FALSE], names(types))) {
-    type <- types[[label]]
+  for (label in frame$labels[!as.logical(frame$is_plain)]) {
+    # A label has backticks around an odd name, and a type has none.
+    type <- types[[label]] %||% types[[gsub("^`|`$", "", label)]]
     if (!length(type$levels)) next
     levels <- levels(with_two_levels(factor(type$levels, type$levels)))
     for (spelling in c(label, deparse(as.name(label), backtick = TRUE))) {
