@@ -1,4 +1,4 @@
-gappy_cars <- function() transform(mtcars, wt = replace(wt, 3, NA), gear = ordered(gear), w = rep(0:3, 8))
+gappy_cars <- function() transform(mtcars, wt = replace(mtcars$wt, 3, NA), gear = ordered(mtcars$gear), w = rep(0:3, 8))
 
 expect_lacking <- function(code, text) expect_error(code, text, class = "retorch_error_argument")
 
