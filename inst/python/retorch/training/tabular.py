@@ -97,7 +97,7 @@ class Numbers(nn.Module):
         ramps = _ramps(values, self.starts, self.slopes) - self.means
         weight = self.weight[:, :, members]
         embedded = torch.bmm(torch.cat([clipped, is_missing.to(values.dtype), ramps], 2), weight.flatten(2))
-        return embedded.unflatten(2, weight.shape[2:]).permute(2, 1, 0, 3)
+        return torch.unflatten(embedded, 2, weight.shape[2:]).permute(2, 1, 0, 3)
 
     def extra_repr(self) -> str:
         return f"columns={len(self.columns)}, bins={_BINS}, width={self.weight.shape[-1]}"
@@ -129,7 +129,7 @@ class Levels(nn.Module):
         codes = codes.masked_fill(~((codes >= 1) & (codes <= self.counts.to(codes.dtype))), 0).long()
         weight = self.weight[:, members]
         embedded = functional.embedding(codes + self.firsts, weight.flatten(1))
-        return embedded.unflatten(2, weight.shape[1:]).permute(2, 0, 1, 3)
+        return torch.unflatten(embedded, 2, weight.shape[1:]).permute(2, 0, 1, 3)
 
     def extra_repr(self) -> str:
         return (
