@@ -47,6 +47,7 @@ conformance: install
 bench: install
 	$(RUN) Rscript bench/speed.R
 	$(RUN) Rscript bench/lift.R
+	$(RUN) Rscript bench/tabular.R
 	$(RUN) Rscript bench/memory.R
 	$(RUN) Rscript bench/doctor.R
 	$(RUN) Rscript bench/scaling.R

@@ -3,7 +3,7 @@ template:
 
 reference:
   - title: PyTorch
-    contents: [pt_import, pt_seed, retorch_error]
+    contents: [pt_import, pt_is_ready, pt_seed, retorch_error]
   - title: Tensors
     contents: [pt_tensor, pt_zeros, pt_slice, pt_to]
   - title: Devices and memory
@@ -11,7 +11,9 @@ reference:
   - title: When the GPU does not work
     contents: [pt_doctor, pt_compare, pt_install]
   - title: Training
-    contents: [pt_fit, predict.retorch_fit, pt_module, pt_class, pt_property, pt_dataset, pt_save, pt_launch]
+    contents: [pt_mlp, pt_fit, predict.retorch_fit, fit_verbs, pt_module, pt_class, pt_property, pt_dataset, pt_save, pt_launch]
+  - title: tidymodels, workers and deployment
+    contents: [pt_engine_fit, pt_pack, pt_export, model.matrix.retorch_fit]
   - title: Plain R code on the device
     contents: [pt_lift]
   - title: Speed
@@ -22,7 +24,7 @@ reference:
 articles:
   - title: Guides
     navbar: ~
-    contents: [gpu, migrating, training, lifting, images-and-text, reports, performance]
+    contents: [gpu, migrating, training, tidymodels, deploying, lifting, images-and-text, reports, performance]
   - title: Rules
     navbar: Rules
     contents: [rules, tensors]

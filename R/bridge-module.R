@@ -93,8 +93,17 @@ print.retorch_module <- function(x, ...) {
 #' @exportS3Method utils::str
 str.retorch_module <- function(object, ...) cat(" ", format(object), "\n", sep = "")
 
-# Examples and vignettes run only where a Python is named, so that checking the package never downloads one.
-can_run_examples <- function() {
+#' Whether examples can use PyTorch here
+#'
+#' Use this to guard examples, vignettes and tests that need PyTorch. In an interactive session it starts Python, which
+#' may download it. In any other, it does so only if `RETICULATE_PYTHON` names one, so that checking a package never
+#' downloads anything.
+#'
+#' @return `TRUE` if PyTorch has started, and otherwise `FALSE`. [pt_doctor()] says why it does not.
+#' @examples
+#' if (pt_is_ready()) pt_ones(2)
+#' @export
+pt_is_ready <- function() {
   (interactive() || nzchar(Sys.getenv("RETICULATE_PYTHON"))) &&
     tryCatch(is.character(pt_device("cpu")), retorch_error_setup = function(error) FALSE)
 }

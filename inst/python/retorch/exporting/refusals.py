@@ -16,8 +16,7 @@ def untraceable(error: Exception, has_read_values: bool) -> RetorchError:
     if has_read_values or any(words in said for words in _BY_VALUES):
         text = "the model reads a tensor's values as it runs, and a file would freeze what it read"
         hint = "For an `if`, use `torch$where()`. Do without `$item()`, `as.array()` and other copies to R."
-        constants = "Keep R's vectors and matrices as buffers, with `self$register_buffer()` in `initialize`."
-        return refusal("value_read", text, hint, constants, python_message=said)
+        return refusal("value_read", text, hint, python_message=said)
     return refusal("untraceable", "PyTorch cannot trace the model", _first_line(said), python_message=said)
 
 

@@ -194,7 +194,9 @@ def borrow(values: NDArray[Any]) -> torch.Tensor:
 
 
 def _warn_of_overflow(vector: RVector, tensor: torch.Tensor, label: str) -> None:
-    if tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16, torch.complex64):
+    is_narrow = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
+    # An export cannot look at values.
+    if not is_narrow or torch.compiler.is_compiling():
         return
     if math.isfinite(abs(tensor.sum().item())):
         return

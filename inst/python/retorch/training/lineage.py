@@ -17,13 +17,13 @@ from retorch.training.config import Note
 from retorch.training.pipeline import Pipeline
 
 # By this an earlier fit knows that the module is no longer its own.
-_times_trained: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
+training_counts: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 
 @entry_point()
 def times_trained(model: nn.Module) -> int:
     """It counts the training of a larger model, or of a slice, that shares layers with this one."""
-    return sum(_times_trained.get(layer, 0) for layer in model.modules())
+    return sum(training_counts.get(layer, 0) for layer in model.modules())
 
 
 def begin(model: nn.Module, pipeline: Pipeline, coding: str, is_checked: bool) -> list[Note]:
@@ -31,7 +31,7 @@ def begin(model: nn.Module, pipeline: Pipeline, coding: str, is_checked: bool) -
     changed = [part for part, now in digests.items() if provenance.read(model, part).get(part, now) != now]
     for layer in model.modules():
         if any(each.requires_grad for each in layer.parameters(recurse=False)) or [*layer.buffers(recurse=False)]:
-            _times_trained[layer] = _times_trained.get(layer, 0) + 1
+            training_counts[layer] = training_counts.get(layer, 0) + 1
     provenance.write(model, **digests)  # type: ignore[arg-type]
     if not (changed and is_checked):
         return []

@@ -14,7 +14,7 @@ from retorch.bridge.results import Reference
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RVector
 from retorch.storage import bundles
-from retorch.training.lineage import _times_trained
+from retorch.training.lineage import training_counts
 
 _SHARED = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
 
@@ -49,7 +49,7 @@ def pack(message: Message, objects: list[Any], flatten: RFunction) -> bytearray 
 
     # Without these counts, a fit whose module was trained again later would take that module for its own.
     layers = [layer for each in objects if isinstance(each, torch.nn.Module) for layer in each.modules()]
-    counts = [(layer, _times_trained[layer]) for layer in layers if layer in _times_trained]
+    counts = [(layer, training_counts[layer]) for layer in layers if layer in training_counts]
     # `fresh` is full by the time that the pickler reaches it.
     packed = bundles.write(objects, bundles.pickling(flatten, stand_in), counts=counts, shared=fresh)
     if packed is not None:
@@ -70,7 +70,7 @@ def unpack(parts: list[RVector], unflatten: RFunction) -> tuple[Reference, ...]:
         for part in parts:
             content = bundles.read(part, unflatten, "What another process has sent")
             _arrived.extend(content["shared"])
-            _times_trained.update(content["counts"])
+            training_counts.update(content["counts"])
             objects += content["objects"]
     finally:
         _arrived.clear()
