@@ -10,7 +10,7 @@
 #' @param name The name of a Python module, such as `"torch.nn.functional"` or `"transformers"`.
 #' @return A handle on the module, whose members `$` reaches. It holds only the name, so it survives `saveRDS()`.
 #' @format `torch` and `nn` are such handles.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' net <- nn$Sequential(nn$Linear(4, 16), nn$ReLU(), nn$Linear(16, 3))
 #' with(torch$no_grad(), net(as.matrix(iris[1:2, 1:4]))$softmax(dim = -1))
 #'

@@ -46,7 +46,7 @@
 #' @param get A function without arguments that gives the property's value.
 #' @param set A function of the new value, or `NULL` for a property that cannot be set.
 #' @return `pt_class()`: the class. `pt_property()`: a member for it.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' Flowers <- pt_class(
 #'   "Flowers",
 #'   inherit = torch$utils$data$Dataset,

@@ -47,7 +47,7 @@
 #'   `torch.compile()`, which fuses them. That needs a C++ compiler and Python's headers, and the second call takes
 #'   many seconds.
 #' @return A function like `f`; or a module that shares all its state with `f`, and is saved as `f` is.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' descend <- pt_compile(function(w, x, y) w - 0.1 * t(x) %*% (x %*% w - y) / nrow(x))
 #' x <- pt_tensor(scale(mtcars[c("wt", "hp")]))
 #' y <- pt_tensor(scale(mtcars$mpg))

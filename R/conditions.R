@@ -78,7 +78,7 @@
 #' | `function_name` | `lift` | The function that has no gradient |
 #' | `python` | `setup` | The interpreter's path |
 #'
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- tryCatch(
 #'   pt_randn(4, 4, device = "cuda"),
 #'   retorch_error_unavailable = function(error) {

@@ -23,7 +23,7 @@
 #' @param device A device: see [pt_device()].
 #' @param each A function to call on each batch.
 #' @return `pt_dataset()`: a PyTorch data set. `pt_batches()`: a list of the batches, or of what `each` gave for them.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' flowers <- pt_dataset(x = iris[1:4], y = iris$Species)
 #' for (batch in pt_batches(flowers, batch_size = 64, shuffle = TRUE, device = "auto")) print(dim(batch$x))
 #'

@@ -23,7 +23,7 @@
 #' `capability`, `total_bytes` and `free_bytes`. What is not known is `NA`.
 #'
 #' `pt_cuda_available()`: `TRUE` or `FALSE`.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' pt_device()
 #' pt_devices()
 #' pt_cuda_available()
@@ -53,7 +53,7 @@ pt_cuda_available <- function() helper("devices.selection.cuda_available")
 #' @param code Code to run.
 #' @param .local_envir The frame whose end restores the default.
 #' @return `pt_with_device()`: the value of `code`. The others: the default before the change, invisibly.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' pt_with_device("auto", pt_device_of(nn$Linear(2, 2)))
 #'
 #' noise <- function(n) {
@@ -90,7 +90,7 @@ pt_local_device <- function(device = "auto", .local_envir = parent.frame()) {
 #'
 #' @param device A device, or `NULL` for every GPU in use.
 #' @return `NULL`, invisibly.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- pt_randn(500, 500, device = "auto")
 #' system.time({
 #'   x %*% x

@@ -15,7 +15,7 @@
 #' @param dtype A dtype, as a name such as `"float64"` or as `torch$float64`. `NULL` keeps it.
 #' @return `pt_to()`: `x` on the device. `pt_device_of()`: the distinct devices of the tensors in `x`, or `"cpu"` if
 #'   it has none.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' net <- pt_to(nn$Linear(4, 3), "auto")
 #' batch <- pt_to(list(x = as.matrix(iris[1:4]), y = iris$Species), "auto")
 #' pt_device_of(batch)

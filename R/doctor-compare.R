@@ -11,7 +11,7 @@
 #' @inheritParams pt_doctor
 #' @return A data frame with a row for each difference and the columns `what`, `x`, `y` and `why`. Its attribute
 #'   `verdicts` holds the doctor's verdict on each side.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' here <- pt_doctor()
 #' there <- here
 #' there$facts$variables$CUDA_VISIBLE_DEVICES <- ""

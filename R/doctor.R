@@ -28,7 +28,7 @@
 #'
 #' `pt_snapshot()`: `path`, invisibly.
 #' @seealso [pt_compare()], [pt_install()]
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' path <- pt_snapshot(tempfile(fileext = ".json"))
 #' pt_doctor(path)
 #' @export

@@ -14,7 +14,7 @@
 #' @param ... Not used, except that `data` and `newdata` are taken for `new_data`.
 #' @return A numeric matrix with a row for each row of `new_data`, and a distinct name for each column. For a fit of
 #'   images or other arrays, it is an array.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1, verbose = FALSE)
 #' model.matrix(fit, iris[c(1, 51, 101), ])
 #' @exportS3Method stats::model.matrix

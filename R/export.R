@@ -50,7 +50,7 @@
 #'   message, when a standardised column needs more digits, as times within one day do.
 #' @return `path`, invisibly.
 #' @seealso [pt_save()] for a file that R reads back.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' \donttest{
 #' fit <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, lr = 0.1, verbose = FALSE)
 #' path <- pt_export(fit, tempfile(fileext = ".pt2"))

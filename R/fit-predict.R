@@ -20,7 +20,7 @@
 #'   its widest pair is used.
 #' @return A factor, a numeric vector, or a matrix or array with a row for each row of `new_data`. A fit of quantiles
 #'   has a column for each, and a model with several results gives a list.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- scale(iris[1:4])
 #' fit <- pt_fit(nn$Linear, x, iris$Species, lr = 0.1, verbose = FALSE)
 #' predict(fit, x[c(1, 51, 101), ], type = "prob")

@@ -54,7 +54,7 @@
 #' @param ... For `update()`, named arguments of [pt_fit()]. For `augment()`, arguments of `predict()`, such as
 #'   `unseen`. The others do not use it.
 #' @return See the table.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1, verbose = FALSE)
 #' coef(line)
 #' head(residuals(line))

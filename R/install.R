@@ -27,7 +27,7 @@
 #'   or else a new one.
 #' @return The plan, invisibly: a list of `build`, `requirement`, `index`, `reason`, `warnings`, `packages` and
 #'   `environment`. After an install it also holds the doctor's `report`.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' pt_install(dry_run = TRUE)
 #' @export
 pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dry_run = FALSE, overwrite = FALSE,

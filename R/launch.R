@@ -24,7 +24,7 @@
 #' @param timeout The seconds after which the job is ended.
 #' @param verbose Whether to show what the processes print.
 #' @return What the processes printed, invisibly, as lines.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' script <- tempfile(fileext = ".R")
 #' writeLines('cat("This is rank", Sys.getenv("RANK"), "\\n")', script)
 #' pt_launch(script, nproc = 2)

@@ -64,7 +64,7 @@
 #'   that has no float64 uses float32 with a warning.
 #' @return A function with the arguments of `f`. It gives R data, or tensors if an argument holds one. The gradient has
 #'   the shape and the names of the parameters. The Hessian is a matrix, in the order of `unlist()`.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- cbind(1, mtcars$wt)
 #' nll <- function(b) -sum(dbinom(mtcars$am, 1, plogis(x %*% b), log = TRUE))
 #' fit <- nlminb(c(intercept = 0, wt = 0), nll, pt_grad(nll), pt_hessian(nll))

@@ -36,7 +36,7 @@
 #'   On the CPU, `allocated_bytes` leaves out what only an autograd graph holds.
 #'
 #' `pt_gc()`: the bytes of tensors that were freed, named by device.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- pt_ones(1000, 1000)
 #' pt_memory()
 #' rm(x)

@@ -44,7 +44,7 @@
 #' @param weight_decay Each step shrinks the weights by this share of the learning rate, as AdamW does.
 #' @param members The number of networks in the ensemble. The time of a fit grows with it.
 #' @return A description of the model, for [pt_fit()]. Making one does not start Python.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' fit <- pt_fit(pt_mlp(), Ozone ~ ., airquality, seed = 1)
 #' fit
 #' predict(fit, airquality[4:6, ])

@@ -23,7 +23,7 @@
 #' @param inherit The parent class: another result of `pt_module()`, a Python class such as `nn$Linear`, or a list of
 #'   several.
 #' @return The class. Defining it starts no Python, so it can stand at the top level of a package.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' Net <- pt_module(
 #'   "Net",
 #'   initialize = function(sizes) {

@@ -12,7 +12,7 @@
 #'   `"from device"`, `"between devices"` or `NA`), `calls`, `seconds` and `share`. Its attributes are `verdict`, and
 #'   `value` for the value of `expr`.
 #' @seealso [pt_watch()], [pt_time()]
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- pt_randn(300, 300, device = "auto")
 #' pt_profile(as.array((x %*% x)$relu()))
 #' @export

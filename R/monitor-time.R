@@ -12,7 +12,7 @@
 #'   seconds) and `times`.
 #' @seealso [pt_watch()], [pt_profile()]. The script `system.file("examples", "inverse-timing.R", package = "retorch")`
 #'   compares matrix inversion in base R and on each device.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' m <- matrix(rnorm(40000), 200)
 #' x <- pt_tensor(m, device = "auto")
 #' pt_time(base = solve(m), retorch = solve(x))

@@ -16,7 +16,7 @@
 #'   `device`, `utilisation` (in percent), `used_bytes`, `tensor_bytes` (held by this process's tensors on a GPU) and
 #'   `total_bytes`. What is not known is `NA`. The attribute `value` holds the value of `expr`.
 #' @seealso [pt_profile()], [pt_time()]
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- pt_randn(500, 500, device = "auto")
 #' watched <- pt_watch(for (i in 1:50) x %*% x, interval = 0.05)
 #' watched

@@ -18,7 +18,7 @@
 #' A tensor keeps its `grad`, but not the graph that led to it. What Python
 #' cannot pickle, such as a module with a hook written in R, gives a warning, and is stale in the next knit.
 #'
-#' @examplesIf retorch:::can_run_examples() && requireNamespace("knitr", quietly = TRUE)
+#' @examplesIf pt_is_ready() && requireNamespace("knitr", quietly = TRUE)
 #' writeLines(knitr::knit(text = "The sum is `r sum(pt_tensor(1:4))`.", quiet = TRUE))
 #' @name retorch_reports
 NULL

@@ -36,7 +36,7 @@
 #' @param device Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
 #' @param trust Whether to allow pickled Python objects, which can run any code as they load.
 #' @return `pt_save()`: `path`, invisibly. `pt_load()`: the content, with `into` in its place.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' net <- nn$Linear(4, 3)
 #' path <- tempfile(fileext = ".pt")
 #' pt_save(list(model = net, classes = levels(iris$Species)), path)

@@ -26,7 +26,7 @@
 #' @param requires_grad Should gradients be recorded for the tensor?
 #' @param like A tensor or a module whose device and float dtype are used, unless `device` or `dtype` is given.
 #' @return A tensor.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' pt_tensor(matrix(1:6, 2))
 #' pt_tensor(c(0.1, NA), dtype = "float64", device = "auto")
 #' pt_tensor(factor(c("b", "a", "b")))
@@ -45,7 +45,7 @@ pt_tensor <- function(x, dtype = NULL, device = NULL, requires_grad = FALSE, lik
 #'   and float dtype. Random numbers are always floats.
 #' @inheritParams pt_tensor
 #' @return A tensor.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- pt_randn(2, 3, device = "auto")
 #' pt_zeros(like = x)
 #' pt_ones(3) + pt_rand(3)
@@ -114,7 +114,7 @@ create <- function(how, sizes, ..., call = sys.call(sys.parent())) {
 #'
 #' @param seed A whole number that fits an R integer.
 #' @return `seed`, invisibly.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' pt_seed(1)
 #' pt_randn(2)
 #' @export

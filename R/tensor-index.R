@@ -60,7 +60,7 @@ subscripts <- function(...) {
 #'
 #' @param from,to,by Whole numbers. `NULL` leaves one open.
 #' @return A Python slice.
-#' @examplesIf retorch:::can_run_examples()
+#' @examplesIf pt_is_ready()
 #' x <- torch$arange(10)
 #' n <- 3
 #' x$py[pt_slice(to = n)]

@@ -30,7 +30,8 @@ exponential. Of several outcomes, those that \code{type} does not suit get their
 \item{...}{Not used, except that \code{newdata} is taken for \code{new_data}.}
 
 \item{unseen}{What becomes of a level that had no training rows. With \code{"na"}, its rows are \code{NA}. With \code{"error"}, a
-level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.}
+level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.
+A fit of \code{\link[=pt_mlp]{pt_mlp()}} has no such error, since it takes both kinds of level for missing values.}
 
 \item{interval}{\code{"prediction"} gives the columns \code{fit}, \code{lwr} and \code{upr} from a fit of quantiles: its median and two
 ends.}
@@ -44,10 +45,10 @@ has a column for each, and a model with several results gives a list.
 }
 \description{
 Gives one result for each row of \code{new_data}, and \code{NA} where the row has one. A data frame may have its columns in
-any order, and others beside them.
+any order, and others beside them. A fit of \code{\link[=pt_mlp]{pt_mlp()}} also predicts the rows that have a missing predictor.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- scale(iris[1:4])
 fit <- pt_fit(nn$Linear, x, iris$Species, lr = 0.1, verbose = FALSE)
 predict(fit, x[c(1, 51, 101), ], type = "prob")

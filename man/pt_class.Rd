@@ -73,7 +73,7 @@ set by \code{\link[=pt_seed]{pt_seed()}}, or R's own if PyTorch has not been giv
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 Flowers <- pt_class(
   "Flowers",
   inherit = torch$utils$data$Dataset,

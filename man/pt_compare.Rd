@@ -25,7 +25,7 @@ The clean R is started as a new terminal would start it: by your login shell, wi
 variables, in the same folder. On Windows it inherits all but the variables that bear on Python and the GPU.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 here <- pt_doctor()
 there <- here
 there$facts$variables$CUDA_VISIBLE_DEVICES <- ""

@@ -66,7 +66,7 @@ result changes.
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 descend <- pt_compile(function(w, x, y) w - 0.1 * t(x) \%*\% (x \%*\% w - y) / nrow(x))
 x <- pt_tensor(scale(mtcars[c("wt", "hp")]))
 y <- pt_tensor(scale(mtcars$mpg))

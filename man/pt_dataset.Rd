@@ -46,7 +46,7 @@ gives under the same seed. A stream of unknown length is read at once, up to 10,
 limit.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 flowers <- pt_dataset(x = iris[1:4], y = iris$Species)
 for (batch in pt_batches(flowers, batch_size = 64, shuffle = TRUE, device = "auto")) print(dim(batch$x))
 

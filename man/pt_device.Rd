@@ -43,7 +43,7 @@ says so.
 A GPU that you ask for by name is never swapped for the CPU: you get a \link{retorch_error} that says why it is missing.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 pt_device()
 pt_devices()
 pt_cuda_available()

@@ -46,7 +46,7 @@ GPU. Your home folder is written as \code{~} and your user name as \verb{<user>}
 \code{vignette("gpu")} lists the causes.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 path <- pt_snapshot(tempfile(fileext = ".json"))
 pt_doctor(path)
 \dontshow{\}) # examplesIf}

@@ -35,16 +35,17 @@ pt_fit(
 )
 }
 \arguments{
-\item{model}{A module, a \verb{function(inputs, outputs)} that builds one, or a fit to train further. \code{inputs} is the
-shape of a row, and \code{outputs} the number of levels, outcome columns or quantiles. For several outcomes with names,
-it is a list of those numbers.}
+\item{model}{A module, a \verb{function(inputs, outputs)} that builds one, \code{\link[=pt_mlp]{pt_mlp()}}, or a fit to train further.
+\code{inputs} is the shape of a row, and \code{outputs} the number of levels, outcome columns or quantiles. For several
+outcomes with names, it is a list of those numbers.}
 
-\item{x}{A formula, an array, a tensor, a data frame, a list of these for a model of several inputs, a data set or
-a \code{DataLoader}. An input with a name goes to the argument of \code{forward} that has it, and the others go in order.}
+\item{x}{A formula or a recipe; an array, a sparse matrix, a tensor, a data frame, or a list of these for a model of
+several inputs; a data set or a \code{DataLoader}. An input with a name goes to the argument of \code{forward} that has it,
+and the others go in order.}
 
 \item{y}{The outcome, unless \code{x} holds it.}
 
-\item{data}{The data frame for a formula.}
+\item{data}{The data frame for a formula or a recipe.}
 
 \item{loss}{\code{"cross_entropy"}, \code{"nll"}, \code{"bce"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"} (on the log scale),
 \code{"quantile"}, \code{"cox"}, a loss module, or a \verb{function(output, target)}. A module's own parameters are trained too.
@@ -117,7 +118,8 @@ memory cannot be standardised.}
 \item{quantiles}{The probabilities for \code{loss = "quantile"}, by default \code{c(0.05, 0.5, 0.95)}.}
 }
 \value{
-A fit, which has \code{print()}, \code{plot()} and \link[=predict.retorch_fit]{predict()}, and these fields:\tabular{ll}{
+A fit, which has \code{print()}, \code{plot()}, \link[=predict.retorch_fit]{predict()}, \link[=fit_verbs]{the usual verbs} and
+these fields:\tabular{ll}{
    Field \tab Holds \cr
    \code{model}, \code{device} \tab The module, and where it was trained \cr
    \code{history} \tab A data frame of \code{epoch}, \code{loss}, the metrics, their \code{valid_} twins, and \code{lr} under a scheduler \cr
@@ -145,6 +147,9 @@ The fit holds all that stands between your data and a prediction: the columns an
 the link. \code{print()} shows what was decided. A module is trained in place, and is left on the device in evaluation
 mode. It is also called a few times before and after training, to see how it ends and how well it did.
 
+\code{\link[=pt_mlp]{pt_mlp()}} is a ready model for data frames. It has other defaults than those below, and its own ways with missing
+predictors, factors and scaling, which its page describes.
+
 Rows in which \code{is.na()} finds a missing value are dropped, with a message. A label out of range is an error before it
 can reach a kernel, and a loss that is not finite stops with a \code{retorch_error_nan_loss}, which names its batch and
 leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see \code{vignette("performance")}. A
@@ -165,6 +170,21 @@ A data frame as \code{x}, with \code{y}, is treated as \code{y ~ .}. Any number 
    Text that is nearly all distinct, or that looks like numbers or other dates \tab An error that names the column \cr
    hardhat's case weights \tab The \code{weights}, and never a predictor \cr
 }
+}
+
+\section{Recipes and sparse matrices}{
+
+\code{pt_fit(model, recipe, data)} takes a recipe of the package recipes. An unprepped one is prepped on the training rows
+alone, after the share for \code{validation} has been held out. A prepped one is used as it is. The fit keeps it as
+\code{fit$recipe}, and applies it to validation data, in \code{predict()} and when it is trained further. What the recipe makes
+is then treated as any data frame is.
+
+Steps with \code{skip = TRUE} apply to the training rows. For validation rows they change only the outcome, and
+\code{predict()} leaves them out. A row that another step drops is predicted as \code{NA}, and predictions are always in the
+order of \code{new_data}. If a step transforms the outcome, predictions are on that scale.
+
+A sparse matrix of the package Matrix gives the same fit as its dense form, but only one batch at a time is made
+dense, also under \code{standardise}. It stays in the CPU's memory. A sparse outcome is made dense as a whole.
 }
 
 \section{Outcomes}{
@@ -229,7 +249,7 @@ function is known by its code and the numbers it uses. A folder has one writer: 
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
 fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
 fit

@@ -31,7 +31,7 @@ documents them. Whole numbers need no \code{L}, and R arrays become tensors wher
 \code{vignette("rules")} has the rules for numbers, data and results.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 net <- nn$Sequential(nn$Linear(4, 16), nn$ReLU(), nn$Linear(16, 3))
 with(torch$no_grad(), net(as.matrix(iris[1:2, 1:4]))$softmax(dim = -1))
 

@@ -56,7 +56,7 @@ An environment that \code{pt_install()} did not make is left alone, unless \code
 what it needs are replaced, with torchvision and torchaudio if they are there, and other packages stay.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 pt_install(dry_run = TRUE)
 \dontshow{\}) # examplesIf}
 }

@@ -54,7 +54,7 @@ and \code{rank_class}. For several machines, make the same call on each, with it
 whatever connects to their ports, so use a private network.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 script <- tempfile(fileext = ".R")
 writeLines('cat("This is rank", Sys.getenv("RANK"), "\\\\n")', script)
 pt_launch(script, nproc = 2)

@@ -96,7 +96,7 @@ tensors, which \code{sum()} and \code{mean()} accept.
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- cbind(1, mtcars$wt)
 nll <- function(b) -sum(dbinom(mtcars$am, 1, plogis(x \%*\% b), log = TRUE))
 fit <- nlminb(c(intercept = 0, wt = 0), nll, pt_grad(nll), pt_hessian(nll))

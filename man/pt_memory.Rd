@@ -58,7 +58,7 @@ Python has started. Packages that fork by other means should not do so inside \c
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- pt_ones(1000, 1000)
 pt_memory()
 rm(x)

@@ -46,7 +46,7 @@ With \code{inherit = torch$autograd$Function}, the class is a custom autograd fu
 which take \code{ctx} first, and call \verb{$apply()}. Backward runs on R's own thread, so neither these nor hooks deadlock.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 Net <- pt_module(
   "Net",
   initialize = function(sizes) {

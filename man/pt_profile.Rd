@@ -24,7 +24,7 @@ kernels, and not that of launching or awaiting them. A first call pays for start
 profiler keeps every call in memory: give it a few steps, not a whole training run. It cannot time Apple's GPU.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- pt_randn(300, 300, device = "auto")
 pt_profile(as.array((x \%*\% x)$relu()))
 \dontshow{\}) # examplesIf}

@@ -45,6 +45,8 @@ of tensors. Lists may be nested 64 deep. Text must be UTF-8, or marked as Latin-
 text and paths are taken for UTF-8, and keep their bytes. Text is loaded there as \code{read.csv()} would give it, unless
 it was saved there with a mark.
 
+For an \code{.onnx} or \code{.pt2} file, which runs without R, use \code{\link[=pt_export]{pt_export()}}.
+
 The weights of \code{fit$model} alone lack the fit's scaling and levels. If they come from a \code{.pt} file and are trained on
 data that is prepared in another way, \code{\link[=pt_fit]{pt_fit()}} warns. A \code{.safetensors} file cannot tell it.
 
@@ -56,7 +58,7 @@ A fit whose model consists of PyTorch's layers and \code{\link[=pt_module]{pt_mo
 run when you call them or \code{predict()}.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 net <- nn$Linear(4, 3)
 path <- tempfile(fileext = ".pt")
 pt_save(list(model = net, classes = levels(iris$Species)), path)

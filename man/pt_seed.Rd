@@ -17,7 +17,7 @@ pt_seed(seed)
 \code{\link[=pt_fit]{pt_fit()}}, which seeds it from R's random numbers.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 pt_seed(1)
 pt_randn(2)
 \dontshow{\}) # examplesIf}

@@ -28,7 +28,7 @@ CPU. \code{pt_set_device()} changes it for good, \code{pt_with_device()} while \
 the calling function ends.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 pt_with_device("auto", pt_device_of(nn$Linear(2, 2)))
 
 noise <- function(n) {

@@ -18,7 +18,7 @@ from the end. Use it in \code{x$py[...]}, and in \code{[} on a \code{Sequential}
 bounds can also be written as text, as in \code{x$py["1:3"]}.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- torch$arange(10)
 n <- 3
 x$py[pt_slice(to = n)]

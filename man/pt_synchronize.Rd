@@ -16,7 +16,7 @@ pt_synchronize(device = NULL)
 A GPU works in the background, so a call returns before its result exists. Wait for it before you read a clock.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- pt_randn(500, 500, device = "auto")
 system.time({
   x \%*\% x

@@ -45,7 +45,7 @@ the dtype's range. A value too large for a float dtype becomes \code{Inf}, with 
 fractions off, as \code{as.integer()} does.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 pt_tensor(matrix(1:6, 2))
 pt_tensor(c(0.1, NA), dtype = "float64", device = "auto")
 pt_tensor(factor(c("b", "a", "b")))

@@ -25,7 +25,7 @@ each expression up, and waits for every GPU in use before it reads the clock.
 The wait is part of each timing, and takes some tens of microseconds. Timing base R alone starts no Python.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 m <- matrix(rnorm(40000), 200)
 x <- pt_tensor(m, device = "auto")
 pt_time(base = solve(m), retorch = solve(x))

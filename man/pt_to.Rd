@@ -33,7 +33,7 @@ stay as they are. A float \code{dtype} there leaves integer and logical tensors 
 Lists may be nested 64 deep.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 net <- pt_to(nn$Linear(4, 3), "auto")
 batch <- pt_to(list(x = as.matrix(iris[1:4]), y = iris$Species), "auto")
 pt_device_of(batch)

@@ -32,7 +32,7 @@ The CPU's count this R process alone, as a share of all its cores. Apple's GPU r
 readings the result keeps every second one, and the log keeps all.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- pt_randn(500, 500, device = "auto")
 watched <- pt_watch(for (i in 1:50) x \%*\% x, interval = 0.05)
 watched

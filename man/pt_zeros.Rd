@@ -50,7 +50,7 @@ A tensor.
 Zeros, ones, one value throughout, uniform numbers from 0 to 1, standard normal numbers, or an identity matrix.
 }
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- pt_randn(2, 3, device = "auto")
 pt_zeros(like = x)
 pt_ones(3) + pt_rand(3)

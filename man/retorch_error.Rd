@@ -10,7 +10,8 @@ warnings are R warnings of class \code{retorch_warning}. A condition from your o
 calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
 \code{retorch_warning_outdated}, and taking a position that is also a dict's int key is a \code{retorch_warning_position}.
 A base function whose copy of a tensor cuts a gradient gives a \code{retorch_warning_gradient}, and \code{\link[=pt_lift]{pt_lift()}} on a
-device without float64 gives a \code{retorch_warning_precision}.
+device without float64 gives a \code{retorch_warning_precision}. An object that \code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a
+\code{retorch_warning_pack}.
 }
 \section{Kinds}{
 
@@ -42,8 +43,9 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 
 
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
-another R process), \code{setup} (Python, torch or another module is missing or unusable), \code{file}, \code{nan_loss} (from
-\code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}) and \code{lift} (from \code{\link[=pt_grad]{pt_grad()}}).
+another R process: see \code{\link[=pt_pack]{pt_pack()}}), \code{setup} (Python, torch or another module is missing or unusable), \code{file},
+\code{nan_loss} (from \code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}) and \code{lift} (from
+\code{\link[=pt_grad]{pt_grad()}}).
 An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
@@ -87,7 +89,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples()) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- tryCatch(
   pt_randn(4, 4, device = "cuda"),
   retorch_error_unavailable = function(error) {

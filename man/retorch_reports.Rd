@@ -28,7 +28,7 @@ cannot pickle, such as a module with a hook written in R, gives a warning, and i
 }
 
 \examples{
-\dontshow{if (retorch:::can_run_examples() && requireNamespace("knitr", quietly = TRUE)) withAutoprint(\{ # examplesIf}
+\dontshow{if (pt_is_ready() && requireNamespace("knitr", quietly = TRUE)) withAutoprint(\{ # examplesIf}
 writeLines(knitr::knit(text = "The sum is `r sum(pt_tensor(1:4))`.", quiet = TRUE))
 \dontshow{\}) # examplesIf}
 }

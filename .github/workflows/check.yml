@@ -43,7 +43,7 @@ jobs:
           cat("RETICULATE_PYTHON=", python, "\n", sep = "", file = Sys.getenv("GITHUB_ENV"), append = TRUE)
       - name: Make sure that the check will not skip what needs PyTorch
         shell: Rscript {0}
-        run: stopifnot(retorch:::can_run_examples())
+        run: stopifnot(retorch::pt_is_ready())
       - uses: r-lib/actions/check-r-package@v2
         with:
           upload-snapshots: true
