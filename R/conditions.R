@@ -38,8 +38,8 @@
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process: see [pt_pack()]), `setup` (Python, torch or another module is missing or unusable), `file`,
-#' `nan_loss` (from [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]) and `lift` (from
-#' [pt_grad()]).
+#' `nan_loss` (from [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]), `lift` (from
+#' [pt_grad()]) and `export` (from [pt_export()]).
 #' An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
@@ -75,6 +75,7 @@
 #' | `column` | errors about a data frame | The column's name |
 #' | `epoch`, `batch` | `nan_loss` | Where the loss was not finite, counted from 1 |
 #' | `reason` | `compile` | One word for what could not be recorded: see [pt_compile()] |
+#' | `reason` | `export` | One word for why the file was refused, such as `"value_read"` or `"mismatch"` |
 #' | `function_name` | `lift` | The function that has no gradient |
 #' | `python` | `setup` | The interpreter's path |
 #'

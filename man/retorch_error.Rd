@@ -44,8 +44,8 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
 another R process: see \code{\link[=pt_pack]{pt_pack()}}), \code{setup} (Python, torch or another module is missing or unusable), \code{file},
-\code{nan_loss} (from \code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}) and \code{lift} (from
-\code{\link[=pt_grad]{pt_grad()}}).
+\code{nan_loss} (from \code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}), \code{lift} (from
+\code{\link[=pt_grad]{pt_grad()}}) and \code{export} (from \code{\link[=pt_export]{pt_export()}}).
 An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
@@ -83,6 +83,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{column} \tab errors about a data frame \tab The column's name \cr
    \code{epoch}, \code{batch} \tab \code{nan_loss} \tab Where the loss was not finite, counted from 1 \cr
    \code{reason} \tab \code{compile} \tab One word for what could not be recorded: see \code{\link[=pt_compile]{pt_compile()}} \cr
+   \code{reason} \tab \code{export} \tab One word for why the file was refused, such as \code{"value_read"} or \code{"mismatch"} \cr
    \code{function_name} \tab \code{lift} \tab The function that has no gradient \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr
 }
