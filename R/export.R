@@ -62,7 +62,10 @@
 #' @export
 pt_export <- function(x, path, example = NULL, dtype = NULL) {
   is_fit <- inherits(x, "retorch_fit")
-  if (!is_fit && !is_module(x)) abort_argument("x", "a fit or a module", x)
+  if (!is_fit && !is_module(x)) {
+    hint <- "Export `extract_fit_engine(x)`. It takes the data as a workflow's recipe or formula has prepared it."
+    abort_argument("x", "a fit or a module", x, hint[inherits(x, c("model_fit", "workflow"))])
+  }
   target <- writable_file(path, sys.call())
   if (!is_export_path(path)) {
     abort_argument("path", "a file that ends in `.onnx` or `.pt2`", path, "For a file that R reads, use `pt_save()`.")

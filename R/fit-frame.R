@@ -126,11 +126,14 @@ with_bases <- function(frame, variables, columns) {
 
 # `x - mean(x)` and `cut(x, 3)` would be computed afresh from whatever rows are predicted together.
 warn_if_relative <- function(call, variable, columns, home) {
-  rows <- seq_len(min(nrow(variable) %/% 2L, 100L))
-  few <- lapply(columns[intersect(all.vars(call), names(columns))], some_rows, rows)
-  again <- tryCatch(suppressWarnings(eval(call, few, home)), error = function(error) NULL)
-  is_same <- isTRUE(all.equal(as.vector(again), as.vector(some_rows(variable[[1L]], rows))))
-  if (length(rows) && !is.null(again) && !is_same) {
+  differs <- function(rows) {
+    few <- lapply(columns[intersect(all.vars(call), names(columns))], some_rows, rows)
+    again <- tryCatch(suppressWarnings(eval(call, few, home)), error = function(error) NULL)
+    !is.null(again) && !isTRUE(all.equal(as.vector(again), as.vector(some_rows(variable[[1L]], rows))))
+  }
+  # Half of the rows may have all the levels and both extremes, which one row twice does not.
+  count <- nrow(variable)
+  if (count > 1L && any(vapply(list(seq_len(min(count %/% 2L, 100L)), c(1L, 1L), c(count, count)), differs, TRUE))) {
     text <- "`%s` depends on the other rows of the data, so predictions will too. Compute it before the call."
     warn_retorch(sprintf(text, names(variable)), "formula")
   }

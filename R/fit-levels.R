@@ -26,7 +26,9 @@ code_levels <- function(values, type, name, unseen, is_coded = FALSE) {
     text[text %in% untrained] <- NA
   } else if (is_coded) {
     if (unseen == "drop") warn_dropped_levels(name, c(novel, untrained), text)
-    text[text %in% untrained] <- NA
+    if (unseen != "drop") warn_of_misread_levels(name, values, novel, type$levels)
+    # read.csv() gives "" for a blank among text, and NA for a column of blanks.
+    text[text %in% c(untrained, "")] <- NA
   } else if (unseen == "drop") {
     warn_dropped_levels(name, setdiff(present, type$levels), text)
   } else if (length(novel)) {
@@ -43,6 +45,19 @@ code_levels <- function(values, type, name, unseen, is_coded = FALSE) {
     ), "levels")
   }
   structure(match(text, type$levels), levels = type$levels, class = c(if (isTRUE(type$is_ordered)) "ordered", "factor"))
+}
+
+# As when read.csv() takes "F" for FALSE, or "01" for 1.
+warn_of_misread_levels <- function(name, values, novel, known) {
+  simplified <- function(text) tolower(trimws(iconv(text, sub = "byte")))
+  as_read <- utils::type.convert(known, as.is = TRUE)
+  were_text <- is.character(as_read) || !identical(as.character(as_read), known)
+  is_retyped <- were_text && (is.numeric(values) || is.logical(values))
+  misread <- if (is_retyped) novel else novel[simplified(novel) %in% simplified(known)]
+  if (length(misread)) {
+    text <- "`%s` has %s, which counts as missing, since the model knows %s. Check the column's type and spelling."
+    warn_retorch(sprintf(text, name, quoted(misread), quoted(known)), "levels")
+  }
 }
 
 warn_dropped_levels <- function(name, unknown, text) {

@@ -28,7 +28,10 @@
 predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(object$batch_size, 256), ...,
                                 unseen = "error", interval = "none", level = NULL) {
   if (...length() && !all(rlang::names2(list(...)) == "newdata")) abort_argument("...", "empty")
-  if (missing(new_data)) new_data <- list(...)$newdata %||% abort_argument("new_data", "the data to predict for")
+  if (missing(new_data)) {
+    hint <- "For the training rows, use `fitted()`."
+    new_data <- list(...)$newdata %||% abort_argument("new_data", "the data to predict for", hints = hint)
+  }
   check_count(batch_size)
   check_choice(unseen, c("error", "na"))
   check_choice(interval, c("none", "prediction"))
@@ -97,7 +100,9 @@ each_array <- function(x, f, ...) if (is.list(x)) lapply(x, each_array, f, ...) 
 # With NA for the rows that were left out.
 with_all_rows <- function(values, rows) {
   values[is.nan(values)] <- NA
-  if (length(rows$numbers) < sum(rows$total)) some_rows(values, match(seq_len(rows$total), rows$numbers)) else values
+  # A recipe may also have sorted them.
+  is_whole <- length(rows$numbers) == sum(rows$total) && isFALSE(is.unsorted(rows$numbers, strictly = TRUE))
+  if (is_whole || is.null(rows$numbers)) values else some_rows(values, match(seq_len(rows$total), rows$numbers))
 }
 
 as_prediction <- function(values, outcome, target, type) {

@@ -245,6 +245,11 @@ update.retorch_fit <- function(object, formula., ..., evaluate = TRUE) { # nolin
   if (length(lost)) {
     abort_lacking(paste("code for", quoted(lost, "`")), "that was a value or very long", "Give it to `update()` again.")
   }
+  for (name in intersect(c("model", "x", "y", "data"), names(Filter(is.name, as.list(call))))) {
+    if (!exists(as.character(call[[name]]), caller)) {
+      abort_lacking(quoted(name, "`"), sprintf("`%s` is not in reach", format(call[[name]])), "Give it to `update()` again.")
+    }
+  }
   is_lookup <- is.name(call$model) || rlang::is_call(call$model, c("$", "[["))
   if (is_lookup && !"model" %in% names(changes) && is_module(eval(call$model, caller))) {
     hint <- "Give `model` a new module, or a function that builds one. To go on training, use `pt_fit(fit, data)`."

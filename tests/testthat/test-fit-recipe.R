@@ -79,3 +79,9 @@ test_that("a recipe that does not suit the call is refused", {
   refused(predict(fit, mtcars["wt"]), "no column `hp`")
   refused(predict(fit, data.frame(wt = 1, hp = "a")), "recipe cannot be applied")
 })
+
+test_that("a recipe that sorts the rows leaves predictions in the data's order", {
+  recipe <- recipes::step_arrange(recipes::recipe(mpg ~ wt + hp, mtcars), wt)
+  fit <- quiet_fit(nn$Linear, recipe, data = mtcars, optimizer = "lbfgs", epochs = 3)
+  expect_equal(predict(fit, mtcars), unname(fitted(lm(mpg ~ wt + hp, mtcars))), tolerance = 1e-4)
+})
