@@ -51,8 +51,8 @@
 #' @param formula. Changes to the formula, as for [update.formula()].
 #' @param evaluate Whether to make the new fit, and not only its call.
 #' @param data,new_data Other data than that of the call. `augment()` takes `data` and `newdata` for `new_data`.
-#' @param ... For `update()`, named arguments of [pt_fit()]. For `augment()`, arguments of `predict()`, such as
-#'   `unseen`. The others do not use it.
+#' @param ... For `update()`, named arguments of [pt_fit()]. For `augment()`, `unseen` and `batch_size`, as in
+#'   `predict()`. The others do not use it.
 #' @return See the table.
 #' @examplesIf pt_is_ready()
 #' line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1, verbose = FALSE)
@@ -247,7 +247,8 @@ update.retorch_fit <- function(object, formula., ..., evaluate = TRUE) { # nolin
   }
   for (name in intersect(c("model", "x", "y", "data"), names(Filter(is.name, as.list(call))))) {
     if (!exists(as.character(call[[name]]), caller)) {
-      abort_lacking(quoted(name, "`"), sprintf("`%s` is not in reach", format(call[[name]])), "Give it to `update()` again.")
+      reason <- sprintf("`%s` is not in reach", format(call[[name]]))
+      abort_lacking(quoted(name, "`"), reason, "Give it to `update()` again.")
     }
   }
   is_lookup <- is.name(call$model) || rlang::is_call(call$model, c("$", "[["))

@@ -12,7 +12,8 @@
 #' factor or a column of text gets an embedding, and may have thousands of levels.
 #'
 #' No row is dropped for a missing predictor, since the network learns what a missing value means. A level that
-#' training did not see counts as missing, so every row gets a prediction.
+#' training did not see counts as missing, as does a blank, so every row gets a prediction. A warning says if such a
+#' level looks misread, as `FALSE` for `"F"` does.
 #'
 #' `fit$model` takes one matrix, with a column for each predictor. It holds the scaled numbers, the codes of the levels
 #' from 1, and `NaN` for what is missing.

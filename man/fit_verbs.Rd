@@ -49,8 +49,8 @@
 \arguments{
 \item{object, x, formula}{A result of \code{\link[=pt_fit]{pt_fit()}}.}
 
-\item{...}{For \code{update()}, named arguments of \code{\link[=pt_fit]{pt_fit()}}. For \code{augment()}, arguments of \code{predict()}, such as
-\code{unseen}. The others do not use it.}
+\item{...}{For \code{update()}, named arguments of \code{\link[=pt_fit]{pt_fit()}}. For \code{augment()}, \code{unseen} and \code{batch_size}, as in
+\code{predict()}. The others do not use it.}
 
 \item{type}{For \code{fitted()}, a \code{type} of \link[=predict.retorch_fit]{predict()} other than \code{"raw"}. For \code{residuals()},
 \code{"response"}, or \code{"deviance"} or \code{"pearson"} as for \code{\link[=glm]{glm()}}, under the squared error, the Poisson loss or two

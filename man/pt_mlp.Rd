@@ -45,7 +45,8 @@ function of it, so skewed columns and outliers need no transformation. Dates and
 factor or a column of text gets an embedding, and may have thousands of levels.
 
 No row is dropped for a missing predictor, since the network learns what a missing value means. A level that
-training did not see counts as missing, so every row gets a prediction.
+training did not see counts as missing, as does a blank, so every row gets a prediction. A warning says if such a
+level looks misread, as \code{FALSE} for \code{"F"} does.
 
 \code{fit$model} takes one matrix, with a column for each predictor. It holds the scaled numbers, the codes of the levels
 from 1, and \code{NaN} for what is missing.
