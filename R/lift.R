@@ -10,24 +10,22 @@
 #' once, and again when it has changed.
 #'
 #' @section What is covered:
-#' | Family | Functions |
-#' |---|---|
-#' | Arithmetic | Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na` |
-#' | Shape | Indexing, `c`, `cbind`, `rbind`, `matrix`, `array`, `drop`, `diag`, `t`, `aperm`, `rep`, `rev`, `head`, |
-#' | | `tail`, `append`, `replace`, `split`, `unlist`, `relist`, `toeplitz`, `embed`, `as.numeric`, names, attributes |
-#' | Summaries | `rowSums` and its kin, `rowsum`, `prop.table`, `mean`, `weighted.mean`, `median`, `quantile`, `mad`, |
-#' | | `IQR`, `sort`, `rank`, `diff`, `scale`, `which`, `which.max`, `which.min` |
-#' | Applying | `apply`, `sapply`, `vapply`, `mapply`, `tapply`, `ave`, `sweep`, `outer`, `kronecker`, `Reduce` |
-#' | Statistics | `var`, `sd`, `cov`, `cor`, `cov2cor`, `dist`, `mahalanobis`, `prcomp`, `lm.fit`, `lm.wfit`, `cov.wt` |
-#' | Matrices | `%*%`, `crossprod`, `tcrossprod`, `solve`, `chol`, `chol2inv`, `backsolve`, `forwardsolve`, `det`, |
-#' | | `determinant`, `svd`, `eigen`, `qr` and its family, `norm`, `fft`, `mvfft` |
-#' | Special | `beta`, `choose`, `factorial`, and their logs |
-#' | `d`, `p` and `q` | `norm`, `lnorm`, `logis`, `cauchy`, `exp`, `weibull`, `unif` |
-#' | `d` and `p` | `t`, `chisq`, `gamma`, `beta`, `binom`, `pois`, `geom` |
-#' | `d` alone | `f`, `nbinom`, `hyper`, `multinom` |
+#' - Arithmetic: Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na`.
+#' - Shape: Indexing, `c`, `cbind`, `rbind`, `matrix`, `array`, `drop`, `diag`, `t`, `aperm`, `rep`, `rev`, `head`,
+#'   `tail`, `append`, `replace`, `split`, `unlist`, `relist`, `toeplitz`, `embed`, `as.numeric`, names, attributes.
+#' - Summaries: `rowSums` and its kin, `rowsum`, `prop.table`, `mean`, `weighted.mean`, `median`, `quantile`, `mad`,
+#'   `IQR`, `sort`, `rank`, `diff`, `scale`, `which`, `which.max`, `which.min`.
+#' - Applying: `apply`, `sapply`, `vapply`, `mapply`, `tapply`, `ave`, `sweep`, `outer`, `kronecker`, `Reduce`.
+#' - Statistics: `var`, `sd`, `cov`, `cor`, `cov2cor`, `dist`, `mahalanobis`, `prcomp`, `lm.fit`, `lm.wfit`, `cov.wt`.
+#' - Matrices: `%*%`, `crossprod`, `tcrossprod`, `solve`, `chol`, `chol2inv`, `backsolve`, `forwardsolve`, `det`,
+#'   `determinant`, `svd`, `eigen`, `qr` and its family, `norm`, `fft`, `mvfft`.
+#' - Special: `beta`, `choose`, `factorial`, and their logs.
+#' - Distributions with `d`, `p` and `q`: `norm`, `lnorm`, `logis`, `cauchy`, `exp`, `weibull`, `unif`.
+#' - With `d` and `p`: `t`, `chisq`, `gamma`, `beta`, `binom`, `pois`, `geom`.
+#' - With `d` alone: `f`, `nbinom`, `hyper`, `multinom`.
 #'
 #' Any other function gets a copy in R. If its result would need a gradient, that is a `retorch_error_lift`, whose field
-#' `function_name` names it. So are `ncp`, `qr(LAPACK = TRUE)` and `chol(pivot = TRUE)`.
+#' `function_name` names it. The same holds for `ncp`, `qr(LAPACK = TRUE)` and `chol(pivot = TRUE)`.
 #' You can also use PyTorch's own functions, as in `torch$special$i0(x)`.
 #'
 #' @section Replay:

@@ -38,26 +38,25 @@ meets such a value, or is a matrix of at least 10,000 numbers in a product, a de
 once, and again when it has changed.
 }
 \section{What is covered}{
-\tabular{ll}{
-   Family \tab Functions \cr
-   Arithmetic \tab Operators, the \code{Math}, \code{Summary} and \code{Complex} groups, \code{ifelse}, \code{pmin}, \code{pmax}, \code{atan2}, \code{is.na} \cr
-   Shape \tab Indexing, \code{c}, \code{cbind}, \code{rbind}, \code{matrix}, \code{array}, \code{drop}, \code{diag}, \code{t}, \code{aperm}, \code{rep}, \code{rev}, \code{head}, \cr
-    \tab \code{tail}, \code{append}, \code{replace}, \code{split}, \code{unlist}, \code{relist}, \code{toeplitz}, \code{embed}, \code{as.numeric}, names, attributes \cr
-   Summaries \tab \code{rowSums} and its kin, \code{rowsum}, \code{prop.table}, \code{mean}, \code{weighted.mean}, \code{median}, \code{quantile}, \code{mad}, \cr
-    \tab \code{IQR}, \code{sort}, \code{rank}, \code{diff}, \code{scale}, \code{which}, \code{which.max}, \code{which.min} \cr
-   Applying \tab \code{apply}, \code{sapply}, \code{vapply}, \code{mapply}, \code{tapply}, \code{ave}, \code{sweep}, \code{outer}, \code{kronecker}, \code{Reduce} \cr
-   Statistics \tab \code{var}, \code{sd}, \code{cov}, \code{cor}, \code{cov2cor}, \code{dist}, \code{mahalanobis}, \code{prcomp}, \code{lm.fit}, \code{lm.wfit}, \code{cov.wt} \cr
-   Matrices \tab \code{\%*\%}, \code{crossprod}, \code{tcrossprod}, \code{solve}, \code{chol}, \code{chol2inv}, \code{backsolve}, \code{forwardsolve}, \code{det}, \cr
-    \tab \code{determinant}, \code{svd}, \code{eigen}, \code{qr} and its family, \code{norm}, \code{fft}, \code{mvfft} \cr
-   Special \tab \code{beta}, \code{choose}, \code{factorial}, and their logs \cr
-   \code{d}, \code{p} and \code{q} \tab \code{norm}, \code{lnorm}, \code{logis}, \code{cauchy}, \code{exp}, \code{weibull}, \code{unif} \cr
-   \code{d} and \code{p} \tab \code{t}, \code{chisq}, \code{gamma}, \code{beta}, \code{binom}, \code{pois}, \code{geom} \cr
-   \code{d} alone \tab \code{f}, \code{nbinom}, \code{hyper}, \code{multinom} \cr
+
+\itemize{
+\item Arithmetic: Operators, the \code{Math}, \code{Summary} and \code{Complex} groups, \code{ifelse}, \code{pmin}, \code{pmax}, \code{atan2}, \code{is.na}.
+\item Shape: Indexing, \code{c}, \code{cbind}, \code{rbind}, \code{matrix}, \code{array}, \code{drop}, \code{diag}, \code{t}, \code{aperm}, \code{rep}, \code{rev}, \code{head},
+\code{tail}, \code{append}, \code{replace}, \code{split}, \code{unlist}, \code{relist}, \code{toeplitz}, \code{embed}, \code{as.numeric}, names, attributes.
+\item Summaries: \code{rowSums} and its kin, \code{rowsum}, \code{prop.table}, \code{mean}, \code{weighted.mean}, \code{median}, \code{quantile}, \code{mad},
+\code{IQR}, \code{sort}, \code{rank}, \code{diff}, \code{scale}, \code{which}, \code{which.max}, \code{which.min}.
+\item Applying: \code{apply}, \code{sapply}, \code{vapply}, \code{mapply}, \code{tapply}, \code{ave}, \code{sweep}, \code{outer}, \code{kronecker}, \code{Reduce}.
+\item Statistics: \code{var}, \code{sd}, \code{cov}, \code{cor}, \code{cov2cor}, \code{dist}, \code{mahalanobis}, \code{prcomp}, \code{lm.fit}, \code{lm.wfit}, \code{cov.wt}.
+\item Matrices: \code{\%*\%}, \code{crossprod}, \code{tcrossprod}, \code{solve}, \code{chol}, \code{chol2inv}, \code{backsolve}, \code{forwardsolve}, \code{det},
+\code{determinant}, \code{svd}, \code{eigen}, \code{qr} and its family, \code{norm}, \code{fft}, \code{mvfft}.
+\item Special: \code{beta}, \code{choose}, \code{factorial}, and their logs.
+\item Distributions with \code{d}, \code{p} and \code{q}: \code{norm}, \code{lnorm}, \code{logis}, \code{cauchy}, \code{exp}, \code{weibull}, \code{unif}.
+\item With \code{d} and \code{p}: \code{t}, \code{chisq}, \code{gamma}, \code{beta}, \code{binom}, \code{pois}, \code{geom}.
+\item With \code{d} alone: \code{f}, \code{nbinom}, \code{hyper}, \code{multinom}.
 }
 
-
 Any other function gets a copy in R. If its result would need a gradient, that is a \code{retorch_error_lift}, whose field
-\code{function_name} names it. So are \code{ncp}, \code{qr(LAPACK = TRUE)} and \code{chol(pivot = TRUE)}.
+\code{function_name} names it. The same holds for \code{ncp}, \code{qr(LAPACK = TRUE)} and \code{chol(pivot = TRUE)}.
 You can also use PyTorch's own functions, as in \code{torch$special$i0(x)}.
 }
 
