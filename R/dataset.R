@@ -25,9 +25,12 @@
 #' @return `pt_dataset()`: a PyTorch data set. `pt_batches()`: a list of the batches, or of what `each` gave for them.
 #' @examplesIf pt_is_ready()
 #' flowers <- pt_dataset(x = iris[1:4], y = iris$Species)
-#' for (batch in pt_batches(flowers, batch_size = 64, shuffle = TRUE, device = "auto")) print(dim(batch$x))
+#' for (batch in pt_batches(flowers, batch_size = 64, shuffle = TRUE, device = "auto")) {
+#'   print(dim(batch$x))
+#' }
 #'
-#' squares <- pt_dataset(length = 1000, batch = function(i) list(x = cbind(i / 1000), y = (i / 1000)^2))
+#' rows <- function(i) list(x = cbind(i / 1000), y = (i / 1000)^2)
+#' squares <- pt_dataset(length = 1000, batch = rows)
 #' pt_batches(squares, 400, each = function(batch) mean(batch$y))
 #' @export
 pt_dataset <- function(..., length = NULL, batch = NULL) {

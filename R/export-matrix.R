@@ -15,7 +15,7 @@
 #' @return A numeric matrix with a row for each row of `new_data`, and a distinct name for each column. For a fit of
 #'   images or other arrays, it is an array.
 #' @examplesIf pt_is_ready()
-#' fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1, verbose = FALSE)
+#' fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1)
 #' model.matrix(fit, iris[c(1, 51, 101), ])
 #' @exportS3Method stats::model.matrix
 model.matrix.retorch_fit <- function(object, new_data, ..., unseen = "error") {

@@ -55,12 +55,14 @@
 #'   `predict()`. The others do not use it.
 #' @return See the table.
 #' @examplesIf pt_is_ready()
-#' line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1, verbose = FALSE)
+#' line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1)
 #' coef(line)
 #' head(residuals(line))
 #' coef(update(line, . ~ . - factor(cyl)))
 #'
-#' mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+#' mlp <- function(inputs, outputs) {
+#'   nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+#' }
 #' fit <- pt_fit(mlp, Sepal.Length ~ ., iris, validation = 0.3, seed = 1, verbose = FALSE)
 #' summary(fit)
 #'
@@ -68,7 +70,9 @@
 #' held <- iris[fit$validation_rows, ]
 #' rmse <- function(data) sqrt(mean((predict(fit, data) - data$Sepal.Length)^2))
 #' shuffled <- function(column) replace(held, column, held[sample(nrow(held)), column])
-#' importance <- sapply(names(iris)[-1], function(column) mean(replicate(10, rmse(shuffled(column)))) - rmse(held))
+#' importance <- sapply(names(iris)[-1], function(column) {
+#'   mean(replicate(10, rmse(shuffled(column)))) - rmse(held)
+#' })
 #' sort(importance, decreasing = TRUE)
 #' @name fit_verbs
 NULL

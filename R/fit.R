@@ -171,7 +171,9 @@
 #' again, and for when a variable that its R code reads has changed, as in a tuning loop.
 #' To save a later change of your own to `$model`, use [pt_save()].
 #' @examplesIf pt_is_ready()
-#' mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+#' mlp <- function(inputs, outputs) {
+#'   nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+#' }
 #' fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
 #' fit
 #' predict(fit, iris[c(1, 51, 101), ])

@@ -120,12 +120,14 @@ correlated share their importance, so each may look less important than it is.
 
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
-line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1, verbose = FALSE)
+line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1)
 coef(line)
 head(residuals(line))
 coef(update(line, . ~ . - factor(cyl)))
 
-mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+mlp <- function(inputs, outputs) {
+  nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+}
 fit <- pt_fit(mlp, Sepal.Length ~ ., iris, validation = 0.3, seed = 1, verbose = FALSE)
 summary(fit)
 
@@ -133,7 +135,9 @@ summary(fit)
 held <- iris[fit$validation_rows, ]
 rmse <- function(data) sqrt(mean((predict(fit, data) - data$Sepal.Length)^2))
 shuffled <- function(column) replace(held, column, held[sample(nrow(held)), column])
-importance <- sapply(names(iris)[-1], function(column) mean(replicate(10, rmse(shuffled(column)))) - rmse(held))
+importance <- sapply(names(iris)[-1], function(column) {
+  mean(replicate(10, rmse(shuffled(column)))) - rmse(held)
+})
 sort(importance, decreasing = TRUE)
 \dontshow{\}) # examplesIf}
 }

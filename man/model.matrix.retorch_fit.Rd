@@ -35,7 +35,7 @@ unseen level is NaN, and the rest of its row is kept.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
-fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1, verbose = FALSE)
+fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1)
 model.matrix(fit, iris[c(1, 51, 101), ])
 \dontshow{\}) # examplesIf}
 }

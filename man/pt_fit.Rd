@@ -250,7 +250,9 @@ function is known by its code and the numbers it uses. A folder has one writer: 
 
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
-mlp <- function(inputs, outputs) nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+mlp <- function(inputs, outputs) {
+  nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
+}
 fit <- pt_fit(mlp, Species ~ ., data = iris, validation = 0.2, metrics = "accuracy", seed = 1)
 fit
 predict(fit, iris[c(1, 51, 101), ])

@@ -62,7 +62,7 @@ test_that("the R package torch, with its own libtorch, is a setup error", {
   library <- file.path(withr::local_tempdir(), "libtorch_cpu.so")
   file.copy(system.file("libs", "splines.so", package = "splines"), library)
   packages <- install_test_package("torch", sprintf(".onLoad <- function(...) dyn.load(%s)", deparse(library)))
-  errors <- setup_error(before = bquote(loadNamespace("torch", lib.loc = .(packages))))
+  errors <- setup_error(before = bquote(loadNamespace(.("torch"), lib.loc = .(packages))))
   expect_setup_error(errors, "R package torch has loaded its own libtorch")
   expect_match(conditionMessage(errors[[1]]), library, fixed = TRUE)
 })

@@ -17,7 +17,7 @@ test_that("a package written against reticulate gives the same results with reto
   ))
   probe <- function(library, with_retorch) {
     if (with_retorch) retorch::pt_ones(1)$tolist()
-    loadNamespace("plain", lib.loc = library)$probe()
+    do.call(loadNamespace, list("plain", library))$probe()
   }
   alone <- callr::r(probe, list(library, FALSE))
   expect_identical(alone[[2]], 3L)
@@ -26,6 +26,6 @@ test_that("a package written against reticulate gives the same results with reto
 
 test_that("a package that imports retorch gets R's meaning", {
   library <- install_test_package("aware", "first <- function(x) x[1]", imports = "reticulate, retorch")
-  first <- function(library) as.vector(loadNamespace("aware", lib.loc = library)$first(pt_tensor(c(10, 20))))
+  first <- function(library) as.vector(do.call(loadNamespace, list("aware", library))$first(pt_tensor(c(10, 20))))
   expect_identical(in_fresh_r(first, library), 10)
 })

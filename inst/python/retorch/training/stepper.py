@@ -90,7 +90,7 @@ class Stepper:
 
     def outputs(self, share: Share) -> list[Scored]:
         """Without the loss, and without the other ranks."""
-        return self._within_memory(lambda own: [self._forward(self.model, p) for p, _ in self._parts(own)], share)
+        return self._within_memory(lambda own: [self.forward(self.model, p) for p, _ in self._parts(own)], share)
 
     def _within_memory(self, work: Callable[[Share], T], share: Share) -> T:
         has_collected = False
@@ -123,7 +123,7 @@ class Stepper:
             (batches.some_rows(share.batch, slice(*edges[i : i + 2])), edges[i + 1] - edges[i]) for i in range(count)
         ]
 
-    def _forward(self, model: torch.nn.Module, rows: Any) -> Scored:
+    def forward(self, model: torch.nn.Module, rows: Any) -> Scored:
         batch = self.objective.checked(batches.split(rows), self.checks)
         with self.autocasting():
             return self.objective.pair(self._call(model, batch.inputs), batch)
@@ -133,7 +133,7 @@ class Stepper:
             return self.loss_of(scored)
 
     def _score(self, share: Share) -> list[Piece]:
-        parts = ((rows, self._forward(self.runnable(), part)) for part, rows in self._parts(share))
+        parts = ((rows, self.forward(self.runnable(), part)) for part, rows in self._parts(share))
         return [(rows, self._loss(scored), scored) for rows, scored in parts]
 
     def _find_gradients(self, share: Share) -> list[Piece]:
@@ -143,7 +143,7 @@ class Stepper:
                 parameter.grad = None
         pieces: list[Piece] = []
         for part, rows in self._parts(share):
-            scored = self._forward(self._shared, part)
+            scored = self.forward(self._shared, part)
             loss = self._loss(scored)
             # The ranks' gradients are averaged, and their shares may differ in size.
             weight = self._world.world_size * self._share_of(rows, share)

@@ -137,9 +137,9 @@ class EnsembleStepper(Stepper):
             weight.mul_(kept)
         self.average.update()
 
-    def _forward(self, model: torch.nn.Module, rows: Any) -> Scored:
+    def forward(self, model: torch.nn.Module, rows: Any) -> Scored:
         if len(rows.inputs) == 1:
-            return super()._forward(model, rows)
+            return super().forward(model, rows)
         (table, folds), members = rows.inputs, self.model.members
         table = table.to(self.device)
         with self.autocasting():
