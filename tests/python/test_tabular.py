@@ -64,7 +64,7 @@ def test_a_member_learns_nothing_from_its_own_fold():
     rows = loop.training.data.take(loop.training.whole.inputs[1].eq(2).nonzero()[:, 0])
     stepper = loop.stepper
     stepper.model.train()
-    stepper.loss_of(stepper._forward(stepper.model, rows)).backward()
+    stepper.loss_of(stepper.forward(stepper.model, rows)).backward()
     assert stepper.model.output.weight.grad.flatten(1).any(1).tolist() == [True, True, False, True, True]
 
 
