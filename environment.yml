@@ -6,6 +6,7 @@ dependencies:
   - pytorch>=2.6=cpu*
   - numpy
   - nvidia-ml-py
+  - packaging
   - psutil
   - safetensors
   - scikit-learn
@@ -14,7 +15,7 @@ dependencies:
   - pyro-ppl
   - pillow
   - r-base=4.5
-  - r-reticulate>=1.41
+  - r-reticulate>=1.44
   - r-rlang
   - r-withr
   - r-bit64
@@ -49,6 +50,7 @@ dependencies:
   - pandoc
   - pytest
   - hypothesis
+  - pyyaml # the simulated device reads PyTorch's table of kernels
   - ruff
   - mypy
   - actionlint
