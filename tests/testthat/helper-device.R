@@ -1,9 +1,23 @@
 # test-on-device-*.R run on whichever device is best, test-two-devices.R needs one beside the CPU, and test-gpu.R a
-# real card. RETORCH_TEST_DEVICE=sim makes the simulated device the best one.
-is_simulated <- function() Sys.getenv("RETORCH_TEST_DEVICE") == "sim"
+# real card. RETORCH_TEST_DEVICE=sim makes the simulated device the best one, and =apple does so with Apple's rules.
+is_simulated <- function() Sys.getenv("RETORCH_TEST_DEVICE") %in% c("sim", "apple")
 
-start_simulated_device <- function() {
-  test_module("simdev")
+has_float64 <- function() pt_import("retorch.devices.availability")$has_float64(torch$device(pt_device()))
+
+widest_float <- function() if (has_float64()) "float64" else "float32"
+
+# A tolerance that suits widest_float().
+tolerance_of <- function(tolerance) if (has_float64()) tolerance else 1e-4
+
+can_simulate <- function() {
+  pt_device() == "cpu" && reticulate::py_module_available("yaml") &&
+    "_setup_privateuseone_for_python_backend" %in%
+      reticulate::py_list_attributes(reticulate::import("torch.utils.backend_registration"))
+}
+
+start_simulated_device <- function(is_apple = Sys.getenv("RETORCH_TEST_DEVICE") == "apple") {
+  simdev <- test_module("simdev")
+  if (is_apple) simdev$imitate_apple()
   availability <- pt_import("retorch.devices.availability")
   availability$GPU_TYPES <- c("sim", availability$GPU_TYPES)
   stopifnot(pt_device() == "sim:0")

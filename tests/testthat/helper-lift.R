@@ -8,18 +8,36 @@ finite_differences <- function(f, x, step = 1e-6) {
   if (all(lengths(slopes) == 1L)) `attributes<-`(unlist(slopes), attributes(x)) else do.call(cbind, slopes)
 }
 
-# The value, with its attributes, at a first call and at a replay; and the derivatives of a weighted sum of its
-# numbers in the first argument.
-expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
-  label <- deparse1(f)
-  lifted <- pt_lift(f, device = pt_device())
-  testthat::expect_equal(lifted(x, ...), expected <- f(x, ...), tolerance = tolerance, label = label)
-  testthat::expect_equal(lifted(x, ...), expected, tolerance = tolerance, label = paste("the replay of", label))
-  total <- function(x, ...) {
+weighted_sum_of <- function(f) {
+  function(x, ...) {
     values <- unlist(f(x, ...))
     if (is.complex(values)) values <- Re(values) + 2 * Im(values)
     sum(values * cos(seq_along(values)), na.rm = TRUE)
   }
+}
+
+# Without `dtype`, a device that has no float64 would leave all the work to the CPU.
+expect_float32_like_base <- function(f, x, ..., order) {
+  in_float32 <- function(lift, f) suppressMessages(lift(f, device = pt_device(), dtype = "float32")(x, ...))
+  testthat::expect_equal(in_float32(pt_lift, f), f(x, ...), tolerance = 1e-3, label = deparse1(f))
+  if (order >= 1L) {
+    total <- weighted_sum_of(f)
+    slopes <- finite_differences(function(x) total(x, ...), x)
+    testthat::expect_equal(in_float32(pt_grad, total), slopes, tolerance = 1e-2, label = deparse1(f))
+  }
+}
+
+# The value, with its attributes, at a first call and at a replay; and the derivatives of a weighted sum of its
+# numbers in the first argument.
+expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
+  label <- deparse1(f)
+  if (!has_float64()) {
+    return(expect_float32_like_base(f, x, ..., order = order))
+  }
+  lifted <- pt_lift(f, device = pt_device())
+  testthat::expect_equal(lifted(x, ...), expected <- f(x, ...), tolerance = tolerance, label = label)
+  testthat::expect_equal(lifted(x, ...), expected, tolerance = tolerance, label = paste("the replay of", label))
+  total <- weighted_sum_of(f)
   gradient <- pt_grad(total, device = pt_device())
   if (order >= 1L) {
     slopes <- finite_differences(function(x) total(x, ...), x)

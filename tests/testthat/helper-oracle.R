@@ -7,10 +7,14 @@ realise <- function(argument, as_tensor) {
   if (!inherits(argument, "on_device")) {
     return(argument)
   }
+  if (is.double(argument$values) && !has_float64()) {
+    argument$values[] <- readBin(writeBin(c(argument$values), raw(), size = 4), 0, length(argument$values), size = 4)
+  }
   if (!as_tensor) {
     return(argument$values)
   }
   dtype <- argument$dtype %||% switch(typeof(argument$values), double = "float64", complex = "complex128")
+  if (!is.null(dtype) && !has_float64()) dtype <- switch(dtype, float64 = "float32", complex128 = "complex64", dtype)
   pt_tensor(I(argument$values), dtype = dtype, device = pt_device())
 }
 
@@ -27,7 +31,7 @@ comparable <- function(x) {
 compare_with_base_r <- function(f, arguments, tolerance = 1e-5) {
   attempt <- function(as_tensor) {
     given <- lapply(arguments, function(each) if (rlang::is_missing(each)) each else realise(each, as_tensor))
-    tryCatch(suppressWarnings(do.call(f, given)), error = identity)
+    tryCatch(suppressMessages(suppressWarnings(do.call(f, given))), error = identity)
   }
   expected <- attempt(FALSE)
   got <- attempt(TRUE)

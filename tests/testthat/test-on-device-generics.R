@@ -7,10 +7,10 @@ test_that("gradients flow through base R's functions", {
   )
   for (f in functions) {
     loss <- function(x) sum(c(f(x)) * seq_along(f(x)))
-    x <- pt_tensor(m, dtype = "float64", device = pt_device(), requires_grad = TRUE)
+    x <- pt_tensor(m, dtype = widest_float(), device = pt_device(), requires_grad = TRUE)
     loss(x)$backward()
     numeric <- vapply(1:4, \(i) (loss(m + 1e-6 * (1:4 == i)) - loss(m - 1e-6 * (1:4 == i))) / 2e-6, 1)
-    expect_equal(as.vector(x$grad), numeric, tolerance = 1e-6, label = deparse1(f))
+    expect_equal(as.vector(x$grad), numeric, tolerance = tolerance_of(1e-6), label = deparse1(f))
   }
 })
 
@@ -46,14 +46,14 @@ test_that("all.equal() compares the values", {
 })
 
 test_that("solve() refuses a matrix that is singular in all but rounding", {
-  x <- pt_tensor(matrix(1:9 / 10, 3), dtype = "float64", device = pt_device())
+  x <- pt_tensor(matrix(1:9 / 10, 3), dtype = widest_float(), device = pt_device())
   expect_error(solve(x), "singular", class = "retorch_error_argument")
 })
 
 test_that("scale() keeps what it used, for the next data", {
   m <- matrix(c(1, 2, 6, 0, 5, 7), 3)
-  scaled <- scale(pt_tensor(m, dtype = "float64", device = pt_device()))
-  expect_equal(as.vector(attr(scaled, "scaled:scale")), attr(scale(m), "scaled:scale"))
+  scaled <- scale(pt_tensor(m, dtype = widest_float(), device = pt_device()))
+  expect_equal(as.vector(attr(scaled, "scaled:scale")), attr(scale(m), "scaled:scale"), tolerance = tolerance_of(1e-8))
   again <- scale(pt_tensor(m, like = scaled), attr(scaled, "scaled:center"), attr(scaled, "scaled:scale"))
   expect_equal(as.array(again), as.array(scaled))
 })
@@ -71,11 +71,12 @@ test_that("functions without dispatch fail or are right", {
     solve(diag(2), x), zapsmall(x), proportions(x), rev(sort(x))[1], na.omit(x)
   )
   for (values in list(c(3, 1, 4, 1, 5, 9), matrix(c(3, 1, 4, 1, 5, 9), 2))) {
-    x <- pt_tensor(values, dtype = "float64", device = pt_device())
+    x <- pt_tensor(values, dtype = widest_float(), device = pt_device())
     for (call in calls) {
       got <- tryCatch(eval(call), error = identity, warning = identity)
       expected <- tryCatch(suppressWarnings(eval(call, list(x = values))), error = function(error) got)
-      if (!inherits(got, "condition")) expect_equal(comparable(got), comparable(expected), label = deparse1(call))
+      if (inherits(got, "condition")) next
+      expect_equal(comparable(got), comparable(expected), tolerance = tolerance_of(1e-8), label = deparse1(call))
     }
   }
 })

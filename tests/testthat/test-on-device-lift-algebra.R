@@ -122,7 +122,7 @@ test_that("triangular systems read one triangle", {
 test_that("norms and Fourier transforms are R's", {
   norms <- function(x) c(norm(x), sapply(c("1", "i", "F", "E", "M", "2"), function(type) norm(x, type)))
   expect_curved_like_base(norms, tall)
-  expect_lifted_like_base(norms, tall * 1e200, order = 0)
+  expect_lifted_like_base(norms, tall * if (has_float64()) 1e200 else 1e30, order = 0)
   transforms <- function(x) list(fft(x), fft(x[, 1], TRUE), mvfft(x), mvfft(fft(x), inverse = TRUE))
   expect_curved_like_base(transforms, tall)
 })

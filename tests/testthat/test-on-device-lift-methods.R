@@ -1,5 +1,5 @@
 in_module <- function(f, ...) pt_module(forward = f)()(...)
-on_best <- function(x, ...) pt_tensor(x, device = pt_device(), dtype = "float64", ...)
+on_best <- function(x, ...) pt_tensor(x, device = pt_device(), dtype = widest_float(), ...)
 
 test_that("covered functions keep the device and the gradient in methods", {
   m <- matrix(c(0.2, 0.9, 0.4, 0.7, 0.1, 0.6), 3)
@@ -20,9 +20,9 @@ test_that("covered functions keep the device and the gradient in methods", {
     x <- on_best(m, requires_grad = TRUE)
     expect_no_warning(result <- in_module(f, x))
     expect_identical(pt_device_of(result), pt_device())
-    expect_equal(comparable(result), comparable(in_r(m)), label = deparse1(code))
+    expect_equal(comparable(result), comparable(in_r(m)), tolerance = tolerance_of(1e-8), label = deparse1(code))
     sum(result^2)$backward()
-    expect_equal(as.array(x$grad), finite_differences(function(x) sum(in_r(x)^2), m), tolerance = 1e-6)
+    expect_equal(as.array(x$grad), finite_differences(function(x) sum(in_r(x)^2), m), tolerance = tolerance_of(1e-6))
   }
 })
 
@@ -59,8 +59,8 @@ test_that("`for` runs over layers and loaders in methods", {
       found
     }
   )()
-  expect_equal(as.vector(net(on_best(c(-1, 1)))), c(0, tanh(1)))
-  expect_equal(as.vector(pt_compile(net)(on_best(c(-1, 1)))), c(0, tanh(1)))
+  expect_equal(as.vector(net(on_best(c(-1, 1)))), c(0, tanh(1)), tolerance = tolerance_of(1e-8))
+  expect_equal(as.vector(pt_compile(net)(on_best(c(-1, 1)))), c(0, tanh(1)), tolerance = tolerance_of(1e-8))
   read <- 0
   rows <- pt_class("Rows", `__len__` = function() 100L, `__getitem__` = function(i) read <<- read + 1)()
   expect_identical(c(net$totals(torch$utils$data$DataLoader(rows, batch_size = 2)), read), c(3, 7, 4))
@@ -97,7 +97,7 @@ test_that("a method sees a variable or a function that changes after its first c
   expect_equal(as.vector(net(on_best(3))), 10)
   g <- function(x) sd(x)
   net <- pt_module(forward = g)()
-  expect_equal(as.vector(net(on_best(c(1, 3)))), sqrt(2))
+  expect_equal(as.vector(net(on_best(c(1, 3)))), sqrt(2), tolerance = tolerance_of(1e-8))
   sd <- function(x) x$sum()
   expect_equal(as.vector(net(on_best(c(1, 3)))), 4)
 })
@@ -111,7 +111,8 @@ test_that("what a rule gives in a method still serves the R code around it", {
   )
   for (code in cases) {
     f <- rlang::new_function(alist(x = ), code)
-    expect_equal(comparable(in_module(f, on_best(m))), comparable(f(m)), label = deparse1(code))
+    got <- in_module(f, on_best(m))
+    expect_equal(comparable(got), comparable(f(m)), tolerance = tolerance_of(1e-8), label = deparse1(code))
   }
 })
 
