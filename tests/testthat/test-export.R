@@ -39,6 +39,10 @@ test_that("a fit gives predict()'s results in a Python without retorch, from eit
   for (ending in c(".pt2", ".onnx")) {
     if (ending == ".onnx") skip_without_onnx()
     expect_silent(path <- local_export(fit, ending = ending))
+    content <- readBin(path, "raw", file.size(path))
+    for (folder in c(system.file(package = "retorch"), dirname(torch$`__file__`))) {
+      expect_length(grepRaw(folder, content, fixed = TRUE), 0)
+    }
     got <- run_elsewhere(path, model.matrix(fit, new))
     expect_equal(got$all, list(expected$mpg, expected$am), tolerance = 1e-5)
     expect_equal(got$first, list(expected$mpg[1], expected$am[1, , drop = FALSE]), tolerance = 1e-5)

@@ -15,6 +15,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.exporting import formats, refusals, writing
+from retorch.exporting.on_cpu import on_cpu
 from retorch.rvalues import RNamedList
 from retorch.tensors.creation import place_of
 from retorch.training import batches, calling, records
@@ -156,8 +157,8 @@ def export(
         raise refusals.refusal("precision", text, 'Use `dtype = "float64"`.', column=large)
     is_double = bool(large) or place_of(model).precision == torch.float64
     dtype = layout.dtype or ("float64" if is_double else "float32")
-    with writing.on_cpu(model) as module:
-        has_codes = calling.Caller(module, CPU).has_embedding
+    with on_cpu(model):
+        has_codes = calling.Caller(model, CPU).has_embedding
         if example is not None:
             # The last place is for a row with a gap.
             inputs, _, _, offset = example.take(slice(0, writing.MOST_ROWS - 1)).map(Tensor.cpu)
@@ -169,7 +170,7 @@ def export(
         else:
             hint = "Give a few rows of data as `example`, in the form that `predict()` takes."
             raise RetorchError("argument", "The shape of the fit's input is not known.", hint, argument="example")
-        graph = Graph(module, pipeline, inputs, layout)
+        graph = Graph(model, pipeline, inputs, layout)
         job = writing.Job(
             graph=graph,
             example=[_with_gap(matrix) if batches.parts_of(inputs)[0].is_floating_point() else matrix],
@@ -177,7 +178,7 @@ def export(
             inputs=["input"],
             outputs=outputs,
             metadata={"version": 1, "dtype": dtype, **metadata},
-            expected=lambda batch: _expected(module, record, graph, batch[0]),
+            expected=lambda batch: _expected(model, record, graph, batch[0]),
             oracle="predict()",
             units=[max(each.scaling.scale) if each.scaling else 1.0 for each in pipeline.outcomes],
         )

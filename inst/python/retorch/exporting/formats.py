@@ -9,15 +9,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
-from retorch import installing
+from retorch import compat, installing
 from retorch.conditions import RetorchError
 
 Runner = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 
 class Format(Protocol):
+    LIMITS: str  # what to know when a program cannot be written
+
     def write(self, program: Any, inputs: list[str], outputs: list[str], metadata: dict[str, Any]) -> bytes: ...
 
     def read(self, content: bytes) -> Runner: ...
@@ -25,6 +27,7 @@ class Format(Protocol):
 
 class Onnx:
     PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+    LIMITS = "ONNX lacks some of PyTorch's operations, above all in float64, and holds at most 2 GB. `.pt2` takes more."
 
     def __init__(self) -> None:
         missing = [name for name in self.PACKAGES if importlib.util.find_spec(name) is None]
@@ -33,7 +36,9 @@ class Onnx:
             raise RetorchError("setup", message, *map(installing.advice, missing), "A `.pt2` file needs only PyTorch.")
 
     def write(self, program: Any, inputs: list[str], outputs: list[str], metadata: dict[str, Any]) -> bytes:
-        _with_float_bounds(program)
+        _with_float_numbers(program.graph)
+        _without_baddbmm(program.graph)
+        program.graph_module.recompile()
         converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, input_names=inputs)
         model = converted.model_proto
         _rename_outputs(model.graph, outputs)
@@ -58,12 +63,27 @@ class Onnx:
         return run
 
 
-def _with_float_bounds(program: Any) -> None:
-    """PyTorch's converter fails on clamp(0, 0.5), whose bounds are of two types."""
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
-        if node.meta["val"].is_floating_point():
-            node.args = tuple(float(each) if type(each) is int else each for each in node.args)
-    program.graph_module.recompile()
+def _with_float_numbers(graph: Any) -> None:
+    """Whole numbers beside floats become floats. PyTorch's converter fails on clamp(0, 0.5), and in 2.6 on x / 3."""
+    for node in graph.nodes:
+        first = node.args[0].meta.get("val") if node.args and isinstance(node.args[0], fx.Node) else None
+        is_elementwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        if is_elementwise and isinstance(first, Tensor) and first.is_floating_point():
+            kinds = [str(each.type) for each in compat.schema_of(node.target).arguments]
+            node.args = tuple(
+                float(each) if type(each) is int and "int" not in kind else each
+                for each, kind in zip(node.args, kinds, strict=False)
+            )
+
+
+def _without_baddbmm(graph: Any) -> None:
+    """The converter of PyTorch 2.6 fails on it when the number of rows is free. ONNX has no such operator anyway."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.baddbmm.default):
+        if not node.kwargs:
+            with graph.inserting_before(node):
+                product = graph.call_function(torch.ops.aten.bmm.default, node.args[1:])
+            product.meta = dict(node.meta)
+            node.target, node.args = torch.ops.aten.add.Tensor, (product, node.args[0])
 
 
 def _rename_outputs(graph: Any, names: list[str]) -> None:
@@ -78,7 +98,13 @@ def _rename_outputs(graph: Any, names: list[str]) -> None:
 
 
 class Pt2:
+    LIMITS = "An `.onnx` file is written in another way, which may work."
+
     def write(self, program: Any, inputs: list[str], outputs: list[str], metadata: dict[str, Any]) -> bytes:
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+                # It has the paths of the computer that wrote the file.
+                node.meta.pop("stack_trace", None)
         buffer = io.BytesIO()
         torch.export.save(program, buffer, extra_files={"retorch.json": json.dumps(metadata)})
         return buffer.getvalue()

@@ -13,6 +13,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.exporting import formats, refusals, writing
+from retorch.exporting.on_cpu import on_cpu
 from retorch.storage import provenance
 from retorch.training import calling
 from retorch.training.datasets import Examples
@@ -57,10 +58,10 @@ def _made_up(model: nn.Module) -> tuple[Tensor]:
 def export(model: nn.Module, example: Examples | None, path: str) -> bool:
     """Says whether pt_fit() has trained the module."""
     form = formats.of_path(path)
-    with writing.on_cpu(model) as module:
-        inputs = _made_up(module) if example is None else example.take(slice(0, writing.MOST_ROWS)).inputs
-        given, named = calling.Caller(module, CPU).arguments(inputs)
-        parts, graph = [*given, *named.values()], Flat(module, list(named))
+    with on_cpu(model):
+        inputs = _made_up(model) if example is None else example.take(slice(0, writing.MOST_ROWS)).inputs
+        given, named = calling.Caller(model, CPU).arguments(inputs)
+        parts, graph = [*given, *named.values()], Flat(model, list(named))
         names = list(named) or _numbered("input", len(parts))
         results = graph.named(writing.some_rows(parts, 3))
         outputs = list(results)

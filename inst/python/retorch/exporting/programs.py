@@ -65,6 +65,9 @@ def _with_free_rows(module: nn.Module, like: Sequence[Tensor]) -> Any:
     for node in program.graph.find_nodes(op="call_function", target=aten.squeeze.default):
         ones = [dim for dim, size in enumerate(node.args[0].meta["val"].shape) if type(size) is int and size == 1]
         node.target, node.args = (aten.squeeze.dims, (node.args[0], ones)) if ones else (aten.alias.default, node.args)
+    # PyTorch 2.6 records this question about dtypes, and then cannot read its own file.
+    for node in program.graph.find_nodes(op="call_function", target=aten.promote_types.default):
+        program.graph.erase_node(node)
     program.graph_module.recompile()
     return program
 

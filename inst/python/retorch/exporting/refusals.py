@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from retorch.conditions import RetorchError
 
 _BY_VALUES = ("data-dependent", "DataDependent")
@@ -28,10 +30,11 @@ def varying() -> RetorchError:
     )
 
 
-def unsupported(error: Exception) -> RetorchError:
+def unsupported(error: Exception, limits: str) -> RetorchError:
     said = _words_of(error)
-    hint = "ONNX lacks some of PyTorch's operations, above all in float64, and holds at most 2 GB. `.pt2` takes more."
-    return refusal("unsupported", "the model does not run in this format", _first_line(said), hint, python_message=said)
+    text = f"the exporter of PyTorch {torch.__version__} fails on the model"
+    cure = "A newer PyTorch may export it: see `pt_install()`."
+    return refusal("unsupported", text, _first_line(said), cure, limits, python_message=said)
 
 
 def mismatch(problem: str, oracle: str) -> RetorchError:

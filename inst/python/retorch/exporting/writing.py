@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import io
 import logging
 import warnings
@@ -14,10 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from retorch.devices.selection import CPU
 from retorch.exporting import formats, programs, refusals
 from retorch.storage import drafts
-from retorch.training.probe import in_mode
 
 MOST_ROWS = 256
 
@@ -35,16 +32,6 @@ class Job:
     units: Sequence[float]  # for each output, the size of an ordinary value
 
 
-@contextlib.contextmanager
-def on_cpu(model: nn.Module) -> Iterator[nn.Module]:
-    """In evaluation mode. A file that is traced on a GPU would need one."""
-    if any(each.device != CPU for each in (*model.parameters(), *model.buffers())):
-        model = copy.deepcopy(model).to(CPU)
-    scope = contextlib.nullcontext() if torch.get_default_device() == CPU else CPU
-    with scope, in_mode(model, is_training=False), torch.no_grad(), torch.random.fork_rng([]):
-        yield model
-
-
 def write(job: Job, form: formats.Format, path: str) -> None:
     batches = [some_rows(job.example, count) for count in (max(len(job.example[0]), 9), 2, 1)]
     # First, so that an ordinary fault of the model or of the example is reported as itself.
@@ -56,7 +43,7 @@ def write(job: Job, form: formats.Format, path: str) -> None:
             run = form.read(content)
             results = [run(_cast(batch, job)) for batch in batches]
         except Exception as error:
-            raise refusals.unsupported(error) from None
+            raise refusals.unsupported(error, form.LIMITS) from None
     for got, wanted in zip(results, expected, strict=True):
         for name, unit, own, right, widest in zip(job.outputs, job.units, got, wanted, expected[0], strict=True):
             if problem := _difference(own, right, _tolerance(widest, unit)):
