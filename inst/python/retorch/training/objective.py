@@ -76,7 +76,9 @@ class Objective:
 
     def mean_loss(self, pieces: list[Scored]) -> float:
         """In evaluation mode."""
-        totals = [read([self(*each, False), *self.shares(len(parts_of(each.target)[0]), each)]) for each in pieces]
+        triples = [(self(*each, False), *self.shares(len(parts_of(each.target)[0]), each)) for each in pieces]
+        values = read([number for triple in triples for number in triple])
+        totals = [values[start : start + 3] for start in range(0, len(values), 3)]
         below = sum(mass for _, _, mass in totals)
         return sum(loss * factor for loss, factor, mass in totals if mass) / below if below else math.nan
 

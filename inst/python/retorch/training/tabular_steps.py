@@ -11,7 +11,7 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.storage import provenance
-from retorch.training.batches import parts_of
+from retorch.training.batches import moved, parts_of
 from retorch.training.config import Config, Data
 from retorch.training.datasets import Examples
 from retorch.training.distributed import World
@@ -64,7 +64,7 @@ class Ensemble:
             bias.copy_(constants_for(objective.criteria[0], scored.output, scored.target, scored)[0].to(bias))
 
     def sources(self, training: Source, validation: Source | None) -> tuple[Source, Source | None]:
-        """The training rows get their folds as a second input. Fold `i` is held out of member `i`, if there is one."""
+        """Fold `i` is held out of member `i`, if there is one."""
         whole, members = training.whole, self._model.members
         assert whole
         (table,) = parts_of(whole.inputs)
@@ -73,10 +73,23 @@ class Ensemble:
             # A row's values decide, so that training further holds the same rows out of the same member.
             keys = fingerprints([part.to(CPU).nan_to_num(0.5) for part in (table, whole.target)])
             folds = torch.from_numpy(keys).long() % max(members, _LEAST_FOLDS)
-        rows = Examples(whole._replace(inputs=(table, folds.to(table.device))))
         if len(held := (folds < members).nonzero()[:, 0]):
-            validation = Source(Examples(rows.take(held)), _VALIDATION_ROWS)
-        return Source(rows, training.batch_size), validation
+            validation = Folded(Examples(training.data.take(held)), folds[held], _VALIDATION_ROWS)
+        return Folded(training.data, folds, training.batch_size), validation
+
+
+class Folded(Source):
+    """Gives the rows' folds as a second input. They stay on the CPU, since they decide the sizes of a step."""
+
+    def __init__(self, rows: Examples, folds: torch.Tensor, batch_size: int) -> None:
+        super().__init__(rows, batch_size)
+        self._folds = folds
+
+    def shares(self, seed: int | None, epoch: int = 0) -> Iterator[Share]:
+        order = self.order(seed, epoch)
+        folds = (self._folds if order is None else self._folds[order.cpu()]).split(self.batch_size)
+        for share, own in zip(super().shares(seed, epoch), folds, strict=True):
+            yield share._replace(batch=share.batch._replace(inputs=(*parts_of(share.batch.inputs), own)))
 
 
 def _adam(parameters: Sequence[torch.nn.Parameter], lr: float) -> torch.optim.Optimizer:
@@ -141,18 +154,21 @@ class EnsembleStepper(Stepper):
         if len(rows.inputs) == 1:
             return super().forward(model, rows)
         (table, folds), members = rows.inputs, self.model.members
-        table = table.to(self.device)
+        table = moved(table, self.device)
         with self.autocasting():
             if self.model.training:
-                learns = folds != torch.arange(members, device=folds.device)[:, None]
+                learns = folds != torch.arange(members, device=CPU)[:, None]
                 # A loss needs a row, which a lone member's last batch may not have for it.
                 places = (learns | ~learns.any()).flatten().nonzero()[:, 0]
-                output = self.model.each(table).flatten(0, 1).index_select(0, places.to(self.device))
+                output = self.model.each(table).flatten(0, 1).index_select(0, moved(places, self.device))
                 places = places % len(table)
             else:
                 own = [(folds == member).nonzero()[:, 0] for member in range(members)]
                 parts = (
-                    self.model.each(table[at.to(self.device)], slice(i, i + 1)) for i, at in enumerate(own) if len(at)
+                    self.model.each(table[moved(at, self.device)], slice(i, i + 1))
+                    for i, at in enumerate(own)
+                    if len(at)
                 )
                 output, places = torch.cat([part[0] for part in parts]), torch.cat(own)
+            places = moved(places, rows.target.device)
             return self.objective.pair(output, rows._replace(inputs=()).map(lambda part: part[places]))
