@@ -4,9 +4,8 @@
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
 #' calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
 #' `retorch_warning_outdated`, and taking a position that is also a dict's int key is a `retorch_warning_position`.
-#' A base function whose copy of a tensor cuts a gradient gives a `retorch_warning_gradient`, and [pt_lift()] on a
-#' device without float64 gives a `retorch_warning_precision`. An object that [pt_pack()] has to leave behind gives a
-#' `retorch_warning_pack`.
+#' A base function whose copy of a tensor cuts a gradient gives a `retorch_warning_gradient`. An object that
+#' [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:

@@ -20,7 +20,8 @@
 #' @return `pt_device()`: a string such as `"cuda:0"`, `"mps"` or `"cpu"`.
 #'
 #' `pt_devices()`: a data frame with a row for each device, GPUs first, and the columns `device`, `type`, `name`,
-#' `capability`, `total_bytes` and `free_bytes`. What is not known is `NA`.
+#' `capability`, `total_bytes`, `free_bytes` and `float64`, which says whether the device has doubles.
+#' What is not known is `NA`.
 #'
 #' `pt_cuda_available()`: `TRUE` or `FALSE`.
 #' @examplesIf pt_is_ready()

@@ -48,11 +48,7 @@ scoped <- function(state) scoped_function(state$f, list(mode = "lift", home = st
 new_run <- function(state, values, call) {
   tensors <- lapply(values, function(value) if (is_lifted(value)) tensor_of(value) else value)
   place <- helper("lifting.values.prototype", state$device, state$dtype, tensors, call = call)
-  if (!is.null(place[[2L]]) && !state$has_warned) {
-    state$has_warned <- TRUE
-    warn_retorch(place[[2L]], "precision", call)
-  }
-  label <- place[[3L]]
+  label <- place[[2L]]
   # Nothing on the device survives a change of place, or of process.
   if (!identical(label, state$label) || !is_live_reference(state$like)) {
     state$label <- label

@@ -58,8 +58,8 @@
 #'   those.
 #' @param device Where to compute, such as `"auto"`: see [pt_device()]. `NULL` is the device of the tensors among the
 #'   arguments, or else the default device.
-#' @param dtype `"float64"` or `"float32"`. If you leave it out, tensor arguments keep their own precision, and a device
-#'   that has no float64 uses float32 with a warning.
+#' @param dtype `"float64"` or `"float32"`. If you leave it out, tensor arguments keep their own precision, and R's
+#'   numbers are float64. On a device that has no float64, work in float64 runs on the CPU, with a message.
 #' @return A function with the arguments of `f`. It gives R data, or tensors if an argument holds one. The gradient has
 #'   the shape and the names of the parameters. The Hessian is a matrix, in the order of `unlist()`.
 #' @examplesIf pt_is_ready()
@@ -93,7 +93,7 @@ lifted_function <- function(f, order, device, dtype) {
   }
   fields <- list(
     f = f, order = order, device = device, dtype = dtype, home = setdiff(package_of(f), r_packages), misses = 0L,
-    is_careful = FALSE, has_warned = FALSE
+    is_careful = FALSE
   )
   frame <- list2env(list(.state = list2env(fields, parent = emptyenv()), .run = run_with_arguments), parent = baseenv())
   arguments <- formals(args(f) %||% function(...) NULL)

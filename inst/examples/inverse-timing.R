@@ -4,12 +4,13 @@ library(ggplot2)
 
 sizes <- getOption("sizes", c(64, 128, 256, 512, 1024, 2048))
 devices <- pt_devices()$device
+with_doubles <- devices[pt_devices()$float64]
 
 timings <- do.call(rbind, lapply(sizes, function(size) {
   m <- matrix(rnorm(size^2), size) + diag(size) * sqrt(size) * 3
   on_devices <- vapply(devices, function(device) {
     # Doubles, as in base R, on every device that has them.
-    x <- pt_tensor(m, dtype = if (device == "mps") "float32" else "float64", device = device)
+    x <- pt_tensor(m, dtype = if (device %in% with_doubles) "float64" else "float32", device = device)
     pt_time(solve(x), times = 5)$median
   }, 0)
   seconds <- c(pt_time(solve(m), times = 3, warmup = 1)$median, on_devices)

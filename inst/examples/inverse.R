@@ -5,7 +5,7 @@ device <- pt_device()
 
 m <- matrix(rnorm(100 * 100), 100) + diag(20, 100)
 # Apple's GPUs have no float64.
-dtype <- if (device == "mps") "float32" else "float64"
+dtype <- if (device %in% subset(pt_devices(), float64)$device) "float64" else "float32"
 inverse <- torch$linalg$inv(pt_tensor(m, dtype = dtype, device = device))
 
 difference <- max(abs(as.array(inverse) - solve(m)))

@@ -17,7 +17,7 @@ from retorch.doctor import children, gather, machine
 from retorch.doctor.snapshot import Python
 from retorch.errors import advice
 from retorch.memory import collector, gauges
-from retorch.tensors import operands, to_r
+from retorch.tensors import to_r
 from retorch.tracing import ambient
 from retorch.training import stepper
 
@@ -140,9 +140,9 @@ def test_mps_is_in_use_only_once_it_holds_something(monkeypatch):
     assert seen == [False, False, True]
 
 
-def test_an_intel_card_without_doubles_gets_floats(monkeypatch):
+def test_an_intel_card_says_whether_it_has_doubles(monkeypatch):
     monkeypatch.setattr(torch.xpu, "get_device_properties", lambda card: types.SimpleNamespace(has_fp64=card.index))
-    assert [operands.widest_float(torch.device("xpu", i)) for i in (0, 1)] == [torch.float32, torch.float64]
+    assert [availability.has_float64.__wrapped__(torch.device("xpu", i)) for i in (0, 1)] == [False, True]
 
 
 def test_mixed_precision_asks_the_card_that_trains(monkeypatch):

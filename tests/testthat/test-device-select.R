@@ -35,7 +35,7 @@ test_that("a missing GPU gives the same cause by every route, every time", {
 
 test_that("pt_devices() ends with the CPU", {
   devices <- pt_devices()
-  expect_named(devices, c("device", "type", "name", "capability", "total_bytes", "free_bytes"))
+  expect_named(devices, c("device", "type", "name", "capability", "total_bytes", "free_bytes", "float64"))
   expect_identical(devices$device[nrow(devices)], "cpu")
   expect_identical(devices$capability[nrow(devices)], NA_character_)
   expect_type(devices$total_bytes, "double")

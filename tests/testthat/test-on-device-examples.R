@@ -29,7 +29,7 @@ test_that("a tensor is moved and comes back", {
 
 test_that("the inverse is solve()'s", {
   result <- run_example("inverse.R")
-  expect_equal(as.array(result$inverse), solve(result$m), tolerance = if (pt_device() == "mps") 1e-4 else 1e-10)
+  expect_equal(as.array(result$inverse), solve(result$m), tolerance = tolerance_of(1e-10))
 })
 
 test_that("gradients by hand give Python's loss", {

@@ -153,18 +153,6 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   expect_lifted_like_base(counted, c(1.2, 2.2, 2.7))
 })
 
-test_that("a device without float64 says what float32 costs", {
-  availability <- reticulate::import("retorch.devices.availability")
-  real <- reticulate::py_get_attr(availability, "has_float64")
-  reticulate::py_set_attr(availability, "has_float64", reticulate::py_eval("lambda device: False", convert = FALSE))
-  withr::defer(reticulate::py_set_attr(availability, "has_float64", real))
-  third <- lift(function(x) x / 3)
-  expect_warning(value <- third(1), "7 digits", class = "retorch_warning_precision")
-  expect_true(value != 1 / 3 && abs(value - 1 / 3) < 1e-7)
-  expect_no_warning(c(third(1), lift(exp, dtype = "float32")(1)))
-  expect_error(lift(exp, dtype = "float64")(1), "no float64", class = "retorch_error_unsupported_dtype")
-})
-
 test_that("outside, a base function that cuts a gradient says so", {
   x <- pt_tensor(c(1, 2, 4), device = pt_device(), requires_grad = TRUE)
   for (code in alist(sd(x), backsolve(x$diag(), 1:3), apply(x$diag(), 1, sum), dist(x), outer(x, x), matrix(x))) {

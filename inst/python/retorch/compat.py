@@ -37,12 +37,14 @@ FEATURES = {
     "torch._C._get_privateuse1_backend_name": "finding devices that other libraries add",
     "torch._C._jit_get_schemas_for_operator": _NUMBERS,
     "torch._C._len_torch_function_stack": "the quicker check of the default device",
+    "torch._dynamo.compiled_autograd._enable": "gradients in a forked child on a machine that has a GPU",
     "torch._dynamo.exc.BackendCompilerFailed": "the advice when a compiler backend fails",
     "torch._foreach_add_": "the quicker step of plain SGD in a compiled fit",
     "torch._jit_internal.boolean_dispatched": "reading whole numbers as ints for max pooling (write them as `2L`)",
     "torch._ops.OpOverload": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
     "torch._ops.OpOverloadPacket": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
     "torch._tensor_classes": "converting the arguments of `torch$FloatTensor()` and its kin",
+    "torch.autograd.Variable._execution_engine": "gradients in a forked child on a machine that has a GPU",
     "torch.distributions.Distribution._validate_args": "restoring the checks of distributions after compiling",
     "torch.fx.experimental.proxy_tensor.make_fx": "capturing a whole training step",
     "torch.mps._get_default_mps_generator": "keeping the random numbers of MPS in a checkpoint",
@@ -192,6 +194,20 @@ def foreach_add() -> Any:
 
 def mps_generator() -> Any:
     return optional("torch.mps._get_default_mps_generator", lambda: None)()
+
+
+def is_in_bad_fork(backend: object) -> bool:
+    """Whether a parent of this process has started that type of GPU."""
+    return bool(getattr(backend, "_is_in_bad_fork", bool)())
+
+
+def wrap_autograd_engine(wrapper: Callable[[Any], object]) -> None:
+    if engine := optional("torch.autograd.Variable._execution_engine", None):
+        torch.autograd.Variable._execution_engine = wrapper(engine)  # type: ignore[assignment]
+
+
+def compiled_autograd(compiler: Callable[[Any], Any]) -> Any:
+    return required("torch._dynamo.compiled_autograd._enable")(compiler)
 
 
 def is_backend_failure(error: Exception) -> bool:

@@ -24,7 +24,7 @@ from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.memory import collector, retry
 from retorch.memory.gauges import SMALLEST_TRACKED
-from retorch.tensors import columns, operators
+from retorch.tensors import columns, fallback, operators
 
 _TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _ORDINARY = (RuntimeError, NotImplementedError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
@@ -59,6 +59,8 @@ class Shortcut:
 
 
 def _give_up(message: Warning | str, *_: Any, **__: Any) -> None:
+    # PyTorch gives this one only once in a process.
+    fallback.tell_of_fallback(message)
     # Makes Python forget that it has shown the warning, so that the dispatcher's try gives it again.
     with warnings.catch_warnings():
         raise RuntimeError(message)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import platform
 import sys
 import warnings
+from functools import cache
 from typing import Any
 
 import torch
 
 from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.errors.advice import explain
+from retorch.errors.advice import FRESH_PROCESSES, explain
 
 GPU_TYPES = ["cuda", "mps", "xpu"]  # in order of preference
 
@@ -48,11 +49,31 @@ def is_started(device_type: str) -> bool:
     return bool(backend(device_type).is_initialized())
 
 
+@cache
 def has_float64(device: torch.device) -> bool:
+    if device.type in ("cpu", "cuda"):
+        return True
     if device.type == "xpu":
-        # Arc A-series cards lack it.
+        # Arc A-series cards lack it, and would say so only in a kernel.
         return bool(torch.xpu.get_device_properties(device).has_fp64)
-    return device.type != "mps"
+    try:
+        torch.empty(0, dtype=torch.float32, device=device).double()
+    except TypeError:
+        return False
+    return True
+
+
+def disown() -> None:
+    """In a forked child, which cannot use the GPUs that its parent has started."""
+    for device_type in filter(None, [*GPU_TYPES, plugin_type()]):
+        if _problems.get(device_type, False) is None or compat.is_in_bad_fork(backend(device_type)):
+            _problems[device_type] = forked_error(device_type)
+            # Or an optimizer would ask the GPU for its stream, even with all its parameters on the CPU.
+            backend(device_type).is_available = lambda: False
+
+
+def forked_error(device: object) -> RetorchError:
+    return RetorchError("forked", f"A forked child cannot use its parent's {device}.", FRESH_PROCESSES)
 
 
 def count(device_type: str) -> int:

@@ -12,7 +12,7 @@ from retorch.entry_points import entry_point
 
 
 @entry_point()
-def table() -> dict[str, list[str] | list[float]]:
+def table() -> dict[str, list[str] | list[float] | list[bool]]:
     """The columns of pt_devices(). An unknown number is NaN and an unknown text is empty."""
     types = dict.fromkeys(filter(None, [*availability.GPU_TYPES, availability.plugin_type()]))
     devices = [torch.device(name, index) for name in types for index in range(availability.count(name))]
@@ -25,6 +25,7 @@ def table() -> dict[str, list[str] | list[float]]:
         "capability": [_capability(device) for device in devices],
         "total_bytes": [total for _, total in amounts],
         "free_bytes": [free for free, _ in amounts],
+        "float64": [availability.has_float64(device) for device in devices],
     }
 
 

@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 
-from retorch import compat
+from retorch import compat, notices
 from retorch.conditions import RetorchError
 from retorch.devices import availability, inventory, names
 from retorch.entry_points import entry_point
@@ -42,6 +42,14 @@ def resolve(value: object) -> torch.device:
         hint = f"Devices count from 0. This machine has {', '.join(present)}."
         raise RetorchError("invalid_device", message, hint, devices=present)
     return torch.device(device_type, index)
+
+
+def for_float64(device: torch.device, work: str, cure: str) -> torch.device:
+    """Where to do `work` that is in float64 throughout. `cure` says how to do without."""
+    if availability.has_float64(device):
+        return device
+    notices.say_once(f"{label(device)} has no float64, so {work} runs on the CPU. {cure}")
+    return CPU
 
 
 def label(device: torch.device) -> str:
@@ -86,7 +94,7 @@ def synchronize(value: object) -> None:
 def best_gpu() -> torch.device:
     """Chosen once: free memory changes with use, and a model and its data must get the same answer."""
     global _chosen_gpu
-    if _chosen_gpu is not None:
+    if _chosen_gpu is not None and not availability.why_unavailable(_chosen_gpu.type):
         return _chosen_gpu
     problems: dict[str, RetorchError] = {}
     for device_type in availability.GPU_TYPES:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
 from retorch.generics.qr import completed, is_differentiated, require_finite
+from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import is_any
 
 Tensor = torch.Tensor
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def svd(x: Tensor, nu: float, nv: float) -> tuple[Tensor, Tensor, Tensor]:
     """d, u and v."""
     _require_decomposable(x)
@@ -32,7 +32,7 @@ def svd(x: Tensor, nu: float, nv: float) -> tuple[Tensor, Tensor, Tensor]:
     return d, completed(u, int(nu)), completed(v, int(nv))
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def eigen(x: Tensor, symmetric: bool | None, only_values: bool) -> tuple[Tensor, Tensor]:
     """The values and the vectors, which are complex only where they have to be."""
     if x.shape[0] != x.shape[1]:
@@ -64,7 +64,7 @@ def eigen(x: Tensor, symmetric: bool | None, only_values: bool) -> tuple[Tensor,
     return values.real if hermitian else values, vectors
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def solve_triangular(r: Tensor, x: Tensor, size: float, upper: bool, transpose: bool) -> Tensor:
     triangle = _triangle(r, size, upper, "k")
     if len(x) < len(triangle):
@@ -76,7 +76,7 @@ def solve_triangular(r: Tensor, x: Tensor, size: float, upper: bool, transpose: 
     return solution
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def cholesky_inverse(x: Tensor, size: float) -> Tensor:
     triangle = _triangle(x, size, True, "size")
     identity = torch.eye(len(triangle), dtype=x.dtype, device=x.device)
@@ -84,7 +84,7 @@ def cholesky_inverse(x: Tensor, size: float) -> Tensor:
     return inverse @ inverse.mT
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def norm(x: Tensor, kind: str) -> Tensor:
     letter = kind.upper()
     if letter not in ("O", "1", "I", "F", "E", "M", "2"):
@@ -102,7 +102,7 @@ def norm(x: Tensor, kind: str) -> Tensor:
     return (x.abs() if letter == "M" else x.abs().sum(1 if letter == "I" else 0)).amax()
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def fft(z: Tensor, inverse: bool, by_column: bool) -> Tensor:
     """Neither direction is normalised."""
     if z.numel() <= 1:

@@ -8,18 +8,18 @@ from collections.abc import Callable
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
 from retorch.tensors import dtypes
 from retorch.tensors.creation import whole_number
+from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat
-from retorch.tensors.operands import as_float, widest_float
+from retorch.tensors.operands import as_float
 from retorch.tensors.operators import binary, without_wrapping
 from retorch.tensors.to_r import dense, is_any, refuse_mapped
 
 Tensor = torch.Tensor
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def math_function(tensor: Tensor, name: str) -> Tensor:
     tensor = dense(tensor)
     if not dtypes.is_inexact(tensor.dtype):
@@ -31,7 +31,7 @@ def math_function(tensor: Tensor, name: str) -> Tensor:
     return function(as_float(tensor))
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def log(tensor: Tensor, base: object) -> Tensor:
     tensor = as_float(dense(tensor))
     if type(base) in (int, float) and base in (2, 10):
@@ -40,7 +40,7 @@ def log(tensor: Tensor, base: object) -> Tensor:
     return binary(tensor.log(), bases.log(), "/")
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def round_to(tensor: Tensor, digits: object, significant: bool) -> Tensor:
     """round() and signif()."""
     places, tensor = whole_number(digits, "digits"), dense(tensor)
@@ -52,13 +52,13 @@ def round_to(tensor: Tensor, digits: object, significant: bool) -> Tensor:
         return tensor.long() if tensor.dtype == torch.bool else tensor.clone()
     if not significant and places == 0:
         return tensor.round()
-    wide = tensor.to(widest_float(tensor.device))
+    wide = tensor.double()
     rounded = _significant(wide, max(places, 1)) if significant else _decimal(wide, max(-308, min(places, 308)))
     rounded = torch.where(rounded.isfinite(), rounded, wide)
     return rounded.to(tensor.dtype if tensor.is_floating_point() else torch.int64)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def complex_part(tensor: Tensor, name: str) -> Tensor:
     tensor = as_float(dense(tensor))
     if name == "Im":
@@ -70,14 +70,14 @@ def complex_part(tensor: Tensor, name: str) -> Tensor:
     return tensor.abs() if name == "Mod" else tensor.angle()
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def test(tensor: Tensor, name: str) -> Tensor:
     """is.na(), is.nan(), is.finite() or is.infinite()."""
     tests = {"is.finite": torch.isfinite, "is.infinite": torch.isinf}
     return tests.get(name, torch.isnan)(dense(tensor))
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def any_missing(tensor: Tensor) -> bool:
     if is_missing := is_any(dense(tensor).isnan()):
         refuse_mapped(tensor, "`anyNA()`", "`is.na(x)$any()` gives a tensor.")
@@ -106,7 +106,7 @@ def _at_poles(values: Tensor, result: Tensor, value: float) -> Tensor:
 
 
 def _gamma(values: Tensor) -> Tensor:
-    wide = values.to(widest_float(values.device))
+    wide = values.double()
     size = wide.lgamma().exp().to(values.dtype)
     return _at_poles(values, torch.where((values < 0) & (values.floor() % 2 == 1), -size, size), math.nan)
 

@@ -9,8 +9,8 @@ import torch
 
 from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
 from retorch.rvalues import describe, flag
+from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, common
 from retorch.tensors.operators import product
@@ -19,7 +19,7 @@ from retorch.tensors.to_r import dense, is_any
 Tensor = torch.Tensor
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
     """crossprod(), or with `transposed` tcrossprod(). A vector is read as the row or column that R takes it for."""
     left, right = map(as_float, common([x, x if y is None else y], ["x", "y"]))
@@ -31,7 +31,7 @@ def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
     return product(left if left.dim() == 2 else flat(left), right.t())
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     matrix = _square(as_float(dense(a)), "a")
     if b is None:
@@ -59,7 +59,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     return solution if right.dim() == 2 else solution[:, 0]
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def cholesky(tensor: Tensor) -> Tensor:
     """The upper factor, from the upper triangle alone."""
     matrix = _square(as_float(dense(tensor)), "x")
@@ -67,13 +67,13 @@ def cholesky(tensor: Tensor) -> Tensor:
     return upper
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
     sign, modulus = torch.linalg.slogdet(_square(as_float(dense(tensor)), "x"))
     return {"modulus": modulus if flag(logarithm, "logarithm") else modulus.exp(), "sign": sign + (sign == 0)}
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def det(tensor: Tensor) -> Tensor:
     matrix = _square(tensor, "x")
     sign, modulus = torch.linalg.slogdet(matrix)

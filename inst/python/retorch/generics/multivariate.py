@@ -10,8 +10,8 @@ import torch
 
 from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
 from retorch.generics.qr import is_differentiated
+from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import is_any
 
 Tensor = torch.Tensor
@@ -20,7 +20,7 @@ Tensor = torch.Tensor
 _BLOCK = 2**22
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def covariance(x: Tensor, y: Tensor | None, use: str, method: str, correlate: bool) -> tuple[Tensor, Tensor]:
     """The matrix, and whether a correlation is missing because a standard deviation is zero."""
     sides = [each if each.dim() == 2 else each.reshape(-1, 1) for each in ([x] if y is None else [x, y])]
@@ -46,7 +46,7 @@ def covariance(x: Tensor, y: Tensor | None, use: str, method: str, correlate: bo
     return result, constant
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def distances(x: Tensor, method: str, power: float) -> Tensor:
     """The lower triangle, by column."""
     if method == "minkowski" and not 0 < power < torch.inf:
@@ -63,7 +63,7 @@ def distances(x: Tensor, method: str, power: float) -> Tensor:
     return torch.cat([_Recomputed.apply(*block) for block in blocks])
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def rank(x: Tensor, ties: str, missing: str) -> Tensor:
     """Missing values come "last" or "first", or with "keep" stay missing."""
     values = x.detach()

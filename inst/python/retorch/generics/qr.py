@@ -10,18 +10,23 @@ import torch
 
 from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
+from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import is_any
 
 Tensor = torch.Tensor
 
+# Sensitivities: up to the first, rounding in float32 cannot hide a dependence. Past the second, the data's own can.
+_PLAINLY_FULL, _BEYOND_FLOAT32 = 1e3, 1e6
 
-@entry_point(repeatable=True, reads_values=True)
+
+@base_function
 def decompose(x: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The factor, the rank, qraux and the pivot."""
     require_finite(x, "x")
     rows, columns = x.shape
     packed, scales = torch.geqrf(x.detach())
+    if tolerance and x.dtype == torch.float32 and not _sensitivity(packed, min(rows, columns)) < _PLAINLY_FULL:
+        return _decompose_float32(x, tolerance)
     rank, order = _limited_pivoting(packed[:columns].triu(), tolerance)
     pivot = torch.tensor(order, dtype=torch.long, device="cpu").to(x.device)
     if order != sorted(order):
@@ -44,13 +49,33 @@ def decompose(x: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor, Tens
     return factor, x.new_full((), rank), qraux, pivot.to(x.dtype) + 1
 
 
-@entry_point(repeatable=True, reads_values=True)
+def _decompose_float32(x: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """float32's own rounding is as large as R's `tol`, so the rank is found in float64."""
+    factor, rank, qraux, pivot = decompose(x.double(), tolerance)
+    if not _sensitivity(factor.detach(), int(rank)) < _BEYOND_FLOAT32:
+        raise RetorchError(
+            "dtype",
+            "float32 has too few digits to tell the rank of this matrix: a column is almost a sum of the others.",
+            'Start from the data in float64, with `dtype = "float64"`, or centre the columns that have large means.',
+        )
+    return factor.float(), rank.float(), qraux.float(), pivot.float()
+
+
+def _sensitivity(factor: Tensor, count: int) -> float:
+    """The first `count` columns stay independent while each changes by less than 1 / this of its length."""
+    upper = factor[:count, :count].triu()
+    identity = torch.eye(count, dtype=upper.dtype, device=upper.device)
+    inverse = torch.linalg.solve_triangular(upper / torch.linalg.vector_norm(upper, dim=0), identity, upper=True)
+    return float(compat.unwrapped(inverse.abs().sum(0).max()).max()) if count else 0.0
+
+
+@base_function
 def rotate(factor: Tensor, qraux: Tensor, rank: float, y: Tensor, transpose: bool) -> Tensor:
     """Q y, or Q'y."""
     return _Reflections(factor, qraux, int(rank)).apply(_as_columns(y, len(factor)), transpose).reshape(y.shape)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def least_squares(factor: Tensor, qraux: Tensor, rank: float, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The coefficients, as a matrix in pivoted order with NA where aliased; the effects, fit and residuals."""
     rank = int(rank)

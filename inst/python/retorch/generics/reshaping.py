@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
 from retorch.rvalues import flag
 from retorch.tensors.creation import shape_of, whole_number
+from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, unflat
 from retorch.tensors.operands import common
 from retorch.tensors.operators import binary
@@ -20,7 +20,7 @@ from retorch.tensors.to_r import dense
 Tensor = torch.Tensor
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def set_dim(tensor: Tensor, dims: object) -> Tensor:
     shape = [tensor.numel()] if dims is None else shape_of(dims, "dim")
     if math.prod(shape) != tensor.numel() or not shape:
@@ -29,7 +29,7 @@ def set_dim(tensor: Tensor, dims: object) -> Tensor:
     return _copy(unflat(flat(dense(tensor)), shape))
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def transpose(tensor: Tensor) -> Tensor:
     if tensor.dim() > 2:
         raise RetorchError("shape", f"`t()` takes a matrix, not {tensor.dim()} dimensions.", "Use `aperm()`.")
@@ -38,7 +38,7 @@ def transpose(tensor: Tensor) -> Tensor:
     return _copy(dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel()))
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
     tensor = torch.atleast_1d(dense(tensor))
     dims = list(range(tensor.dim(), 0, -1)) if order is None else shape_of(order, "perm")
@@ -49,17 +49,17 @@ def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
     return _copy(permuted if flag(resize, "resize") else unflat(flat(permuted), tensor.shape))
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def reverse(tensor: Tensor) -> Tensor:
     return flat(dense(tensor)).flip(0) if tensor.numel() else tensor.clone()
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def combine(parts: list[Any]) -> Tensor:
     return torch.cat([flat(part) for part in _as_tensors(parts)])
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def bind(parts: list[Any], by_column: bool) -> Tensor:
     """cbind() or rbind(). Whatever is not a matrix is a vector, and is recycled."""
     tensors, (across, along) = _as_tensors(parts), (0, 1) if by_column else (1, 0)
@@ -79,7 +79,7 @@ def bind(parts: list[Any], by_column: bool) -> Tensor:
     return torch.cat(blocks, along)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def diff(tensor: Tensor, lag: object, differences: object) -> Tensor:
     step, times = whole_number(lag, "lag"), whole_number(differences, "differences")
     if step < 1 or times < 1:

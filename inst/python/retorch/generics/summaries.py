@@ -10,20 +10,20 @@ import numpy as np
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
 from retorch.generics.reshaping import combine
 from retorch.rvalues import describe, flag
 from retorch.tensors import dtypes
+from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import flat
-from retorch.tensors.operands import as_float, widest_float
+from retorch.tensors.operands import as_float
 from retorch.tensors.operators import without_wrapping
 from retorch.tensors.to_r import dense, is_any, is_mapped, refuse_mapped
 
 Tensor = torch.Tensor
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def summary(name: str, parts: list[Any], na_rm: object, finite: object) -> Tensor:
     """sum(), prod(), min(), max() or range()."""
     values = _values(parts[0] if len(parts) == 1 else combine(parts), na_rm)
@@ -39,7 +39,7 @@ def summary(name: str, parts: list[Any], na_rm: object, finite: object) -> Tenso
     return torch.stack(ends) if name == "range" else ends[0]
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def logical_summary(name: str, parts: list[Any], na_rm: object) -> bool | None:
     """any() or all(). None is NA."""
     decisive, undecided = name == "any", False
@@ -56,7 +56,7 @@ def logical_summary(name: str, parts: list[Any], na_rm: object) -> bool | None:
     return None if undecided and not flag(na_rm, "na.rm") else not decisive
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def mean(tensor: Tensor, trim: object, na_rm: object) -> Tensor:
     if not isinstance(trim, int | float) or math.isnan(trim):
         raise RetorchError("argument", f"`trim` must be one number, not {describe(trim)}.", argument="trim")
@@ -69,12 +69,12 @@ def mean(tensor: Tensor, trim: object, na_rm: object) -> Tensor:
     return torch.where(values.isnan().any(), math.nan, trimmed)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def median(tensor: Tensor, na_rm: object) -> Tensor:
     return mean(tensor, 0.5, na_rm)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def sort(tensor: Tensor, decreasing: object, missing: str) -> Tensor:
     """`missing` says where NaN goes: first, last or drop."""
     values, nans = flat(dense(tensor)), None
@@ -86,7 +86,7 @@ def sort(tensor: Tensor, decreasing: object, missing: str) -> Tensor:
     return torch.cat([nans, ordered] if missing == "first" else [ordered, nans])
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def at_ranks(ordered: Tensor, ranks: object) -> Tensor:
     """Interpolates between sorted values at ranks that count from 1, as every type of quantile() does."""
     ordered, where = _as_double(ordered), gather(ranks, "probs").values.astype(np.float64) - 1
@@ -101,7 +101,7 @@ def at_ranks(ordered: Tensor, ranks: object) -> Tensor:
     return torch.where((below == above) & ~share.isnan(), below, (1 - share) * below + share * above)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def scale(tensor: Tensor, center: object, spread: object) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The scaled matrix, with the centres and the spreads that were used."""
     tensor = dense(tensor)
@@ -147,7 +147,7 @@ def _without(values: Tensor, unwanted: Tensor) -> Tensor:
 
 def _as_double(values: Tensor) -> Tensor:
     """Statistics of integers are doubles in R, and `mean(right) >= 0.95` must not fail by rounding."""
-    return values if dtypes.is_inexact(values.dtype) else values.to(widest_float(values.device))
+    return values if dtypes.is_inexact(values.dtype) else values.double()
 
 
 def _extreme(values: Tensor, end: str) -> Tensor:

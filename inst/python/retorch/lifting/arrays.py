@@ -13,6 +13,7 @@ from retorch.entry_points import entry_point
 from retorch.generics import linear_algebra
 from retorch.rvalues import RVector
 from retorch.tensors import operators
+from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.layout import flat, reverse_dims
 
@@ -74,7 +75,7 @@ def place_of_extreme(tensor: Tensor, is_largest: bool) -> Tensor:
     return torch.stack([place // 65536, place % 65536]).to(values.dtype)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def product(name: str, left: Tensor, right: Tensor, is_careful: bool) -> Tensor:
     """`%*%`, crossprod() or tcrossprod()."""
 

@@ -15,6 +15,7 @@ from retorch.generics import densities, elementwise, probabilities, special
 from retorch.lifting.arrays import shaped
 from retorch.lifting.derivatives import power, with_strong_zeros
 from retorch.tensors import operators
+from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled
 
 _BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
@@ -25,7 +26,7 @@ def names_by_keyword() -> list[str]:
     return list(_BY_KEYWORD)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def apply(
     name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], is_careful: bool
 ) -> Tensor:

@@ -8,40 +8,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch.conditions import RetorchError
 from retorch.devices import availability, selection
 from retorch.entry_points import entry_point
 from retorch.lifting.tape import Tape
 from retorch.rvalues import RSparse
 from retorch.tensors import dtypes, operators
+from retorch.tensors.dtypes import converted
 from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import reverse_dims
 from retorch.tensors.to_r import dense
 
-_COST = (
-    "float32 keeps about 7 digits in place of 16, so an optimizer stops sooner, a log-likelihood near 100,000 is off "
-    "by about 0.01, and the Hessian of an ill-conditioned model may be useless."
-)
+_IN_FLOAT32 = 'For the GPU, pass `dtype = "float32"`, which keeps about 7 digits in place of 16.'
 
 
 @entry_point()
-def prototype(device: object, dtype: str | None, tensors: list[Tensor]) -> tuple[Tensor, str | None, str]:
-    """A number with the device and the dtype of a run, a warning if that is narrower than R's, and a label for both."""
+def prototype(device: object, dtype: str | None, tensors: list[Tensor]) -> tuple[Tensor, str]:
+    """A number with the device and the dtype of a run, and a label for both."""
     floats = [each for each in tensors if dtypes.is_inexact(each.dtype)]
     if device is not None:
         place = selection.resolve(device)
     else:
         place = (floats or tensors)[0].device if tensors else torch.get_default_device()
     is_wide = dtype == "float64" if dtype else not floats or any(each.real.dtype == torch.float64 for each in floats)
-    warning = None
-    if is_wide and not availability.has_float64(place):
-        lack = f"{selection.label(place)} has no float64"
-        if dtype:
-            raise RetorchError("unsupported_dtype", f"{lack}.", 'Use `device = "cpu"`, or `dtype = "float32"`.', _COST)
-        is_wide = False
-        warning = f'{lack}, so this runs in float32. {_COST} Accept that with `dtype = "float32"`, or use the CPU.'
+    if is_wide and not dtype and not availability.has_float64(place):
+        # What is computed from a device's own integers has to meet its other tensors.
+        is_wide = all(each.device != place for each in tensors)
+    if is_wide:
+        place = selection.for_float64(place, "lifted code", _IN_FLOAT32)
     like = torch.zeros((), dtype=torch.float64 if is_wide else torch.float32, device=place)
-    return like, warning, f"{like.device} {like.dtype}"
+    return like, f"{like.device} {like.dtype}"
 
 
 @entry_point(repeatable=True)
@@ -58,7 +53,7 @@ def upload(data: Any, like: Tensor) -> Tensor:
 @entry_point(repeatable=True)
 def adopt(tensor: Tensor, like: Tensor) -> Tensor:
     dtype = like.dtype.to_complex() if tensor.is_complex() else like.dtype
-    return dense(tensor).to(like.device, dtype).reshape(tensor.shape or 1)
+    return converted(dense(tensor), like.device, dtype).reshape(tensor.shape or 1)
 
 
 @entry_point(repeatable=True)

@@ -61,7 +61,7 @@ def tensor(data: object, dtype: object, device: object, requires_grad: object, l
     if isinstance(data, torch.Tensor):
         wanted = wanted or (place.precision if data.is_floating_point() else None)
         layout = torch.contiguous_format if data.layout == torch.strided else torch.preserve_format
-        made = data.detach().to(device=place.device, dtype=wanted, copy=True, memory_format=layout)
+        made = dtypes.converted(data.detach(), place.device, wanted, copy=True, memory_format=layout)
     else:
         made = to_tensor(data, "x", place, wanted)
     return made.requires_grad_() if flag(requires_grad, "requires_grad") else made

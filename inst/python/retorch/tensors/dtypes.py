@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeVar
+
 import torch
 
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import describe
 
+_T = TypeVar("_T", torch.Tensor, torch.nn.Module)
 _BY_NAME = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 _BY_NAME |= {"integer": torch.int64, "logical": torch.bool}
 
@@ -42,3 +45,10 @@ def real_float(dtype: torch.dtype) -> torch.dtype | None:
 @entry_point(repeatable=True)
 def same(left: object, right: object) -> bool:
     return resolve(left) == resolve(right)
+
+
+def converted(value: _T, device: torch.device | None, dtype: torch.dtype | None, **options: Any) -> _T:
+    """`value.to()`. What goes to the CPU is cast there, since Apple's GPUs have no float64 even in a copy."""
+    if dtype is not None and device is not None and device.type == "cpu":
+        value = value.to(device)
+    return value.to(device=device, dtype=dtype, **options)

@@ -13,6 +13,7 @@ from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RVector, describe
 from retorch.tensors import subscripts
+from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, unflat
 from retorch.tensors.operands import common, is_operand
 from retorch.tensors.subscripts import Positions
@@ -49,7 +50,7 @@ def get(tensor: torch.Tensor, indices: list[Any], drop: object) -> torch.Tensor:
     return picked.squeeze() if drop else picked
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor:
     """A copy of `tensor` with `value` in the chosen places."""
     if not is_operand(value):
@@ -97,7 +98,7 @@ def get_one(tensor: torch.Tensor, indices: list[Any]) -> torch.Tensor:
     return picked
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def put_one(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor:
     get_one(tensor, indices)
     count = value.numel() if isinstance(value, torch.Tensor) else value.values.size if isinstance(value, RVector) else 1

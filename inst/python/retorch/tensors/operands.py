@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from retorch.devices import availability
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RSparse, RVector, as_vector
 from retorch.tensors import dtypes
 from retorch.tensors.creation import place_of
@@ -20,10 +19,6 @@ def is_operand(value: object) -> bool:
     return isinstance(value, torch.Tensor | RFrame | RSparse) or as_vector(value) is not None
 
 
-def widest_float(device: torch.device) -> torch.dtype:
-    return torch.float64 if availability.has_float64(device) else torch.float32
-
-
 def as_float(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if dtypes.is_inexact(tensor.dtype) else tensor.to(float_for(tensor))
 
@@ -31,7 +26,7 @@ def as_float(tensor: torch.Tensor) -> torch.Tensor:
 def float_for(integers: torch.Tensor) -> torch.dtype:
     """The default float, unless it would round these integers, as it does dates and identifiers."""
     default = torch.get_default_dtype()
-    return widest_float(integers.device) if _would_round(integers, default) else default
+    return torch.float64 if _would_round(integers, default) else default
 
 
 def beside(value: object, tensor: torch.Tensor, label: str, place: Place | None = None) -> torch.Tensor:
@@ -64,7 +59,7 @@ def common(values: Sequence[Any], labels: Sequence[str]) -> list[torch.Tensor]:
     ]
     dtype = reduce(torch.promote_types, (tensor.dtype for tensor in converted))
     if dtype.is_floating_point and any(_would_round(tensor, dtype) for tensor in converted):
-        dtype = widest_float(leader.device)
+        dtype = torch.float64
     return [tensor.to(dtype) for tensor in converted]
 
 

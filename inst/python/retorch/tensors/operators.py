@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.entry_points import entry_point
+from retorch.devices import availability
 from retorch.rvalues import RVector, as_vector, describe
 from retorch.tensors import columns, dtypes
+from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place
 from retorch.tensors.layout import recycled
-from retorch.tensors.operands import as_float, beside, common, float_for, is_operand, widest_float
+from retorch.tensors.operands import as_float, beside, common, float_for, is_operand
 from retorch.tensors.to_r import dense, has_values
 
 Operator = Callable[[Any, Any], torch.Tensor]
@@ -50,7 +51,7 @@ ON_FLOATS = _ARITHMETIC | _COMPARISON
 _SIDES = ("the left side", "the right side")
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     if _is_sparse(left) or _is_sparse(right):
         left, right = _keeping_zeros(left, right, symbol)
@@ -67,7 +68,9 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     if symbol in _LOGIC:
         return _LOGIC[symbol](left, right)
     if dtypes.is_inexact(left.dtype) or dtypes.is_inexact(right.dtype):
-        left, right = (each.long() if each.dtype == torch.bool else each for each in (left, right))
+        # Cast here, since within an operator PyTorch would hide the error of a device that has no float64.
+        dtype = torch.result_type(left, right)
+        left, right = (each if dtypes.is_inexact(each.dtype) else each.to(dtype) for each in (left, right))
         return ON_FLOATS[symbol](left, right)
     if symbol in _COMPARISON:
         return _COMPARISON[symbol](left.long(), right.long())
@@ -78,7 +81,7 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     return without_wrapping(_ARITHMETIC[symbol], left, right)
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
     if symbol == "!":
         return torch.logical_not(dense(tensor))
@@ -89,7 +92,7 @@ def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
     )
 
 
-@entry_point(repeatable=True, reads_values=True)
+@base_function
 def product(left: Any, right: Any) -> torch.Tensor:
     """`%*%`. As in R, a vector is the row or column that fits, and the result is a matrix."""
     if not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
@@ -113,7 +116,8 @@ def without_wrapping(function: Callable[..., torch.Tensor], *operands: torch.Ten
     result = function(*(operand.long() for operand in operands))
     if not has_values(result) or result.numel() == 0:
         return result
-    rough = function(*(operand.to(widest_float(operand.device)) for operand in operands))
+    dtype = torch.float64 if availability.has_float64(result.device) else torch.float32
+    rough = function(*(operand.to(dtype) for operand in operands))
     # A wrapped result is off by a multiple of 2^64, far more than the float's rounding.
     if bool(((rough - result).abs() > 2.0**62).any()):
         hint = 'Compute in floating point: `pt_to(x, dtype = "float64")`.'
@@ -185,7 +189,7 @@ def _convert(value: object, tensor: torch.Tensor, side: str, is_exact: bool) -> 
         if vector and vector.type == "double":
             stays_whole = vector.is_whole() and (is_exact or tensor.dtype in (torch.int32, torch.int64))
             if not stays_whole or tensor.dtype == torch.bool:
-                precision = widest_float(tensor.device) if is_exact else float_for(tensor)
+                precision = torch.float64 if is_exact else float_for(tensor)
                 converted = beside(value, tensor, side, Place(tensor.device, precision))
     return beside(value, tensor, side) if converted is None else converted
 

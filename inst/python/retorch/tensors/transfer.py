@@ -22,7 +22,7 @@ def move(value: object, device: object, dtype: object) -> object:
     """Moves one thing. A dtype applies to a tensor or to R data whatever their type."""
     target, wanted = _target(device), dtypes.resolve(dtype)
     if isinstance(value, torch.Tensor):
-        return value.to(device=target, dtype=wanted)
+        return dtypes.converted(value, target, wanted)
     if as_vector(value) or isinstance(value, str | ROther | RFrame | RSparse):
         return to_tensor(value, "x", Place(target), wanted)
     if not isinstance(value, torch.optim.Optimizer | Mapping | list | tuple) and not hasattr(value, "to"):
@@ -42,9 +42,9 @@ def move_part(value: Any, device: object, dtype: object, depth: int = 0) -> Any:
         value = to_tensor(value, "x", Place(target, precision), None if precision else wanted)
     if isinstance(value, torch.Tensor):
         keeps_dtype = wanted is not None and dtypes.is_inexact(wanted) and not value.is_floating_point()
-        return value.to(device=target, dtype=None if keeps_dtype else wanted)
+        return dtypes.converted(value, target, None if keeps_dtype else wanted)
     if isinstance(value, torch.nn.Module):
-        return value.to(device=target, dtype=wanted)
+        return dtypes.converted(value, target, wanted)
     if isinstance(value, torch.optim.Optimizer):
         _move_optimizer(value, target, wanted)
     elif isinstance(value, MutableMapping):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from retorch.conditions import RetorchError
+from retorch.tensors.fallback import with_cpu_fallback
 from retorch.training.checks import Checks
 from retorch.training.pipeline import full_precision
 
@@ -39,8 +40,12 @@ class CoxLoss(nn.Module):
         return torch.cat([ranks.to(target), target[:, times.shape[1] :]], 1)
 
     def forward(self, output: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        return self._loss(output, target, weights)
+
+    @with_cpu_fallback
+    def _loss(self, output: Tensor, target: Tensor, weights: Tensor | None) -> Tensor:
         # Sums of risks are differences of running totals, which need the digits.
-        wide = torch.float64 if output.device.type in ("cpu", "cuda") else torch.float32
+        wide = torch.float64
         scores = output.reshape(len(target)).to(wide)
         weights = torch.ones_like(scores) if weights is None else weights.to(wide)
         starts, stops = self._keys(target)

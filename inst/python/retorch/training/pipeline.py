@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from retorch.tensors.dtypes import converted
 from retorch.training.batches import Inputs, like, parts_of
 
 _TINY = 1e-30
@@ -80,11 +81,11 @@ class Standardise(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         values = _widened(values)
-        return (values - self.center.to(values)).div_(self.scale.to(values))
+        return (values - _like(self.center, values)).div_(_like(self.scale, values))
 
     def inverse(self, values: Tensor) -> Tensor:
         values = _widened(values)
-        return values * self.scale.to(values) + self.center.to(values)
+        return values * _like(self.scale, values) + _like(self.center, values)
 
 
 class StandardiseInputs(nn.Module):
@@ -140,12 +141,16 @@ class Link(nn.Module):
             # As in glm(), a success is the second level of a factor, and the first column of counts.
             columns = [torch.zeros_like(offset), offset]
             offset = torch.cat(columns[::-1] if self.outcome.is_counts else columns, 1)
-        return scores + (offset / self.standardise.scale.to(scores) if self.standardise else offset)
+        return scores + (offset / _like(self.standardise.scale, scores) if self.standardise else offset)
 
 
 def full_precision(dtype: object) -> torch.dtype:
     """That of targets, weights and sums beside an output of `dtype`. Half precision would round them."""
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def _like(constant: Tensor, values: Tensor) -> Tensor:
+    return converted(constant, values.device, values.dtype)
 
 
 def _log(values: Tensor) -> Tensor:

@@ -167,7 +167,7 @@ class TabularMLP(nn.Module):
         width = max(2, min(8, 256 // len(levels)))
         self.embeddings = nn.ModuleList()
         if numbers := [column for column, count in enumerate(levels) if not count]:
-            self.embeddings.append(Numbers(table.to(CPU, torch.get_default_dtype()), numbers, members, width))
+            self.embeddings.append(Numbers(table.cpu().to(torch.get_default_dtype()), numbers, members, width))
         if any(levels):
             self.embeddings.append(Levels(levels, members, width))
         self.gains = nn.Parameter(torch.full((members, len(levels), 1), 1 / _GAIN_SPEED, device=CPU))
