@@ -1,7 +1,8 @@
 # The cost of retorch beside plain Python, plain reticulate and base R, on each device. Each runs in a process of its
 # own with one thread. A case and what it is held against take turns, so that a slow moment falls on both.
-# Optional arguments: a pattern for the work, a pattern for the devices, and the most rounds.
-given <- replace(c("", "", "9"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
+# Optional arguments: a pattern for the work, a pattern for the devices, the most rounds, and the seconds for a GPU's
+# rows. With the last, the CPU gets those rows too, as a rehearsal.
+given <- replace(c("", "", "9", NA), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
 
 # `against` is "worker case". A run takes at least `least` repeats. `on` is cpu, gpu or both.
 works <- utils::read.table(sep = "|", header = TRUE, strip.white = TRUE, quote = "", text = "
@@ -37,15 +38,15 @@ by hand: pt_compile()           | compiled         | python by_hand          | 1
 36 MB tensor from the device    | download         | python download         | 1     |        | gpu
 solve(), 128 x 128              | solve_128        | reticulate solve_128    | 1     |        | both
 solve(), 512 x 512              | solve_512        | reticulate solve_512    | 1     |        | both
-solve(), 2048 x 2048            | solve_2048       | reticulate solve_2048   | 1     |        | both
 4096 x 4096 product             | product          | python product          | 1     | 1.02   | both
+solve(), 2048 x 2048            | solve_2048       | reticulate solve_2048   | 1     |        | both
 ")
 works <- works[grepl(given[[1]], works$work), ]
 devices <- grep(given[[2]], callr::r(function() retorch::pt_devices()$device), value = TRUE)
 
 seconds_a_run <- 0.2
 # A GPU is often lent for minutes. Its rows share this time, and any that are left when it is up are skipped.
-gpu_seconds <- 400
+gpu_seconds <- if (is.na(given[[4]])) 400 else as.double(given[[4]])
 
 start <- function(...) {
   one_thread <- c("current", OMP_NUM_THREADS = "1", MKL_NUM_THREADS = "1", OPENBLAS_NUM_THREADS = "1")
@@ -104,8 +105,9 @@ for (device in rev(devices)) {
   is_cpu <- device == "cpu"
   cat("\nOn ", device, ", in microseconds of ", if (is_cpu) "CPU" else "elapsed", " time\n", sep = "")
   print_row(c("work", "retorch", "other", "against", "ratio", "range", "rounds", "target"))
-  due <- works[works$on %in% c("both", if (is_cpu) "cpu" else "gpu"), ]
-  end <- if (is_cpu) Inf else now() + gpu_seconds
+  is_hurried <- !is_cpu || !is.na(given[[4]])
+  due <- works[works$on %in% c("both", if (is_hurried) "gpu" else "cpu"), ]
+  end <- if (is_hurried) now() + gpu_seconds else Inf
   for (i in seq_len(nrow(due))) {
     if (now() > end) {
       cat(due$work[[i]], "is skipped, since the time is up.\n")

@@ -114,7 +114,8 @@ cases <- list(
 for (size in c(128, 512, 2048)) {
   cases[[paste0("solve_", size)]] <- local({
     make <- well_posed(size)
-    if (with_retorch) repeating(as.matrix(solve(pt_tensor(x, "float64", device))), make) else repeating(solve(x), make)
+    in_torch <- repeating(as.matrix(solve(pt_tensor(x, if (device == "mps") "float32" else "float64", device))), make)
+    if (with_retorch) in_torch else repeating(solve(x), make)
   })
 }
 if (with_retorch) {
