@@ -1,10 +1,11 @@
 # Every target sets up what it needs: see tools/setup-env.
 RUN := tools/in-env
-INSTALLED := build/library/retorch/DESCRIPTION
+LIBRARY := build/library$(if $(RETORCH_STACK),-$(RETORCH_STACK))
+INSTALLED := $(LIBRARY)/retorch/DESCRIPTION
 SOURCES := DESCRIPTION NAMESPACE environment.yml $(shell find R inst -type f -not -name '*.pyc')
 
 .PHONY: example test test-python test-r lint check docs conformance bench test-drivers test-quarto test-rstudio \
-	test-pt-install test-programs test-install test-windows install clean
+	test-pt-install test-programs test-install test-windows test-oldest test-newest install clean
 .NOTPARALLEL:
 
 example: install
@@ -21,11 +22,14 @@ test-python:
 test-r: install
 	$(RUN) Rscript tools/run-tests.R
 
+test-oldest test-newest:
+	tools/$@
+
 install: $(INSTALLED)
 
 $(INSTALLED): $(SOURCES)
 	@$(RUN) true
-	@$(RUN) R CMD INSTALL --library=build/library . > build/install.log 2>&1 || { cat build/install.log; exit 1; }
+	@$(RUN) R CMD INSTALL --library=$(LIBRARY) . > build/install.log 2>&1 || { cat build/install.log; exit 1; }
 
 lint: install
 	$(RUN) ruff check .
