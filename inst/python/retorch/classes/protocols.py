@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,6 +54,27 @@ def complete(cls: Any) -> None:
         cls.__iter__ = lambda self: (self[index] for index in range(len(self)))
     if issubclass(cls, torch.optim.lr_scheduler.LRScheduler) and "state_dict" not in vars(cls):
         cls.state_dict = lambda self: _without_r(super(cls, self).state_dict())
+    # reticulate calls inspect.signature() on every callable that reaches R. That looks up attributes, and in older
+    # Pythons compares the object. An R method that answered would need its `self` in R first, and so on without end.
+    if "__eq__" in vars(cls) or "__getattr__" in vars(cls):
+        cls.__signature__ = _CallSignature()
+    if "__getattr__" in vars(cls):
+        cls.__getattr__ = _never_wrapped(vars(cls)["__getattr__"])
+
+
+class _CallSignature:
+    def __get__(self, instance: Any, owner: type) -> inspect.Signature | None:
+        return inspect.signature(instance.__call__) if callable(instance) else None
+
+
+def _never_wrapped(method: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    @functools.wraps(method)
+    def look_up(self: Any, name: str) -> Any:
+        if name == "__wrapped__":
+            raise AttributeError(name)
+        return method(self, name)
+
+    return look_up
 
 
 def _without_r(state: dict[str, Any]) -> dict[str, Any]:
