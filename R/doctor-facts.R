@@ -122,8 +122,9 @@ prepare_probe <- function(facts, folder, call) {
     choice <- tryCatch(managed_choice(download = FALSE, call), retorch_error = function(error) NULL)
     settings$requirements <- reticulate::py_require()[c("packages", "python_version", "exclude_newer")]
     settings$requirements$packages <- c(settings$requirements$packages, choice$requirement)
+    settings$requirements["python_version"] <- list(c(settings$requirements$python_version, choice$python))
     settings$pypi_would_do <- choice$pypi_would_do
-    env <- c(env, uv_variables(choice))
+    env <- c(env, UV_TORCH_BACKEND = choice$backend)
   }
   write_challenge(settings$challenge)
   saveRDS(settings, file.path(folder, "settings.rds"))

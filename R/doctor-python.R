@@ -103,7 +103,7 @@ read_reply <- function(files, call) {
 abort_no_python <- function(purpose, call) {
   abort_retorch(
     "setup", sprintf("A Python is needed to %s, and none was found.", purpose),
-    "Any Python from 3.8 will do. `reticulate::install_python()` installs one.",
+    "Any Python from 3.8 with pip will do. `reticulate::install_python()` installs one.",
     call = call
   )
 }

@@ -21,12 +21,22 @@ usable_python <- function(python, call) {
   check_text(python)
   path <- if (file.exists(python)) path.expand(python) else Sys.which(python)[[1L]]
   if (!nzchar(path)) abort_retorch("setup", sprintf("There is no Python at %s.", python), call = call)
-  # Python 2 ends with an error here.
-  said <- processx::run(path, c("-c", "import sys; print(*sys.version_info[:2], sep='.')"), error_on_status = FALSE)
-  if (!isTRUE(numeric_version(trimws(said$stdout), strict = FALSE) >= "3.10")) {
+  if (!isTRUE(numeric_version(python_version(path) %||% "", strict = FALSE) >= "3.10")) {
     abort_retorch("setup", sprintf("%s is not Python 3.10 or newer.", python), call = call)
   }
   path
+}
+
+# NULL if it does not run, or is Python 2.
+python_version <- function(path) {
+  code <- "import sys; print(*sys.version_info[:2], sep='.')"
+  tryCatch(trimws(processx::run(path, c("-c", code))$stdout), error = function(error) NULL)
+}
+
+# That of an environment that exists, or else of the Python that is named. NULL where pt_install() may choose.
+settled_python_version <- function(environment, python) {
+  if (reticulate::virtualenv_exists(environment)) python <- reticulate::virtualenv_python(environment)
+  if (!is.null(python)) python_version(python)
 }
 
 torch_version_file <- function(environment) {

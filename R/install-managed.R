@@ -16,25 +16,25 @@ prefer_default_environment <- function() {
   }
 }
 
-# pt_install()'s choice, for a Python that reticulate provides. The user's own version and backend stand.
+# pt_install()'s choice, for a Python that reticulate provides. The user's own bounds and backend stand.
 managed_choice <- function(download, call) {
   if (nzchar(Sys.getenv("UV_TORCH_BACKEND"))) {
     return(NULL)
   }
   declared <- reticulate::py_require()$packages
   own <- setdiff(declared[requirement_names(declared) == "torch"], "torch>=2.6")
-  pinned <- sub(
-    "^torch *== *([0-9]+[.][0-9]+([.][0-9]+)?).*", "\\1", grep("^torch *== *[0-9]+[.][0-9]", own, value = TRUE)
-  )
   # A build that is named in the requirement, or a file, needs no choice.
   if (any(grepl("[+@]", own))) {
     return(NULL)
   }
-  plan <- plan_build("auto", c(pinned, "")[[1L]], call, download = download)
+  plan <- plan_build("auto", own, call, download = download)
   if (!is.null(plan)) {
+    # reticulate takes a prerelease of Python only if that is all that is asked.
+    is_prerelease <- any(grepl("[a-z]", reticulate::py_require()$python_version))
     list(
-      requirement = if (!length(own)) plan$requirement, backend = if (nzchar(plan$index)) plan$build,
-      index = plan$index, build = plan$build, pypi_would_do = plan$pypi_would_do
+      requirement = if (!plan$requirement %in% declared) plan$requirement, python = if (!is_prerelease) plan$python,
+      backend = if (nzchar(plan$index)) plan$build, build = plan$build, pypi_would_do = plan$pypi_would_do,
+      warnings = plan$warnings
     )
   }
 }
@@ -44,43 +44,27 @@ start_python <- function(call) {
     return(reticulate::py_config())
   }
   choice <- managed_choice(download = TRUE, call)
-  if (!is.null(choice$requirement)) reticulate::py_require(choice$requirement)
+  reticulate::py_require(choice$requirement, choice$python)
+  for (text in choice$warnings) warn_retorch(text, "install", call)
   the$planned_build <- choice$build
-  variables <- uv_variables(choice)
-  if (!length(variables)) {
+  if (is.null(choice$backend)) {
     return(reticulate::py_config())
   }
-  before <- Sys.getenv(names(variables), NA, names = TRUE)
-  # They stay set, because each later py_require() resolves torch again.
-  do.call(Sys.setenv, as.list(variables))
+  # It stays set, because each later py_require() resolves torch again.
+  Sys.setenv(UV_TORCH_BACKEND = choice$backend)
   tryCatch(reticulate::py_config(), error = function(error) {
-    Sys.unsetenv(names(before))
-    if (!all(is.na(before))) do.call(Sys.setenv, as.list(before[!is.na(before)]))
+    Sys.unsetenv("UV_TORCH_BACKEND")
     if (!choice$pypi_would_do) stop(error)
     inform_retorch("PyTorch's index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
     reticulate::py_config()
   })
 }
 
-# What makes uv take the chosen build. Up to 1.43, reticulate runs uv in a way that heeds only an index.
-uv_variables <- function(choice, reticulate_version = getNamespaceVersion("reticulate")) {
-  if (is.null(choice$backend)) {
-    return(character())
-  }
-  is_unheeded <- package_version(reticulate_version) < "1.44" && !choice$pypi_would_do
-  indexes <- trimws(paste(Sys.getenv("UV_INDEX"), choice$index))
-  c(UV_TORCH_BACKEND = choice$backend, if (is_unheeded) c(UV_INDEX = indexes))
-}
-
-# An old uv, or an index of the user's own, can still bring another.
+# PyPI may have moved on, and an old uv or an index of the user's own can bring any build.
 check_planned_build <- function(call, planned = the$planned_build) {
   if (!isTRUE(startsWith(planned %||% "", "cu"))) {
     return()
   }
-  cuda <- reticulate::import("torch.version")$cuda
-  found <- if (is.null(cuda)) "cpu" else paste0("cu", sub(".", "", cuda, fixed = TRUE))
-  if (found != planned) {
-    text <- "reticulate has provided the %s build of PyTorch, where this machine needs %s."
-    warn_retorch(paste(sprintf(text, found, planned), "Run `pt_install()`, and restart R."), "install", call)
-  }
+  problem <- reticulate::import("retorch.doctor.provided")$problem(planned)
+  if (nzchar(problem)) warn_retorch(paste(problem, "Run `pt_install()`, and restart R."), "install", call)
 }

@@ -6,7 +6,8 @@
 #'
 #' `packages` are installed in the releases that go with that torch, so they never replace it. They come from pip's
 #' usual index and from that of torch. Call `pt_install(packages = )` again to add more. A GPU build then stays,
-#' unless you name another. It is an error if pip ends with another build than the planned one.
+#' unless you name another. It is an error if pip ends with a build that the driver does not run, or that has no code
+#' for the card.
 #'
 #' retorch uses the environment `"r-retorch"` whenever it exists and no other Python is named. Without it, reticulate
 #' provides a Python at the first call, and retorch makes the same choice of build for that one. `vignette("gpu")`
@@ -15,9 +16,10 @@
 #' An environment that `pt_install()` did not make is left alone, unless `overwrite = TRUE`. Either way only torch and
 #' what it needs are replaced, with torchvision and torchaudio if they are there, and other packages stay.
 #'
-#' @param build `"auto"`, `"cpu"`, a CUDA build such as `"cu126"`, `"xpu"`, a ROCm build such as `"rocm6.4"`, or a
+#' @param build `"auto"`, `"cpu"`, a CUDA build such as `"cu126"`, `"xpu"`, a ROCm build such as `"rocm7.2"`, or a
 #'   version of torch.
-#' @param version A version of torch, such as `"2.7"` or `"2.7.1"`. By default, the newest that has the build.
+#' @param version A version of torch, such as `"2.7"` or `"2.7.1"`, or bounds as pip reads them, such as
+#'   `">=2.7,<2.9"`. By default, the newest that has the build.
 #' @param envname The name or path of the virtual environment.
 #' @param dry_run Show the plan, and install nothing.
 #' @param overwrite Allow a change to an environment that `pt_install()` did not make.
@@ -25,8 +27,8 @@
 #' @param index The address of a package index to take torch from, in place of PyTorch's own. `""` is pip's default.
 #' @param python The Python to make the environment from. By default, the newest suitable one that reticulate finds,
 #'   or else a new one.
-#' @return The plan, invisibly: a list of `build`, `requirement`, `index`, `reason`, `warnings`, `packages` and
-#'   `environment`. After an install it also holds the doctor's `report`.
+#' @return The plan, invisibly: a list of `build`, `requirement`, `index`, `reason`, `python`, `warnings`, `packages`
+#'   and `environment`. After an install it also holds the doctor's `report`.
 #' @examplesIf pt_is_ready()
 #' pt_install(dry_run = TRUE)
 #' @export
@@ -45,9 +47,12 @@ pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dr
   }
   is_only_adding <- length(packages) && build == "auto" && is.null(version)
   to_keep <- if (is_only_adding) torch_version_file(environment_path(envname))
-  plan <- plan_build(build, version %||% "", call, to_keep = to_keep, first = python, download = !dry_run) %||%
-    abort_no_python("choose a build", call)
-  if (!is.null(index)) plan[c("index", "pypi_would_do")] <- list(index, FALSE)
+  # What another index holds is not known.
+  for_python <- if (is.null(index)) settled_python_version(environment_path(envname), python)
+  plan <- plan_build(
+    build, version %||% "", call, to_keep = to_keep, for_python = for_python, first = python, download = !dry_run
+  ) %||% abort_no_python("choose a build", call)
+  if (!is.null(index)) plan[c("index", "spare_index", "pypi_would_do")] <- list(index, "", FALSE)
   plan$packages <- c(plan$packages, packages)
   plan$environment <- environment_path(envname)
   obstacle <- obstacle_to_install(plan$environment, overwrite)
@@ -69,9 +74,7 @@ pt_install <- function(build = "auto", version = NULL, envname = "r-retorch", dr
 }
 
 plan_build <- function(build, version, call, ...) {
-  plan <- ask_python(
-    "plan", build = build, version = version, seconds = 20, r_machine = Sys.info()[["machine"]], ..., call = call
-  )
+  plan <- ask_python("plan", build = build, version = version, r_machine = Sys.info()[["machine"]], ..., call = call)
   if (!is.null(plan)) {
     structure(lapply(plan, function(x) if (is.list(x)) as.character(unlist(x)) else x), class = "retorch_plan")
   }
@@ -92,7 +95,8 @@ print.retorch_plan <- function(x, ...) {
 
 install_packages <- function(plan, is_adding, call) {
   files <- file.path(withr::local_tempdir(), c("request.json", "reply.json"))
-  wanted <- c(plan[c("build", "requirement", "index", "reason", "pypi_would_do")], packages = list(I(plan$packages)))
+  wanted <- plan[c("build", "requirement", "index", "spare_index", "reason", "pypi_would_do")]
+  wanted$packages <- I(plan$packages)
   processx::run(
     reticulate::virtualenv_python(plan$environment),
     write_request(list(task = "install", plan = wanted, is_adding = is_adding), files),

@@ -175,6 +175,33 @@ def test_an_arm_card_that_no_build_suits_is_not_sent_to_one(capability, driver):
     assert report.diagnose(known)["cause"] == "no_build"
 
 
+def test_another_environment_with_a_later_build_is_offered_if_the_driver_runs_it():
+    known = facts("several-environments")
+    known.driver.version = "580.65"
+    for cuda, cause in (("13.4", "wrong_python"), ("14.0", "cpu_build")):
+        known.python.others = [snapshot.Environment("/envs/new/bin/python", "2.20.0", cuda)]
+        assert report.diagnose(known)["cause"] == cause
+
+
+def test_a_build_from_pypi_that_is_too_new_for_the_driver_is_not_advised_again():
+    known = facts("driver-535")
+    known.driver.version, known.probe.cuda = "580.65", "14.0"
+    known.probe.gpu_error = re.sub("version [0-9]+", "version 13000", known.probe.gpu_error)
+    assert report.diagnose(known)["findings"][0]["command"].endswith(f"{INDEX}cu130")
+
+
+def test_a_build_is_not_advised_for_a_python_that_it_has_no_wheel_for():
+    known = facts("driver-470")
+    known.probe.python_version = "3.14.2"
+    assert report.diagnose(known)["findings"][0]["command"] == 'pt_install("cu118")'
+
+
+def test_macos_13_is_sent_to_the_last_torch_that_uses_its_gpu():
+    known = facts("apple-silicon")
+    known.system.release, known.probe.device, known.probe.torch = "22.6.0", "cpu", "2.10.0"
+    assert "'torch>=2.6,<2.9'" in report.diagnose(known)["findings"][0]["command"]
+
+
 def test_a_variable_that_misleads_python_or_reticulate_is_named():
     known = facts("no-python")
     known.variables = {"PYTHONHOME": "/nope"}

@@ -31,10 +31,11 @@ def wheel(index, name, version, requires=(), files=None):
     (folder / "index.html").write_text("".join(f'<a href="{each.name}">x</a>' for each in folder.glob("*.whl")))
 
 
-def release(index, minor, build=""):
+def release(index, minor, build="", code=""):
     tag = f"+{build}" if build else ""
     source = f"__version__ = '2.{minor}.0{tag or '+cpu'}'\ncuda = None\n"
-    wheel(index, "torch", f"2.{minor}.0{tag}", files={"torch/version.py": source})
+    files = {"torch/version.py": source, "torch/__init__.py": "", "torch/_C.py": f"_cuda_getArchFlags = {code!r}.strip"}
+    wheel(index, "torch", f"2.{minor}.0{tag}", files=files)
     wheel(index, "torchvision", f"0.{minor + 15}.0{tag}", [f"torch==2.{minor}.0"])
 
 
@@ -58,10 +59,12 @@ class Machine:
             Path(pip.__file__).read_text() + f"\n__path__ = {list(pip.__path__)!a}"
         )
 
-    def install(self, build, packages, is_adding=False, index=None, **variables):
+    def install(self, build, packages, is_adding=False, index=None, from_pypi=False, **variables):
         index = (self.folder / (index or build)).as_uri()
         plan = {"build": build, "requirement": "torch>=2.6", "index": index, "reason": "", "packages": packages}
         plan["pypi_would_do"] = build == "cpu"
+        if from_pypi:
+            plan |= {"index": "", "spare_index": index}
         request, reply = self.folder / "request.json", self.folder / "reply.json"
         request.write_text(json.dumps({"task": "install", "plan": plan, "is_adding": is_adding}))
         python = self.environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
@@ -92,9 +95,25 @@ def test_extra_packages_never_displace_torch_and_follow_it_to_another_build(mach
     assert machine.installed() == ["timm-1.0", "torch-2.13.0+cu130", "torchvision-0.28.0+cu130"]
 
 
-def test_another_build_than_the_planned_one_is_an_error(machine):
+def test_a_cpu_build_in_place_of_a_cuda_one_is_an_error(machine):
     error = machine.install("cu126", ["timm"], PIP_EXTRA_INDEX_URL=(machine.folder / "pypi").as_uri())
-    assert error["message"] == "The plan was the cu126 build, but pip has installed the cpu build of torch 2.14.0."
+    assert error["message"].startswith(
+        "The plan was the cu126 build, but pip has installed the cpu build of torch 2.14"
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "code", "kept"),
+    [
+        ("cu134", "sm_75 compute_75", "torch-2.20.0+cu134"),
+        ("cu134", "sm_130", "torch-2.13.0+cu130"),
+    ],
+)
+def test_a_later_build_from_pypi_stays_if_it_suits_and_else_gives_way(machine, build, code, kept):
+    release(machine.folder / "pypi", 20, build, code)
+    assert machine.install("cu130", ["torch"], from_pypi=True) is None
+    assert machine.installed() == [kept]
+    assert ("Taking cu130" in machine.output) == kept.endswith("cu130")
 
 
 def test_only_the_cpu_build_falls_back_on_pypi_and_the_network_is_not_blamed(machine):

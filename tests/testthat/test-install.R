@@ -26,21 +26,24 @@ test_that("pt_install() and the py_require() route make the same choice", {
       plan <- pt_install(dry_run = TRUE)
       choice <- retorch:::managed_choice(download = FALSE, NULL)
       reticulate::py_require("torch==2.7.1")
-      list(plan = plan, choice = choice, pinned = retorch:::managed_choice(download = FALSE, NULL))
+      pinned <- retorch:::managed_choice(download = FALSE, NULL)
+      reticulate::py_require(c("torch>=2.6", "torch<2.10", "torch!=2.9.*"), action = "set")
+      list(plan = plan, choice = choice, pinned = pinned, bounded = retorch:::managed_choice(download = FALSE, NULL))
     },
     env = c(PATH = path_with_card("580.95.05", "6.1"))
   )
   expect_identical(c(seen$plan$build, seen$plan$requirement), c("cu126", "torch>=2.6,<2.15"))
   expect_identical(c(seen$choice$backend, seen$choice$requirement), c("cu126", "torch>=2.6,<2.15"))
   expect_null(seen$pinned$requirement)
+  expect_identical(c(seen$bounded$backend, seen$bounded$python), c("cu126", ">=3.10,<3.14"))
 })
 
-test_that("the choice reaches uv", {
+test_that("the choice of build and of Python reaches uv", {
   skip_if(Sys.info()[["sysname"]] != "Linux" || pt_cuda_available())
   uv <- file.path(withr::local_tempdir(), "uv")
-  pythons <- data.frame(version = "3.12.0", variant = "default", implementation = "cpython", url = "")
-  pythons[c("symlink", "path")] <- NA
-  pythons$version_parts <- data.frame(major = 3, minor = 12, patch = 0)
+  pythons <- data.frame(version = paste0("3.", c(17, 15, 12), ".0"), variant = "default", implementation = "cpython")
+  pythons[c("symlink", "path", "url")] <- list(NA, NA, "")
+  pythons$version_parts <- data.frame(major = 3, minor = c(17, 15, 12), patch = 0)
   script <- c(
     "#!/bin/sh",
     sprintf("[ \"$1\" = tool ] || [ \"$1\" = run ] || { echo '%s'; exit; }", jsonlite::toJSON(pythons, na = "null")),
@@ -49,14 +52,11 @@ test_that("the choice reaches uv", {
   writeLines(script, uv)
   Sys.chmod(uv)
   error <- in_fresh_r(
-    function() {
-      reticulate::py_require(python_version = "3.12")
-      tryCatch(pt_device(), error = identity)
-    },
+    function() tryCatch(pt_device(), error = identity),
     env = c(PATH = path_with_card("570.86.16", "12.0"), RETICULATE_PYTHON = "managed", RETICULATE_UV = uv)
   )
   expect_s3_class(error, "retorch_error_setup")
-  expect_match(readLines(paste0(uv, ".log"))[[1]], "^cu128 .*--with torch>=2.7,<2.12")
+  expect_match(readLines(paste0(uv, ".log"))[[1]], "^cu128 .*--python 3.12.0 .*--with torch>=2.7,<2.12")
 })
 
 test_that("a user's own environment or folder is left alone", {
@@ -104,14 +104,33 @@ test_that("a real install is proved, and then used", {
   )
 })
 
-test_that("an older reticulate is given the index, and a build other than the planned one is named", {
-  choice <- list(backend = "cu130", index = "https://example.org/cu130", pypi_would_do = FALSE)
-  withr::local_envvar(UV_INDEX = NA)
-  expect_identical(uv_variables(choice, "1.44.0"), c(UV_TORCH_BACKEND = "cu130"))
-  expect_identical(uv_variables(choice, "1.43.0"), c(UV_TORCH_BACKEND = "cu130", UV_INDEX = choice$index))
-  pt_device()
-  expect_warning(check_planned_build(NULL, "cu999"), "needs cu999", class = "retorch_warning_install")
+test_that("a provided build is warned of only if it cannot use the card", {
+  skip_if(Sys.info()[["sysname"]] != "Linux" || torch$backends$cuda$is_built())
+  # Python keeps a copy of the variables.
+  environ <- reticulate::import("os", convert = FALSE)$environ
+  path <- Sys.getenv("PATH")
+  with_card <- path_with_card("580.95.05", "8.9")
+  environ$update(PATH = with_card)
+  withr::defer(environ$update(PATH = path))
+  version <- reticulate::import("torch.version")
+  withr::defer(reticulate::py_set_attr(version, "cuda", NULL))
+  expect_warning(check_planned_build(NULL, "cu130"), "cpu build .* cannot use", class = "retorch_warning_install")
   expect_no_warning(check_planned_build(NULL, "cpu"))
+  version$cuda <- "13.4"
+  expect_no_warning(check_planned_build(NULL, "cu130"))
+  version$cuda <- "14.0"
+  expect_warning(check_planned_build(NULL, "cu130"), "driver for CUDA 14, and this is 580.95.05")
+})
+
+test_that("a Python that the build has no wheel for is refused before anything is made", {
+  skip_on_os("mac")
+  target <- withr::local_tempfile()
+  local_mocked_bindings(python_version = function(path) "3.14")
+  expect_error(
+    pt_install("cpu", "<2.9", envname = target, python = reticulate::py_exe()),
+    "needs Python >=3.10,<3.14", class = "retorch_error_setup"
+  )
+  expect_false(file.exists(target))
 })
 
 test_that("a new environment stays out of OneDrive, and one that is there is still used", {
@@ -160,4 +179,7 @@ test_that("adding a package keeps a GPU build, also on a machine that would not 
   plan <- function(...) quietly(pt_install(..., envname = environment, dry_run = TRUE))[c("build", "requirement")]
   expect_identical(plan(packages = "timm"), list(build = "rocm6.4", requirement = "torch==2.9.1"))
   expect_identical(plan("cpu", packages = "timm")$build, "cpu")
+  # The matrix has no such release of this build.
+  writeLines("__version__ = '2.20.0+cu126'", file.path(folder, "version.py"))
+  expect_identical(plan(packages = "timm"), list(build = "cu126", requirement = "torch==2.20.0"))
 })

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from retorch import shells
 from retorch.conditions import RetorchError
-from retorch.doctor import advice_libraries, builds, commands
+from retorch.doctor import advice_libraries, builds, commands, matrix
 from retorch.doctor.findings import Finding, Fix, found_cuda
-from retorch.doctor.snapshot import Driver, Snapshot
+from retorch.doctor.snapshot import Snapshot
 
 _DRIVERS = "https://www.nvidia.com/drivers"
 _SYSTEM_FOLDERS = ("/usr/bin/", "/bin/", "/opt/homebrew/")
@@ -46,8 +47,9 @@ _FIXED = {
     "earlier_fault": Fix("Restart R. To find the call at fault, first run:", 'Sys.setenv(CUDA_LAUNCH_BLOCKING = "1")'),
     "stale_session": Fix("Restart R."),
     "card_too_old": Fix("Use the CPU, or a card of compute capability 5.0 or more.", 'pt_install("cpu")'),
-    "amd_card": Fix('To use it, give `pt_install()` a ROCm build that pytorch.org lists, such as "rocm6.4".'),
-    "no_mps": Fix("Update macOS, and run R outside a virtual machine."),
+    "amd_card": Fix(
+        f'To use it, give `pt_install()` a ROCm build that pytorch.org lists, such as "{matrix.SUGGESTED_ROCM}".'
+    ),
     "device_busy": Fix(
         "Another process holds the card for itself. Wait for it, or end it. This lists them:", "nvidia-smi"
     ),
@@ -71,29 +73,48 @@ def fix(finding: Finding, facts: Snapshot) -> Fix:
     return _FIXED.get(finding.cause) or _BY_MACHINE[finding.cause](finding, facts)
 
 
-def _plan(facts: Snapshot) -> builds.Plan:
-    found = found_cuda(facts)
-    driver = Driver(facts.driver.source, facts.driver.version, cards=facts.driver.cards or facts.probe.cards)
-    return builds.choose(facts.system, driver, cuda=found[0] if found else None)
+def _plan(finding: Finding, facts: Snapshot) -> builds.Plan:
+    driver = replace(facts.driver, cards=facts.driver.cards or facts.probe.cards)
+    if found := found_cuda(facts):
+        driver = replace(driver, version="", cuda=str(found[0]))
+    plan = builds.choose(facts.system, driver)
+    is_later = matrix.numbers(facts.probe.cuda) > matrix.cuda_of(plan.build)
+    if finding.cause in ("wrong_build", "driver_too_old") and is_later and plan.spare_index:
+        # PyPI would serve the same again.
+        plan.index = plan.spare_index
+    return plan
 
 
 def _install_torch(finding: Finding, facts: Snapshot) -> Fix:
     try:
-        plan = _plan(facts)
+        plan = _plan(finding, facts)
     except RetorchError as error:
         return Fix(" ".join(error.hints))
     if plan.build == "cpu" and finding.cause in ("cpu_build", "wrong_build", "driver_too_old"):
         update = _install_driver(finding, facts)
         then = " Then ask the doctor again." if finding.cause != "driver_too_old" else ""
         return Fix(f"No build of torch runs on this card with this driver.{then} {update.words}", update.command)
+    cards = [matrix.numbers(card.capability) for card in facts.driver.cards]
+    if finding.cause == "wrong_build" and max(cards, default=()) >= (matrix.NEWEST_FAMILY + 1,):
+        return Fix("Give `pt_install()` the newest CUDA build that pytorch.org lists, and restart R.")
     words = f"Install the {plan.build} build"
     if finding.cause == "driver_too_old":
         words = f"Update the driver, or keep it and install the {plan.build} build"
     # Neither reticulate's own environments nor the operating system's Python are for pip to change.
-    if facts.python.chosen_by == "py_require()" or facts.python.path.startswith(_SYSTEM_FOLDERS):
-        wish = "" if plan.build == "mps" else shells.r_text(plan.build)
+    is_foreign = facts.python.chosen_by == "py_require()" or facts.python.path.startswith(_SYSTEM_FOLDERS)
+    if is_foreign or not plan.admits_python(facts.probe.python_version):
+        wish = shells.r_text(plan.build) if plan.index else ""
         return Fix(f"{words} into an environment of its own, and restart R:", f"pt_install({wish})")
     return Fix(f"{words} from a terminal, and restart R:", *commands.pip_torch(facts, plan))
+
+
+def _no_mps(finding: Finding, facts: Snapshot) -> Fix:
+    if matrix.has_mps(matrix.OLDEST, facts.system) and not matrix.has_mps(
+        matrix.numbers(facts.probe.torch), facts.system
+    ):
+        cure = _install_torch(finding, facts)
+        return cure._replace(words=f"This torch needs macOS 14 for the GPU, and 2.8 does not. {cure.words}")
+    return Fix("Update macOS, and run R outside a virtual machine.")
 
 
 def _install_driver(_: Finding, facts: Snapshot) -> Fix:
@@ -198,4 +219,5 @@ _BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
     "shadowed_blas": advice_libraries.blas,
     "no_driver": _install_driver,
     "no_device": _no_device,
+    "no_mps": _no_mps,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import math
 import os
@@ -42,7 +43,7 @@ def complete(snapshot: Snapshot, probe_command: list[str], folder: str, seconds:
         )
 
 
-def driver(seconds: float) -> Driver:
+def driver(seconds: float = 20) -> Driver:
     python, *arguments = children.python_command(sys.executable, "gather")
     # -E, as for this process: PYTHONHOME may be what is wrong.
     status, output = children.run([python, "-E", *arguments], seconds)
@@ -62,7 +63,19 @@ def main() -> None:
 
     report = nvidia.read(seconds=24 * 3600)
     cards = [Card(c.name, c.uuid, c.capability, whole(c.total_bytes), whole(c.free_bytes)) for c in report.cards]
-    print("\n" + json.dumps(asdict(Driver(report.source, report.driver, report.error, cards=cards))))
+    facts = Driver(report.source, report.driver, report.error, cards=cards, cuda=report.driver and _driver_cuda())
+    print("\n" + json.dumps(asdict(facts)))
+
+
+def _driver_cuda() -> str:
+    """This call does not start CUDA. It writes 13.2 as 13020."""
+    version = ctypes.c_int()
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        status = library.cuDriverGetVersion(ctypes.byref(version))
+    except (OSError, AttributeError):
+        return ""
+    return f"{version.value // 1000}.{version.value % 1000 // 10}" if status == 0 and version.value else ""
 
 
 def _probe_in_r(command: list[str], python: str, folder: str, seconds: float) -> Probe:

@@ -8,10 +8,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from retorch.conditions import RetorchError
-from retorch.doctor import builds
+from retorch.doctor import builds, children, matrix, suitability
+from retorch.installing import INDEX
 
 # Each is compiled against one build of torch, so they are replaced together.
 _SIBLINGS = ("torchvision", "torchaudio")
@@ -23,6 +25,9 @@ def install(plan: builds.Plan, is_adding: bool) -> None:
     """`is_adding` says that the user came for more packages, so that a torch of the planned build can stay."""
     _renew_pip()
     index = _install_torch(plan, is_adding)
+    if not index and plan.spare_index and (problem := _shortfall(plan)):
+        print(f"PyPI's {_installed_build()} build {problem}. Taking {plan.build} from PyTorch's own index.", flush=True)
+        index = _install_torch(replace(plan, index=plan.spare_index), is_adding=False)
     torch = _version_of("torch")
     _check_build(plan)
     with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +48,6 @@ def install(plan: builds.Plan, is_adding: bool) -> None:
     if (now := _version_of("torch")) != torch:
         message = f"Installing the other packages has replaced torch {torch} with {now}."
         raise RetorchError("setup", message, "Run `pt_install()` again, without the package that did it.")
-    _check_build(plan)
 
 
 def _renew_pip() -> None:
@@ -56,18 +60,21 @@ def _renew_pip() -> None:
 
 def _install_torch(plan: builds.Plan, is_adding: bool) -> str:
     """Gives the index that served it."""
-    is_kept = is_adding and _version_of("torch") is not None and _is_planned(plan, exactly=True)
+    is_kept = is_adding and _version_of("torch") is not None and _installed_build() == plan.build.replace("mps", "cpu")
     # Unless forced, pip keeps another build of the same version.
-    replace = ["--force-reinstall"] if _version_of("torch") and not is_kept else []
-    wanted = [*replace, plan.requirement, *filter(_version_of, _SIBLINGS)]
+    force = ["--force-reinstall"] if _version_of("torch") and not is_kept else []
+    wanted = [*force, plan.requirement, *filter(_version_of, _SIBLINGS)]
     said = _pip(*wanted, *(["--index-url", plan.index] if plan.index else []))
     if said is None:
         return plan.index
     if plan.pypi_would_do:
-        print("PyTorch's own index did not serve the CPU build. Taking PyPI's, which is larger, and runs there too.")
+        print(f"PyTorch's own index did not serve the {plan.build} build. Taking PyPI's, which runs here too.")
         if (said := _pip(*wanted)) is None:
             return ""
-    absent = "The index has no such torch for Python {}.{} here. Check `index`, or name another `version` or `python`."
+    absent = (
+        "The index has no such torch for Python {}.{} here. Check `index`, or name another `version`, or another "
+        "`python` with a new `envname`."
+    )
     raise _failure(plan.requirement, said, absent.format(*sys.version_info) if "No matching dist" in said else "")
 
 
@@ -118,17 +125,40 @@ def build_in(version_file: Path) -> tuple[str, str]:
     return build, (version and version[1]) or ""
 
 
-def _is_planned(plan: builds.Plan, exactly: bool) -> bool:
-    # Every build runs on the CPU.
-    return _installed_build() == plan.build.replace("mps", "cpu") or (plan.build in ("cpu", "mps") and not exactly)
+def keeping(version_file: Path) -> builds.Plan | None:
+    """The plan that leaves a GPU build as it is. What is installed exists, whatever the matrix says."""
+    build, version = build_in(version_file)
+    if build == "cpu":
+        return None
+    is_from_pypi = any("+" not in each.name for each in version_file.parents[1].glob("torch-*.dist-info"))
+    requirement = f"torch=={version}" if version else "torch"
+    return builds.Plan(build, requirement, "" if is_from_pypi else INDEX + build, "It is installed, and stays.")
+
+
+def _shortfall(plan: builds.Plan) -> str:
+    architectures: list[str] = []
+    if matrix.cuda_of(plan.build):
+        # In a child, since pip may yet replace the files.
+        python, *arguments = children.python_command(sys.executable, "install")
+        status, output = children.run([python, "-E", *arguments], 300)
+        architectures = re.findall(r"\b(?:sm|compute)_\w+", output.rpartition("\n")[2]) if status == 0 else []
+    return suitability.shortfall(_installed_build(), plan.build, plan.system, plan.driver, architectures)
+
+
+def main() -> None:
+    """The child of _shortfall()."""
+    from retorch import compat
+
+    print("\ncode:", *compat.cuda_architectures())
 
 
 def _check_build(plan: builds.Plan) -> None:
-    if not _is_planned(plan, exactly=False):
+    if problem := _shortfall(plan):
         raise RetorchError(
             "setup",
             f"The plan was the {plan.build} build, but pip has installed the {_installed_build()} build of torch "
-            f"{_version_of('torch')}.",
-            "The index lacks that build, or pip's own settings name another index: see PIP_EXTRA_INDEX_URL, "
-            "PIP_FIND_LINKS and pip's configuration. Mend that, or name a `version`, and run `pt_install()` again.",
+            f"{_version_of('torch')}, which {problem}.",
+            "The index lacks a build that suits, or pip's own settings name another index: see PIP_EXTRA_INDEX_URL, "
+            "PIP_FIND_LINKS and pip's configuration. Mend that, or name a `version`, or a `build` that pytorch.org "
+            "lists, and run `pt_install()` again.",
         )

@@ -26,6 +26,7 @@ def system(r_machine: str) -> System:
     if facts.os == "Darwin" and r_machine != "arm64":
         facts.rosetta = children.run(["sysctl", "-n", "hw.optional.arm64"], 5).output == "1"
     facts.wsl = "microsoft" in facts.release.lower()
+    facts.glibc = platform.libc_ver()[1] if facts.os == "Linux" and platform.libc_ver()[0] == "glibc" else ""
     facts.container = _container()
     for name, (variable, command) in _SCHEDULERS.items():
         if not facts.in_job and (variable in os.environ or shutil.which(command)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import platform
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -40,18 +41,25 @@ def _compare(x: object, y: object) -> dict[str, Any]:
     return compare.compare(_facts(x), _facts(y))
 
 
-def _plan(build: str, version: str, seconds: float, r_machine: str, to_keep: str | None = None) -> dict[str, Any]:
-    """`to_keep` is the version.py of a torch that stays if it is for a GPU, which this machine need not have."""
-    kept = install.build_in(Path(to_keep)) if to_keep else ("cpu", "")
-    wishes = (build, version) if kept[0] == "cpu" else kept
-    plan = builds.choose(machine.system(r_machine), gather.driver(seconds), *wishes)
-    if kept[0] != "cpu":
-        plan.reason = "It is installed, and stays."
-    return asdict(plan)
+def _plan(
+    build: str, version: str | list[str], r_machine: str, to_keep: str | None = None, for_python: str | None = None
+) -> dict[str, Any]:
+    """`to_keep` is the version.py of a torch that stays if it is for a GPU, which this machine need not have.
+
+    `for_python` is the version of a Python that is already chosen.
+    """
+    plan = install.keeping(Path(to_keep)) if to_keep else None
+    plan = plan or builds.choose(machine.system(r_machine), gather.driver(), build, version)
+    if for_python and not plan.admits_python(for_python):
+        message = f"The {plan.build} build of {plan.requirement} needs Python {plan.python}, and this is {for_python}."
+        hint = "An environment keeps its Python. Name a new `envname`, with another `python` or with none."
+        raise RetorchError("setup", message, hint)
+    return {name: value for name, value in asdict(plan).items() if name not in ("system", "driver")}
 
 
 def _install(plan: dict[str, Any], is_adding: bool) -> bool:
-    install.install(builds.Plan(**plan), is_adding)
+    here = builds.Plan(**plan, system=machine.system(platform.machine()), driver=gather.driver())
+    install.install(here, is_adding)
     return True
 
 

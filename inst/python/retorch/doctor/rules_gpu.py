@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from retorch.doctor import builds
+from retorch.doctor import matrix, suitability
 from retorch.doctor.findings import Finding, found_cuda, gpu_error, gpu_works, has_nvidia_signs, headline, kind_of
-from retorch.doctor.snapshot import Card, Probe, Snapshot
+from retorch.doctor.snapshot import Card, Driver, Probe, Snapshot
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -59,7 +59,7 @@ def driver(facts: Snapshot) -> Iterator[Finding]:
     elif re.search("Error 999|unknown error", error, re.IGNORECASE):
         yield Finding("error_999", "driver", "Error 999: the driver reports an unknown error, as after a suspend.")
     elif kind == "driver_too_old":
-        found, needed = found_cuda(facts), builds.oldest_driver(_major(probe.cuda), facts.system)
+        found, needed = found_cuda(facts), suitability.oldest_driver(_major(probe.cuda), facts.system)
         evidence = f"The NVIDIA driver{' ' + reported.version if reported.version else ''} is too old"
         evidence += ": it supports CUDA {}.{}".format(*found) if found else ""
         evidence += f", and torch is built for CUDA {probe.cuda}" + (
@@ -141,11 +141,12 @@ def build(facts: Snapshot) -> Iterator[Finding]:
         elif "/dev/kfd" in facts.system.device_files:
             yield Finding("amd_card", "torch", "There is an AMD GPU, and this is no ROCm build of torch.", "note")
         return
-    misfits = [card for card in cards if not builds.has_code_for(probe.architectures, card.capability, probe.cuda)]
+    name = matrix.cuda_build(probe.cuda)
+    misfits = suitability.judge(name, facts.system, Driver(cards=cards), probe.architectures).lacking
     if kind_of(gpu_error(facts)) == "unsupported_gpu":
         misfits = misfits or cards
     if misfits and not (gpu_works(facts) and len(misfits) == len(cards)):
-        card, name = misfits[0], "cu" + probe.cuda.replace(".", "")
+        card = misfits[0]
         evidence = f"The {name} build of torch {probe.torch.partition('+')[0]} has no code for the {card.name} "
         finding = _unless_too_old(facts, "wrong_build", evidence + f"(compute capability {card.capability}).")
         finding.status = "note" if gpu_works(facts) else "fail"
@@ -154,14 +155,16 @@ def build(facts: Snapshot) -> Iterator[Finding]:
 
 def _unless_too_old(facts: Snapshot, cause: str, evidence: str) -> Finding:
     cards = facts.driver.cards or facts.probe.cards
-    oldest = min(each.oldest_card for each in builds.BUILDS)
-    if all(() < builds.numbers(card.capability) < oldest for card in cards):
+    known = [matrix.numbers(card.capability) for card in cards]
+    if all(() < card < matrix.OLDEST_CARD for card in known):
         evidence = (
             f"The {cards[0].name} (compute capability {cards[0].capability}) is older than any build of torch 2.6."
         )
         return Finding("card_too_old", "cards", evidence)
-    known = [builds.numbers(card.capability) for card in cards]
-    if builds.is_arm(facts.system) and all(known) and not builds.has_any_build(known, facts.system, facts.driver):
+    # A Jetson's driver comes with its system, so only there does the driver count.
+    driver = Driver(version=facts.driver.version if set(known) & set(suitability.JETSONS) else "", cards=cards)
+    has_build = any(suitability.judge(name, facts.system, driver).served for name in matrix.CUDA_BUILDS)
+    if matrix.is_arm(facts.system) and not has_build:
         evidence = (
             f"No build of torch for Arm has code for the {cards[0].name} ({cards[0].capability}) with this driver."
         )
@@ -222,4 +225,4 @@ def _listed(cards: list[Card]) -> str:
 
 
 def _major(version: str) -> int:
-    return (builds.numbers(version) or (0,))[0]
+    return (matrix.numbers(version) or (0,))[0]

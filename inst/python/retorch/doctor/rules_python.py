@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from retorch.doctor import builds
+from retorch.doctor import matrix, suitability
 from retorch.doctor.findings import Finding, gpu_error, headline, stem
 from retorch.doctor.snapshot import Environment, Snapshot
 
@@ -64,16 +64,10 @@ def _wrong_environment(facts: Snapshot) -> Iterator[Finding]:
 
 
 def _would_serve(environment: Environment, facts: Snapshot) -> bool:
-    if builds.numbers(environment.torch) < builds.OLDEST_TORCH:
+    if matrix.numbers(environment.torch) < matrix.OLDEST:
         return False
-    if not facts.driver.cards:
-        return True
-    name = "cu" + environment.cuda.replace(".", "")
-    build = next((each for each in builds.BUILDS if each.name == name), None)
-    cards = [builds.numbers(card.capability) for card in facts.driver.cards]
-    if build is None or build.cuda > (builds.driver_cuda(facts.driver, facts.system) or 0):
-        return False
-    return any(not card or build.covers(card, facts.system) for card in cards)
+    verdict = suitability.judge(matrix.cuda_build(environment.cuda), facts.system, facts.driver)
+    return bool(verdict.served) or not facts.driver.cards
 
 
 def libraries(facts: Snapshot) -> Iterator[Finding]:

@@ -62,6 +62,7 @@ class System:
     gpu_vendors: list[str] = field(default_factory=list)  # on the PCI bus
     device_files: list[str] = field(default_factory=list)
     kernel_module: str = ""  # the version of NVIDIA's
+    glibc: str = ""
 
 
 @dataclass
@@ -82,6 +83,7 @@ class Driver:
     error: str = ""
     hung: bool = False
     cards: list[Card] = field(default_factory=list)
+    cuda: str = ""  # the newest that it says it runs
 
 
 @dataclass
