@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import importlib
 import importlib.util
+import platform
 import re
 import sys
 from pathlib import Path
@@ -33,7 +34,10 @@ def import_torch(r_torch_loaded: bool) -> list[str]:
             return ["libtorch_clash", other]
         _preload_conda_dependencies(torch_folder)
     try:
-        version = str(importlib.import_module("torch").__version__)
+        torch = importlib.import_module("torch")
+        version = str(torch.__version__)
+        if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+            importlib.import_module("retorch.blas").rebind(Path(str(torch.__file__)).parent / "lib" / "libtorch_cpu.so")
     except Exception as error:
         return ["broken", f"{type(error).__name__}: {error}"]
     if tuple(int(part) for part in re.findall(r"\d+", version)[:2]) < OLDEST_TORCH:

@@ -69,8 +69,10 @@ def prove(probe: Probe, challenge: dict[str, Any]) -> None:
 
 def _kernel(left: torch.Tensor, right: torch.Tensor, product: torch.Tensor, device: torch.device) -> str:
     for dtype in (torch.float32, torch.float64) if device == selection.CPU else (torch.float32,):
-        result = (left.to(device, dtype) @ right.to(device, dtype)).cpu()
-        if not torch.equal(result, product.to(dtype)):
+        x, y = left.to(device, dtype), right.to(device, dtype)
+        # A batch takes another routine of the BLAS.
+        result = torch.stack([x @ y, *torch.bmm(torch.stack([x, x]), torch.stack([y, y]))]).cpu()
+        if not bool((result == product.to(dtype)).all()):
             return f"a {str(dtype)[6:]} product differs from R's by up to {float((result - product).abs().max()):.3g}"
     return ""
 
