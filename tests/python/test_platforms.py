@@ -96,7 +96,9 @@ def test_the_probe_proves_this_python_and_sees_its_libraries(tmp_path):
     )
     command = children.python_command(sys.executable, "probe", str(challenge), record)
     probe = gather._probe(command, record, 300, None)
-    assert (probe.works(), probe.torch) == (True, torch.__version__)
+    # A CUDA build on a machine without a driver proves the CPU.
+    assert (probe.stage, probe.problem, probe.failure(), probe.torch) == ("done", "", None, torch.__version__)
+    assert probe.proofs
     assert probe.libraries
     assert any("torch_cpu" in path for path in libraries.loaded())
 

@@ -107,7 +107,9 @@ def knows_torch(value: object) -> bool:
     """Whether its class was written with tensors in mind."""
     kind = type(value)
     is_torchs = isinstance(value, torch.nn.Module) or hasattr(kind, "__torch_function__")
-    return is_torchs or (not kind.__module__.startswith("retorch.") and _imports_torch(kind, kind.__module__))
+    # For the functions of some versions of Cython, it is a descriptor.
+    module = str(kind.__module__)
+    return is_torchs or (not module.startswith("retorch.") and _imports_torch(kind, module))
 
 
 def _imports_torch(callee: Any, module: str) -> bool:
