@@ -30,6 +30,7 @@ _SYMBOL = np.dtype(
 _RELOCATION = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _SHT_RELA, _SHT_DYNSYM, _STT_FUNC = 4, 11, 2
 _ADDRESS_RELOCATIONS = (1, 6, 7)  # R_X86_64_64, GLOB_DAT and JUMP_SLOT
+_PROT_READ, _PROT_WRITE = 1, 2
 
 
 class _Region(NamedTuple):
@@ -52,10 +53,10 @@ def rebind(library: Path) -> int:
         if slot.value != base + function and any(slot.value in each for each in others):
             is_protected = any(base + offset in each.addresses and not each.is_writable for each in own)
             if is_protected:
-                _protect(base + offset, mmap.PROT_READ | mmap.PROT_WRITE)
+                _protect(base + offset, _PROT_READ | _PROT_WRITE)
             slot.value = base + function
             if is_protected:
-                _protect(base + offset, mmap.PROT_READ)
+                _protect(base + offset, _PROT_READ)
             changed += 1
     return changed
 
