@@ -42,6 +42,12 @@ def backend_failure():
     return torch._dynamo.exc.BackendCompilerFailed.__new__(torch._dynamo.exc.BackendCompilerFailed)
 
 
+def engines_wrapped():
+    engines = []
+    compat.wrap_autograd_engine(lambda engine: engines.append(engine) or engine)
+    return [hasattr(each, "run_backward") for each in engines]
+
+
 # For each name, a question, its answer, and its answer when the name is gone.
 OPTIONAL = {
     "torch._C.TensorBase": (lambda: compat.is_native_method("exp"), True, False),
@@ -68,6 +74,7 @@ OPTIONAL = {
     "torch._ops.OpOverload": (lambda: bool(compat.schemas_of(ADD.Tensor)), True, False),
     "torch._ops.OpOverloadPacket": (lambda: bool(compat.schemas_of(ADD)), True, False),
     "torch._tensor_classes": (lambda: compat.is_legacy_constructor(torch.FloatTensor), True, False),
+    "torch.autograd.Variable._execution_engine": (engines_wrapped, [True], []),
     "torch.distributions.Distribution._validate_args": (compat.validates_distributions, True, True),
     "torch.mps._get_default_mps_generator": (
         lambda: callable(compat.optional("torch.mps._get_default_mps_generator", None)),

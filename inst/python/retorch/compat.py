@@ -17,7 +17,7 @@ import torch
 from retorch import notices
 from retorch.conditions import RetorchError
 
-CURE = 'Update retorch, or install a PyTorch that it knows, with `pt_install(version = "2.14")`.'
+CURE = 'Update retorch, or install a PyTorch that it knows, with `pt_install(version = "2.16")`.'
 _CONTAINERS = "training, compiling and saving fits"
 _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
@@ -120,7 +120,8 @@ def operator_schemas(name: str) -> list[Any]:
 
 def schemas_of(callee: Any) -> list[Any] | None:
     """For a callee from torch.ops, the schemas that it may be called by."""
-    if not type(callee).__module__.startswith("torch."):
+    # For the functions of some versions of Cython, it is a descriptor.
+    if not str(type(callee).__module__).startswith("torch."):
         return None
     if isinstance(callee, optional("torch._ops.OpOverloadPacket", ())):
         forms = [getattr(callee, form) for form in callee.overloads()]

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import importlib
 import importlib.util
+import os
 import platform
 import re
 import sys
@@ -33,6 +34,9 @@ def import_torch(r_torch_loaded: bool) -> list[str]:
         if other:
             return ["libtorch_clash", other]
         _preload_conda_dependencies(torch_folder)
+        # PyTorch reads these as it loads. With them, an operator that the GPU lacks runs on the CPU.
+        for name in ("PYTORCH_ENABLE_MPS_FALLBACK", "PYTORCH_ENABLE_XPU_FALLBACK"):
+            os.environ.setdefault(name, "1")
     try:
         torch = importlib.import_module("torch")
         version = str(torch.__version__)

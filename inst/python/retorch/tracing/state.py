@@ -149,7 +149,7 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 
 def _is_users(value: Any) -> bool:
-    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None) or ""
+    name = value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
     if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.builtin_module_names):
         return False
     path = str(getattr(sys.modules.get(name), "__file__", None) or "")
@@ -158,7 +158,7 @@ def _is_users(value: Any) -> bool:
 
 def _is_service(cls: type) -> bool:
     """A logger or a stream leads to half of the process, and to nothing that a result depends on."""
-    return cls.__module__.partition(".")[0] in (
+    return str(cls.__module__).partition(".")[0] in (
         "logging",
         "threading",
         "_thread",
