@@ -19,23 +19,26 @@ cross <- function(target, name, args, labels, call, again = return(cross(target,
   reply <- withCallingHandlers(
     {
       reply <- py_get_item(dispatch, list(target, name, args, labels))
-      # It is NULL after a Ctrl-C that was held.
-      switch(c(oldClass(reply), "python.builtin.NoneType")[[1L]],
+      # It is NULL if a Ctrl-C has cut the call short.
+      switch(c(oldClass(reply), "cut_short")[[1L]],
         torch.Tensor = ,
         torch.nn.parameter.Parameter = ,
         retorch.bridge.results.Same = reply,
         python.builtin.NoneType = NULL,
+        cut_short = cut_short(),
         py_to_r(reply)
       )
     },
+    # It comes first so that it is not in force within the next, which makes calls of its own.
+    interrupt = hold_interrupt,
     error = function(error) {
+      if (the$interrupted) release_interrupt()
       # A stale reference stops the call before it reaches Python. One from knitr's cache can be revived.
       if (is_stale_error(error) && revive(references_of(list(target, args)))) again
       abort_crossing(error, call)
-    },
-    interrupt = hold_interrupt
+    }
   )
-  if (the$interrupted) release_interrupt()
+  if (the$interrupted) release_interrupt(identical(reply, no_reply), call)
   if (is.list(reply)) reply <- decode(reply, call, name)
   if (is.null(reply)) invisible(reply) else reply
 }
@@ -48,9 +51,18 @@ hold_interrupt <- function(interrupt) {
   the$interrupted <- FALSE
 }
 
-release_interrupt <- function() {
+no_reply <- quote(no_reply)
+
+cut_short <- function() {
+  the$interrupted <- TRUE
+  no_reply
+}
+
+# A handler may resume from an interrupt, but a call that was cut short has no value to go on with.
+release_interrupt <- function(is_cut_short = FALSE, call = NULL) {
   the$interrupted <- FALSE
   rlang::interrupt()
+  if (is_cut_short) abort_retorch("other", "The call was interrupted, and cannot be resumed.", call = call)
 }
 
 # Calls a function of the Python helper, such as "tensors.indexing.get", on behalf of the calling function.

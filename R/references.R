@@ -52,8 +52,10 @@ revive <- function(references) {
       bundle$bytes <- NULL
     }
     revived <- bundle$objects[[.subset2(reference, "cached")$place]]
-    copy_pointer(revived, reference)
-    rm("cached", envir = reference)
+    suspendInterrupts({
+      copy_pointer(revived, reference)
+      rm("cached", envir = reference)
+    })
   }
   length(due) > 0L
 }

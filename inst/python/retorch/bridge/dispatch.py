@@ -64,6 +64,18 @@ def dispatch(request: list[Any]) -> Any:
 
     An exception comes back as a packet: raised into reticulate, it would be kept, with every tensor in its frames.
     """
+    try:
+        reply = _answer(request)
+        if interrupts.is_pending:
+            interrupts.raise_if_swallowed()
+    except KeyboardInterrupt:
+        # reticulate hands it to R.
+        interrupts.is_pending = False
+        raise
+    return reply
+
+
+def _answer(request: list[Any]) -> Any:
     target, name, values, labels = request
     shown_before, already_warned = warnings.showwarning, len(_warned)
     warnings.showwarning = _collect_warning

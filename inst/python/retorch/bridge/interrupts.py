@@ -1,43 +1,85 @@
-"""Keeps Ctrl-C from being lost in the Python code that reticulate runs for its own bookkeeping.
+"""Sees to it that each Ctrl-C reaches R.
 
-reticulate calls `inspect` for each result, and R's finalizers run weakref callbacks. A KeyboardInterrupt raised there
-is swallowed, or becomes an ordinary error. R has been told of the signal too, so there it is left to R.
+reticulate tells both languages of the signal, and the first to notice takes it from the other. Python's
+KeyboardInterrupt may then be swallowed, by an `except`, a finalizer or C code, or give way to another error. So one
+that is raised within a call of the dispatcher is remembered until R has it.
 """
 
 from __future__ import annotations
 
 import ctypes
-import os
 import signal
+import sys
+import traceback
 from types import FrameType
+from typing import Any, NoReturn
 
+# reticulate calls `inspect` for each result, and R's finalizers run weakref callbacks. R notices the signal after them.
 _BOOKKEEPING = ("inspect", "weakref", "_weakrefset")
+_DISPATCHER = ("retorch.bridge.dispatch", "_answer")
+
+is_pending = False
 
 
 def install() -> None:
-    handler = signal.getsignal(signal.SIGINT)
-    if os.name != "posix" or not callable(handler) or getattr(handler, "__module__", None) != "rpycall":
+    handler, report_unraisable = signal.getsignal(signal.SIGINT), sys.unraisablehook
+    if not callable(handler) or getattr(handler, "__module__", None) != "rpycall":
         return
 
-    def unless_bookkeeping(number: int, frame: FrameType | None) -> None:
-        if frame is None or _module(_called_from_r(frame)) not in _BOOKKEEPING:
-            handler(number, frame)
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        # While R suspends interrupts, `handler` answers each signal with another, which arrives in this very module.
+        if frame is None or (_module(frame) != __name__ and _module(_called_from_r(frame)) not in _BOOKKEEPING):
+            try:
+                handler(number, frame)
+            except KeyboardInterrupt:
+                _remember()
+                raise
+
+    def on_unraisable(unraisable: Any) -> None:
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        else:
+            report_unraisable(unraisable)
 
     # signal.signal() also replaces the C handler, which is the one that tells R.
     get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
     put = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
     c_handler = get(signal.SIGINT)
-    signal.signal(signal.SIGINT, unless_bookkeeping)
+    signal.signal(signal.SIGINT, on_signal)
     put(signal.SIGINT, c_handler)
+    sys.unraisablehook = on_unraisable
+
+
+def throw() -> NoReturn:
+    """For a Ctrl-C that R has noticed, in a function that Python called."""
+    _remember()
+    raise KeyboardInterrupt
+
+
+def raise_if_swallowed() -> None:
+    """One that is still on its way out lets the cleaning up finish."""
+    if is_pending and not _is_behind(sys.exc_info()[1]):
+        raise KeyboardInterrupt
 
 
 def raise_if_behind(error: BaseException) -> None:
     """Cleaning up after a Ctrl-C can fail, as it does in torch.save(), and that error then takes its place."""
-    cause: BaseException | None = error
+    if _is_behind(error):
+        raise KeyboardInterrupt from None
+
+
+def _is_behind(error: BaseException | None) -> bool:
     for _ in range(100):
-        if isinstance(cause, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        cause = cause and (cause.__cause__ if cause.__suppress_context__ else cause.__context__)
+        if error is None or isinstance(error, KeyboardInterrupt):
+            return error is not None
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return False
+
+
+def _remember() -> None:
+    global is_pending
+    frames = traceback.walk_stack(sys._getframe())
+    is_pending = any((_module(frame), frame.f_code.co_name) == _DISPATCHER for frame, _ in frames)
 
 
 def _called_from_r(frame: FrameType) -> FrameType:
