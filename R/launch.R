@@ -12,14 +12,22 @@
 #' fit, whose `$rank` tells them apart: `if (fit$rank == 0) pt_save(fit, "fit.pt")`.
 #'
 #' If a rank fails, all are ended, and its error is raised here as a `retorch_error_rank_failed` with the fields `rank`
-#' and `rank_class`. For several machines, make the same call on each, with its own `node_rank`. The processes trust
-#' whatever connects to their ports, so use a private network.
+#' and `rank_class`. For several machines, make the same call on each, with its own `node_rank`.
+#'
+#' @section Open ports:
+#' On one machine the job listens on loopback alone, also if the script calls `init_process_group()` itself, and
+#' whatever `GLOO_SOCKET_IFNAME` and `NCCL_SOCKET_IFNAME` say. Other users of that machine can still connect.
+#'
+#' With several machines, machine 0 listens on every interface: at `master_port` (by default 29500) until all have met,
+#' and then at a free port. Each process also listens at free ports for gloo and NCCL, on the interface that those two
+#' variables name, or that the libraries choose. Nothing is encrypted, and whoever connects is trusted and can run code,
+#' so use a private network.
 #'
 #' @param script An R file.
 #' @param nproc The processes on this machine. By default, one for each card.
 #' @param nnodes The number of machines.
 #' @param node_rank The number of this machine, from 0.
-#' @param master_addr,master_port Where machine 0 listens. One machine needs neither.
+#' @param master_addr,master_port Where machine 0 listens. One machine needs neither, and ignores the address.
 #' @param args Text for the script's `commandArgs(trailingOnly = TRUE)`.
 #' @param timeout The seconds after which the job is ended.
 #' @param verbose Whether to show what the processes print.

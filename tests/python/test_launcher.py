@@ -1,6 +1,7 @@
 """Ranks that are Python scripts, so that the rendezvous is tried without R."""
 
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -9,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import torch
+import torch.distributed as dist
 
 from retorch import notices
 from retorch.conditions import RetorchError
 from retorch.devices import availability, selection
 from retorch.doctor.children import HELPER
-from retorch.training import distributed, launcher
+from retorch.training import distributed, launcher, loopback
 
 SUMMING = """
 import pathlib, sys, torch
@@ -60,11 +62,54 @@ raise SystemExit({status})
             assert process.status() == psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize(("system", "interface"), [("win32", None), ("darwin", "lo0"), ("linux", "lo")])
-def test_the_loopback_interface_is_the_systems_own(system, interface, monkeypatch):
-    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    monkeypatch.setattr(sys, "platform", system)
-    assert launcher._variables(launcher.Job([], 2, ""), 2, 1).get("GLOO_SOCKET_IFNAME") == interface
+LISTENING = """
+import os, pathlib, sys, psutil
+sys.path.insert(0, sys.argv[1])
+from retorch.training import loopback
+loopback.confine_stores()
+assert "torch" not in sys.modules
+import torch.distributed as dist
+addresses, stores = [], []
+for method in ("env://", f"tcp://localhost:{sys.argv[3]}"):
+    dist.init_process_group("gloo", method, rank=int(os.environ["RANK"]), world_size=2)
+    if method == "env://":
+        stores.append(dist.TCPStore("127.0.0.1", 0, is_master=True, use_libuv=False))
+    addresses += [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]
+    dist.barrier()
+    dist.destroy_process_group()
+pathlib.Path(sys.argv[2], os.environ["RANK"]).write_text(" ".join(addresses))
+"""
+
+
+def test_a_job_on_one_machine_listens_on_loopback_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "meant-for-a-cluster")
+    command = [sys.executable, "-c", LISTENING, HELPER, str(tmp_path), str(launcher.free_port())]
+    assert launcher.run(launcher.Job(command, 2, str(tmp_path), master_addr="unused.invalid")) is None
+    first, second = ((tmp_path / rank).read_text().split() for rank in "01")
+    assert len(first) > len(second) > 0
+    assert set(first + second) <= {"127.0.0.1", "::1"}
+
+
+@pytest.mark.parametrize("use_libuv", [False] if sys.platform == "win32" else [False, True])
+def test_stores_share_a_server_if_they_ask_to_and_a_port_in_use_is_refused(use_libuv, monkeypatch):
+    monkeypatch.setattr(dist.TCPStore, "__init__", dist.TCPStore.__init__)
+    loopback.confine_stores()
+    store = functools.partial(dist.TCPStore, "127.0.0.1", launcher.free_port(), is_master=True, use_libuv=use_libuv)
+    first = store(multi_tenant=True)
+    first.set("key", "value")
+    assert store(multi_tenant=True).get("key") == b"value"
+    with pytest.raises(OSError, match="bind"):
+        store()
+
+
+def test_several_machines_keep_the_users_interfaces(monkeypatch):
+    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+    for name in names:
+        monkeypatch.setenv(name, "eth7")
+    several, one = (launcher._variables(launcher.Job([], 1, "", count, 0, "node.invalid"), 2, 1) for count in (2, 1))
+    assert [several[name] for name in ("MASTER_ADDR", *names)] == ["node.invalid", "eth7", "eth7"]
+    assert one["NCCL_SOCKET_IFNAME"] == "=" + one["GLOO_SOCKET_IFNAME"]
+    assert "127.0.0.1" in [each.address for each in psutil.net_if_addrs()[one["GLOO_SOCKET_IFNAME"]]]
 
 
 @pytest.fixture

@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from retorch import processes
+from retorch.training import loopback
 
 _MEETING = datetime.timedelta(minutes=10)
-_LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Job:
     folder: str  # where a rank notes that it has joined
     nnodes: int = 1
     node_rank: int = 0
-    master_addr: str = "127.0.0.1"
+    master_addr: str = loopback.ADDRESS
     master_port: int | None = None
 
 
@@ -44,6 +44,7 @@ class Failure(NamedTuple):
 def main(job_file: str) -> None:
     # That is how R's supervisor asks, and the ranks have to be ended too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    loopback.confine_stores()
     if failure := run(Job(**json.loads(Path(job_file).read_text(encoding="utf-8")))):
         Path(job_file).with_name("verdict.json").write_text(json.dumps(failure._asdict()))
         sys.exit(1)
@@ -81,7 +82,7 @@ def _failure_among(statuses: dict[int, int | None], folder: Path) -> Failure | N
 
 def free_port() -> int:
     with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
+        listener.bind((loopback.ADDRESS, 0))
         return int(listener.getsockname()[1])
 
 
@@ -107,11 +108,11 @@ def _variables(job: Job, world_size: int, port: int) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
     if sys.platform == "win32":
         defaults["USE_LIBUV"] = "0"
-    # Else gloo looks up the host's name, which need not lead anywhere.
-    if job.master_addr in ("127.0.0.1", "localhost") and sys.platform in _LOOPBACK_INTERFACES:
-        defaults["GLOO_SOCKET_IFNAME"] = _LOOPBACK_INTERFACES[sys.platform]
+    address = job.master_addr if job.nnodes > 1 else loopback.ADDRESS
     fixed = {
-        "MASTER_ADDR": job.master_addr,
+        # They overrule the user's, which are meant for jobs on several machines.
+        **(loopback.variables() if loopback.is_loopback(address) else {}),
+        "MASTER_ADDR": address,
         "MASTER_PORT": port,
         "WORLD_SIZE": world_size,
         "ROLE_WORLD_SIZE": world_size,
