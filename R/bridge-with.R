@@ -4,9 +4,12 @@
 with.retorch_object <- function(data, expr, as = NULL, ...) {
   call <- generic_call("with")
   if (sys.parent() > 0L) force_used_outside(substitute(expr), parent.frame(), sys.function(sys.parent()))
-  entered <- invoke(data, "__enter__", list(), call)
   failure <- NULL
-  on.exit(helper("bridge.members.leave_context", data, failure, call = call))
+  # Or a Ctrl-C could leave a mode such as no_grad() on for good.
+  suspendInterrupts({
+    entered <- invoke(data, "__enter__", list(), call)
+    on.exit(suspendInterrupts(helper("bridge.members.leave_context", data, failure, call = call)))
+  })
   # `manager %as% name` leaves the name in attributes.
   as <- if (missing(as)) attr(data, "as") else as.character(substitute(as))
   if (!is.null(as)) assign(as, entered, envir = attr(data, "as_envir") %||% parent.frame())

@@ -215,12 +215,13 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
 
 run_fit <- function(model, given, settings, earlier, drawn_seed) {
   reporter <- fit_reporter(settings)
-  session <- fit_helper("training.entry.begin", config_record(settings, drawn_seed, reporter))
-  run <- function(method) invoke(session$fit, method, list(), user_call())
-  withr::defer({
+  scope <- fit_helper("training.entry.new_scope")
+  on.exit(suspendInterrupts({
+    invoke(scope, "close", list(), user_call())
     reporter$close()
-    run("close")
-  })
+  }))
+  session <- fit_helper("training.entry.begin", config_record(settings, drawn_seed, reporter), scope)
+  run <- function(method) invoke(session$fit, method, list(), user_call())
   original <- if (isTRUE(earlier$is_fit)) fit_model(model)
   if (!is.null(original)) model <- fit_helper("training.lineage.copy_of", original)
   load <- function() {
@@ -246,23 +247,31 @@ run_fit <- function(model, given, settings, earlier, drawn_seed) {
   warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)
-  sparing_the_fit(tryCatch(run("run"), interrupt = function(interrupt) NULL), "retorch_warning")
-  sparing_the_fit(finish_fit(session, reporter, prepared, settings))
+  finish <- function(is_interrupted) sparing_the_fit(finish_fit(session, reporter, prepared, settings, is_interrupted))
+  # A Ctrl-C that comes just as training ends must not cost the fit either. One more ends the call.
+  tryCatch(
+    {
+      sparing_the_fit(run("run"), "retorch_warning")
+      finish(FALSE)
+    },
+    interrupt = function(interrupt) {
+      rlang::signal("", "retorch_fit_interrupted")
+      finish(TRUE)
+    }
+  )
 }
 
-finish_fit <- function(session, reporter, prepared, settings) {
-  despite_interrupt(reporter$close)
-  result <- despite_interrupt(function() as_record(fit_helper("training.entry.result", session$fit)))
-  fit <- despite_interrupt(function() new_fit(result, prepared, kept_settings(settings, result$model)))
+finish_fit <- function(session, reporter, prepared, settings, is_interrupted) {
+  reporter$close()
+  result <- as_record(fit_helper("training.entry.result", session$fit))
+  if (is_interrupted) result$ending <- "interrupt"
+  fit <- new_fit(result, prepared, kept_settings(settings, result$model))
   tell(result$notes)
-  if (fit$ending == "interrupt") {
+  if (is_interrupted) {
     inform_retorch(sprintf("Interrupted after %s. This is the fit so far.", count_of(nrow(fit$history), "epoch")))
   }
   fit
 }
-
-# A Ctrl-C that comes just as training ends must not cost the fit. One more ends the call.
-despite_interrupt <- function(step) tryCatch(step(), interrupt = function(interrupt) step())
 
 # Centring would put it back.
 warn_of_intercept <- function(frame, model, standardise) {

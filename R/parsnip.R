@@ -5,7 +5,8 @@
 #'
 #' The network is [pt_mlp()], whose own defaults hold for every argument that you leave out. It takes factors and
 #' missing values as they are, and standardises the numbers, so a recipe needs no steps for those. Case weights weigh
-#' the loss. `parsnip::extract_fit_engine()` gives the result of [pt_fit()].
+#' the loss. `parsnip::extract_fit_engine()` gives the result of [pt_fit()]. Ctrl-C stops the whole run, and gives no
+#' fit so far.
 #'
 #' The six arguments of `mlp()` can be tuned, and so can the engine argument `batch_size`. parsnip does not allow both
 #' `penalty` and `dropout` to be above 0.
@@ -59,8 +60,12 @@ pt_engine_fit <- function(formula, data, weights = NULL, ..., hidden_units = NUL
     model <- own_engine_model(model, shape)
     if (!is.null(penalty)) settings$optimizer <- decaying_optimizer(penalty, settings)
   }
-  # The weights go as values, since pt_fit() would take their name for that of a column.
-  rlang::inject(pt_fit(model, !!formula, data = data, weights = !!weights, !!!settings))
+  withCallingHandlers(
+    # The weights go as values, since pt_fit() would take their name for that of a column.
+    rlang::inject(pt_fit(model, !!formula, data = data, weights = !!weights, !!!settings)),
+    # tune would score the fit so far as if it were whole.
+    retorch_fit_interrupted = function(condition) release_interrupt(is_cut_short = TRUE)
+  )
 }
 
 engine_settings <- function(settings, epochs, learn_rate, verbose) {

@@ -143,7 +143,7 @@ test_that("Ctrl-C while a file is written is an interrupt, and a fit so far come
       identical(train(checkpoint = "ck")$history, finishing$history), dir(all.files = TRUE, recursive = TRUE)
     )
   })
-  expect_identical(seen, list("interrupt", 1, "interrupt", 3L, "epochs", TRUE, c("ck/checkpoint.pt", "m.pt")))
+  expect_identical(seen, list("interrupt", 1, "interrupt", 3L, "interrupt", TRUE, c("ck/checkpoint.pt", "m.pt")))
 })
 
 test_that("an unreadable file is called unreadable", {

@@ -129,3 +129,48 @@ test_that("rows that differ only by another processor's rounding resume, and one
   expect_error(train(x[c(2, 1, 3:500), ], 2), "training rows", class = "retorch_error_file")
   expect_identical(train(x * (1 + 4e-16), 2)$history[1, ], first$history)
 })
+
+test_that("a data set of R's is known by the file that it reads, and its random numbers are left alone", {
+  folder <- withr::local_tempdir()
+  file <- withr::local_tempfile(lines = as.character(1:40))
+  batch <- function(rows) list(x = cbind(rows / 40 + rnorm(length(rows))), y = cbind(as.double(readLines(file)[rows])))
+  history <- function(...) quiet_fit(nn$Linear, pt_dataset(length = 40, batch = batch), seed = 1, ...)$history
+  history(epochs = 2, checkpoint = folder)
+  expect_identical(history(epochs = 4, checkpoint = folder), history(epochs = 4))
+  writeLines(as.character(c(1:39, 41)), file)
+  expect_error(history(epochs = 5, checkpoint = folder), "another set of training rows", class = "retorch_error_file")
+})
+
+test_that("a fit outlives its folder, also where warnings are errors", {
+  folder <- withr::local_tempdir()
+  spoil <- function(state) if (state$epoch == 2) unlink(folder, recursive = TRUE)
+  expect_warning(
+    expect_message(fit <- train(4, checkpoint = folder, callbacks = spoil), "Epoch 2 has no checkpoint"),
+    class = "retorch_warning_checkpoint"
+  )
+  expect_identical(fit$history, train(4)$history)
+  withr::local_options(warn = 2)
+  expect_identical(suppressMessages(train(4, checkpoint = folder, callbacks = spoil))$history, fit$history)
+})
+
+test_that("a seeded fit has deterministic kernels while it runs, however it ends", {
+  seen <- NULL
+  look <- function(state) seen <<- c(seen, torch$get_deterministic_debug_mode())
+  train(1, callbacks = look, seed = NULL)
+  train(1, callbacks = look)
+  look()
+  expect_error(train(1, callbacks = function(state) stop("mine")), "mine")
+  look()
+  suppressMessages(train(1, callbacks = function(state) rlang::interrupt()))
+  look()
+  expect_equal(seen, c(0, 1, 0, 0, 0))
+})
+
+test_that("an operator without a deterministic kernel is named once, and the fit goes on", {
+  loss <- function(output, target) {
+    pt_zeros(2)$put_(pt_tensor(0L)$long(), pt_ones(1))
+    nn$functional$cross_entropy(output, target)
+  }
+  expect_no_warning(said <- capture_messages(fit <- train(3, loss = loss)))
+  expect_identical(list(grepl("put_ deterministically", said), fit$ending), list(TRUE, "epochs"))
+})

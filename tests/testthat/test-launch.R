@@ -39,7 +39,23 @@ meddled <- quote({
   list(predict(fit, iris[1:4], "raw"), refusal)
 })
 
-# Starting the ranks takes most of the time, so the next three tests share one job.
+streamed <- quote({
+  train <- function(epochs, last = 1, ...) {
+    batch <- function(rows) list(x = cbind(rows / 8 + rnorm(1)), y = cbind(ifelse(rows == 8, last, 0)))
+    data <- pt_dataset(length = 8, batch = batch)
+    suppressWarnings(pt_fit(nn$Linear, data, epochs = epochs, seed = 1, device = "cpu", verbose = FALSE, ...))$history
+  }
+  place <- file.path(folder, "streamed")
+  train(1, checkpoint = place)
+  spoil <- function(state) unlink(place, recursive = TRUE)
+  list(
+    resumed = train(2, checkpoint = place),
+    refusal = tryCatch(train(3, last = 1 + fit$rank, checkpoint = place), retorch_error_file = conditionMessage),
+    unsaved = train(4, checkpoint = place, callbacks = spoil), whole = train(4)
+  )
+})
+
+# Starting the ranks takes most of the time, so the next five tests share one job.
 shared <- file.path(withr::local_tempdir(), "a b; $HOME")
 shared_script <- local_script(bquote({
   folder <- commandArgs(trailingOnly = TRUE)
@@ -47,6 +63,8 @@ shared_script <- local_script(bquote({
   saveRDS(fit, file.path(folder, fit$rank))
   saveRDS(.(weighted_history), file.path(folder, paste0("weighted", fit$rank)))
   saveRDS(.(meddled), file.path(folder, paste0("meddled", fit$rank)))
+  saveRDS(.(streamed), file.path(folder, paste0("streamed", fit$rank)))
+  saveRDS(ps::ps_connections(), file.path(folder, paste0("sockets", fit$rank)))
 }))
 shared_output <- pt_launch(shared_script, 2, args = shared, verbose = FALSE, timeout = 300)
 
@@ -66,7 +84,22 @@ test_that("ranks follow a callback, and refuse different data", {
   expect_match(shared_result("meddled", 0)[[2]], "different data")
 })
 
-test_that("so do two nodes", {
+test_that("ranks resume a data set, refuse it if one of them has another, and outlive a lost folder", {
+  for (rank in 0:1) {
+    seen <- shared_result("streamed", rank)
+    expect_identical(list(seen$resumed, seen$unsaved), list(seen$whole[1:2, ], seen$whole))
+    expect_match(seen$refusal, "another set of training rows")
+  }
+})
+
+test_that("the ranks listen on loopback alone", {
+  sockets <- rbind(shared_result("sockets", 0), shared_result("sockets", 1))
+  addresses <- sockets$laddr[sockets$state %in% "CONN_LISTEN"]
+  expect_gte(length(addresses), 3)
+  expect_in(addresses, c("127.0.0.1", "::1"))
+})
+
+test_that("two nodes give the weights of one process too", {
   folder <- withr::local_tempdir()
   script <- local_script(bquote({
     fit <- (.(team_fit))(4)

@@ -29,7 +29,7 @@ from retorch.bridge import (
 from retorch.bridge.tags import Reply
 from retorch.classes import fields
 from retorch.conditions import RetorchError
-from retorch.devices import names, selection
+from retorch.devices import determinism, names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
 from retorch.storage import files
@@ -191,7 +191,7 @@ def _device_descriptor(type: object = None, index: object = None, device: object
 
 
 def _collect_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    if len(_warned) < _WARNINGS_KEPT:
+    if not determinism.absorbs(str(message)) and len(_warned) < _WARNINGS_KEPT:
         _warned.append((essence(str(message).partition(" (Triggered internally at")[0]), category.__name__))
 
 

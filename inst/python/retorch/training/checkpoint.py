@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import random
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
-import numpy as np
 import torch
 
-from retorch import compat, notices, shells
+from retorch import notices, shells
+from retorch.bridge import interrupts
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
+from retorch.errors.classify import essence
 from retorch.storage import drafts, files, provenance
-from retorch.training import identity, records
+from retorch.training import fingerprints, identity, records
+from retorch.training.config import Note
 from retorch.training.distributed import World
 from retorch.training.loop import Loop
 from retorch.training.pipeline import Pipeline
+from retorch.training.random_state import RandomStreams
+
+T = TypeVar("T")
 
 FILE = "checkpoint.pt"
 _LOCK = ".checkpoint.lock"
+_CURE = "To resume, use data that gives the same rows for the same random numbers each time that it is read."
 
 
 class Checkpoint:
@@ -37,6 +43,8 @@ class Checkpoint:
             self.close()
             raise
         self._constant: dict[str, Any] = {"reads_as": self.found["reads_as"] if self.found else 2}
+        self._saved_epoch = len(self.found["history"]) if self.found else 0
+        self._failure: str | None = None
 
     def close(self) -> None:
         if self._lock.is_locked:
@@ -80,17 +88,72 @@ class Checkpoint:
         for what, now in known.items() if self.found else ():
             assert self.found
             if (shown := identity.difference(self.found["identity"].get(what, now), now)) is not None:
-                load = f"pt_load({shells.r_text(self._path.as_posix())}, into = model)"
-                raise RetorchError(
-                    "file",
-                    f"The checkpoint in {self._path.parent} is of another {what}{shown}.",
-                    f"Choose another folder. To start from its weights, use `{load}`.",
-                )
+                raise self._refusal(f"is of another {what}{shown}")
+
+    def _refusal(self, problem: str, *hints: str) -> RetorchError:
+        load = f"pt_load({shells.r_text(self._path.as_posix())}, into = model)"
+        cure = f"Choose another folder. To start from its weights, use `{load}`."
+        return RetorchError("file", f"The checkpoint in {self._path.parent} {problem}.", *hints, cure)
+
+    def identify_data(self, loop: Loop) -> None:
+        """Reads data that is not in memory, once. After an epoch, that takes nothing from data that can be read once."""
+        if "data" not in self._constant:
+            self._constant["data"] = self._read_data(loop)
+            if (reason := self._constant["data"].get("unknown")) and self._world.is_main_process:
+                loop.config.inform(f"The checkpoint will keep the weights, but cannot be resumed: {reason}. {_CURE}")
+
+    def _read_data(self, loop: Loop) -> dict[str, Any]:
+        """The digests of each side, over all ranks; or under "unknown" why there are none."""
+        own = {}
+        for side, source in (("training", loop.training), ("validation", loop.validation)):
+            try:
+                if source is not None and source.whole is None:
+                    own[side] = fingerprints.of_source(source, self._streams)
+            except Exception as error:
+                own["unknown"] = f"the {side} data cannot be told from other data ({_reason(error)})"
+                break
+        ranks = self._world.all_gather(own)
+        unknown = next((each["unknown"] for each in ranks if "unknown" in each), None)
+        return (
+            {"unknown": unknown} if unknown else {side: sorted({each.get(side, "") for each in ranks}) for side in own}
+        )
+
+    def _check_data(self, loop: Loop, then: dict[str, Any] | None) -> None:
+        if then is None:
+            is_read = any(each is not None and each.whole is None for each in (loop.training, loop.validation))
+            if is_read and self._world.is_main_process:
+                loop.config.inform("An older retorch wrote this checkpoint, so its data set cannot be checked.")
+            return
+        now = then if "unknown" in then else self._read_data(loop)
+        if "unknown" in now:
+            raise self._refusal(f"cannot be resumed: {now['unknown']}", _CURE)
+        for side in now:
+            if now[side] != then.get(side):
+                hint = "All that the data gives counts, and so do a DataLoader's batch size and sampler."
+                raise self._refusal(f"is of another set of {side} rows", hint)
+        self._constant["data"] = now
 
     def save(self, loop: Loop) -> None:
-        random_states = self._world.all_gather(self._random_state(loop))
+        """A failure on any rank costs this checkpoint alone, and the next epoch tries again."""
+        states = self._world.all_gather(_or_reason(self._streams.get))
         if not self._world.is_main_process:
             return
+        failure = next((each for each in states if isinstance(each, str)), None)
+        failure = failure or _or_reason(lambda: self._write(loop, states))
+        if failure and not self._failure:
+            loop.config.inform(f"Epoch {len(loop.history)} has no checkpoint, and the fit goes on. {failure}.")
+        self._failure = failure
+        self._saved_epoch = self._saved_epoch if failure else len(loop.history)
+
+    def notes(self) -> list[Note]:
+        if not self._failure:
+            return []
+        is_kept = self._saved_epoch and os.path.exists(self._path)
+        kept = f"The folder has that of epoch {self._saved_epoch}" if is_kept else "The folder has none"
+        text = f"The last checkpoint was not written. {self._failure}. {kept}, so keep this fit with `pt_save()`."
+        return [Note(text, "checkpoint")]
+
+    def _write(self, loop: Loop, random_states: list[Any]) -> None:
         content = {
             **self._constant,
             **{name: part.state_dict() for name, part in _stateful(loop).items()},
@@ -108,9 +171,12 @@ class Checkpoint:
         """Takes up the run that was found, if any, and has `loop` save from now on."""
         self.check(known)
         self._constant |= {"identity": known, "pipeline": records.write(pipeline)}
-        found, self.found, loop.save = self.found, None, self.save
+        data = [each.data for each in (loop.training, loop.validation) if each is not None]
+        self._streams = RandomStreams(loop.stepper.device, data, self._r_random_state)
+        found, self.found, loop.identify_data, loop.save = self.found, None, self.identify_data, self.save
         if found is None:
             return
+        self._check_data(loop, found.get("data"))
         if "loss" not in found:
             _add_loss_parameters(found["optimizer"], loop.stepper.optimizer)
         loop.stepper.model.load_state_dict(found["weights"])
@@ -122,24 +188,20 @@ class Checkpoint:
         for row in loop.history:
             loop.monitor.is_best(row)
         if self._world.rank < len(found["random"]):
-            self._restore_random_state(found["random"][self._world.rank], loop)
+            self._streams.set(found["random"][self._world.rank])
 
-    def _random_state(self, loop: Loop) -> dict[str, Any]:
-        name, keys, *rest = np.random.get_state()
-        return {
-            "torch": {name: generator.get_state() for name, generator in _generators(loop).items()},
-            "numpy": [name, np.asarray(keys).tolist(), *rest],
-            "python": random.getstate(),
-            "r": self._r_random_state(),
-        }
 
-    def _restore_random_state(self, state: dict[str, Any], loop: Loop) -> None:
-        for name, generator in _generators(loop).items():
-            if name in state["torch"]:
-                generator.set_state(state["torch"][name])
-        np.random.set_state(tuple(state["numpy"]))
-        random.setstate(state["python"])
-        self._r_random_state(state["r"])
+def _or_reason(attempt: Callable[[], T]) -> T | str:
+    try:
+        return attempt()
+    except Exception as error:
+        return _reason(error)
+
+
+def _reason(error: Exception) -> str:
+    interrupts.raise_if_behind(error)
+    text = essence(str(error)).partition("\n")[0].rstrip(".")
+    return text if isinstance(error, RetorchError | fingerprints.UnknowableError) else f"{type(error).__name__}: {text}"
 
 
 def _from_version_1(found: dict[str, Any]) -> dict[str, Any]:
@@ -176,13 +238,3 @@ def _stateful(loop: Loop) -> dict[str, Any]:
         "average": stepper.average,
     }
     return {name: part for name, part in parts.items() if part is not None}
-
-
-def _generators(loop: Loop) -> dict[str, torch.Generator]:
-    device = loop.stepper.device
-    generators = {"cpu": torch.default_generator, "loader": getattr(loop.training.data, "generator", None)}
-    if device.type in ("cuda", "xpu"):
-        generators[device.type] = getattr(torch, device.type).default_generators[device.index]
-    elif device.type == "mps":
-        generators["mps"] = compat.mps_generator()
-    return {name: generator for name, generator in generators.items() if isinstance(generator, torch.Generator)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
@@ -15,8 +16,14 @@ from retorch.training.fit import Fit
 
 
 @entry_point()
-def begin(config: RNamedList) -> dict[str, Any]:
-    fit = Fit(records.read(Config, config))
+def new_scope() -> contextlib.ExitStack:
+    """R has it before the fit begins, so that no Ctrl-C can come between taking a thing and arranging its return."""
+    return contextlib.ExitStack()
+
+
+@entry_point()
+def begin(config: RNamedList, scope: contextlib.ExitStack) -> dict[str, Any]:
+    fit = Fit(records.read(Config, config), scope)
     return {"fit": fit, "seed": fit.seed, "is_version_1": fit.is_version_1, "is_main": fit.world.is_main_process}
 
 

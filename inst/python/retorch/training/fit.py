@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from torch import nn
 
 from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.devices import selection
+from retorch.devices import determinism, selection
 from retorch.errors.classify import essence
 from retorch.rvalues import describe
 from retorch.storage import provenance
@@ -33,7 +34,8 @@ from retorch.training.tabular_steps import Ensemble, EnsembleStepper, new_networ
 class Fit:
     """R calls load(), start(), run() and result() one by one, so that it still has a result after Ctrl-C."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, until: contextlib.ExitStack | None = None) -> None:
+        """Closing `until` ends the fit, and undoes its settings of PyTorch. Without one, it makes none."""
         self._config = config
         metrics.check(config.metrics)
         self.world, self._device = distributed.join(config.device)
@@ -46,6 +48,10 @@ class Fit:
         self._notes: list[Note] = []
         self._loop: Loop | None = None
         self._beats_constant: bool | None = None
+        if until is not None:
+            until.callback(self.close)
+            if config.is_seeded:
+                determinism.request(until)
 
     def load(self, data: Data) -> None:
         self._data = data
@@ -125,8 +131,11 @@ class Fit:
         return loop
 
     def take_notes(self) -> list[Note]:
-        notes, self._notes = list(dict.fromkeys(self._notes)), []
-        return notes if self.world.is_main_process else []
+        notes, self._notes = self._notes, []
+        return self._to_tell(notes)
+
+    def _to_tell(self, notes: list[Note]) -> list[Note]:
+        return list(dict.fromkeys(notes)) if self.world.is_main_process else []
 
     def run(self) -> None:
         loop = self._loop
@@ -168,7 +177,9 @@ class Fit:
         step = loop.stepper
         step.optimizer.zero_grad()
         step.model.zero_grad()
-        self._notes += step.notes + loop.notes() + lineage.check_original(self._data.original)
+        # They are not taken, since R asks again after a Ctrl-C.
+        notes = self._notes + step.notes + loop.notes() + lineage.check_original(self._data.original)
+        notes += self._checkpoint.notes() if self._checkpoint else []
         return Result(
             model=step.model,
             history=loop.columns(),
@@ -184,7 +195,7 @@ class Fit:
             captured=step.capture_problem is None if self._config.compile else None,
             capture_problem=step.capture_problem,
             beats_constant=self._beats_constant,
-            notes=self.take_notes(),
+            notes=self._to_tell(notes),
         )
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from retorch.training import losses
-from retorch.training.batches import parts_of
+from retorch.training.batches import Batch, parts_of
 from retorch.training.config import Config
 from retorch.training.datasets import Examples
 from retorch.training.loop import Loop
@@ -48,9 +48,10 @@ def of_model(model: torch.nn.Module) -> list[str]:
 
 
 def of_data(sets: list[object]) -> dict[str, Any]:
-    """Of the training rows, and the validation rows. Of data that is not in memory, nothing is known unread."""
+    """Of the training rows, and the validation rows. fingerprints.py knows those that are not in memory."""
     wholes = [each.whole if isinstance(each, Examples) else None for each in (*sets, None)[:2]]
-    sums = [sorted(map(_fingerprint, parts_of(each.inputs) + parts_of(each.target))) if each else [] for each in wholes]
+    parts = [{role: _fingerprint(part) for role, part in _by_role(each).items()} if each else {} for each in wholes]
+    sums = [sorted(each.values()) for each in parts]
     weights = [each.weights for each in sets if isinstance(each, Weighted)] + [each.weights for each in wholes if each]
     return {
         "use of `validation`": len(sets) > 1,
@@ -58,6 +59,17 @@ def of_data(sets: list[object]) -> dict[str, Any]:
         "set of validation rows": sums[1],
         "set of weights": [_fingerprint(each) for each in weights if each is not None],
         "offset": [_fingerprint(each.offset) for each in wholes if each and each.offset is not None],
+        # The same parts may have changed places.
+        **{f"training {role}": [each] for role, each in parts[0].items()},
+        **{f"validation {role}": [each] for role, each in parts[1].items()},
+    }
+
+
+def _by_role(whole: Batch) -> dict[str, Any]:
+    return {
+        f"{side} {name}": part
+        for side, value in (("input", whole.inputs), ("outcome", whole.target))
+        for name, part in (value.items() if isinstance(value, dict) else enumerate(parts_of(value), 1))
     }
 
 

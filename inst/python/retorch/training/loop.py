@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from retorch import notices
+from retorch.bridge import interrupts
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.memory import collector
@@ -41,6 +42,7 @@ class Loop:
     seed: int
     metrics: Metrics
     monitor: Monitor
+    identify_data: Callable[[Loop], None] | None = None
     save: Callable[[Loop], None] | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     best_weights: dict[str, Any] | None = None
@@ -107,6 +109,9 @@ class Loop:
         self.history.append(row)
         if self._keeps_best and self.monitor.is_best(row):
             self.best_weights, self.best_loss_weights = _copied(stepper.model), _copied(stepper.objective.modules)
+        # Before a callback can change the data.
+        if self.identify_data:
+            self.identify_data(self)
         stops = False
         if after_epoch := self.config.after_epoch:
             values = [float(row[name]) for name in self._names]
@@ -129,6 +134,7 @@ class Loop:
                         tally.catch_up()
                     stepper.train(share, tally)
                     self.has_begun = True
+                    interrupts.raise_if_swallowed()
                     if self._steps_each_batch:
                         self.scheduler.step()
                     if perf_counter() > self._next_report:
@@ -136,7 +142,11 @@ class Loop:
                             tally.catch_up()
                         self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
         except DivergedError as error:
-            raise _diverged(error.loss, epoch, error.batch) from None
+            diverged = _diverged(error.loss, epoch, error.batch)
+            if interrupts.is_pending:
+                # The Ctrl-C takes the place of the error.
+                notices.pending.append(diverged.message)
+            raise diverged from None
         return tally.results(self.world)
 
     def _report(self, done: float, loss: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from retorch.training.batches import Batch, parts_of, rows_of, some_rows, split
 from retorch.training.datasets import Arrays, Batched, Examples
 from retorch.training.distributed import SINGLE_PROCESS, World
 from retorch.training.sparse import SparseRows
+
+_SHORT = 100
 
 
 class Share(NamedTuple):
@@ -160,6 +163,25 @@ def innermost(data: object) -> object:
     while isinstance(data, DataLoader | Subset):
         data = data.dataset
     return data
+
+
+def held_by(data: object) -> list[object]:
+    """`data`, and the objects that it reaches through fields and short containers, such as samplers and transforms."""
+    found, seen = [data], {id(data)}
+    for each in found:
+        if isinstance(each, list | tuple | dict):
+            parts = (each.values() if isinstance(each, dict) else each) if len(each) <= _SHORT else ()
+        elif inspect.ismodule(each) or inspect.isclass(each):
+            continue
+        else:
+            parts = getattr(each, "__dict__", {}).values()
+        for part in parts:
+            # A loader's running pass holds nothing of the user's that the loader does not.
+            is_pass = isinstance(each, DataLoader) and isinstance(part, Iterator)
+            if id(part) not in seen and not is_pass:
+                seen.add(id(part))
+                found.append(part)
+    return found
 
 
 def _take(data: Any, rows: torch.Tensor | slice) -> Any:
