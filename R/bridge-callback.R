@@ -22,28 +22,45 @@ callback_of <- function(box) {
 run_callback <- function(f, args, labels, is_traced, gives_first) {
   reply <- NULL
   signalled <- NULL
-  # Returning from on.exit() cancels a jump, such as the one to an outer tryCatch(warning = ).
+  is_running <- FALSE
+  # Returning from on.exit() cancels a jump, such as the one to an outer tryCatch(warning = ). Before and after `f`
+  # runs, only a Ctrl-C jumps.
   on.exit(if (is.null(reply)) {
-    return(condition_reply(signalled))
+    return(if (is_running) condition_reply(signalled) else list(status = "interrupt"))
   })
   reply <- tryCatch(
     withCallingHandlers(
       {
         if (the$interrupted) release_interrupt()
+        is_running <- TRUE
         args <- lapply(args, decode, NULL)
         names(args) <- labels
         result <- withVisible(if (is_traced) without_r_chance(call_with(f, args)) else call_with(f, args))
         # How a generator of the package coro says that it has ended.
         if (identical(result$value, quote(.__exhausted__.))) result["value"] <- list(NULL)
         first <- if (gives_first) list2env(list(value = args[[1L]]), parent = emptyenv())
-        list(status = "value", value = encode(result$value, NULL), visible = result$visible, first = first)
+        value <- encode(result$value, NULL)
+        is_running <- FALSE
+        if (the$interrupted) release_interrupt()
+        list(status = "value", value = value, visible = result$visible, first = first)
       },
+      interrupt = hold_within_reticulate,
       condition = function(condition) signalled <<- condition
     ),
     error = condition_reply,
     interrupt = function(interrupt) list(status = "interrupt")
   )
   reply
+}
+
+# A shortcut has no handler of its own. A jump out of it can leave Python's lock taken, which is fatal once the
+# callback returns.
+hold_within_reticulate <- function(interrupt) {
+  homes <- vapply(sys.frames(), function(frame) environmentName(topenv(frame)), "")
+  callers <- c("", homes)[sys.parents() + 1L]
+  is_callback <- vapply(seq_along(homes), function(i) identical(sys.function(i), run_callback), TRUE)
+  is_within <- seq_along(homes) > max(which(is_callback)) & homes == "reticulate" & callers == "retorch"
+  if (any(is_within)) hold_interrupt(interrupt)
 }
 
 without_r_chance <- function(code) {

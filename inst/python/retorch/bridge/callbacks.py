@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from retorch import recording
-from retorch.bridge import exceptions, results, wire, workers
+from retorch.bridge import exceptions, interrupts, results, wire, workers
 from retorch.bridge.tags import Outcome
 from retorch.memory import collector
 from retorch.rvalues import RFunction, RValue
@@ -55,7 +55,7 @@ def wrap(
         if is_new_self and reply["status"] == Outcome.VALUE and len(selves) < _MOST_SELVES:
             selves[id(args[0])] = RValue(reply["first"])
         if reply["status"] == Outcome.INTERRUPT:
-            raise KeyboardInterrupt
+            interrupts.throw()
         if reply["status"] == Outcome.CONDITION:
             raise kept.exception_for(reply)
         if drops_invisible and not reply["visible"]:

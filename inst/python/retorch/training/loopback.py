@@ -82,6 +82,8 @@ def _confine(distributed: ModuleType) -> None:
         *more: Any,
         **named: Any,
     ) -> None:
+        # A client on Windows would try "localhost" over IPv6 until its time is up.
+        host_name = ADDRESS if host_name.lower() == "localhost" else host_name
         if is_master and is_loopback(host_name) and named.get("master_listen_fd") is None:
             family = socket.AF_INET6 if ":" in host_name else socket.AF_INET
             try:
