@@ -65,6 +65,14 @@ release_interrupt <- function(is_cut_short = FALSE, call = NULL) {
   if (is_cut_short) abort_retorch("other", "The call was interrupted, and cannot be resumed.", call = call)
 }
 
+# Only `code` can be interrupted. With on.exit(), a Ctrl-C could come between two steps, or cut `cleanup` short.
+with_cleanup <- function(setup, code, cleanup) {
+  suspendInterrupts({
+    setup
+    tryCatch(allowInterrupts(code), finally = cleanup)
+  })
+}
+
 # Calls a function of the Python helper, such as "tensors.indexing.get", on behalf of the calling function.
 helper <- function(path, ..., call = sys.call(sys.parent())) {
   invoke(NULL, path, list(...), call)

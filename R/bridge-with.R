@@ -5,15 +5,17 @@ with.retorch_object <- function(data, expr, as = NULL, ...) {
   call <- generic_call("with")
   if (sys.parent() > 0L) force_used_outside(substitute(expr), parent.frame(), sys.function(sys.parent()))
   failure <- NULL
-  # Or a Ctrl-C could leave a mode such as no_grad() on for good.
-  suspendInterrupts({
-    entered <- invoke(data, "__enter__", list(), call)
-    on.exit(suspendInterrupts(helper("bridge.members.leave_context", data, failure, call = call)))
-  })
   # `manager %as% name` leaves the name in attributes.
   as <- if (missing(as)) attr(data, "as") else as.character(substitute(as))
-  if (!is.null(as)) assign(as, entered, envir = attr(data, "as_envir") %||% parent.frame())
-  withCallingHandlers(expr, error = function(error) failure <<- paste(conditionMessage(error), collapse = "\n"))
+  home <- attr(data, "as_envir") %||% parent.frame()
+  with_cleanup(
+    entered <- invoke(data, "__enter__", list(), call),
+    {
+      if (!is.null(as)) assign(as, entered, envir = home)
+      withCallingHandlers(expr, error = function(error) failure <<- paste(conditionMessage(error), collapse = "\n"))
+    },
+    helper("bridge.members.leave_context", data, failure, call = call)
+  )
 }
 
 # R evaluates an argument where it is first used. If that is inside no_grad(), the rest of the function would get a

@@ -71,9 +71,11 @@ pt_set_device <- function(device = "auto") invisible(helper("devices.selection.s
 #' @rdname pt_set_device
 #' @export
 pt_with_device <- function(device, code) {
-  before <- helper("devices.selection.set_default", device)
-  on.exit(pt_set_device(before))
-  code
+  call <- sys.call()
+  # These two may take long, and so have to stay open to Ctrl-C.
+  force(device)
+  if (is.null(the$dispatch)) start_bridge(call)
+  with_cleanup(before <- helper("devices.selection.set_default", device, call = call), code, pt_set_device(before))
 }
 
 #' @rdname pt_set_device

@@ -15,7 +15,11 @@
 #' leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see `vignette("performance")`. A
 #' fit whose loss on the training or the validation rows is over 1% worse than a constant prediction's ends with a
 #' warning. If the device runs out of memory, batches are split and their gradients accumulated, except under
-#' [pt_launch()]. Ctrl-C returns the fit so far.
+#' [pt_launch()].
+#'
+#' Once training has begun, Ctrl-C returns the fit so far, whose `ending` is `"interrupt"`, and a second one ends the
+#' call. So a loop of your own goes on to its next fit, unless it has `if (fit$ending == "interrupt") break`. Through
+#' parsnip, workflows and tune, Ctrl-C stops the whole run.
 #'
 #' @section Data frames:
 #' A formula is read as by [lm()], and may use `offset()` and your own functions and constants. The model supplies the
@@ -91,10 +95,33 @@
 #' @section Checkpoints:
 #' With `checkpoint`, each epoch replaces one file in that folder. The same call then goes on from there, with more
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
-#' since it depends on `epochs`.) A checkpoint of another model or starting fit, data in memory, weights, seed, loss,
+#' since it depends on `epochs`.) A checkpoint of another model or starting fit, data, weights, seed, loss,
 #' optimizer or its settings, schedule, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R
 #' function is known by its code and the numbers it uses. A folder has one writer: a second fit on it is refused with a
 #' `retorch_error_file` while the first runs, and a fit that was killed leaves it free.
+#'
+#' Data that is not in memory is known by all that it gives. For that it is read once more, after the first epoch or
+#' before resuming, with fixed random numbers that leave the fit's own alone. A `DataLoader`'s sampler and batch size
+#' count too, and so does its number of workers if they draw random numbers. Data that can be read only once, or that
+#' differs between two such readings, cannot be resumed: load the checkpoint's weights with [pt_load()] instead.
+#'
+#' If a checkpoint cannot be written, the fit says so and goes on, the one before stays whole, and the next epoch tries
+#' again. A `retorch_warning_checkpoint` at the end says that the last one is missing.
+#'
+#' @section Repeating a fit:
+#' With `seed`, the same call gives the same fit on the same machine, with the same versions and number of threads.
+#' While it runs, the fit asks PyTorch for deterministic kernels and switches cuDNN's `benchmark` off, which can be
+#' slower on a GPU. Your own settings come back afterwards. [set.seed()] alone fixes the random numbers, but not the
+#' kernels.
+#'
+#' Some operators have no deterministic kernel on a GPU, such as the gradients of adaptive pooling, `grid_sample()` and
+#' the CTC loss. The fit then goes on, and names the operator once. Fused attention is deterministic only after
+#' `torch$use_deterministic_algorithms(TRUE)`, which a fit leaves in force, and which makes those other operators
+#' errors. PyTorch does not report every such operator on an Apple GPU, and `torch$compile()` may choose its kernels by
+#' timing.
+#'
+#' Another device rounds differently. On NVIDIA cards from Ampere on, PyTorch computes float32 convolutions in TF32,
+#' which keeps about three digits of each input. `torch$backends$cudnn$allow_tf32 <- FALSE` switches that off.
 #'
 #' @param model A module, a `function(inputs, outputs)` that builds one, [pt_mlp()], or a fit to train further.
 #'   `inputs` is the shape of a row, and `outputs` the number of levels, outcome columns or quantiles. For several
@@ -210,16 +237,18 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
     given <- for_mlp(given, mlp, earlier, is_unvalidated = is.numeric(validation) && validation == 0)
     settings <- with_mlp_defaults(settings, is_missing, nrow(given$data), is_fit)
   }
-  run_fit(model, given, settings, earlier, drawn)
+  reporter <- fit_reporter(settings)
+  with_cleanup(
+    scope <- fit_helper("training.entry.new_scope"),
+    run_fit(model, given, settings, earlier, drawn, reporter, scope),
+    {
+      invoke(scope, "close", list(), user_call())
+      reporter$close()
+    }
+  )
 }
 
-run_fit <- function(model, given, settings, earlier, drawn_seed) {
-  reporter <- fit_reporter(settings)
-  scope <- fit_helper("training.entry.new_scope")
-  on.exit(suspendInterrupts({
-    invoke(scope, "close", list(), user_call())
-    reporter$close()
-  }))
+run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope) {
   session <- fit_helper("training.entry.begin", config_record(settings, drawn_seed, reporter), scope)
   run <- function(method) invoke(session$fit, method, list(), user_call())
   original <- if (isTRUE(earlier$is_fit)) fit_model(model)

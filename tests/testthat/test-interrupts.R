@@ -70,6 +70,21 @@ test_that("a Ctrl-C waits while R suspends interrupts, and so leaves no mode on"
   expect_identical(seen, list(c("interrupt", "interrupt"), TRUE))
 })
 
+test_that("a Ctrl-C at the end of a trace leaves PyTorch unwatched", {
+  seen <- there({
+    x <- pt_ones(2)
+    compiled <- pt_compile(function(x) {
+      y <- x * 2
+      if (is.null(first)) pressing$at_call_of("__exit__", "torch.overrides")
+      y
+    })
+    first <- NULL
+    first <- outcome(list(compiled(x), Sys.sleep(0.01)))
+    list(first, x$tolist(), as.vector(compiled(x)))
+  })
+  expect_equal(seen, list("interrupt", c(1, 1), c(2, 2)), ignore_attr = TRUE)
+})
+
 test_that("a call that was cut short gives no value to a handler that resumes", {
   seen <- there(outcome(withCallingHandlers(pressing$press(), interrupt = function(i) invokeRestart("resume"))))
   expect_match(seen, "cannot be resumed")

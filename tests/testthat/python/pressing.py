@@ -57,11 +57,11 @@ def in_training(function):
     due.append(function)
 
 
-def at_call_of(name):
-    """When a Python function of that name is next called."""
+def at_call_of(name, module=""):
+    """When a Python function of that name is next called, in a module whose name begins so."""
 
     def watch(frame, event, _):
-        if event == "call" and frame.f_code.co_name == name:
+        if event == "call" and frame.f_code.co_name == name and frame.f_globals["__name__"].startswith(module):
             sys.setprofile(None)
             press()
 

@@ -8,14 +8,17 @@ that is raised within a call of the dispatcher is remembered until R has it.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import signal
 import sys
-import traceback
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NoReturn
 
-# reticulate calls `inspect` for each result, and R's finalizers run weakref callbacks. R notices the signal after them.
+# reticulate calls `inspect` for each result, and R's finalizers run weakref callbacks.
 _BOOKKEEPING = ("inspect", "weakref", "_weakrefset")
+# A context manager of theirs that is half entered or half left keeps its mode on for good.
+_MODE_OWNERS = ("torch", "retorch", "contextlib")
 _DISPATCHER = ("retorch.bridge.dispatch", "_answer")
 
 is_pending = False
@@ -27,8 +30,7 @@ def install() -> None:
         return
 
     def on_signal(number: int, frame: FrameType | None) -> None:
-        # While R suspends interrupts, `handler` answers each signal with another, which arrives in this very module.
-        if frame is None or (_module(frame) != __name__ and _module(_called_from_r(frame)) not in _BOOKKEEPING):
+        if frame is None or not _must_wait(frame):
             try:
                 handler(number, frame)
             except KeyboardInterrupt:
@@ -78,16 +80,28 @@ def _is_behind(error: BaseException | None) -> bool:
 
 def _remember() -> None:
     global is_pending
-    frames = traceback.walk_stack(sys._getframe())
-    is_pending = any((_module(frame), frame.f_code.co_name) == _DISPATCHER for frame, _ in frames)
+    is_pending = _is_dispatching(sys._getframe())
 
 
-def _called_from_r(frame: FrameType) -> FrameType:
-    """The outermost frame since R last had control."""
-    while frame.f_back is not None and _module(frame.f_back) != "rpytools.call":
+def _must_wait(frame: FrameType) -> bool:
+    """R keeps the signal then, and reticulate offers it to Python again within half a second."""
+    since_r = list(itertools.takewhile(lambda each: _module(each) != "rpytools.call", _stack(frame))) or [frame]
+    # While R suspends interrupts, reticulate answers each signal with another, which arrives in this very module.
+    if _module(frame) == __name__ or _module(since_r[-1]) in _BOOKKEEPING:
+        return True
+    switching = [each for each in since_r if each.f_code.co_name in ("__enter__", "__exit__")]
+    return any(_module(each).partition(".")[0] in _MODE_OWNERS for each in switching) and _is_dispatching(frame)
+
+
+def _is_dispatching(frame: FrameType) -> bool:
+    return any((_module(each), each.f_code.co_name) == _DISPATCHER for each in _stack(frame))
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
         frame = frame.f_back
-    return frame
 
 
-def _module(frame: FrameType) -> object:
-    return frame.f_globals.get("__name__")
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

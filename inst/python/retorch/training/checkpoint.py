@@ -96,7 +96,7 @@ class Checkpoint:
         return RetorchError("file", f"The checkpoint in {self._path.parent} {problem}.", *hints, cure)
 
     def identify_data(self, loop: Loop) -> None:
-        """Reads data that is not in memory, once. After an epoch, that takes nothing from data that can be read once."""
+        """Reads data that is not in memory, once. After an epoch, a stream that cannot repeat has nothing to lose."""
         if "data" not in self._constant:
             self._constant["data"] = self._read_data(loop)
             if (reason := self._constant["data"].get("unknown")) and self._world.is_main_process:

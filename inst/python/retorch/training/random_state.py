@@ -50,8 +50,8 @@ class RandomStreams:
         self._r_state(state["r"])
         held = state.get("held", ())
         if [kind for kind, _ in held] == [_state_of(each)[0] for each in self._held]:
-            for generator, (_, own) in zip(self._held, held, strict=True):
-                _set_state(generator, own)
+            for each, (_, own) in zip(self._held, held, strict=True):
+                _set_state(each, own)
 
     @contextlib.contextmanager
     def fixed(self) -> Iterator[None]:
