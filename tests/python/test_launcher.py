@@ -73,7 +73,7 @@ addresses, stores = [], []
 for method in ("env://", f"tcp://localhost:{sys.argv[3]}"):
     dist.init_process_group("gloo", method, rank=int(os.environ["RANK"]), world_size=2)
     if method == "env://":
-        stores.append(dist.TCPStore("127.0.0.1", 0, is_master=True, use_libuv=False))
+        stores.append(dist.TCPStore("127.0.0.1", 0, is_master=True))
     addresses += [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]
     dist.barrier()
     dist.destroy_process_group()
@@ -92,11 +92,10 @@ def test_a_job_on_one_machine_listens_on_loopback_alone(tmp_path, monkeypatch):
     assert set(first + second) <= {"127.0.0.1", "::1"}
 
 
-@pytest.mark.parametrize("use_libuv", [False] if sys.platform == "win32" else [False, True])
-def test_stores_share_a_server_if_they_ask_to_and_a_port_in_use_is_refused(use_libuv, monkeypatch):
+def test_stores_share_a_server_if_they_ask_to_and_a_port_in_use_is_refused(monkeypatch):
     monkeypatch.setattr(dist.TCPStore, "__init__", dist.TCPStore.__init__)
     loopback.confine_stores()
-    store = functools.partial(dist.TCPStore, "127.0.0.1", launcher.free_port(), is_master=True, use_libuv=use_libuv)
+    store = functools.partial(dist.TCPStore, "127.0.0.1", launcher.free_port(), is_master=True)
     first = store(multi_tenant=True)
     first.set("key", "value")
     assert store(multi_tenant=True).get("key") == b"value"

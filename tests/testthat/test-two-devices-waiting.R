@@ -97,6 +97,10 @@ test_that("after an unread NaN, an interrupt reports it, and buffers and the opt
     quiet_fit(net, cbind(1:80), y, optimizer = function(p) optimizer, batch_size = 2, shuffle = FALSE, ...)
   }
   impatient <- function(output, target) if (anyNA(output)) rlang::interrupt() else mean((output - target)^2)
-  expect_error(fit(replace(1:80 / 80, 23, Inf), loss = impatient), "batch 12", class = "retorch_error_nan_loss")
+  expect_warning(
+    stopped <- suppressMessages(fit(replace(1:80 / 80, 23, Inf), loss = impatient)), "batch 12",
+    class = "retorch_warning_nan_loss"
+  )
+  expect_identical(stopped$ending, "interrupt")
   expect_true(all(is.finite(suppressWarnings(fit(1:80 / 80))$history$loss)))
 })

@@ -89,11 +89,8 @@ def free_port() -> int:
 def _meet(job: Job) -> tuple[list[int], int]:
     """How many ranks each machine has, and the port at which rank 0 will listen."""
     is_host = job.node_rank == 0
-    torch = importlib.import_module("torch")
-    # From 2.16 on there is no other kind of store.
-    has_libuv = torch.__version__ >= "2.16.0a0"
-    store = torch.distributed.TCPStore(
-        job.master_addr, job.master_port or 29500, job.nnodes, is_host, _MEETING, use_libuv=has_libuv
+    store = importlib.import_module("torch.distributed").TCPStore(
+        job.master_addr, job.master_port or 29500, job.nnodes, is_host, _MEETING, use_libuv=loopback.has_only_libuv()
     )
     store.set(f"nproc {job.node_rank}", str(job.nproc))
     if is_host:
@@ -109,7 +106,7 @@ def _meet(job: Job) -> tuple[list[int], int]:
 
 def _variables(job: Job, world_size: int, port: int) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
-    if sys.platform == "win32":
+    if sys.platform == "win32" and not loopback.has_only_libuv():
         defaults["USE_LIBUV"] = "0"
     address = job.master_addr if job.nnodes > 1 else loopback.ADDRESS
     fixed = {

@@ -50,6 +50,7 @@ class Loop:
     ending: str = "interrupt"  # or epochs, patience, callback
     has_begun: bool = False
     _next_report: float = 0.0
+    _faults: list[Note] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         config = self.config
@@ -83,9 +84,12 @@ class Loop:
 
     def notes(self) -> list[Note]:
         if not (self._keeps_best and self.history and math.isinf(self.monitor.best)):
-            return []
+            return self._faults
         text = f"`{self.monitor.column}` was never a number, so the weights are those of epoch 1."
-        return [Note(f"{text} Check that its rows hold each class, or monitor something else.", "monitor")]
+        return [
+            *self._faults,
+            Note(f"{text} Check that its rows hold each class, or monitor something else.", "monitor"),
+        ]
 
     def _run_epochs(self) -> str:
         patience = self.config.patience
@@ -143,9 +147,8 @@ class Loop:
                         self._report(epoch - 1 + (number / count if count else 0), tally.loss_so_far())
         except DivergedError as error:
             diverged = _diverged(error.loss, epoch, error.batch)
-            if interrupts.is_pending:
-                # The Ctrl-C takes the place of the error.
-                notices.pending.append(diverged.message)
+            # For when a Ctrl-C takes the place of the error.
+            self._faults.append(Note(diverged.message, "nan_loss"))
             raise diverged from None
         return tally.results(self.world)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import importlib.abc
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import ipaddress
 import socket
@@ -26,6 +27,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def has_only_libuv() -> bool:
+    """Until then the other kind of store is the one that Windows has, and that takes a socket in every release."""
+    return [int(part) for part in importlib.metadata.version("torch").split(".")[:2]] >= [2, 16]
 
 
 def variables() -> dict[str, str]:
@@ -85,6 +91,7 @@ def _confine(distributed: ModuleType) -> None:
         # A client on Windows would try "localhost" over IPv6 until its time is up.
         host_name = ADDRESS if host_name.lower() == "localhost" else host_name
         if is_master and is_loopback(host_name) and named.get("master_listen_fd") is None:
+            named["use_libuv"] = has_only_libuv()
             family = socket.AF_INET6 if ":" in host_name else socket.AF_INET
             try:
                 listener = socket.create_server((host_name, port), family=family)
