@@ -38,10 +38,9 @@ test_that("nor one that R has noticed first", {
   expect_identical(there(outcome(pressing$swallowing(function() rlang::interrupt()))), "interrupt")
 })
 
-test_that("nor can a finalizer that R's collector runs", {
+test_that("nor can a finalizer that runs outside the dispatcher", {
   seen <- there(outcome({
-    pressing$Finalized()
-    gc()
+    reticulate::import("pressing")$finalized()
     Sys.sleep(0.01)
   }))
   expect_identical(seen, "interrupt")
