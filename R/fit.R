@@ -194,9 +194,9 @@
 #' | `beats_constant` | Whether the fit is as good as a constant prediction, or `NULL` if that is not known |
 #' | `captured`, `capture_problem` | With `compile`, whether every step ran as one graph, and if not, why |
 #'
-#' A fit keeps its model as it was when training ended: for `saveRDS()`, for when `pt_fit()` trains the same module
-#' again, and for when a variable that its R code reads has changed, as in a tuning loop.
-#' To save a later change of your own to `$model`, use [pt_save()].
+#' A change of your own to `$model` is part of the fit, also for `saveRDS()` and [pt_save()]. The fit goes back to its
+#' model as it was when training ended if `pt_fit()` trains the same module again, or if a variable that its R code
+#' reads has changed, as in a tuning loop.
 #' @examplesIf pt_is_ready()
 #' mlp <- function(inputs, outputs) {
 #'   nn$Sequential(nn$Linear(inputs, 16), nn$ReLU(), nn$Linear(16, outputs))
