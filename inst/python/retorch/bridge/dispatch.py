@@ -29,7 +29,7 @@ from retorch.bridge import (
 from retorch.bridge.tags import Reply
 from retorch.classes import fields
 from retorch.conditions import RetorchError
-from retorch.devices import names, selection
+from retorch.devices import determinism, names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
 from retorch.storage import files
@@ -64,6 +64,18 @@ def dispatch(request: list[Any]) -> Any:
 
     An exception comes back as a packet: raised into reticulate, it would be kept, with every tensor in its frames.
     """
+    try:
+        reply = _answer(request)
+        if interrupts.is_pending:
+            interrupts.raise_if_swallowed()
+    except KeyboardInterrupt:
+        # reticulate hands it to R.
+        interrupts.is_pending = False
+        raise
+    return reply
+
+
+def _answer(request: list[Any]) -> Any:
     target, name, values, labels = request
     shown_before, already_warned = warnings.showwarning, len(_warned)
     warnings.showwarning = _collect_warning
@@ -179,7 +191,7 @@ def _device_descriptor(type: object = None, index: object = None, device: object
 
 
 def _collect_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    if len(_warned) < _WARNINGS_KEPT:
+    if not determinism.absorbs(str(message)) and len(_warned) < _WARNINGS_KEPT:
         _warned.append((essence(str(message).partition(" (Triggered internally at")[0]), category.__name__))
 
 
