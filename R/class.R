@@ -145,7 +145,7 @@ define_class <- function(spec, call) {
   is_property <- vapply(spec$members, inherits, TRUE, "retorch_property")
   accessors <- function(name) lapply(names(spec$members[[name]]), method_for_python, spec = spec, name = name)
   for (member in Filter(reticulate::is_py_object, spec$members)) {
-    box <- helper("classes.definition.decorated", member, call = call)
+    box <- helper("classes.decorators.box_of", member, call = call)
     if (!is.null(box)) bind_decorated(box, spec)
   }
   forward <- spec$members[["forward"]]

@@ -29,7 +29,16 @@ remember_in <- function(model, fit) {
   is_named <- all(rapply(list(fit$settings$loss), is.character))
   fit$settings <- fit$settings[intersect(c(if (is_named) c("loss", "quantiles"), "standardise"), names(fit$settings))]
   record <- serialize(fit[intersect(handed_on, names(fit))], NULL)
-  fit_helper("training.lineage.remember", model, fit[c("scalings", "outcomes")], coding_text(fit), record)
+  pipeline <- fit[c("scalings", "outcomes")]
+  fit_helper("training.lineage.remember", model, pipeline, coding_text(fit), record, as.list(scaled_columns(fit)))
+}
+
+# The names that go with the scaling of the first input, for a file of weights. An error here must not cost the fit.
+scaled_columns <- function(fit) {
+  count <- length(fit$scalings[[1L]]$center)
+  columns <- if (count) tryCatch(as_utf8(matrix_columns(fit, NULL)), error = function(error) NULL)
+  columns <- setdiff(columns, "(offset)")
+  if (length(columns) == count && !anyNA(columns) && all(validUTF8(as.character(columns)))) columns
 }
 
 # All that decides which number stands where in the inputs.

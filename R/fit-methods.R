@@ -1,4 +1,4 @@
-# A fit is a list. Its model is a reference, which dies with the process, so `stored` keeps the bytes to revive it.
+# A fit is a list. R/save-model.R keeps its model across processes.
 new_fit <- function(result, prepared, settings) {
   result$history <- as_history(result$history)
   result$outcomes <- Map(with_own_spelling, result$outcomes, prepared$blueprint$targets[seq_along(result$outcomes)])
@@ -153,48 +153,6 @@ outcome_names <- function(fit) vapply(fit$outcomes, `[[`, "", "name")
 
 # What turns the model's own output into a prediction.
 link_of <- function(outcome) switch(outcome$output, probs = "identity", log_probs = "exp", outcome$link)
-
-with_stored_model <- function(fit) {
-  packed <- helper("storage.objects.model_to_bytes", fit$model, flatten_for_python, call = user_call())
-  if (nzchar(packed[[2L]])) {
-    message <- sprintf("This fit will not survive `saveRDS()`, since %s. `pt_save()` keeps its weights.", packed[[2L]])
-    sparing_the_fit(warn_retorch(message, "fit"))
-  }
-  remember_in(fit$model, fit)
-  stored <- list(bytes = packed[[1L]], times = times_trained(fit$model))
-  if (!nzchar(packed[[2L]])) stored$code <- r_code_digest(fit$model)
-  fit$stored <- list2env(stored, parent = emptyenv())
-  structure(fit, class = "retorch_fit")
-}
-
-times_trained <- function(model) fit_helper("training.lineage.times_trained", model)
-
-is_own_model <- function(model, times) {
-  if (!is.null(model) && !is_live_reference(model)) revive(references_of(model))
-  !is.null(model) && is_live_reference(model) && times_trained(model) <= times
-}
-
-holds_own_model <- function(fit) is_own_model(.subset2(fit, "model"), .subset2(fit, "stored")$times)
-
-fit_model <- function(fit) {
-  stored <- .subset2(fit, "stored")
-  if (holds_own_model(fit)) {
-    if (is.null(stored$code) || identical(r_code_digest(.subset2(fit, "model")), stored$code)) {
-      return(.subset2(fit, "model"))
-    }
-    if (is.null(stored$model)) {
-      inform_retorch("A variable that the model reads has changed, so the fit uses its value from training.")
-    }
-  }
-  if (!is_own_model(stored$model, 0L)) {
-    stored$model <- helper(
-      "storage.objects.model_from_bytes", stored$bytes, fit$device, unflatten_for_python,
-      call = user_call()
-    )
-    remember_in(stored$model, fit)
-  }
-  stored$model
-}
 
 #' @export
 `$.retorch_fit` <- function(x, name) {

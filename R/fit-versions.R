@@ -1,6 +1,7 @@
 # A fit of version 1 had one outcome, and a hardhat blueprint for its formula. It is migrated as it is used.
 
 as_current <- function(fit) {
+  check_undamaged(fit)
   if (!is.null(.subset2(fit, "version"))) {
     return(in_this_locale(fit))
   }
@@ -63,5 +64,7 @@ in_this_locale <- function(fit) {
     return(fit)
   }
   parts <- intersect(c("frame", "codings", "targets", "outcomes"), names(fit))
-  `oldClass<-`(replace(unclass(fit), parts, as_native(unclass(fit)[parts])), oldClass(fit))
+  native <- replace(unclass(fit), parts, as_native(unclass(fit)[parts]))
+  native$checksum <- NULL
+  `oldClass<-`(native, oldClass(fit))
 }

@@ -5,8 +5,10 @@
 flatten <- function(x, call, columns = NULL) {
   state <- list2env(list(objects = list(), frames = list(), copies = list(), call = call, columns = columns))
   root <- flatten_value(x, state, 0L)
+  close_block(state)
   copies <- lapply(state$copies, function(copy) `[[<-`(copy, "values", with_utf8_names(copy$values)))
-  text <- jsonlite::toJSON(list(value = root, frames = copies), auto_unbox = TRUE, null = "null", na = "null")
+  whole <- c(list(value = root, frames = copies), if (length(state$effects)) list(effects = I(as_utf8(state$effects))))
+  text <- jsonlite::toJSON(whole, auto_unbox = TRUE, null = "null", na = "null")
   list(as.character(text), state$objects)
 }
 
@@ -15,8 +17,7 @@ flatten_value <- function(x, state, depth) {
   each <- function(values) lapply(values, flatten_value, state, depth + 1L)
   if (reticulate::is_py_object(x)) {
     check_alive(x, state$call)
-    state$objects <- c(state$objects, list(x))
-    return(list(type = "python", value = length(state$objects)))
+    return(flatten_python(x, state, depth))
   }
   if (inherits(x, "retorch_module_class")) {
     return(list(type = "class", value = each(mget(c("name", "members", "inherit"), spec_of(x)))))
@@ -25,15 +26,15 @@ flatten_value <- function(x, state, depth) {
   kept <- attributes(x)
   if (is.data.frame(x)) kept$row.names <- .row_names_info(x, 0L)
   kept <- kept[setdiff(names(kept), c("srcref", "srcfile", "wholeSrcref", ".Environment", ".internal.selfref"))]
-  bare <- if (is.atomic(x) || is.list(x) || is.call(x)) `attributes<-`(x, NULL) else x
+  bare <- if (is.list(x) || is.call(x)) `attributes<-`(x, NULL) else x
   node <- switch(typeof(x),
     `NULL` = list(),
     logical = ,
     integer = ,
     double = ,
     complex = ,
-    raw = list(value = jsonlite::base64_enc(writeBin(bare, raw(), endian = "little"))),
-    character = flatten_text(bare, state$call),
+    raw = ,
+    character = flatten_vector(x, state),
     list = list(value = each(bare)),
     symbol = list(value = as_utf8(as.character(x))),
     language = list(value = code_text(bare), frame = formula_frame(x, state, depth)),
@@ -45,16 +46,15 @@ flatten_value <- function(x, state, depth) {
   c(list(type = typeof(x)), node, if (length(kept)) list(attributes = with_utf8_names(each(kept))))
 }
 
-# The C locale gets text without marks, like that which R reads there. `marked` keeps those that it had in that locale.
-flatten_text <- function(text, call) {
-  marked <- if (is_c_locale()) which(is_marked(text))
-  c(list(value = I(exact_utf8(text, call))), if (length(marked)) list(marked = I(marked)))
-}
-
-unflatten_text <- function(node) {
-  text <- vapply(node[["value"]], function(text) text %||% NA_character_, "")
-  marked <- unlist(node$marked)
-  replace(as_native(text), marked, text[marked])
+# An R function in a decorator, such as no_grad(), is taken out of it.
+flatten_python <- function(x, state, depth) {
+  decorators <- if (inherits(x, "python.builtin.function")) helper("classes.decorators.describe", x, call = state$call)
+  if (is.null(decorators)) {
+    state$objects <- c(state$objects, list(x))
+    return(list(type = "python", value = length(state$objects)))
+  }
+  box <- helper("classes.decorators.box_of", x, call = state$call)
+  list(type = "decorated", decorators = decorators, value = flatten_value(box$method %||% box$value, state, depth + 1L))
 }
 
 parse_code <- function(text) as_native(in_utf8(str2lang(text)))
@@ -70,8 +70,9 @@ formula_frame <- function(x, state, depth) {
 }
 
 closure_frame <- function(f, state, depth) {
-  used <- unique(unlist(names_read(f)))
-  frame_number(environment(f), setdiff(used, c("self", "super")), state, depth)
+  read <- names_read(f)
+  state$effects <- union(state$effects, read$effects)
+  frame_number(environment(f), setdiff(unlist(read), c("self", "super")), state, depth)
 }
 
 # The number of the copy of `env`, after copying each of `used` into the copy of the frame that defines it.
@@ -111,7 +112,8 @@ unflatten <- function(text, objects) {
   tryCatch(
     {
       flat <- jsonlite::parse_json(text)
-      state <- list(objects = objects, frames = lapply(flat$frames, function(copy) new.env(parent = globalenv())))
+      frames <- lapply(flat$frames, function(copy) new.env(parent = globalenv()))
+      state <- list2env(list(objects = objects, frames = frames, effects = unlist(flat$effects)))
       Map(fill_frame, state$frames, flat$frames, list(state))
       unflatten_value(flat$value, state)
     },
@@ -128,6 +130,9 @@ fill_frame <- function(frame, copy, state) {
   if (!is.null(copy$scope)) fill_scope(frame, lapply(copy$scope, function(names) as_native(as.character(names))))
   values <- lapply(copy$values, unflatten_value, state)
   list2env(rlang::set_names(values, as_native(rlang::names2(values))), frame)
+  # What a fit's checksum covers: no variable that a function assigns to, and no name that a locale may respell.
+  constants <- setdiff(rlang::names2(values), state$effects)
+  attr(frame, "retorch_constants") <- constants[constants == ascii_part(constants)]
   # The package need not be attached here, and is loaded only if the function runs.
   Map(
     function(name, package) delayedAssign(name, getExportedValue(package, name), assign.env = frame),
@@ -144,17 +149,14 @@ unflatten_value <- function(node, state) {
     `NULL` = NULL,
     python = state$objects[[value]],
     class = module_class(list2env(each(value), parent = emptyenv())),
-    character = unflatten_text(node),
+    decorated = helper("classes.decorators.apply", unflatten_value(value, state), node$decorators, call = NULL),
     list = each(value),
     symbol = if (nzchar(value)) as.name(as_native(value)) else NULL,
     language = parse_code(value),
     closure = as_closure(parse_code(value), if (is.null(node$frame)) emptyenv() else frame_of(node$frame, state)),
     builtin = ,
     special = .Primitive(value),
-    {
-      bytes <- jsonlite::base64_dec(value)
-      readBin(bytes, node$type, length(bytes), endian = "little")
-    }
+    unflatten_vector(node, state)
   )
   if (!is.null(node$attributes)) attributes(x) <- each(node$attributes)
   if (node$type == "language" && !is.null(node$frame)) attr(x, ".Environment") <- frame_of(node$frame, state)

@@ -93,8 +93,9 @@ as_stored <- function(x, call, depth = 0L) {
     return(`attributes<-`(lapply(plain_list(x), as_stored, call, depth + 1L), attributes(x)))
   }
   is_fit <- inherits(x, "retorch_fit")
+  if (is_fit) check_undamaged(x)
   columns <- if (is_fit) unlist(.subset2(x, "frame")[c("predictors", "response_columns")])
-  flat <- flatten(if (is_fit) unclass(x)[setdiff(names(x), c("model", "stored"))] else x, call, columns)
+  flat <- flatten(if (is_fit) unclass(x)[setdiff(names(x), c("model", "stored", "checksum"))] else x, call, columns)
   c(
     list(retorch_format = if (is_fit) "fit" else "r_value", text = flat[[1L]], objects = flat[[2L]]),
     if (is_fit) list(model = fit_model(x))
@@ -126,6 +127,9 @@ unflatten_for_python <- function(kind, text, objects) {
   value <- unflatten(text, as.list(objects))
   if (kind == "r_class") {
     return(python_class(spec_of(value)))
+  }
+  if (kind == "decorated") {
+    return(value)
   }
   if (kind == "fit") {
     model <- objects[[length(objects)]]

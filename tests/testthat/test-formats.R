@@ -107,3 +107,15 @@ test_that("a fit and a checkpoint of version 2 predict, train further and resume
   expect_identical(resumed[1:2, ], fit$history)
   expect_equal(resumed, train(epochs = 4), tolerance = 1e-5)
 })
+
+test_that("a fit of pt_mlp() of version 2 opens without trust, predicts and trains further", {
+  air <- transform(airquality, Month = factor(month.abb[Month]))
+  for (kept in list(readRDS(stored("fit-2-mlp.rds")), pt_load(stored("fit-2-mlp.pt")))) {
+    expect_equal(predict(kept[[1]], air), kept[[2]], tolerance = 1e-6)
+    further <- suppressMessages(standing_fit(kept[[1]], air))
+    expect_equal(predict(further, air), kept[[2]], tolerance = 1e-5)
+    further$model$output$bias$data$zero_()
+    pt_load(stored("weights-mlp.pt"), into = further$model)
+    expect_equal(predict(pt_load(pt_save(further, withr::local_tempfile())), air), kept[[2]], tolerance = 1e-5)
+  }
+})

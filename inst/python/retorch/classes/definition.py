@@ -11,8 +11,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from retorch.bridge import assignment
-from retorch.bridge.results import Packet, Reference
-from retorch.bridge.tags import Reply
+from retorch.bridge.results import Reference
 from retorch.classes import fields, methods, protocols
 from retorch.classes.modules import Default, RList, RModule
 from retorch.conditions import RetorchError
@@ -27,13 +26,6 @@ Entries = RNamedList | list[Any]
 @entry_point()
 def defined(address: str) -> Reference | None:
     return None if (cls := classes.get(address)) is None else Reference(cls)
-
-
-@entry_point()
-def decorated(member: object) -> Packet | None:
-    """The box of the R function that `member` wraps, as `torch$no_grad()(function() ...)` does."""
-    box = vars(member).get("r_box") if inspect.isfunction(member) else None
-    return None if box is None else Packet((Reply.OBJECT, box))
 
 
 @entry_point()

@@ -1,11 +1,13 @@
 """A whole model as plain data, which PyTorch's safe loader reads.
 
-PyTorch's own layers and those written in R are built again without running any code. Anything else is pickled, and
-opens only with the caller's trust. Each node is a scalar, a tensor, or a list whose first item names its kind.
+PyTorch's own layers, retorch's, and those written in R are built again without running any code. Anything else is
+pickled, and opens only with the caller's trust. Each node is a scalar, a tensor, or a list whose first item names its
+kind.
 """
 
 from __future__ import annotations
 
+import importlib
 import io
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,8 +16,10 @@ from typing import Any
 
 import torch
 
+from retorch.classes import decorators
 from retorch.classes.fields import Field
 from retorch.classes.modules import RList, RModule
+from retorch.compat import tree_leaves
 from retorch.rvalues import RObject, RValue
 from retorch.storage import files, provenance
 from retorch.tracing.modules import original_of
@@ -24,9 +28,11 @@ _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.d
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _MAPPINGS = {"dict": dict, "ordered": OrderedDict}
 _OPERATORS = ("relu", "tanh", "sigmoid", "exp", "sin", "cos", "abs", "softmax", "log_softmax", "flatten")
+# Files name the layers of pt_mlp() by these. They are imported when needed, since training/ imports this package.
+_OWN_LAYERS = ("TabularMLP", "Numbers", "Levels", "Dense")
 
 # Takes an R value, and gives its text with the Python objects in it; and the reverse.
-Flatten = Callable[[RValue], Any]
+Flatten = Callable[[object], Any]
 Unflatten = Callable[[str, str, tuple[Any, ...]], Any]
 
 
@@ -42,12 +48,24 @@ def _harmless() -> dict[str, Any]:
         if callable(value) and not name.startswith("_") and (prefix == "functional" or name in _OPERATORS)
         if (getattr(value, "__module__", None) or "").startswith("torch") and not isinstance(value, type)
     }
-    return {**layers, **functions, "RList": RList, "Function": torch.autograd.Function}
+    tabular = importlib.import_module("retorch.training.tabular")
+    layers |= {f"retorch.{name}": getattr(tabular, name) for name in _OWN_LAYERS}
+    return {**layers, **functions, "RList": RList, "Function": torch.autograd.Function, "idle": _idle}
+
+
+def _idle(*args: object, **kwargs: object) -> None:
+    """Stands in for a hook that only looked on."""
+
+
+class UnsavableError(Exception):
+    """Its text goes on from "since"."""
 
 
 class Writer:
-    def __init__(self, flatten: Flatten) -> None:
-        self._flatten = flatten
+    def __init__(self, flatten: Flatten, only_observes: Callable[[RValue], bool] | None = None) -> None:
+        """A hook whose R function `only_observes` is left out."""
+        self._flatten, self._only_observes = flatten, only_observes
+        self._field = ""
         self._names = {id(value): name for name, value in _harmless().items()}
         # Holds each object too, so that its id is not used again.
         self._numbers: dict[int, tuple[int, object]] = {}
@@ -61,27 +79,52 @@ class Writer:
             return [kind.__name__, *map(self.write, value)]
         if kind in _MAPPINGS.values():
             return ["dict" if kind is dict else "ordered", *([self.write(k), self.write(v)] for k, v in value.items())]
+        if kind is bytearray and value:
+            return ["bytes", torch.frombuffer(value, dtype=torch.uint8)]
         if id(value) in self._names:
             return ["named", self._names[id(value)]]
         if id(value) in self._numbers:
             return ["again", self._numbers[id(value)][0]]
+        box = decorators.r_box(value)
+        if box is not None and not decorators.describe(value):
+            return self._r_function(value, RValue(box))
         number = len(self._numbers)
         self._numbers[id(value)] = (number, value)
         if isinstance(value, type) and "r_spec" in vars(value):
             return ["r_class", number, *self._r_value(vars(value)["r_spec"])]
+        if box is not None:
+            return ["decorated", number, *self._r_value(value)]
         if isinstance(value, RValue):
             return ["r_value", number, *self._r_value(value)]
         if isinstance(value, torch.nn.Module) and (id(kind) in self._names or isinstance(value, RModule)):
-            state = {name: each for name, each in value.__getstate__().items() if name != provenance.ATTRIBUTE}
-            return ["module", number, self.write(kind), self.write(state)]
+            return ["module", number, self.write(kind), self._state(value.__getstate__())]
         if isinstance(value, RObject) and not any("__new__" in vars(cls) for cls in kind.__mro__[:-1]):
-            return ["object", number, self.write(kind), self.write(dict(vars(value)))]
+            return ["object", number, self.write(kind), self._state(vars(value))]
         pickled = io.BytesIO()
         torch.save(value, pickled)
         described = value if isinstance(value, type) else kind
         return ["pickled", number, described.__qualname__, torch.frombuffer(pickled.getbuffer(), dtype=torch.uint8)]
 
-    def _r_value(self, value: RValue) -> list[Any]:
+    def _state(self, state: dict[str, Any]) -> list[Any]:
+        node: list[Any] = ["dict"]
+        outer = self._field
+        for self._field, value in state.items():
+            if self._field != provenance.ATTRIBUTE:
+                node.append([self._field, self.write(value)])
+        self._field = outer
+        return node
+
+    def _r_function(self, function: object, box: RValue) -> list[Any]:
+        """One that Python has been given to call, in a way that is not known here."""
+        if self._field.endswith("_hooks"):
+            if self._only_observes and self._only_observes(box):
+                return ["named", "idle"]
+            raise UnsavableError("it holds an R function as a hook")
+        if hasattr(function, "__wrapped__"):
+            raise UnsavableError("it holds an R function in a decorator other than those of gradients and autocast")
+        raise UnsavableError(f"it holds an R function that was given to Python as `{self._field}`")
+
+    def _r_value(self, value: object) -> list[Any]:
         text, objects = self._flatten(value)
         return [text, self.write(tuple(objects))]
 
@@ -99,6 +142,9 @@ class Reader:
             return _SEQUENCES[kind](map(self.read, parts))
         if kind in _MAPPINGS:
             return _MAPPINGS[kind]((self.read(key), self.read(value)) for key, value in parts)
+        if kind == "bytes":
+            # The node lets go of them, so that a large value is not held twice.
+            return bytearray(node.pop().cpu().numpy())
         if kind == "named":
             return _harmless()[parts[0]]
         if kind == "again":
@@ -108,6 +154,8 @@ class Reader:
             cls = self.read(first)
             self._numbered[number] = module = torch.nn.Module.__new__(cls)
             cls.__setstate__(module, self.read(second))
+            # R unserialises its record in a mark, so none may come from a file.
+            vars(module).pop(provenance.ATTRIBUTE, None)
         elif kind == "object":
             cls = self.read(first)
             if not issubclass(cls, RObject):
@@ -115,10 +163,22 @@ class Reader:
             self._numbered[number] = instance = object.__new__(cls)
             vars(instance).update(self.read(second))
         elif kind == "pickled":
-            if not self._trust:
-                raise files.needs_trust(self._name, first)
-            self._numbered[number] = files.read(io.BytesIO(second.cpu().numpy()), self._device, trust=True)
+            self._numbered[number] = self._unpickled(io.BytesIO(second.cpu().numpy()), first)
         else:
             made = self._unflatten(kind, first, self.read(second))
-            self._numbered[number] = made if kind == "r_class" else Field(made.value)
+            self._numbered[number] = made if kind in ("r_class", "decorated") else Field(made.value)
         return self._numbered[number]
+
+    def _unpickled(self, pickled: io.BytesIO, what: str) -> Any:
+        if self._trust:
+            return files.read(pickled, self._device, trust=True)
+        if what not in _OWN_LAYERS:
+            raise files.needs_trust(self._name, what)
+        # Version 2 pickled the network of pt_mlp(). It is read as weights are, and then has to pass as plain data.
+        allowed = [set, *(each for name, each in _harmless().items() if name.startswith(("nn.", "retorch.")))]
+        with torch.serialization.safe_globals(list(set(allowed) - set(torch.serialization.get_safe_globals()))):
+            network = files.read(pickled, self._device, trust=False)
+        plain = Writer(lambda _: None).write(network)
+        if any(leaf == "pickled" for leaf in tree_leaves(plain) if isinstance(leaf, str)):
+            raise files.needs_trust(self._name, what)
+        return Reader(self._unflatten, self._device, False, self._name).read(plain)

@@ -12,14 +12,17 @@ import torch
 
 from retorch import notices
 from retorch.conditions import RetorchError
-from retorch.devices import selection
 from retorch.errors.classify import essence
 from retorch.memory.retry import is_out_of_memory
-from retorch.storage import drafts, safetensors_files
+from retorch.storage import drafts, placing, provenance, safetensors_files
+from retorch.storage.placing import if_present as if_present
 
 # The newest version of each of retorch's own formats. Every older one must still be read.
-VERSIONS = {"fit": 2, "checkpoint": 2, "r_value": 1, "bundle": 1}
+VERSIONS = {"fit": 3, "checkpoint": 2, "r_value": 2, "bundle": 1}
 _MARK = "retorch_format"
+_AGAIN = "Copy or download it again."
+# The flag of a folder in a zip file. PyTorch reads nothing of such an entry, and gives whatever was in memory.
+_FOLDER = 0x10
 
 
 def with_format(name: str, content: dict[str, Any]) -> dict[str, Any]:
@@ -42,36 +45,31 @@ def write(content: Any, path: str) -> None:
         if tensors is None:
             torch.save(content, file)
         else:
-            safetensors_files.write(tensors, file)
+            safetensors_files.write(tensors, file, provenance.in_metadata(content))
 
 
 def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> Any:
     """With no `device`, a tensor goes where it was saved from, or to the CPU if that is not here."""
     name = source if isinstance(source, str) else "The stored model"
-
-    def place(storage: torch.UntypedStorage, saved_on: str) -> Any:
-        target = device or if_present(saved_on)
-        return (
-            storage if target == selection.CPU else torch.serialization.default_restore_location(storage, str(target))
-        )
-
     try:
         if isinstance(source, str):
             _check_readable(source)
             if safetensors_files.is_named(source):
                 return safetensors_files.read(source, device)
-            _check_sums(source)
             if not trust:
                 notice_unsafe_loader()
-        with warnings.catch_warnings():
+        _check_sums(source, name)
+        with warnings.catch_warnings(), placing.map_location(device) as place:
             warnings.filterwarnings("ignore", "Detected pickle protocol")
-            return torch.load(source, place, weights_only=not trust)  # type: ignore[arg-type]
+            return torch.load(source, place, weights_only=not trust)
     except Exception as error:
         if isinstance(error, ImportError | RetorchError) or is_out_of_memory(error):
             raise
         if wanted := re.search(r"GLOBAL (\S+)|(TorchScript)", str(error)):
             raise needs_trust(name, wanted[1] or wanted[2]) from None
         hint = "It may be cut short, or be another kind of file. An .rds file is for `readRDS()`."
+        if not isinstance(source, str):
+            raise RetorchError("file", f"{name} is damaged.", _AGAIN, python_message=essence(str(error))) from None
         message = f"{name} is not a whole {'safetensors' if safetensors_files.is_named(name) else 'PyTorch'} file."
         raise RetorchError("file", message, hint, python_message=essence(str(error))) from None
 
@@ -93,19 +91,16 @@ def _check_readable(path: str) -> None:
         raise RetorchError("file", message, "Check its permissions, and that no other program holds it.") from None
 
 
-def _check_sums(path: str) -> None:
+def _check_sums(source: str | io.BytesIO, name: str) -> None:
     """torch.load() does not. A sum of 0 was not computed."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if all(entry.CRC or not entry.file_size for entry in archive.infolist()) and archive.testzip():
-                raise RetorchError("file", f"{path} is damaged: its checksum is wrong.", "Copy or download it again.")
-
-
-def if_present(device: str) -> torch.device:
-    try:
-        return selection.resolve(device)
-    except RetorchError:
-        return selection.CPU
+    if zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as archive:
+            entries = [entry for entry in archive.infolist() if entry.file_size]
+            is_misread = any(entry.external_attr & _FOLDER for entry in entries)
+            if is_misread or (all(entry.CRC for entry in entries) and archive.testzip()):
+                raise RetorchError("file", f"{name} is damaged: its checksum is wrong.", _AGAIN)
+    if not isinstance(source, str):
+        source.seek(0)
 
 
 def needs_trust(name: str, what: str) -> RetorchError:

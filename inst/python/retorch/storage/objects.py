@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from retorch import notices
 from retorch.bridge import callbacks, containers, results, wire
 from retorch.bridge.tags import Reply
 from retorch.classes.methods import r_methods_barred
@@ -18,8 +19,9 @@ from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
-from retorch.storage import architecture, files, provenance, safetensors_files
+from retorch.storage import architecture, files, placing, provenance, safetensors_files
 from retorch.storage.state_dicts import checked, fill
+from retorch.tensors.creation import place_of
 
 _DEEPEST = 64
 _LARGEST_LOSS = 10**7
@@ -32,21 +34,26 @@ def save(value: object, path: str, flatten: RFunction) -> None:
 
 
 @entry_point()
-def model_to_bytes(model: torch.nn.Module, flatten: RFunction) -> list[Any]:
-    """What a fit carries for saveRDS(), and why only the weights are in it, if so."""
-    content = _stored_model(model, _in_python(flatten))
+def model_to_bytes(model: torch.nn.Module, flatten: RFunction, only_observes: RFunction | None) -> list[Any]:
+    """What a fit carries for saveRDS(), why only the weights are in it, if so, and where they were."""
+    content = _stored_model(model, architecture.Writer(_in_python(flatten), only_observes and _in_python(only_observes)))
     buffer = io.BytesIO()
     torch.save(files.with_format("fit", content), buffer)
-    return [bytearray(buffer.getbuffer()), content["problem"]]
+    return [bytearray(buffer.getbuffer()), content["problem"], selection.label(place_of(model).device or selection.CPU)]
 
 
 @entry_point()
 def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
     """It came in an R object, which has to be trusted anyway."""
-    target = files.if_present(device)
+    target = placing.if_present(device)
     content = files.read(io.BytesIO(raw.values.tobytes()), target, trust=False)
     files.format_of(content, "The fit")
     return _model(content, architecture.Reader(_in_python(unflatten), target, True, "The fit"))
+
+
+@entry_point()
+def is_same(model: object, other: object) -> bool:
+    return model is other
 
 
 @entry_point()
@@ -68,7 +75,16 @@ def loss_to_bytes(loss: object, model: torch.nn.Module, flatten: RFunction) -> b
 @entry_point()
 def load(path: str, into: object, device: object, trust: bool, unflatten: RFunction) -> Any:
     target = None if device is None else selection.resolve(device)
-    content = files.read(path, target, trust)
+    # What fills a module or a tensor takes its dtype first.
+    source = selection.CPU if isinstance(into, torch.nn.Module | torch.Tensor) else target
+    try:
+        content = files.read(path, source, trust)
+    except RetorchError as error:
+        # Pickled code must not run twice.
+        if error.kind != "unsupported_dtype" or device != "auto" or trust:
+            raise
+        notices.say_once(f"{path} is loaded to the CPU, since {target} lacks the dtype of its tensors.")
+        content = files.read(path, target := selection.CPU, trust)
     if safetensors_files.is_named(path) and list(content) == ["tensor"] and not isinstance(into, torch.nn.Module):
         content = content["tensor"]
     try:
@@ -98,7 +114,7 @@ def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth
     if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
         name, text, objects, *model = value.values
         content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(wire.unhold(objects)))}
-        return files.with_format(name, content | (_stored_model(model[0], flatten) if model else {}))
+        return files.with_format(name, content | (_stored_model(model[0], architecture.Writer(flatten)) if model else {}))
     if isinstance(value, RNamedList):
         return containers.rebuild(value, each(value.values), "x")
     if isinstance(value, RVector | ROther):
@@ -123,12 +139,14 @@ def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth
     raise RetorchError("argument", f"Cannot save {describe(value)} so that it loads safely.", hint)
 
 
-def _stored_model(model: torch.nn.Module, flatten: architecture.Flatten) -> dict[str, Any]:
+def _stored_model(model: torch.nn.Module, writer: architecture.Writer) -> dict[str, Any]:
     try:
-        whole, problem = architecture.Writer(flatten).write(model), ""
+        whole, problem = writer.write(model), ""
     except Exception as error:
-        is_hook = "r_function" in str(error)
-        whole, problem = None, "it holds an R function as a hook" if is_hook else re.split(r"\.\s|\n", str(error))[0]
+        # Pickle names the wrapper of an R function that it has met inside an object.
+        is_r = "r_function" in str(error)
+        whole = None
+        problem = "one of its Python objects holds an R function" if is_r else re.split(r"\.(?:\s|$)|\n", str(error))[0]
     # The two share their tensors, which are written once.
     return {"weights": model.state_dict(), "model": whole, "problem": problem}
 
@@ -156,7 +174,7 @@ class _Loader:
         if into is not None and not isinstance(into, RNamedList | list):
             self.changes.append(checked(into, content, self._path))
             if self._device and isinstance(into, torch.nn.Module):
-                self.changes.append(lambda: into.to(self._device))
+                self.changes.append(placing.on(self._device)(lambda: into.to(self._device)))
             return into
         targets: dict[Any, Any] = (
             dict(zip(into.names, into.values, strict=True))

@@ -12,6 +12,7 @@ import torch
 
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
+from retorch.storage import placing, provenance
 
 # Ctrl-C is noticed between two writes.
 _BYTES_A_WRITE = 2**24
@@ -33,11 +34,13 @@ def checked(content: object) -> dict[str, torch.Tensor]:
     return {str(name): each.detach() for name, each in content.items()}
 
 
-def write(tensors: dict[str, torch.Tensor], file: BinaryIO) -> None:
+def write(tensors: dict[str, torch.Tensor], file: BinaryIO, marks: dict[str, Any]) -> None:
     """The library's own writer first copies every tensor, and then once more if one is shared or transposed."""
     # The widest first, so that each is aligned.
     ordered = sorted(tensors.items(), key=lambda pair: (-pair[1].element_size(), pair[0]))
-    entries, end = {}, 0
+    # Hugging Face refuses metadata that does not name the format.
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt", "retorch": json.dumps(marks)}} if marks else {}
+    end = 0
     for name, tensor in ordered:
         offsets = [end, end := end + tensor.nbytes]
         entries[name] = {"dtype": _code_of(tensor.dtype), "shape": list(tensor.shape), "data_offsets": offsets}
@@ -58,8 +61,12 @@ def _write_values(tensor: torch.Tensor, file: BinaryIO) -> None:
 
 
 def read(path: str, device: torch.device | None) -> dict[str, torch.Tensor]:
-    # Copied, since the loader maps the file, which may be written again.
-    return {name: each.to(device, copy=True) for name, each in _library().load_file(path).items()}
+    with importlib.import_module("safetensors").safe_open(path, "pt") as file:
+        marks = json.loads((file.metadata() or {}).get("retorch", "{}"))
+        mapped = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    with placing.on(device):
+        # Copied, since the loader maps the file, which may be written again.
+        return provenance.with_metadata({name: each.to(device, copy=True) for name, each in mapped.items()}, marks)
 
 
 @cache

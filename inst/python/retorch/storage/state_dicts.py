@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
-from retorch.storage import provenance
+from retorch.storage import placing, provenance, tied_weights
 
 # The settings that tell the kinds of optimizer apart. Others come and go between releases.
 _TELLING = {"betas", "momentum", "alpha", "rho", "lr_decay", "history_size", "etas", "lambd"}
@@ -27,7 +28,7 @@ def checked(into: Any, state: Any, where: str) -> Callable[[], object]:
     if isinstance(into, torch.Tensor):
         if not isinstance(state, torch.Tensor) or state.shape != into.shape:
             raise RetorchError("shape", f"{where} does not hold a tensor of the shape of `into`.")
-        return lambda: into.detach().copy_(state.detach())
+        return _filling([into], lambda: into.detach().copy_(_cast(state.detach(), into)))
     if not hasattr(into, "load_state_dict") or isinstance(into, type):
         raise RetorchError(
             "argument", f"`into` must be a module, an optimizer, a tensor or a list, not {describe(into)}."
@@ -35,18 +36,46 @@ def checked(into: Any, state: Any, where: str) -> Callable[[], object]:
     if not isinstance(state, Mapping):
         raise RetorchError("file", f"{where} holds {describe(state)}, and not the state of a {type(into).__name__}.")
     # load_state_dict() changes what fits before it complains of the rest.
-    misfit = ""
     if isinstance(into, torch.nn.Module):
-        misfit = _module_misfit(into, state)
-    elif isinstance(into, torch.optim.Optimizer):
-        misfit = _optimizer_misfit(into, state)
+        whole = tied_weights.completed(into, state if isinstance(state, dict) else dict(state))
+        _refuse(_module_misfit(into, whole), into, where)
+        return _filling(into.state_dict().values(), lambda: provenance.load_state_dict(into, _cast_all(whole, into)))
+    if isinstance(into, torch.optim.Optimizer):
+        _refuse(_optimizer_misfit(into, state), into, where)
+        return _filling((p for group in into.param_groups for p in group["params"]), lambda: into.load_state_dict(state))
+    return lambda: into.load_state_dict(state)
+
+
+def _refuse(misfit: str, into: object, where: str) -> None:
     if misfit:
         raise RetorchError("file", f"{where} does not fit this {type(into).__name__}: {misfit}.", "It is unchanged.")
-    is_module = isinstance(into, torch.nn.Module)
-    return lambda: provenance.load_state_dict(into, state) if is_module else into.load_state_dict(state)
 
 
-def _module_misfit(module: torch.nn.Module, state: Mapping[Any, Any]) -> str:
+def _filling(targets: Iterable[object], change: Callable[[], object]) -> Callable[[], None]:
+    """The state fits, so what fails now is the device that `targets` are on."""
+    device = next((each.device for each in targets if isinstance(each, torch.Tensor) and not each.is_cpu), None)
+
+    def fill_on_device() -> None:
+        with placing.on(device):
+            change()
+
+    return fill_on_device
+
+
+def _cast(value: Any, own: object) -> Any:
+    """Before it leaves for a device, which may have no float64."""
+    if isinstance(own, torch.Tensor) and not own.is_cpu and getattr(value, "dtype", None) == torch.float64:
+        return value.to(own.dtype)
+    return value
+
+
+def _cast_all(state: dict[str, Any], module: torch.nn.Module) -> dict[str, Any]:
+    cast = copy.copy(state)
+    cast.update({name: _cast(state[name], own) for name, own in module.state_dict().items()})
+    return cast
+
+
+def _module_misfit(module: torch.nn.Module, state: dict[Any, Any]) -> str:
     own = module.state_dict()
     if absent := [key for key in own if key not in state]:
         return f"it has no `{absent[0]}`"
@@ -56,6 +85,8 @@ def _module_misfit(module: torch.nn.Module, state: Mapping[Any, Any]) -> str:
         has_shape = torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value)
         if has_shape and getattr(state[key], "shape", None) != value.shape:
             return f"`{key}` is {list(getattr(state[key], 'shape', ()))} there, and {list(value.shape)} here"
+    if names := tied_weights.conflict(module, state):
+        return f"`{names[0]}` and `{names[1]}` differ there, and are one tied weight here"
     return ""
 
 

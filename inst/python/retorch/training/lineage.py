@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,7 @@ from retorch.rvalues import RNamedList, RVector
 from retorch.storage import provenance
 from retorch.training import records
 from retorch.training.config import Note
-from retorch.training.pipeline import Pipeline
+from retorch.training.pipeline import Pipeline, Scaling
 
 # By this an earlier fit knows that the module is no longer its own.
 training_counts: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
@@ -32,7 +33,7 @@ def begin(model: nn.Module, pipeline: Pipeline, coding: str, is_checked: bool) -
     for layer in model.modules():
         if any(each.requires_grad for each in layer.parameters(recurse=False)) or [*layer.buffers(recurse=False)]:
             training_counts[layer] = training_counts.get(layer, 0) + 1
-    provenance.write(model, **digests)  # type: ignore[arg-type]
+    _mark(model, pipeline, coding)
     if not (changed and is_checked):
         return []
     text = f"This module was trained with its {' and '.join(changed)} coded or scaled in another way, so its weights"
@@ -41,10 +42,31 @@ def begin(model: nn.Module, pipeline: Pipeline, coding: str, is_checked: bool) -
 
 
 @entry_point()
-def remember(model: nn.Module, record: RNamedList | dict[str, Any], coding: str, raw: RVector) -> None:
-    """`raw` is R's own record of the fit."""
-    pipeline = records.read(Pipeline, record)
-    provenance.write(model, pipeline.input_digest(coding), pipeline.outcome_digest(), raw.values.tobytes())
+def remember(
+    model: nn.Module, record: RNamedList | dict[str, Any], coding: str, raw: RVector, columns: list[str]
+) -> None:
+    """`raw` is R's own record of the fit. `columns` are the names of the first input's, if it has any."""
+    _mark(model, records.read(Pipeline, record), coding, raw.values.tobytes(), columns)
+
+
+def _mark(
+    model: nn.Module, pipeline: Pipeline, coding: str, record: bytes | None = None, columns: list[str] | None = None
+) -> None:
+    inputs = [_plain(each) for each in pipeline.scalings]
+    if columns:
+        inputs[0]["columns"] = columns
+    outcomes = [
+        {"name": each.name, "link": each.link, "output": each.output, "levels": each.levels, **_plain(each.scaling)}
+        for each in pipeline.outcomes
+    ]
+    digests = pipeline.input_digest(coding), pipeline.outcome_digest()
+    provenance.write(model, *digests, record, input_scaling=inputs, outcome_scaling=outcomes)
+
+
+def _plain(scaling: Scaling | None) -> dict[str, Any]:
+    """JSON has no infinity, which is the scale of a column without effect."""
+    parts = vars(scaling) if scaling else {}
+    return {name: [float(x) if math.isfinite(x) else None for x in values] for name, values in parts.items()}
 
 
 @entry_point()
