@@ -134,10 +134,10 @@ fill_frame <- function(frame, copy, state) {
   constants <- setdiff(rlang::names2(values), state$effects)
   attr(frame, "retorch_constants") <- constants[constants == ascii_part(constants)]
   # The package need not be attached here, and is loaded only if the function runs.
-  Map(
-    function(name, package) delayedAssign(name, getExportedValue(package, name), assign.env = frame),
-    names(copy$exports), copy$exports
-  )
+  for (name in names(copy$exports)) {
+    # Made as a call, so that it keeps none of these frames.
+    do.call(delayedAssign, list(name, call("getExportedValue", copy$exports[[name]], name), baseenv(), frame))
+  }
 }
 
 frame_of <- function(frame, state) if (is.character(frame)) asNamespace(frame) else state$frames[[frame]]

@@ -85,8 +85,11 @@ unflatten_apart <- function(kind, text, objects) {
 as_stored <- function(x, call, depth = 0L) {
   if (inherits(x, "retorch_batch")) x <- batch_value(x)
   x <- unlinked(x)
-  if (is.null(x) || reticulate::is_py_object(x) || is_plain_vector(x)) {
+  if (is.null(x) || reticulate::is_py_object(x)) {
     return(x)
+  }
+  if (is_plain_vector(x)) {
+    return(if (is.character(x) && length(x) > longest_inline) as_coded_text(x) else x)
   }
   if (is_plain_list(x)) {
     check_depth(depth, call)
@@ -100,6 +103,12 @@ as_stored <- function(x, call, depth = 0L) {
     list(retorch_format = if (is_fit) "fit" else "r_value", text = flat[[1L]], objects = flat[[2L]]),
     if (is_fit) list(model = fit_model(x))
   )
+}
+
+# Python would make an object of each element.
+as_coded_text <- function(text) {
+  distinct <- unique(text)
+  list(retorch_format = "text", texts = I(distinct), places = match(text, distinct))
 }
 
 is_plain_vector <- function(x) {

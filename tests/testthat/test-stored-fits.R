@@ -169,6 +169,14 @@ test_that("long vectors of every type come back as they were", {
   expect_identical(pt_load(pt_save(values, withr::local_tempfile())), values)
 })
 
+test_that("a long vector without attributes is a list for Python", {
+  values <- list(a = 1:2500, b = 1:2500 / 3, c = 1:2500 > 9, d = rep("\u00e9", 2500), e = paste(1:2500), f = I(1))
+  path <- pt_save(values, withr::local_tempfile())
+  expect_identical(pt_load(path), values)
+  plain <- reticulate::import("torch")$load(path, weights_only = TRUE)
+  expect_identical(plain[1:5], values[1:5])
+})
+
 test_that("saving a data frame takes at most five times its size", {
   skip_if_not(file.access("/proc/self/clear_refs", 2L) == 0L)
   ratios <- callr::r(function() {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import pickle
 import re
 import warnings
 import zipfile
@@ -39,11 +40,11 @@ def format_of(content: object, where: str) -> str | None:
     return name
 
 
-def write(content: Any, path: str) -> None:
+def write(content: Any, path: str, pickle_module: Any = pickle) -> None:
     tensors = safetensors_files.checked(content) if safetensors_files.is_named(path) else None
     with drafts.replacing(path) as file:
         if tensors is None:
-            torch.save(content, file)
+            torch.save(content, file, pickle_module)
         else:
             safetensors_files.write(tensors, file, provenance.in_metadata(content))
 

@@ -19,7 +19,7 @@ from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
-from retorch.storage import architecture, files, placing, provenance, safetensors_files
+from retorch.storage import architecture, files, long_lists, placing, provenance, safetensors_files
 from retorch.storage.state_dicts import checked, fill
 from retorch.tensors.creation import place_of
 
@@ -30,7 +30,8 @@ _SCALARS = (type(None), bool, int, float, complex, str)
 
 @entry_point()
 def save(value: object, path: str, flatten: RFunction) -> None:
-    files.write(_stored(value, _in_python(flatten), copies_views=not safetensors_files.is_named(path)), path)
+    content = _stored(value, _in_python(flatten), copies_views=not safetensors_files.is_named(path))
+    files.write(content, path, long_lists.pickle_module)
 
 
 @entry_point()
@@ -111,6 +112,8 @@ def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth
 
     if isinstance(value, wire.Held):
         value = value.value
+    if isinstance(value, RNamedList) and value.names == ["retorch_format", "texts", "places"]:
+        return long_lists.Elements(value.values[2].values, value.values[1].value)
     if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
         name, text, objects, *model = value.values
         content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(wire.unhold(objects)))}
@@ -118,7 +121,7 @@ def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth
     if isinstance(value, RNamedList):
         return containers.rebuild(value, each(value.values), "x")
     if isinstance(value, RVector | ROther):
-        return value.values.tolist() if isinstance(value, RVector) else value.value
+        return long_lists.Elements(value.values) if isinstance(value, RVector) else value.value
     if type(value) in (list, tuple):
         # R would read a list of scalars back as a vector.
         is_flat = value and all(type(item) in _SCALARS for item in value)
