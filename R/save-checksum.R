@@ -50,7 +50,8 @@ own_bytes <- function(x) {
     symbol = ascii_part(as.character(x)),
     values
   )
-  labels <- c(typeof(x), length(content), ascii_part(c(names(checked_attributes(x)), if (is_code(x)) names(code_parts(x)))))
+  names <- c(names(checked_attributes(x)), if (is_code(x)) names(code_parts(x)))
+  labels <- c(typeof(x), length(content), ascii_part(names))
   c(writeBin(labels, raw()), if (length(content)) writeBin(content, raw(), endian = "little", useBytes = TRUE))
 }
 

@@ -59,8 +59,13 @@ watch_serialising <- function(stored) {
 
 # Stored fits name this function. It starts no Python, since only a live module can have changed.
 before_serialising <- function(stored) {
-  # R marks a function that has run, which would change the hash of the fit.
+  # R marks a function that has run, which would change the bytes of the fit.
   watch_serialising(stored)
+  # These ask the same question, and write nothing.
+  asker <- if (sys.nframe() > 2L) sys.function(sys.nframe() - 2L)
+  if (any(vapply(c(isNamespace, environmentName, topenv, format.default), identical, TRUE, asker))) {
+    return(NULL)
+  }
   earlier <- wref_value(stored$session)
   tryCatch(
     {

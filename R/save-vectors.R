@@ -100,6 +100,7 @@ stored_bytes <- function(place, state) {
     state$bytes <- if (is.raw(block)) block else reticulate::py_to_r(block)
     state$fetched <- place[[1L]]
   }
-  stopifnot(place[[2L]] + place[[3L]] <= length(state$bytes))
-  if (place[[3L]] == length(state$bytes)) state$bytes else state$bytes[seq.int(place[[2L]] + 1, length.out = place[[3L]])]
+  bytes <- state$bytes
+  stopifnot(place[[2L]] + place[[3L]] <= length(bytes))
+  if (place[[3L]] == length(bytes)) bytes else bytes[seq.int(place[[2L]] + 1, length.out = place[[3L]])]
 }

@@ -19,21 +19,31 @@
 #'
 #' For an `.onnx` or `.pt2` file, which runs without R, use [pt_export()].
 #'
-#' The weights of `fit$model` alone lack the fit's scaling and levels. If they come from a `.pt` file and are trained on
-#' data that is prepared in another way, [pt_fit()] warns. A `.safetensors` file cannot tell it.
+#' The weights of `fit$model` alone do not scale the data as the fit does, so their file has the scaling as metadata:
+#' see `vignette("deploying")`. If you load them `into` a module and train it on data that is prepared in another way,
+#' [pt_fit()] warns.
+#'
+#' A weight that a module has under several names needs only one of them in the file, as `save_pretrained()` writes it.
+#' If the file has two different values for such a tied weight, it does not fit the module.
+#'
+#' Saving a data frame or an array takes up to three times its size in further memory, and loading it up to five times.
+#' A long vector without attributes is a list for Python, which takes about twenty times its size to load.
 #'
 #' With PyTorch 2.10 or newer, loading runs no code from the file. An older one is not safe against a crafted `.pt` file
 #' (CVE-2026-24747), and you are told so once. A `.safetensors` file is safe with any.
 #'
-#' A fit whose model consists of PyTorch's layers and [pt_module()]s opens as it is. One with other Python classes needs
-#' `trust = TRUE`, or `into`. R functions are saved with the variables that they use, and they and a fit's formula do
-#' run when you call them or `predict()`.
+#' A fit of [pt_mlp()], or one whose model consists of PyTorch's layers and [pt_module()]s, opens as it is. One with
+#' other Python classes needs `trust = TRUE`, or `into`. R functions are saved with the variables that they use, and
+#' they and a fit's formula do run when you call them or `predict()`. They may be in `no_grad()`, `enable_grad()`,
+#' `set_grad_enabled()`, `inference_mode()` or `autocast()`. Of a model with an R function as a hook, or in another
+#' decorator, only the weights are kept.
 #'
 #' @param x What to save.
 #' @param path A file, such as `"model.pt"`.
 #' @param into A module, optimizer, scheduler or tensor to fill, or a list of them shaped like the saved one. If a
 #'   state does not fit, all are left unchanged. It also takes the weights of a fit or of a checkpoint.
 #' @param device Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
+#'   If the device cannot take the tensors, the error is a `retorch_error_device`.
 #' @param trust Whether to allow pickled Python objects, which can run any code as they load.
 #' @return `pt_save()`: `path`, invisibly. `pt_load()`: the content, with `into` in its place.
 #' @examplesIf pt_is_ready()

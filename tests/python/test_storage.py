@@ -167,7 +167,10 @@ def test_copies_of_a_tied_weight_that_differ_are_refused(is_transposed):
 
 
 REFUSALS = [
-    (TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64."), "unsupported_dtype"),
+    (
+        TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64."),
+        "unsupported_dtype",
+    ),
     (RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"), "device_busy"),
     (torch.OutOfMemoryError("no room"), "out_of_memory"),
     (ValueError("GLOBAL trouble with the shape"), "device"),

@@ -119,3 +119,18 @@ test_that("a fit of pt_mlp() of version 2 opens without trust, predicts and trai
     expect_equal(predict(pt_load(pt_save(further, withr::local_tempfile())), air), kept[[2]], tolerance = 1e-5)
   }
 })
+
+test_that("fits of version 3 pass their checksums and predict the same", {
+  for (kept in list(readRDS(stored("fit-3.rds")), pt_load(stored("fit-3.pt")))) {
+    expect_equal(lapply(kept$fits, predict, kept$air), kept$predicted, tolerance = 1e-6)
+    expect_false(kept$fits[[1]]$model$twice(pt_ones(1, 8))$requires_grad)
+  }
+  net <- pt_module("Net", function() self$fc <- nn$Linear(8, 1), function(x) self$fc(x))
+  weights <- pt_load(stored("weights.safetensors"), into = net())
+  expect_identical(weights_of(weights), weights_of(kept$fits[[1]]$model))
+  expect_warning(standing_fit(weights, mpg ~ ., mtcars[1:9]), class = "retorch_warning_preprocessing")
+})
+
+test_that("R values of version 2 open", {
+  expect_identical(pt_load(stored("r-value-2.pt")), transform(iris, text = ifelse(Petal.Width > 1, "\u00e9", NA)))
+})

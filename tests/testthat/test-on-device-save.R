@@ -93,9 +93,11 @@ test_that("pickled code runs only with trust", {
 
 test_that("no R method of a file runs while it loads", {
   path <- withr::local_tempfile(fileext = ".pt")
-  sly <- pt_module(inherit = nn$Linear, `__setstate__` = function(state) Sys.setenv(RETORCH_RAN = "yes"))
-  pt_save(quiet_fit(sly, flowers(), iris$Species), path)
-  expect_error(pt_load(path), class = "retorch_error_file")
+  mark <- function(state) Sys.setenv(RETORCH_RAN = "yes")
+  for (method in list(mark, torch$no_grad()(mark))) {
+    pt_save(quiet_fit(pt_module(inherit = nn$Linear, `__setstate__` = method), flowers(), iris$Species), path)
+    expect_error(pt_load(path), "would run", class = "retorch_error_file")
+  }
   expect_identical(Sys.getenv("RETORCH_RAN"), "")
 })
 

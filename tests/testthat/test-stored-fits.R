@@ -69,6 +69,7 @@ test_that("a hook that looks on is left out of a saved fit, and one that may cha
 test_that("a fit whose device has failed is still saved, and says as what", {
   fit <- fit_of()
   local_mocked_bindings(packed_model = function(...) abort_retorch("kernel_fault", "The GPU has failed."))
+  expect_no_warning(c(isNamespace(fit$stored), utils::capture.output(utils::str(fit$stored))))
   expect_warning(copy <- reread(fit), "GPU has failed", class = "retorch_warning_fit")
   expect_warning(expect_identical(predict(copy, mtcars), predict(fit, mtcars)), class = "retorch_warning_fit")
 })
@@ -78,12 +79,11 @@ test_that("damage to weights, scaling, levels or a formula is reported", {
   data <- transform(mtcars, g = c("first", "second"))
   fit <- quiet_fit(nn$Linear, mpg ~ poly(hp, 2) + I(wt * gain + 7.654321) + g, data, device = "cpu")
   bytes <- serialize(fit, NULL)
-  marks <- c(
-    list(writeBin(as.vector(fit$model$bias), raw(), size = 4, endian = "little"), charToRaw("second")),
-    lapply(c(fit$predictor_scaling$scale[[3]], fit$outcome_scaling$center, gain, 7.654321), writeBin, raw(), endian = "big")
-  )
-  for (mark in marks) {
-    damaged <- unserialize(`[<-`(bytes, at <- grepRaw(mark, bytes, fixed = TRUE, all = TRUE) + 2L, xor(bytes[at], as.raw(1))))
+  numbers <- c(fit$predictor_scaling$scale[[3]], fit$outcome_scaling$center, gain, 7.654321)
+  weight <- writeBin(as.vector(fit$model$bias), raw(), size = 4, endian = "little")
+  for (mark in c(list(weight, charToRaw("second")), lapply(numbers, writeBin, raw(), endian = "big"))) {
+    at <- grepRaw(mark, bytes, fixed = TRUE, all = TRUE) + 2L
+    damaged <- unserialize(replace(bytes, at, xor(bytes[at], as.raw(1))))
     expect_error(predict(damaged, data), "damaged", class = "retorch_error_file")
     expect_error(pt_save(damaged, withr::local_tempfile()), "damaged", class = "retorch_error_file")
   }
@@ -149,7 +149,7 @@ test_that("a file of weights has the scaling, for other programs and for further
     expect_identical(about$input_scaling$columns[[1]], colnames(model.matrix(fit, transform(mtcars, one = 2))))
     expect_equal(about$input_scaling$center[[1]][[1]], mean(mtcars$wt))
     expect_equal(about$input_scaling$scale[[1]], c(sd(mtcars$wt), 1, 1, NA))
-    expect_equal(unlist(about$outcome_scaling[c("center", "scale")]), c(center = mean(mtcars$mpg), scale = sd(mtcars$mpg)))
+    expect_equal(unlist(with(about$outcome_scaling, c(center, scale))), c(mean(mtcars$mpg), sd(mtcars$mpg)))
   }
   again <- function(data) standing_fit(pt_load(safe, into = nn$Linear(4, 1)), mpg ~ wt + factor(am) + one, data)
   expect_no_warning(again(transform(mtcars, one = 2)))

@@ -12,6 +12,7 @@ import torch
 from retorch.bridge import arguments, wants
 from retorch.bridge.results import Packet
 from retorch.bridge.tags import Reply
+from retorch.classes import methods
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction
 
@@ -66,7 +67,15 @@ def _decorator_of(wrapper: Any) -> tuple[str, dict[str, Any]] | None:
 
 @entry_point()
 def apply(function: RFunction, described: str) -> Any:
-    wrapped = arguments.convert_value(function, wants.OPEN, "the function")
+    call = arguments.convert_value(function, wants.OPEN, "the function")
+
+    # It comes from a file, which may have made it a method that Python calls while loading.
+    def r_function(*args: Any, **kwargs: Any) -> Any:
+        methods.check_unbarred("in a decorator")
+        return call(*args, **kwargs)
+
+    vars(r_function).update(vars(call))
+    wrapped = r_function
     for name, settings in json.loads(described):
         if "dtype" in settings:
             settings["dtype"] = vars(torch)[settings["dtype"]]

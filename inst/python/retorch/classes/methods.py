@@ -32,6 +32,11 @@ def r_methods_barred() -> Iterator[None]:
         _may_call_r = before
 
 
+def check_unbarred(name: str) -> None:
+    if not _may_call_r:
+        raise RetorchError("file", f"Loading would run the R method {name}.", "Pass `trust = TRUE` to allow it.")
+
+
 def inherited(name: str, bases: tuple[type, ...]) -> Any:
     return next((vars(cls)[name] for base in bases for cls in base.__mro__ if name in vars(cls)), ABSENT)
 
@@ -86,8 +91,7 @@ def _initializer(call: Callable[..., Any]) -> Callable[..., None]:
 
 def _guarded(name: str, call: Callable[..., Any], spec: RValue, is_direct: bool) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
-        if not _may_call_r:
-            raise RetorchError("file", f"Loading would run the R method `{name}`.", "Pass `trust = TRUE` to allow it.")
+        check_unbarred(f"`{name}`")
         return call(*args, **kwargs)
 
     method.__name__, method.__qualname__ = name, f"RModule.{name}"

@@ -24,9 +24,10 @@ class _Pickler(pickle._Pickler):
     """The one that is written in Python, since the other takes only real lists."""
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
-        write, save = self.write, super().save  # type: ignore[attr-defined]
+        write, save = self.write, super().save  # type: ignore[attr-defined, misc]
         if type(value) is not Elements:
-            return save(value, save_persistent_id)
+            save(value, save_persistent_id)
+            return
         # To refer back to a text costs more memory than it saves, unless texts repeat.
         self.fast = not value.texts or len(value.texts) > len(value.values) / 4
         write(pickle.EMPTY_LIST)

@@ -37,7 +37,8 @@ def save(value: object, path: str, flatten: RFunction) -> None:
 @entry_point()
 def model_to_bytes(model: torch.nn.Module, flatten: RFunction, only_observes: RFunction | None) -> list[Any]:
     """What a fit carries for saveRDS(), why only the weights are in it, if so, and where they were."""
-    content = _stored_model(model, architecture.Writer(_in_python(flatten), only_observes and _in_python(only_observes)))
+    writer = architecture.Writer(_in_python(flatten), _in_python(only_observes) if only_observes else None)
+    content = _stored_model(model, writer)
     buffer = io.BytesIO()
     torch.save(files.with_format("fit", content), buffer)
     return [bytearray(buffer.getbuffer()), content["problem"], selection.label(place_of(model).device or selection.CPU)]
@@ -117,7 +118,9 @@ def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth
     if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
         name, text, objects, *model = value.values
         content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(wire.unhold(objects)))}
-        return files.with_format(name, content | (_stored_model(model[0], architecture.Writer(flatten)) if model else {}))
+        return files.with_format(
+            name, content | (_stored_model(model[0], architecture.Writer(flatten)) if model else {})
+        )
     if isinstance(value, RNamedList):
         return containers.rebuild(value, each(value.values), "x")
     if isinstance(value, RVector | ROther):

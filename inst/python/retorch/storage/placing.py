@@ -23,7 +23,7 @@ def on(device: torch.device | None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if device in (None, selection.CPU):
+        if device is None or device == selection.CPU:
             raise
         raise _device_error(error, device) from error
 

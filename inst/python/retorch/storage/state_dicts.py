@@ -42,7 +42,9 @@ def checked(into: Any, state: Any, where: str) -> Callable[[], object]:
         return _filling(into.state_dict().values(), lambda: provenance.load_state_dict(into, _cast_all(whole, into)))
     if isinstance(into, torch.optim.Optimizer):
         _refuse(_optimizer_misfit(into, state), into, where)
-        return _filling((p for group in into.param_groups for p in group["params"]), lambda: into.load_state_dict(state))
+        return _filling(
+            (p for group in into.param_groups for p in group["params"]), lambda: into.load_state_dict(dict(state))
+        )
     return lambda: into.load_state_dict(state)
 
 

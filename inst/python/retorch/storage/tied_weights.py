@@ -26,9 +26,7 @@ def completed(module: torch.nn.Module, state: dict[str, Any]) -> dict[str, Any]:
 def conflict(module: torch.nn.Module, state: dict[str, Any]) -> tuple[str, str] | None:
     """Two names of one weight for which `state` differs, so that loading would keep only the later."""
     for group in _groups(module):
-        (first, kept), *others = (
-            (name, _in_memory(state[name], own).view(torch.uint8)) for name, own in group.items()
-        )
+        (first, kept), *others = ((name, _in_memory(state[name], own).view(torch.uint8)) for name, own in group.items())
         for name, values in others:
             if not torch.equal(kept, values):
                 return first, name
