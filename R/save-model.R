@@ -63,7 +63,7 @@ before_serialising <- function(stored) {
   watch_serialising(stored)
   # These ask the same question, and write nothing.
   asker <- if (sys.nframe() > 2L) sys.function(sys.nframe() - 2L)
-  if (any(vapply(c(isNamespace, environmentName, topenv, format.default), identical, TRUE, asker))) {
+  if (any(vapply(c(isNamespace, environmentName, topenv, print.default), identical, TRUE, asker))) {
     return(NULL)
   }
   earlier <- wref_value(stored$session)

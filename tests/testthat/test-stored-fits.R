@@ -170,11 +170,12 @@ test_that("long vectors of every type come back as they were", {
 })
 
 test_that("a long vector without attributes is a list for Python", {
-  values <- list(a = 1:2500, b = 1:2500 / 3, c = 1:2500 > 9, d = rep("\u00e9", 2500), e = paste(1:2500), f = I(1))
+  long <- 1:10500
+  values <- list(a = long, b = long / 3, c = long > 9, d = rep("\u00e9", 10500), e = paste(long), f = state.name)
   path <- pt_save(values, withr::local_tempfile())
   expect_identical(pt_load(path), values)
   plain <- reticulate::import("torch")$load(path, weights_only = TRUE)
-  expect_identical(plain[1:5], values[1:5])
+  expect_identical(plain, values)
 })
 
 test_that("saving a data frame takes at most five times its size", {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import pickle
 import re
 import warnings
 import zipfile
@@ -40,11 +39,12 @@ def format_of(content: object, where: str) -> str | None:
     return name
 
 
-def write(content: Any, path: str, pickle_module: Any = pickle) -> None:
+def write(content: Any, path: str, **options: Any) -> None:
+    """`options` are those of torch.save()."""
     tensors = safetensors_files.checked(content) if safetensors_files.is_named(path) else None
     with drafts.replacing(path) as file:
         if tensors is None:
-            torch.save(content, file, pickle_module)
+            torch.save(content, file, **options)
         else:
             safetensors_files.write(tensors, file, provenance.in_metadata(content))
 

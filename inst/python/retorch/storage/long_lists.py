@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 _BATCH = 1000
+_SHORT = 10_000
 
 
 @dataclass
@@ -39,4 +40,14 @@ class _Pickler(pickle._Pickler):
         self.fast = False
 
 
-pickle_module = types.SimpleNamespace(__name__="pickle", Pickler=_Pickler)
+class Lists:
+    """Those of one file. `options` tell torch.save() how to pickle them."""
+
+    def __init__(self) -> None:
+        self.options: dict[str, Any] = {}
+
+    def of(self, values: NDArray[Any], texts: list[str] | None = None) -> Any:
+        if len(values) <= _SHORT:
+            return [texts[place - 1] for place in values] if texts else values.tolist()
+        self.options = {"pickle_module": types.SimpleNamespace(__name__="pickle", Pickler=_Pickler)}
+        return Elements(values, texts)

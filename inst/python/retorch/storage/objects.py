@@ -30,8 +30,9 @@ _SCALARS = (type(None), bool, int, float, complex, str)
 
 @entry_point()
 def save(value: object, path: str, flatten: RFunction) -> None:
-    content = _stored(value, _in_python(flatten), copies_views=not safetensors_files.is_named(path))
-    files.write(content, path, long_lists.pickle_module)
+    lists = long_lists.Lists()
+    content = _stored(value, _in_python(flatten), lists, copies_views=not safetensors_files.is_named(path))
+    files.write(content, path, **lists.options)
 
 
 @entry_point()
@@ -103,18 +104,20 @@ def _in_python(function: RFunction) -> Callable[..., Any]:
     return callbacks.wrap_own(function)
 
 
-def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth: int = 0) -> Any:
+def _stored(
+    value: Any, flatten: architecture.Flatten, lists: long_lists.Lists, copies_views: bool, depth: int = 0
+) -> Any:
     """Modules and optimizers become their state dicts, as Python expects them."""
     if depth > _DEEPEST:
         raise RetorchError("argument", f"Lists may be nested at most {_DEEPEST} deep.")
 
     def each(items: Any) -> list[Any]:
-        return [_stored(item, flatten, copies_views, depth + 1) for item in items]
+        return [_stored(item, flatten, lists, copies_views, depth + 1) for item in items]
 
     if isinstance(value, wire.Held):
         value = value.value
     if isinstance(value, RNamedList) and value.names == ["retorch_format", "texts", "places"]:
-        return long_lists.Elements(value.values[2].values, value.values[1].value)
+        return lists.of(value.values[2].values, value.values[1].value)
     if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
         name, text, objects, *model = value.values
         content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(wire.unhold(objects)))}
@@ -124,7 +127,7 @@ def _stored(value: Any, flatten: architecture.Flatten, copies_views: bool, depth
     if isinstance(value, RNamedList):
         return containers.rebuild(value, each(value.values), "x")
     if isinstance(value, RVector | ROther):
-        return long_lists.Elements(value.values) if isinstance(value, RVector) else value.value
+        return lists.of(value.values) if isinstance(value, RVector) else value.value
     if type(value) in (list, tuple):
         # R would read a list of scalars back as a vector.
         is_flat = value and all(type(item) in _SCALARS for item in value)
