@@ -36,6 +36,10 @@ session_of <- function(fit) {
   if (is.null(session)) {
     if (!is.environment(stored) || !is.raw(stored$bytes)) abort_damaged_fit("it has lost its weights")
     stored$own <- stored$own %||% .subset2(fit, "model")
+    is_live <- function(model) reticulate::is_py_object(model) && is_live_reference(model)
+    tryCatch(lapply(c(stored$own, stored$model), is_live), error = function(e) abort_damaged_fit("it is malformed"))
+    # The scaling's modules are made again.
+    stored$record <- NULL
     stored$device <- stored$device %||% .subset2(fit, "device")
     session <- list2env(mget(c("bytes", "device"), stored), parent = emptyenv())
     # Not `stored` itself, since R frees a key one collection late.
@@ -63,7 +67,7 @@ before_serialising <- function(stored) {
   watch_serialising(stored)
   # These ask the same question, and write nothing.
   asker <- if (sys.nframe() > 2L) sys.function(sys.nframe() - 2L)
-  if (any(vapply(c(isNamespace, environmentName, topenv, print.default), identical, TRUE, asker))) {
+  if (any(vapply(c(isNamespace, environmentName, topenv, print.default, prettyNum), identical, TRUE, asker))) {
     return(NULL)
   }
   earlier <- wref_value(stored$session)
