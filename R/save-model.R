@@ -73,6 +73,8 @@ before_serialising <- function(stored) {
   earlier <- wref_value(stored$session)
   tryCatch(
     {
+      # A packed module may have been unpacked, and changed, through another reference to it.
+      lapply(Filter(is_unpacked, c(stored$own, stored$model)), revive_module)
       model <- live_model(stored)
       now <- if (is.null(model)) earlier else packed_model(model, only_observes)
       if (!is.null(now)) {
@@ -115,6 +117,10 @@ is_own_model <- function(model, times) {
 
 revive_module <- function(model) {
   if (reticulate::is_py_object(model) && !is_live_reference(model)) revive(references_of(model))
+}
+
+is_unpacked <- function(model) {
+  reticulate::is_py_object(model) && !is.null(.subset2(reference_of(model), "cached")$bundle$objects)
 }
 
 holds_own_model <- function(fit) {

@@ -40,6 +40,13 @@ test_that("a change to a fit that was read is saved too, also for another R in a
   expect_equal(seen, predict(fit, data))
 })
 
+test_that("a packed fit is saved with a change to the module that was packed beside it", {
+  fit <- fit_of(net <- normed())
+  packed <- pt_pack(list(net = net, fit = fit))
+  packed$net[[4]]$bias$data$add_(1)
+  expect_equal(predict(reread(packed$fit), mtcars), predict(fit, mtcars) + sd(mtcars$mpg), tolerance = 1e-6)
+})
+
 test_that("saving changes nothing in a fit, and gives the same bytes until its model changes", {
   fit <- fit_of(net <- normed())
   trained <- predict(fit, mtcars)

@@ -1,4 +1,4 @@
-"""Where classes lived in released versions. Pickles, such as knitr's cache, name them there."""
+"""Where to find the classes that stored files name. Pickles, such as knitr's cache, name them where they once lived."""
 
 from __future__ import annotations
 
@@ -11,6 +11,13 @@ _MOVED = {
     "retorch.training.modules": ("retorch.classes.modules", {"RList": "RList", "RModule": "RModule"}),
     "retorch.training.team": ("retorch.training.distributed", {"Team": "World"}),
 }
+
+# The layers of pt_mlp(), which a file may name without being trusted, and their module of today.
+OWN_LAYERS = dict.fromkeys(("TabularMLP", "Numbers", "Levels", "Dense"), "retorch.training.tabular")
+
+
+def own_layers() -> dict[str, type]:
+    return {name: getattr(importlib.import_module(module), name) for name, module in OWN_LAYERS.items()}
 
 
 class _Alias(ModuleType):

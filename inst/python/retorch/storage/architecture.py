@@ -7,7 +7,6 @@ kind.
 
 from __future__ import annotations
 
-import importlib
 import io
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Any
 
 import torch
 
+from retorch import renamed
 from retorch.classes import decorators
 from retorch.classes.fields import Field
 from retorch.classes.modules import RList, RModule
@@ -28,8 +28,6 @@ _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.d
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _MAPPINGS = {"dict": dict, "ordered": OrderedDict}
 _OPERATORS = ("relu", "tanh", "sigmoid", "exp", "sin", "cos", "abs", "softmax", "log_softmax", "flatten")
-# Files name the layers of pt_mlp() by these. They are imported when needed, since training/ imports this package.
-_OWN_LAYERS = ("TabularMLP", "Numbers", "Levels", "Dense")
 
 # Takes an R value, and gives its text with the Python objects in it; and the reverse.
 Flatten = Callable[[object], Any]
@@ -48,8 +46,7 @@ def _harmless() -> dict[str, Any]:
         if callable(value) and not name.startswith("_") and (prefix == "functional" or name in _OPERATORS)
         if (getattr(value, "__module__", None) or "").startswith("torch") and not isinstance(value, type)
     }
-    tabular = importlib.import_module("retorch.training.tabular")
-    layers |= {f"retorch.{name}": getattr(tabular, name) for name in _OWN_LAYERS}
+    layers |= {f"retorch.{name}": cls for name, cls in renamed.own_layers().items()}
     return {**layers, **functions, "RList": RList, "Function": torch.autograd.Function, "idle": _idle}
 
 
@@ -172,7 +169,7 @@ class Reader:
     def _unpickled(self, pickled: io.BytesIO, what: str) -> Any:
         if self._trust:
             return files.read(pickled, self._device, trust=True)
-        if what not in _OWN_LAYERS:
+        if what not in renamed.OWN_LAYERS:
             raise files.needs_trust(self._name, what)
         # Version 2 pickled the network of pt_mlp(). It is read as weights are, and then has to pass as plain data.
         allowed = [set, *(each for name, each in _harmless().items() if name.startswith(("nn.", "retorch.")))]
