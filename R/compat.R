@@ -108,19 +108,34 @@ knitr_frame <- function(name, feature) {
 
 chunk_frame <- function() knitr_frame("block_exec", "the chunk option `device`, and Python's output in a chunk")
 
-# Has knitr cache these variables too, once the chunk's code has run.
-add_to_cache <- function(names) {
-  feature <- "caching a model together with its optimizer"
-  frame <- knitr_frame("eng_r", feature)
-  if (is.null(frame)) {
-    return()
-  }
-  if (!all(c("code", "options") %in% names(frame))) {
-    return(lose_feature("knitr", "`code` in `eng_r()`", feature))
-  }
-  # It is about to read one of these for the names to cache.
-  frame$code <- c(frame$code, paste(encodeString(names, quote = "`"), "<- NULL"))
-  if (!is.null(frame$options$cache.vars)) frame$options$cache.vars <- c(frame$options$cache.vars, names)
+# The frame in which knitr looks for a chunk's cache, and then loads it or runs the chunk. `params` has its options.
+block_frame <- function() knitr_frame("call_block", "caching chunks")
+
+# The chunk's options, once knitr has named its cache.
+cached_options <- function(frame) if (!is.null(frame$params[["hash"]])) frame$params
+
+# Calls `f` when knitr is done with the chunk, unless that failed. If it gives TRUE, knitr takes the chunk once more.
+after_block <- function(frame, f) {
+  code <- bquote(if (!is.null(returnValue()) && isTRUE(.(f)())) return(call_block(block)))
+  do.call(on.exit, list(code, TRUE), envir = frame)
+}
+
+# knitr loads this file whole, and takes the chunk for cached only if it is there.
+cache_file <- function(options) file.path(normalizePath(dirname(options$hash)), paste0(basename(options$hash), ".RData"))
+
+# The same file of the last knit, whatever the chunk's code and options were then.
+earlier_cache_file <- function(options) {
+  start <- paste0(options$cache.path, options$label, "_")
+  files <- list.files(dirname(start), "_[0-9a-f]{32}[.]RData$", all.files = TRUE, full.names = TRUE)
+  files[sub("[0-9a-f]{32}[.]RData$", "", basename(files)) == basename(start)]
+}
+
+# The variables in the cache of which `file` is a part.
+cached_variables <- function(file) {
+  found <- new.env(parent = emptyenv())
+  load(file, found)
+  if (file.exists(sub("RData$", "rdx", file))) lazyLoad(sub("[.]RData$", "", file), found)
+  found
 }
 
 # RStudio: the function that describes a Python object in the Environment pane, which has no hook.

@@ -6,17 +6,27 @@
 #' - The chunk option `device` is the default device for that chunk, as in [pt_with_device()].
 #' - What Python prints is the chunk's output, what it writes to stderr is a message, and its warnings are warnings.
 #'   Colours and progress bars are dropped, and one call gives at most a million characters.
-#' - `cache = TRUE` keeps the Python objects in the variables that the chunk assigns, in lists and environments too, and
-#'   the state of PyTorch's random numbers. They come back on the CPU if their GPU is gone.
+#' - `cache = TRUE` works for chunks that make or change tensors, modules, optimizers and fits.
 #'
-#' @section What the cache does not keep:
-#' As with any R environment, a change in place to an object of an earlier chunk is lost, so make a model in the chunk
-#' that trains it, or name it in `cache.vars`. The exception is a variable that shares weights with one that the chunk
-#' assigns, as a model does with its optimizer or its fit: it is cached too, so that they stay linked. Use `dependson`
-#' then, or a change to the earlier chunk is overruled.
+#' @section The cache:
+#' A chunk that uses PyTorch is taken from the cache only if all that it reads is as it was when the chunk ran: the
+#' variables that it names, those that its functions name, everything within them, and the state of the random numbers
+#' that it draws. So an edit to an earlier chunk takes effect without `dependson`. The cache then brings back the
+#' chunk's variables, and repeats its changes to earlier objects in place, so that a model and its optimizer stay
+#' linked. Tensors come back on the CPU if their GPU is gone.
 #'
-#' A tensor keeps its `grad`, but not the graph that led to it. What Python
-#' cannot pickle, such as a module with a hook written in R, gives a warning, and is stale in the next knit.
+#' Call [pt_seed()] before you build a model that a cached chunk trains. Otherwise it has other weights at each knit,
+#' and the chunk runs each time.
+#'
+#' A chunk also runs at every knit, and a message says why, if it
+#'
+#' - leaves something that Python cannot pickle, such as a hook that is written in R or a pass over a loader;
+#' - changes a setting such as the default device, or Python's global variables;
+#' - is a Python chunk;
+#' - reads a tensor with a graph from an earlier chunk.
+#'
+#' The cache does not keep graphs either, so a chunk runs again if a later one calls `backward()` through its tensors.
+#' Files, databases and the state within other packages are not watched: use knitr's option `cache.extra` for those.
 #'
 #' @examplesIf pt_is_ready() && requireNamespace("knitr", quietly = TRUE)
 #' writeLines(knitr::knit(text = "The sum is `r sum(pt_tensor(1:4))`.", quiet = TRUE))
@@ -29,10 +39,29 @@ hook_into_knitr <- function(...) {
     # A hook of the user's own stays.
     if (is.null(knitr::knit_hooks$get(name))) knitr::knit_hooks$set(hooks[name])
   }
+  hook_into_cache()
   # render() puts back the hooks that it found, and the next one in this session needs these too.
   # Not by `::`, since rmarkdown may be half loaded, and be what has just loaded knitr.
   outermost <- if (isNamespaceLoaded("rmarkdown")) frames_of(get0("render", asNamespace("rmarkdown")))[1L][[1L]]
-  if (!is.null(outermost)) withr::defer(knitr::knit_hooks$set(hooks), outermost, "last")
+  if (!is.null(outermost)) {
+    withr::defer(knitr::knit_hooks$set(hooks), outermost, "last")
+    withr::defer(hook_into_cache(), outermost, "last")
+  }
+  join_cached_chunk()
+}
+
+# As the last of the option hooks, since another may turn the cache on.
+hook_into_cache <- function() {
+  hooks <- knitr::opts_hooks$get()
+  knitr::opts_hooks$restore(c(hooks[names(hooks) != "label"], label = chained(hooks[["label"]])))
+}
+
+# The option `label` is always set. A hook that the user has for it runs first.
+chained <- function(own) {
+  if (inherits(own, "retorch_hook")) {
+    return(own)
+  }
+  structure(function(options) cache_hook(if (is.null(own)) options else own(options)), class = "retorch_hook")
 }
 
 # knitr calls no hook after a chunk that fails, nor after it has written the cache.
@@ -51,25 +80,19 @@ device_hook <- function(before, options) {
 }
 
 # The option `cache` is always set, so this runs for every chunk.
-chunk_hook <- function(before, options, envir) {
-  if (isFALSE(options$eval)) {
-    return(NULL)
-  }
-  if (before) {
-    revive_for_chunk(options$code, envir)
-    if (!is.null(the$dispatch)) join_chunk()
-  } else if (options$cache > 0 && options$engine == "R" && isTRUE(the$knows_references)) {
-    prepare_cache(options, envir)
+chunk_hook <- function(before, options) {
+  if (!before) {
+    hook_into_cache()
+  } else if (!isFALSE(options$eval) && !is.null(the$dispatch)) {
+    join_chunk()
   }
   NULL
 }
 
 # Also when Python starts in the middle of a chunk.
 join_chunk <- function() {
-  if (!is.null(the$cached_random_state)) {
-    helper("storage.bundles.restore_random_state", the$cached_random_state, call = NULL)
-    the$cached_random_state <- NULL
-  }
+  the$first_context <- the$first_context %||% python_context()
+  adopt_bundles()
   if (!is.null(chunk_frame())) {
     previous <- helper("bridge.printing.want", TRUE, call = NULL)
     after_chunk(helper("bridge.printing.want", previous, call = NULL))

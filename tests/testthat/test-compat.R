@@ -40,10 +40,10 @@ test_that("parallel's fork is wrapped once", {
 test_that("knitr's frames are found, and a report is knitted without them", {
   skip_if_not_installed("knitr")
   seen <- new.env()
-  code <- "found <- list(retorch:::chunk_frame(), names(retorch:::knitr_frame('eng_r', '')))"
+  code <- "found <- list(retorch:::chunk_frame(), names(retorch:::block_frame()))"
   knitr::knit(text = c("```{r}", code, "```"), envir = seen, quiet = TRUE)
   expect_type(seen$found[[1]], "environment")
-  expect_contains(seen$found[[2]], c("code", "options"))
+  expect_contains(seen$found[[2]], c("block", "params"))
 
   find <- private_function
   local_mocked_bindings(private_function = function(package, name, feature) find(package, "gone", feature))

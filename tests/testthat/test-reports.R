@@ -53,15 +53,6 @@ test_that("chunk options rule Python's output and the device, in every render of
   expect_no_match(text_of(outputs[[3]]), "[^\001-\177]")
 })
 
-test_that("what cannot be cached is named, and nothing stays behind in a reference", {
-  withr::local_dir(withr::local_tempdir())
-  env <- new.env()
-  chunk <- c("```{r a, cache = TRUE}", "x <- pt_ones(1)", "stream <- pt_import('sys')$`_getframe`()", "```")
-  expect_warning(knitr::knit(text = chunk, envir = env, quiet = TRUE), "`stream` holds", class = "retorch_warning")
-  expect_error(unserialize(serialize(env$x, NULL)) + 1, class = "retorch_error_stale")
-  expect_setequal(setdiff(ls(env, all.names = TRUE), ".Random.seed"), c("x", "stream"))
-})
-
 test_that("the template renders, also where PyTorch does not work", {
   path <- file.path(withr::local_tempdir(), "check-up.Rmd")
   rmarkdown::draft(path, "gpu-check-up", "retorch", edit = FALSE)

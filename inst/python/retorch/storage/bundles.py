@@ -1,6 +1,6 @@
-"""The Python objects of a cached chunk, as one pickle, so that an optimizer still holds its model's very weights.
+"""Python objects as one pickle, so that an optimizer still holds its model's very weights.
 
-It is unpickled without restriction: knitr's cache is R's own serialisation, which has to be trusted anyway.
+It is unpickled without restriction: it comes inside R's own serialisation, which has to be trusted anyway.
 """
 
 from __future__ import annotations
@@ -19,28 +19,11 @@ from retorch.bridge.exceptions import RConditionError
 from retorch.bridge.results import Reference
 from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
-from retorch.devices import inventory
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RValue, RVector
 from retorch.storage import files
 
 _unflatten: Callable[..., Any] | None = None
-
-
-@entry_point()
-def pack(objects: list[Any], flatten: RFunction) -> tuple[bytearray, list[bool]]:
-    """The bytes, and whether each object is in them."""
-    module = pickling(flatten)
-
-    def attempt(chosen: list[Any]) -> bytearray | None:
-        return write(chosen, module)
-
-    if whole := attempt(objects):
-        return whole, [True] * len(objects)
-    is_kept = [attempt([each]) is not None for each in objects]
-    return attempt(
-        [each if kept else None for each, kept in zip(objects, is_kept, strict=True)]
-    ) or bytearray(), is_kept
 
 
 def write(objects: list[Any], module: Any, **more: Any) -> bytearray | None:
@@ -57,31 +40,18 @@ def write(objects: list[Any], module: Any, **more: Any) -> bytearray | None:
 
 
 @entry_point()
-def share_weights(objects: list[Any], others: list[list[Any]]) -> list[bool]:
-    """For each of `others`, whether it holds a trainable tensor that `objects` hold too."""
-    own = _weights_of(objects)
-    return [not own.isdisjoint(_weights_of(each)) for each in others]
-
-
-def _weights_of(objects: list[Any]) -> set[int]:
-    tensors: list[Any] = []
-    for each in objects:
-        holder = each.optimizer if isinstance(each, torch.optim.lr_scheduler.LRScheduler) else each
-        if isinstance(holder, torch.optim.Optimizer):
-            tensors += [p for group in holder.param_groups for p in group["params"]]
-        else:
-            tensors += holder.parameters() if isinstance(holder, torch.nn.Module) else [holder]
-    return {id(each) for each in tensors if isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf}
-
-
-@entry_point()
 def unpack(raw: RVector, unflatten: RFunction) -> tuple[Reference, ...]:
     return tuple(map(Reference, read(raw, unflatten, "knitr's cache")["objects"]))
 
 
-def read(raw: RVector, unflatten: RFunction, where: str) -> Any:
+def unflatten_with(unflatten: RFunction) -> None:
+    """Names the R function that from_r() asks while the next pickle is read."""
     global _unflatten
     _unflatten = callbacks.wrap_own(unflatten)
+
+
+def read(raw: RVector, unflatten: RFunction, where: str) -> Any:
+    unflatten_with(unflatten)
     content = files.read(io.BytesIO(raw.values.tobytes()), None, trust=True)
     files.format_of(content, where)
     for tensor, gradient in content["gradients"]:
@@ -114,15 +84,8 @@ def pickling(flatten_in_r: RFunction, stand_in: Callable[[Any], Any] = lambda _:
 
 
 @entry_point()
-def random_state() -> bytearray:
-    """That of each device in use, and NumPy's."""
-    gpus = {str(device): getattr(torch, device.type) for device in inventory.in_use()}
-    states = {name: backend.get_rng_state(name) for name, backend in gpus.items() if hasattr(backend, "get_rng_state")}
-    return bytearray(pickle.dumps((torch.get_rng_state(), states, np.random.get_state())))
-
-
-@entry_point()
 def restore_random_state(raw: RVector) -> None:
+    """That which a cached chunk keeps beside a bundle."""
     on_cpu, on_gpus, in_numpy = pickle.loads(raw.values.tobytes())
     torch.set_rng_state(on_cpu)
     np.random.set_state(in_numpy)
