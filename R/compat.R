@@ -24,6 +24,8 @@ reference_of <- function(x) attr(x, "py_object") %||% x
 
 copy_pointer <- function(from, to) assign("pyobj", .subset2(reference_of(from), "pyobj"), to)
 
+is_converting <- function(x) isTRUE(.subset2(reference_of(x), "convert"))
+
 # `sample` is any callable of Python's.
 has_known_references <- function(sample) {
   reference <- reference_of(sample)

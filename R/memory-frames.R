@@ -6,7 +6,8 @@
 boxed <- function(value) {
   box <- new.env(FALSE, emptyenv())
   box$value <- value
-  if (typeof(value) %in% c("closure", "list")) the$boxes[[rlang::obj_address(box)]] <- rlang::new_weakref(box)
+  may_hold_frame <- typeof(value) %in% c("closure", "list", "environment")
+  if (may_hold_frame) the$boxes[[rlang::obj_address(box)]] <- rlang::new_weakref(box)
   box
 }
 
@@ -23,8 +24,9 @@ collect_in_r <- function(full) {
     if (full) forget_memos()
     trial <- if (full) lend_copies()
     gc(verbose = FALSE, full = full)
-    if (full) return_survivors(trial)
+    if (full) left <- return_survivors(trial)
   })
+  if (full) free_cycles(left$orphans, left$holders)
   NULL
 }
 
@@ -38,28 +40,36 @@ lend_copies <- function() {
   lapply(list(holders = uses$holders, copies = copies, frames = uses$frames), lapply, rlang::new_weakref)
 }
 
+# Gives the `orphans`, which are the copies that have outlived their frames, and the `holders` that are left.
 return_survivors <- function(trial) {
   trial <- lapply(trial, lapply, rlang::wref_key)
   is_alive <- !vapply(trial$frames, is.null, TRUE)
   the$frames_lost <- the$frames_lost + sum(!is_alive & !vapply(trial$copies, is.null, TRUE))
   frame_of <- utils::hashtab("address")
   for (i in which(is_alive & !vapply(trial$copies, is.null, TRUE))) frame_of[[trial$copies[[i]]]] <- trial$frames[[i]]
-  repoint(Filter(is.environment, c(trial$holders, trial$copies[!is_alive])), frame_of)
+  left <- lapply(list(holders = trial$holders, orphans = trial$copies[!is_alive]), Filter, f = is.environment)
+  repoint(c(left$holders, left$orphans), frame_of)
+  left
 }
 
 # The finished `frames` of the functions in `holders`, the `names` that they use in each, and all their `holders`.
-frames_in_use <- function(holders) {
+frames_in_use <- function(holders, reads = utils::hashtab()) {
   running <- sys.frames()
   frames <- list()
   used <- utils::hashtab("address")
   seen <- utils::hashtab("address")
-  reads <- utils::hashtab()
   visit <- function(x, depth = 0L) {
     if (missing(x) || depth > deepest_list) {
       return()
     }
     if (is_collection(x)) lapply(unclass(x), visit, depth + 1L)
-    if (is.environment(x) && !is.object(x)) pin(x)
+    if (is.environment(x) && !is.object(x) && is.null(seen[[x]])) {
+      seen[[x]] <<- TRUE
+      # One from new.env() holds the frame that it was made in, as its parent.
+      is_local <- is_finished_frame(x, running) && !environmentIsLocked(x) &&
+        is_finished_frame(outside_scope(parent.env(x)), running)
+      if (is_local) follow(x, list(variables = names(x))) else pin(x)
+    }
     if (!rlang::is_closure(x) || !is.null(seen[[x]])) {
       return()
     }
@@ -67,7 +77,7 @@ frames_in_use <- function(holders) {
     if (inherits(x, c("retorch_module_class", "retorch_compiled", "retorch_lifted_function"))) {
       holder <- environment(x)$.state %||% environment(x)$state %||% spec_of(x)
       holders <<- c(holders, holder)
-      visit(mget(c("members", "inherit", "f", "others"), holder, ifnotfound = list(NULL)))
+      visit(functions_in(holder))
     } else if (is_r_method(x) && is_finished_frame(outside_scope(environment(x)), running)) {
       code <- list(formals(x), body(x))
       reads[[code]] <<- reads[[code]] %||% names_needed(x)
@@ -99,6 +109,9 @@ frames_in_use <- function(holders) {
   list(holders = unique(holders), frames = frames[!is_pinned], names = used)
 }
 
+# Of the record of a class, or of a compiled or lifted function.
+functions_in <- function(holder) mget(c("members", "inherit", "f", "others"), holder, ifnotfound = list(NULL))
+
 is_finished_frame <- function(frame, running) {
   !nzchar(environmentName(frame)) && is.null(attributes(frame)) && !any(vapply(running, identical, TRUE, frame))
 }
@@ -106,7 +119,7 @@ is_finished_frame <- function(frame, running) {
 # What names_read() gives, and the words of formulas and of templates such as glue's. NULL if `f` may use any name.
 names_needed <- function(f) {
   read <- names_read(f)
-  if (any(all.names(body(f)) %in% finds_any_name)) {
+  if (any(words_in(body(f)) %in% finds_any_name)) {
     return(NULL)
   }
   quoted <- function(code) {
@@ -120,6 +133,15 @@ names_needed <- function(f) {
   }
   has_dots <- any(grepl("^[.][.]([.]|[0-9])", all.names(body(f)))) && !"..." %in% names(formals(f))
   list(variables = c(read$variables, read$effects, quoted(body(f)), if (has_dots) "..."), functions = read$functions)
+}
+
+# Without the names of members, since `net$eval()` is not eval().
+words_in <- function(code) {
+  if (!is.call(code) || !"$" %in% all.names(code)) {
+    return(all.names(code))
+  }
+  parts <- if (rlang::is_call(code, "$")) as.list(code)[2L] else without_gaps(as.list(code))
+  unlist(lapply(Filter(is.language, parts), words_in))
 }
 
 finds_any_name <- c(

@@ -19,10 +19,18 @@
 #' as long as the module or data set lives. The other variables of the function in which they were written are freed
 #' once that function has returned, so a tuning loop may define them freely.
 #'
-#' One kind of cycle is never freed: a function that can reach the very object that holds it. That is a hook that names
-#' its own model, a function stored in `self` that names `self`, or one that looks up variables with `get()` or `eval()`
-#' beside its model. Use the hook's first argument in place of the model's name, write a method in place of the stored
-#' function, or call `$remove()` on the handle of the hook when you are done.
+#' A hook, or a function in a field, may name `self` or its own model, also within a list or a local environment. The
+#' model is freed all the same. It is not freed if the way back to it leads through one of these:
+#'
+#' * a method of its class, or a compiled or lifted function, that names the model's variable;
+#' * an R6 object, a formula, or an argument that has not been evaluated, such as `...`;
+#' * a function that looks up variables with `get()`, `eval()` or `environment()`.
+#'
+#' In those cases use `self` or the hook's first argument, or call `$remove()` on the hook's handle when you are done.
+#'
+#' @section Open files:
+#' The workers of a `DataLoader` keep files open. A whole pass of [pt_batches()] closes them as it ends. Those of any
+#' other pass that you have dropped are closed before a loader next starts workers.
 #'
 #' @section Forks:
 #' In a child of `parallel::mclapply()`, PyTorch runs on the CPU with one thread, seeded from that child's R stream.

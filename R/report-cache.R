@@ -126,6 +126,9 @@ replay_of <- function(chunk, record, file) {
 
 # Only the streams that the chunk draws from count, and only if they have a seed.
 draws_the_same <- function(record, chunk, context) {
+  if (record$is_self_seeded) {
+    return(TRUE)
+  }
   others <- knitr::knit_code$get()
   # R does not tell whether its stream was seeded, and neither do Python and NumPy.
   may_be_seeded <- any(grepl("seed|source", unlist(others[names(others) != chunk$label]), ignore.case = TRUE))
@@ -139,6 +142,12 @@ draws_the_same <- function(record, chunk, context) {
   identical(record$context$seed, context$seed) &&
     identical(before(record$context, record$first_streams), before(context, the$first_context$streams)) &&
     (!record$draws_in_r || !(may_be_seeded || is_seeded) || identical(record$r_seed, chunk$r_seed))
+}
+
+starts_with_seed <- function(options) {
+  draws_nothing <- function(code) rlang::is_call(code, c("library", "cat")) && !any(vapply(code, is.call, TRUE))
+  first <- Find(Negate(draws_nothing), code_of(options))
+  rlang::is_call(first, "pt_seed") && !any(vapply(first[-1L], is.call, TRUE))
 }
 
 set_r_seed <- function(seed) {
@@ -174,10 +183,13 @@ new_record <- function(chunk, options, file) {
   after <- after %||% python_context()
   before <- before %||% after
   if (!identical(before$settings, after$settings)) refuse_cache("it changes a setting of PyTorch's")
-  drawn <- names(after$streams)[!after$streams %in% before$streams]
+  # To set a seed may leave a stream as it was, by chance.
+  is_set <- "pt_seed" %in% survey$seeds | ("manual_seed" %in% survey$seeds & names(after$streams) == "cpu")
+  drawn <- names(after$streams)[is_set | !after$streams %in% before$streams]
+  draws_in_r <- any(c("pt_seed", "set.seed") %in% survey$seeds) || !identical(chunk$r_seed, globalenv()$.Random.seed)
   list(
     code = chunk$code, digest = survey$digest, context = before, first_streams = the$first_context$streams,
-    r_seed = chunk$r_seed, drawn = drawn, draws_in_r = !identical(chunk$r_seed, globalenv()$.Random.seed),
+    r_seed = chunk$r_seed, drawn = drawn, draws_in_r = draws_in_r, is_self_seeded = starts_with_seed(options),
     overwritten = intersect(paste(1L, assigned), setdiff(survey$names, survey$left_out)),
     random_state = helper("caching.context.pack", as.list(drawn), call = NULL),
     changes = pack_changes(survey, variables, file)

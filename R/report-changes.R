@@ -13,7 +13,7 @@ changed_variables <- function(survey, assigned, options) {
     if (i == 1L) changed <- intersect(names(now), options$cache.vars %||% c(changed, assigned))
     is_needed <- function(name) {
       linked <- survey$linked
-      follow(survey, now[[name]])
+      follow_value(survey, now[[name]])
       survey$linked > linked || i > 1L || !name %in% assigned
     }
     list(values = now[Filter(is_needed, changed)], gone = setdiff(before$names, names(frame)))

@@ -9,20 +9,20 @@ new_survey <- function(envir) {
     references = list(), stale = list(), sent = 0L, uses_python = FALSE, uses_main = FALSE, linked = 0L
   )
   survey <- list2env(fields, parent = emptyenv())
-  for (top in survey$tops) number_of(survey, top)
+  for (top in survey$tops) frame_place(survey, top)
   survey
 }
 
 # Numbers an environment, if it has no number yet.
-number_of <- function(survey, frame) {
+frame_place <- function(survey, frame) {
   survey$seen[[frame]] %||% {
-    grow(survey, "frames", frame)
+    append_to(survey, "frames", frame)
     survey$seen[[frame]] <- length(survey$frames)
   }
 }
 
 # Without a copy of the list.
-grow <- function(survey, field, value) {
+append_to <- function(survey, field, value) {
   force(value)
   values <- survey[[field]]
   survey[[field]] <- NULL
@@ -35,9 +35,10 @@ as_function <- function(code) as.function(list(as.call(c(quote(`{`), as.list(cod
 reaches_main <- c("py", "py_eval", "py_run_string", "py_run_file", "source_python", "import_main")
 
 follow_code <- function(survey, f) {
-  words <- all.names(body(f))
+  words <- words_in(body(f))
   own <- c("retorch", "reticulate", getNamespaceExports("retorch"))
   survey$uses_main <- survey$uses_main || any(words %in% reaches_main)
+  survey$seeds <- union(survey$seeds, intersect(all.names(body(f)), c("pt_seed", "set.seed", "manual_seed")))
   survey$uses_python <- survey$uses_python || survey$uses_main || any(words %in% own)
   # Once the chunk has run, its own variables are all that is new.
   if (!is.null(survey$before)) {
@@ -57,12 +58,12 @@ follow_variable <- function(survey, name, top) {
   place <- paste(survey$seen[[top]], name)
   if (!place %in% survey$names) {
     survey$names <- c(survey$names, place)
-    grow(survey, "facts", place)
-    follow(survey, if (bindingIsActive(name, top)) activeBindingFunction(name, top) else mget(name, top)[[1L]])
+    append_to(survey, "facts", place)
+    follow_value(survey, if (bindingIsActive(name, top)) activeBindingFunction(name, top) else mget(name, top)[[1L]])
   }
 }
 
-follow <- function(survey, x) {
+follow_value <- function(survey, x) {
   if (missing(x)) {
     return()
   }
@@ -78,11 +79,11 @@ follow <- function(survey, x) {
   if (inherits(x, c("retorch_compiled", "retorch_lifted_function"))) {
     # The rest is traces, which are made again.
     state <- environment(x)$.state %||% environment(x)$state
-    return(follow(survey, mget(c("f", "others", "order", "device", "dtype"), state, ifnotfound = list(NULL))))
+    return(follow_value(survey, mget(c("f", "others", "order", "device", "dtype"), state, ifnotfound = list(NULL))))
   }
   if (is.function(x) || is.language(x)) {
     code <- if (is.language(x)) `attributes<-`(x, NULL) else x
-    grow(survey, "facts", deparse(code, control = c("keepInteger", "keepNA", "niceNames", "hexNumeric")))
+    append_to(survey, "facts", deparse(code, control = c("keepInteger", "keepNA", "niceNames", "hexNumeric")))
     frame <- if (is.function(x)) environment(x) else kept[[".Environment"]]
     if (!is.null(frame)) {
       follow_frame(survey, frame)
@@ -91,14 +92,14 @@ follow <- function(survey, x) {
       if (is_users) follow_code(survey, if (is.function(x)) x else as_function(call("quote", code)))
     }
   } else if (is.list(x)) {
-    grow(survey, "facts", length(unclass(x)))
-    lapply(unclass(x), follow, survey = survey)
+    append_to(survey, "facts", length(unclass(x)))
+    lapply(unclass(x), follow_value, survey = survey)
   } else if (is.atomic(x)) {
-    grow(survey, "facts", if (is.null(kept)) x else `attributes<-`(x, NULL))
+    append_to(survey, "facts", if (is.null(kept)) x else `attributes<-`(x, NULL))
   }
   if (length(kept)) {
-    grow(survey, "facts", names(kept))
-    lapply(kept, follow, survey = survey)
+    append_to(survey, "facts", names(kept))
+    lapply(kept, follow_value, survey = survey)
   }
 }
 
@@ -107,20 +108,20 @@ follow_reference <- function(survey, reference) {
   survey$linked <- survey$linked + 1L
   revive(list(reference))
   is_live <- is_live_reference(reference)
-  grow(survey, "facts", is_live)
-  grow(survey, if (is_live) "references" else "stale", reference)
+  append_to(survey, "facts", is_live)
+  append_to(survey, if (is_live) "references" else "stale", reference)
 }
 
 follow_frame <- function(survey, frame) {
   frame <- outside_scope(frame)
   if (is_named_frame(frame) && is.null(survey$seen[[frame]])) {
-    return(grow(survey, "facts", environmentName(frame)))
+    return(append_to(survey, "facts", environmentName(frame)))
   }
   survey$linked <- survey$linked + 1L
   is_new <- is.null(survey$seen[[frame]])
-  grow(survey, "facts", number_of(survey, frame))
+  append_to(survey, "facts", frame_place(survey, frame))
   if (is_new) {
-    follow(survey, c(bindings_of(frame), unevaluated_in(frame), attributes(frame), parent.env(frame)))
+    follow_value(survey, c(bindings_of(frame), unevaluated_in(frame), attributes(frame), parent.env(frame)))
   }
 }
 
@@ -149,7 +150,7 @@ unevaluated_in <- function(frame) {
 follow_into_python <- function(survey, found = NULL) {
   survey$python <- survey$python %||% helper("caching.survey.Survey", call = NULL)
   repeat {
-    follow(survey, found)
+    follow_value(survey, found)
     fresh <- survey$references[seq_along(survey$references) > survey$sent]
     survey$sent <- length(survey$references)
     found <- helper("caching.survey.add", survey$python, fresh, survey$uses_main, call = NULL)

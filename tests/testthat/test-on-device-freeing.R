@@ -123,15 +123,74 @@ test_that("a variable that was freed says so, and is never taken from further ou
   expect_error(net(pt_ones(1)), "`hidden` was freed", class = "retorch_error_stale")
 })
 
-test_that("a hook that names its own model is freed once it is removed", {
-  hooked <- function() {
+test_that("a model is freed though its hook or its field names it", {
+  with_self <- function(code) {
+    initialize <- eval(bquote(function() {
+      self$fc <- layer()
+      .(substitute(code))
+    }))
+    function() pt_module("Net", initialize, function(x) self$fc(x))()(pt_ones(1, 500, device = "auto"))$sum()$backward()
+  }
+  expect_all_freed(list(
+    forward = with_self(self$fc$register_forward_hook(function(module, input, output) self$seen <- output$detach())),
+    before = with_self(self$register_forward_pre_hook(function(module, input) self$count <- 1)),
+    backward = with_self(self$register_full_backward_pre_hook(function(module, gradient) self$count <- 1)),
+    tensor = with_self(self$fc$weight$register_hook(function(gradient) gradient * self$fc$in_features)),
+    field = with_self(self$twice <- function(x) self$fc(self$fc(x))),
+    environment = with_self(self$notes <- new.env()),
+    long_list = with_self({
+      self$layers <- lapply(1:40, function(i) nn$Identity())
+      self$layers[[1]]$register_forward_hook(function(module, input, output) self$count <- 1)
+    }),
+    named = function() {
+      net <- pt_module("Net", function() self$fc <- layer())()
+      parts <- list(net = net, optimizer = torch$optim$SGD(net$parameters()))
+      seen <- new.env()
+      seen$net <- net
+      net$register_forward_hook(function(module, input, output) seen$size <- c(net$fc$in_features, length(parts)))
+    },
+    each_other = function() {
+      first <- layer()
+      second <- layer()
+      first$register_forward_hook(function(module, input, output) second(output))
+      second$register_forward_pre_hook(function(module, input) first$eval())
+    },
+    own_tensor = function() {
+      weights <- pt_ones(500, 500, device = "auto", requires_grad = TRUE)
+      weights$register_hook(function(gradient) gradient * weights$detach())
+    }
+  ))
+})
+
+test_that("a model whose hook names it works while anything uses it, and is freed after that", {
+  make <- function() {
     net <- layer()
-    net$register_forward_hook(function(module, input, output) output * net$in_features)
+    parts <- list(gain = pt_ones(1, device = "auto") * 2, deep = list(net))
+    seen <- new.env()
+    seen$calls <- 0
+    net$register_forward_hook(function(module, input, output) {
+      seen$calls <- seen$calls + 1
+      output$new_ones(1) * parts$gain * net$in_features * seen$calls + parts$deep[[1]]$out_features
+    })
+    net
   }
   before <- bytes_held()
-  handle <- hooked()
-  expect_gt(bytes_held() - before, 1e6)
-  handle$remove()
+  in_r <- make()
+  in_python <- nn$Sequential(make())
+  with_field <- pt_module("Net", function() {
+    self$fc <- layer()
+    self$size <- function() self$fc$in_features
+  })
+  size <- with_field()$size
+  for (calls in 1:3) {
+    gc()
+    pt_gc()
+    for (net in list(in_r, in_python)) {
+      expect_identical(as.vector(net(pt_ones(1, 500, device = "auto"))), 1000 * calls + 500)
+    }
+    expect_identical(size(), 500L)
+  }
+  rm(in_r, in_python, net, size)
   expect_lt(bytes_held() - before, 1e4)
 })
 

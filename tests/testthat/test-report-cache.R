@@ -49,7 +49,7 @@ test_that("training an earlier model is cached, and no edit to the earlier chunk
 
 test_that("an edit that the chunk does not read takes effect, and leaves it cached", {
   withr::local_dir(withr::local_tempdir())
-  chunks <- function(more) list(build = c(build, more), cached = train, show = c("other", show))
+  chunks <- function(more) list(build = c(build, more), cached = c(train, "invisible(net$eval()); x$py[0]"), show = c("other", show))
   knitted(chunks("other <- 1"))
   edited <- chunks("other <- pt_randn(1); set.seed(5)")
   expect_identical(knitted(edited), list(report = knitted(edited, cache = FALSE)$report, ran = character()))
@@ -115,7 +115,11 @@ test_that("classes, fields and hooks that are written in R are followed", {
   after <- "net$sizes; calls; inherits(net, class(Net(1, 1))[[1]]); gain <- 5"
   edits <- list(c("gain <- 2", "gain <- 3"))
   expect_cached_rightly(cached_build = define, cached = train, show = c(after, show), edits = edits)
-  hook <- "invisible(net$register_forward_hook(function(...) calls <<- calls + 1))"
+  hook <- c(
+    "# PyTorch numbers the hooks of a session, which is another one at each knit of a real document.",
+    "handles <- torch$utils$hooks$RemovableHandle; handles$next_id <- 100000L",
+    "invisible(net$register_forward_hook(function(...) calls <<- calls + 1))"
+  )
   expect_cached_rightly(build = c(define, hook), cached = train, show = c(after, show))
 })
 

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from retorch import recording
 from retorch.bridge import assignment, containers, r_lists, results, wants
@@ -24,6 +25,7 @@ from retorch.bridge.wire import Held
 from retorch.classes.modules import RList
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+from retorch.memory.files import unshared
 from retorch.rvalues import RNamedList, RObject, ROther, RVector
 from retorch.tensors.subscripts import positions
 
@@ -161,7 +163,7 @@ def as_list(owner: Any) -> Any:
             return {key: value if type(value) is tuple else live(value) for key, value in copied.items()}
         return live(tuple(copied.values()))
     if isinstance(owner, Iterable):
-        items = tuple(owner)
+        items = tuple(map(unshared, owner) if isinstance(owner, DataLoader) and owner.num_workers else owner)
         return live(items) if isinstance(owner, _VIEWS) else items
     return tuple(owner[i] for i in range(_length(owner)))
 

@@ -31,6 +31,7 @@ class Known:
 
 
 _known: WeakKeyDictionary[RList, Known] = WeakKeyDictionary()
+collector.memos.append(_known)
 
 
 def write(held: RList) -> Packet:

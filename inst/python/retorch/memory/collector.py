@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -16,7 +16,7 @@ from retorch import installing, notices
 from retorch.devices import availability, inventory, nvidia
 from retorch.devices.selection import CPU
 from retorch.errors.sticky import first_fault
-from retorch.memory import gauges
+from retorch.memory import files, gauges
 
 _LEAST_ALLOWANCE = 350 * 2**20
 _CHECK_BYTES = 2**24
@@ -41,6 +41,8 @@ class _Account:
 # Set when the bridge starts. Its argument says whether to collect R's old objects too.
 collect_in_r: Callable[[bool], object] = bool
 _r_holders: set[weakref.ref[Any]] = set()
+# What Python remembers of R's values, and can do without. Each would keep a cycle from being seen.
+memos: list[MutableMapping[Any, Any]] = []
 collections = 0
 _accounts: dict[torch.device, _Account] = {}
 _unchecked_bytes = 0
@@ -78,8 +80,8 @@ def collect_if_due() -> None:
     crowded = [device for device in devices_in_use() if _fullness(device) > 1]
     # Reading the gauges must stay under a hundredth of the time.
     _unchecked_bytes, next_check = 0, start + max(_CHECK_SECONDS, 100 * (perf_counter() - start))
-    # A partial collection is some ten times cheaper, and often enough.
-    for step in (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect):
+    files.collect_if_due(_STEPS)
+    for step in _STEPS:
         if not crowded:
             return
         step()
@@ -121,7 +123,14 @@ def devices_in_use() -> list[torch.device]:
 def _collect_r(full: bool) -> None:
     global collections
     collections += 1
+    for memo in memos if full else ():
+        memo.clear()
     collect_in_r(full)
+
+
+# A partial collection is some ten times cheaper, and often enough.
+_STEPS = (lambda: _collect_r(False), lambda: _collect_r(True), gc.collect)
+files.watch_loaders(_STEPS)
 
 
 def _fullness(device: torch.device) -> float:

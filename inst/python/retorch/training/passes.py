@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from retorch.devices import selection
 from retorch.entry_points import entry_point
+from retorch.memory.files import unshared
 from retorch.training.batches import moved
 from retorch.training.sources import Source
+
+_END = object()
 
 
 @entry_point()
@@ -48,7 +52,8 @@ class _Stream:
         self._generators = [torch.default_generator, *own]
         self._at_start = self._random_state()
         self._is_repeat, self._in_repeat = False, self._at_start
-        self._batches, self._taken = iter(loader), 0
+        self._batches: Iterator[Any] = iter(loader)
+        self._taken = 0
         # A sampler draws its order with the first batch.
         self._latest = self._advance_to(1)
 
@@ -69,10 +74,17 @@ class _Stream:
 
     def _advance_to(self, number: int) -> Any:
         while self._taken < number:
-            self._latest, self._taken = next(self._batches, None), self._taken + 1
-        # As `for` does after the last, which lets the workers go and the sampler finish its draws.
-        if number == self._count and not isinstance(self._loader.dataset, IterableDataset):
+            self._latest, self._taken = next(self._batches, _END), self._taken + 1
+        if self._loader.num_workers:
+            self._latest = unshared(dict(self._latest) if isinstance(self._latest, Mapping) else self._latest)
+        # As `for` does after the last, which lets the sampler finish its draws and closes the workers' pipes.
+        is_last = number == self._count and not isinstance(self._loader.dataset, IterableDataset)
+        if is_last:
             next(self._batches, None)
+        if is_last or self._latest is _END:
+            self._batches = iter(())
+        if self._latest is _END:
+            self._latest = None
         return self._latest
 
     def _random_state(self) -> tuple[Any, ...]:
