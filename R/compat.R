@@ -122,8 +122,13 @@ after_block <- function(frame, f) {
   do.call(on.exit, list(code, TRUE), envir = frame)
 }
 
-# knitr loads this file whole, and takes the chunk for cached only if it is there.
-cache_file <- function(options) file.path(normalizePath(dirname(options$hash)), paste0(basename(options$hash), ".RData"))
+# The part of a chunk's cache that knitr loads at once.
+cache_file <- function(options) {
+  file.path(normalizePath(dirname(options$hash)), paste0(basename(options$hash), ".RData"))
+}
+
+# Without these, knitr runs the chunk. The third file stays, for the variables that it has yet to read from there.
+cache_parts <- function(file) c(file, sub("RData$", "rdx", file))
 
 # The same file of the last knit, whatever the chunk's code and options were then.
 earlier_cache_file <- function(options) {
@@ -136,7 +141,7 @@ earlier_cache_file <- function(options) {
 cached_variables <- function(file) {
   found <- new.env(parent = emptyenv())
   load(file, found)
-  if (file.exists(sub("RData$", "rdx", file))) lazyLoad(sub("[.]RData$", "", file), found)
+  if (all(file.exists(cache_parts(file)))) lazyLoad(sub("[.]RData$", "", file), found)
   found
 }
 

@@ -34,7 +34,7 @@ check_bundles <- function(envir) {
     survey$names <- paste(1L, setdiff(names(envir), setdiff(loaded, stored)))
     follow_code(survey, as_function(code_of(list(code = chunks[[label]]))))
     if (length(survey$references)) {
-      unlink(files)
+      unlink(cache_parts(files))
       abort_stale_cache(label)
     }
     loaded <- union(loaded, intersect(stored, names(envir)))

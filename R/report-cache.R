@@ -53,8 +53,8 @@ join_cached_chunk <- function() {
     record <- envir[[record_name]]
     rlang::env_unbind(envir, record_name)
     if (is.null(record)) {
-      if (is.null(chunk) || length(overwritten)) chunk <- list(problem = "it loads retorch, and may change what it reads")
-      write_record(chunk, options)
+      is_known <- !is.null(chunk) && !length(overwritten)
+      write_record(if (is_known) chunk else list(problem = "it loads retorch, and may change what it reads"), options)
       return(FALSE)
     }
     replay <- replay_of(begin(), record, cache_file(options))
@@ -62,7 +62,7 @@ join_cached_chunk <- function() {
       replay()
       return(FALSE)
     }
-    unlink(cache_file(options))
+    unlink(cache_parts(cache_file(options)))
     if (length(record$overwritten)) abort_stale_cache(options$label)
     rlang::env_unbind(envir, intersect(assigned, names(envir)))
     set_r_seed(seed)
@@ -151,24 +151,23 @@ starts_with_seed <- function(options) {
 }
 
 set_r_seed <- function(seed) {
-  if (is.null(seed)) rlang::env_unbind(globalenv(), ".Random.seed") else rlang::env_poke(globalenv(), ".Random.seed", seed)
+  rlang::env_bind(globalenv(), .Random.seed = seed %||% rlang::zap())
 }
 
 write_record <- function(chunk, options) {
   file <- cache_file(options)
+  is_written <- FALSE
+  on.exit(if (!is_written) unlink(cache_parts(file)))
   record <- chunk$problem %||% tryCatch(new_record(chunk, options, file), error = reason_of)
   if (is.character(record)) {
-    unlink(file)
     return(say_uncached(options, record))
   }
   stored <- new.env(parent = emptyenv())
   load(file, stored)
   stored[[record_name]] <- c(record, list(version = record_version, namespace = topenv()))
-  # A file that lacks the record, or a part of it, must not pass for a cache.
-  unlink(file)
   draft <- withr::local_tempfile(tmpdir = dirname(file))
   save(list = names(stored), envir = stored, file = draft, compress = FALSE)
-  file.rename(draft, file)
+  is_written <- file.rename(draft, file)
 }
 
 new_record <- function(chunk, options, file) {
@@ -190,7 +189,7 @@ new_record <- function(chunk, options, file) {
   list(
     code = chunk$code, digest = survey$digest, context = before, first_streams = the$first_context$streams,
     r_seed = chunk$r_seed, drawn = drawn, draws_in_r = draws_in_r, is_self_seeded = starts_with_seed(options),
-    overwritten = intersect(paste(1L, assigned), setdiff(survey$names, survey$left_out)),
+    overwritten = intersect(paste(1L, setdiff(assigned, survey$left_out)), survey$names),
     random_state = helper("caching.context.pack", as.list(drawn), call = NULL),
     changes = pack_changes(survey, variables, file)
   )

@@ -2,22 +2,30 @@
 # survey. Python's half is inst/python/retorch/caching/changes.py.
 
 # For each earlier environment, the `values` that are new and the names that are `gone`. knitr stores `assigned` too,
-# which is enough for those that are plain data.
+# which is enough for those that are plain data, and too much for those that the chunk has `spared` after all.
 changed_variables <- function(survey, assigned, options) {
+  # Where the survey began within the chunk, it may have seen their new values.
+  sure <- c(surely_assigned(options), survey$left_out)
   lapply(seq_along(survey$before), function(i) {
     frame <- survey$frames[[i]]
     before <- survey$before[[i]]
     now <- bindings_of(frame)
     is_same <- function(name) rlang::is_reference(now[[name]], before$values[[name]]) && name %in% names(before$values)
     changed <- Filter(Negate(is_same), names(now))
-    if (i == 1L) changed <- intersect(names(now), options$cache.vars %||% c(changed, assigned))
+    spared <- if (i == 1L) setdiff(intersect(assigned, names(now)), c(changed, sure))
+    if (i == 1L) changed <- setdiff(intersect(names(now), options$cache.vars %||% c(changed, assigned)), spared)
     is_needed <- function(name) {
       linked <- survey$linked
       follow_value(survey, now[[name]])
       survey$linked > linked || i > 1L || !name %in% assigned
     }
-    list(values = now[Filter(is_needed, changed)], gone = setdiff(before$names, names(frame)))
+    list(values = now[Filter(is_needed, changed)], spared = spared, gone = setdiff(before$names, names(frame)))
   })
+}
+
+surely_assigned <- function(options) {
+  is_assignment <- function(code) rlang::is_call(code, c("<-", "=")) && is.name(code[[2L]])
+  vapply(Filter(is_assignment, as.list(code_of(options))), function(code) as.character(code[[2L]]), "")
 }
 
 pack_changes <- function(survey, variables, file) {
@@ -30,7 +38,8 @@ pack_changes <- function(survey, variables, file) {
     list(as.character(length(held)), class_references(value))
   }
   references <- unique(survey$references)
-  in_python <- helper("caching.changes.pack", survey$python, references, flatten, as_utf8(file), call = NULL)
+  paths <- as.list(as_utf8(cache_parts(file)))
+  in_python <- helper("caching.changes.pack", survey$python, references, flatten, paths, call = NULL)
   earlier <- function(x) {
     number <- if (is.environment(x)) survey$seen[[x]]
     if (!is.null(number) && number <= length(survey$before)) as.character(number)
@@ -62,13 +71,16 @@ unpack_changes <- function(survey, packed, file) {
     if (kind == "r_class") python_class(spec_of(value)) else boxed(value)
   }
   python <- survey$python %||% helper("caching.survey.Survey", call = NULL)
-  made <- helper("caching.changes.unpack", python, packed$in_python, unflatten, as_utf8(file), call = NULL)
+  paths <- as.list(as_utf8(cache_parts(file)))
+  made <- helper("caching.changes.unpack", python, packed$in_python, unflatten, paths, call = NULL)
   Map(copy_pointer, made[-1L], in_r$references)
   function() {
     helper("caching.changes.apply", made[[1L]], call = NULL)
     for (i in seq_along(in_r$variables)) {
-      list2env(in_r$variables[[i]]$values, survey$frames[[i]])
-      rlang::env_unbind(survey$frames[[i]], in_r$variables[[i]]$gone)
+      variables <- in_r$variables[[i]]
+      before <- survey$before[[i]]$values
+      list2env(c(variables$values, before[names(before) %in% variables$spared]), survey$frames[[i]])
+      rlang::env_unbind(survey$frames[[i]], c(variables$gone, setdiff(variables$spared, names(before))))
     }
   }
 }

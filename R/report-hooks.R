@@ -13,7 +13,7 @@
 #' variables that it names, those that its functions name, everything within them, and the state of the random numbers
 #' that it draws. So an edit to an earlier chunk takes effect without `dependson`. The cache then brings back the
 #' chunk's variables, and repeats its changes to earlier objects in place, so that a model and its optimizer stay
-#' linked. Tensors come back on the CPU if their GPU is gone.
+#' linked. The tensors that it has made come back on the CPU if their GPU is gone.
 #'
 #' Call [pt_seed()] before you build a model that a cached chunk trains. Otherwise it has other weights at each knit,
 #' and the chunk runs each time.

@@ -36,6 +36,8 @@ reaches_main <- c("py", "py_eval", "py_run_string", "py_run_file", "source_pytho
 
 follow_code <- function(survey, f) {
   words <- words_in(body(f))
+  # `py` is also a fine name for a number.
+  if ("py" %in% words && !any(grepl("py[$[]", deparse(body(f))))) words <- setdiff(words, "py")
   own <- c("retorch", "reticulate", getNamespaceExports("retorch"))
   survey$uses_main <- survey$uses_main || any(words %in% reaches_main)
   survey$seeds <- union(survey$seeds, intersect(all.names(body(f)), c("pt_seed", "set.seed", "manual_seed")))
@@ -161,7 +163,8 @@ follow_into_python <- function(survey, found = NULL) {
 # Surveys what `code` reads. `digest` stands for all of it, and `before` has the variables of each environment.
 survey_inputs <- function(code, envir, left_out = NULL) {
   survey <- new_survey(envir)
-  survey$names <- survey$left_out <- paste(1L, left_out)
+  survey$left_out <- left_out
+  survey$names <- paste(1L, left_out)
   follow_code(survey, as_function(code))
   if (survey$uses_main && !reticulate::py_available()) refuse_cache("it may change Python's global variables")
   in_python <- if (length(survey$references) || survey$uses_main) {
@@ -170,6 +173,8 @@ survey_inputs <- function(code, envir, left_out = NULL) {
   }
   facts <- survey$facts
   delayedAssign("digest", rlang::hash(list(lapply(facts, rlang::hash), in_python)), assign.env = survey)
+  # knitr would load these in order to store them, and they would then look new.
+  mget(setdiff(intersect(xfun::find_locals(as.character(code)), names(envir)), left_out), envir)
   survey$before <- lapply(survey$frames, function(frame) list(values = bindings_of(frame), names = names(frame)))
   survey
 }

@@ -49,9 +49,10 @@ test_that("training an earlier model is cached, and no edit to the earlier chunk
 
 test_that("an edit that the chunk does not read takes effect, and leaves it cached", {
   withr::local_dir(withr::local_tempdir())
-  chunks <- function(more) list(build = c(build, more), cached = c(train, "invisible(net$eval()); x$py[0]"), show = c("other", show))
-  knitted(chunks("other <- 1"))
-  edited <- chunks("other <- pt_randn(1); set.seed(5)")
+  cached <- c(train, "invisible(net$eval()); x$py[0]; if (target < 0) other <- plain <- 0")
+  chunks <- function(more) list(build = c(build, more), cached = cached, show = c("other; plain", show))
+  knitted(chunks("other <- pt_ones(1); plain <- 1"))
+  edited <- chunks("other <- pt_randn(1); plain <- 2; set.seed(5)")
   expect_identical(knitted(edited), list(report = knitted(edited, cache = FALSE)$report, ran = character()))
 })
 
@@ -185,4 +186,35 @@ test_that("retorch may be loaded inside a cached chunk, and Python chunks take p
   first <- knitted(chunks(1), knit = knit_afresh)
   expect_identical(knitted(chunks(1), knit = knit_afresh), list(report = first$report, ran = character()))
   expect_identical(knitted(chunks(2), knit = knit_afresh)$report, knitted(chunks(2), FALSE, knit_afresh)$report)
+})
+
+test_that("a cache without a record opens, unless it may have lost a change to an earlier model", {
+  bytes <- readBin(test_path("fixtures", "formats", "bundle-1.pt"), "raw", 1e6)
+  withr::local_dir(withr::local_tempdir())
+  state <- reticulate::py_eval(paste(
+    "bytearray(__import__('pickle').dumps((__import__('torch').get_rng_state(), {},",
+    "__import__('numpy').random.get_state())))"
+  ))
+  saveRDS(list(bytes = bytes, state = state), "parts.rds")
+  mark <- ".retorch_random_state <- readRDS('parts.rds')$state"
+  chunks <- list(cached_build = c(
+    mark, "x <- unserialize(serialize(pt_ones(1), NULL))",
+    "assign('cached', list(bundle = list2env(readRDS('parts.rds')['bytes'], parent = emptyenv()), place = 1L), x)"
+  ))
+  # As if retorch were loaded only by the last chunk.
+  adopt <- adopt_bundles
+  late <- function(chunks) {
+    local_mocked_bindings(cache_hook = identity, adopt_bundles = function() NULL)
+    knitted(chunks)
+    local_mocked_bindings(adopt_bundles = adopt)
+    knitted(c(chunks, show = "as.vector(x)"))
+  }
+  opened <- late(chunks)
+  expect_match(opened$report, "[1] 1 2", fixed = TRUE)
+  expect_identical(opened$ran, character())
+  expect_identical(knitted(chunks)$ran, "cached_build")
+  unlink("cache", recursive = TRUE)
+  chunks$cached <- c(mark, "if (FALSE) x$add_(1)")
+  expect_error(late(chunks), "`cached` may be out of date", class = "retorch_error_stale")
+  expect_length(list.files("cache", "rdx$"), 0L)
 })

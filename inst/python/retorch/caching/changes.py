@@ -31,15 +31,15 @@ from retorch.storage import bundles, files
 
 
 @entry_point()
-def pack(survey: Survey, objects: list[Any], flatten: RFunction, path: str) -> bytearray:
-    """`objects` are those that R refers to, and `path` is the file without which knitr runs the chunk again."""
+def pack(survey: Survey, objects: list[Any], flatten: RFunction, paths: list[str]) -> bytearray:
+    """`objects` are those that R refers to, and `paths` the files without which knitr runs the chunk again."""
 
     def persistent_id(_: object, value: object) -> int | None:
         number = survey.numbers.get(id(value))
         return number if number is not None and number < len(survey.fingerprints) else None
 
     changes = [(each, _state_of(each)) for each in survey.changed()]
-    base = bundles.pickling(flatten, partial(_reduction, path)).Pickler
+    base = bundles.pickling(flatten, partial(_reduction, paths)).Pickler
     buffer = io.BytesIO()
     try:
         type("Pickler", (base,), {"persistent_id": persistent_id})(buffer, 5).dump((objects, changes))
@@ -49,7 +49,7 @@ def pack(survey: Survey, objects: list[Any], flatten: RFunction, path: str) -> b
 
 
 @entry_point()
-def unpack(survey: Survey, raw: RVector, unflatten: RFunction, path: str) -> tuple[Reference, ...]:
+def unpack(survey: Survey, raw: RVector, unflatten: RFunction, paths: list[str]) -> tuple[Reference, ...]:
     """The changes, which are not made yet, and then the objects."""
 
     class Unpickler(pickle.Unpickler):
@@ -58,7 +58,7 @@ def unpack(survey: Survey, raw: RVector, unflatten: RFunction, path: str) -> tup
 
         def find_class(self, module: str, name: str) -> Any:
             found = super().find_class(module, name)
-            return partial(found, path) if found is _new_tensor else found
+            return partial(found, paths) if found is _new_tensor else found
 
     bundles.unflatten_with(unflatten)
     objects, changes = Unpickler(io.BytesIO(raw.values.tobytes())).load()
@@ -90,13 +90,13 @@ def _state_of(value: Any) -> Any:
     raise uncacheable(f"it changes {what}")
 
 
-def _reduction(path: str, value: Any) -> Any:
+def _reduction(paths: list[str], value: Any) -> Any:
     """PyTorch's own pickles drop gradients, a part of each optimizer, and what tensors share with earlier ones."""
     if isinstance(value, UntypedStorage):
         return _new_storage, (str(value.device), bytes_of(value))
     if contents.is_dense(value):
         if value.grad_fn:
-            value.grad_fn.register_prehook(lambda _: Path(path).unlink(missing_ok=True))
+            value.grad_fn.register_prehook(lambda _: _forget(paths))
         shell = (type(value), contents.layout_of(value), value.grad_fn and value.grad_fn.name())
         return _new_tensor, shell, _state_of(value), None, None, contents.fill
     if isinstance(value, nn.Module | torch.optim.Optimizer) and contents.is_fillable(value):
@@ -106,6 +106,11 @@ def _reduction(path: str, value: Any) -> Any:
     if isinstance(value, types.FunctionType) and contents.r_value(value) is not None:
         raise uncacheable("it leaves an R function with a Python object, such as a hook")
     return None
+
+
+def _forget(paths: list[str]) -> None:
+    for path in paths:
+        Path(path).unlink(missing_ok=True)
 
 
 def _new_object(cls: type) -> object:
@@ -124,13 +129,13 @@ def _fill_storage(storage: UntypedStorage, values: NDArray[np.uint8]) -> None:
     Layout(storage, 0, (len(values),), (1,), torch.uint8).tensor().copy_(torch.tensor(values, device=CPU))
 
 
-def _new_tensor(path: str, cls: type, layout: Layout, grad_fn: str | None) -> Tensor:
+def _new_tensor(paths: list[str], cls: type, layout: Layout, grad_fn: str | None) -> Tensor:
     if cls is nn.Parameter:
         return nn.Parameter(layout.tensor(), requires_grad=False)
-    return layout.tensor() if grad_fn is None else _without_graph(layout.tensor, grad_fn, path)
+    return layout.tensor() if grad_fn is None else _without_graph(layout.tensor, grad_fn, paths)
 
 
-def _without_graph(make: Callable[[], Tensor], name: str, path: str) -> Tensor:
+def _without_graph(make: Callable[[], Tensor], name: str, paths: list[str]) -> Tensor:
     """A graph cannot be stored. A chunk whose graph is used later loses its cache, here and in _reduction()."""
 
     class Cut(torch.autograd.Function):
@@ -140,7 +145,7 @@ def _without_graph(make: Callable[[], Tensor], name: str, path: str) -> Tensor:
 
         @staticmethod
         def backward(_: Any, *__: Tensor) -> None:
-            Path(path).unlink(missing_ok=True)
+            _forget(paths)
             message = "The tensor comes from knitr's cache, which does not keep the graph that led to it."
             raise RetorchError("stale", message, "Knit again: that chunk will now run.")
 

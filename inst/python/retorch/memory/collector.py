@@ -91,12 +91,14 @@ def collect_if_due() -> None:
 
 def collect_everything() -> None:
     """Also hands the GPUs' cached blocks back to the driver."""
-    for turn in range(_MOST_ROUNDS):
+    has_let_go = True
+    for _ in range(_MOST_ROUNDS):
         held = len(_r_holders)
         _collect_r(True)
         # What Python frees may have held R functions, which hold Python objects in turn.
-        has_cycles = (turn == 0 or len(_r_holders) < held) and gc.collect() > 0
-        if not has_cycles and len(_r_holders) == held:
+        has_cycles = (has_let_go or len(_r_holders) < held) and gc.collect() > 0
+        has_let_go = len(_r_holders) < held
+        if not has_cycles and not has_let_go:
             break
     for device_type in {device.type for device in devices_in_use()} - {"cpu"}:
         if empty_cache := getattr(availability.backend(device_type), "empty_cache", None):
