@@ -1,5 +1,5 @@
-# Everything that a chunk can reach, in an order that depends on the values alone. Python's half of the walk is
-# inst/python/retorch/caching/survey.py.
+# Everything that a chunk can reach, in an order that depends on the values alone. Python's half of the
+# walk is in inst/python/retorch/caching/survey.py.
 
 # `tops` are the document's environments, of which only the variables that some code names are followed.
 new_survey <- function(envir) {

@@ -6,11 +6,14 @@ document <- function(chunks, cache) {
     is_cached <- startsWith(name, "cached")
     engine <- if (endsWith(name, "python")) "python" else "r"
     note <- if (is_cached && engine == "r") sprintf("cat('%s\\n', file = 'runs.txt', append = TRUE)", name)
-    c(sprintf("```{%s %s, cache = %s, echo = FALSE, error = FALSE}", engine, name, is_cached && cache), note, code, "```")
+    header <- sprintf("```{%s %s, cache = %s, echo = FALSE, error = FALSE}", engine, name, is_cached && cache)
+    c(header, note, code, "```")
   }, names(chunks), chunks), use.names = FALSE)
 }
 
-knit_here <- function(text) suppressMessages(knitr::knit(text = text, envir = new.env(parent = globalenv()), quiet = TRUE))
+knit_here <- function(text) {
+  suppressMessages(knitr::knit(text = text, envir = new.env(parent = globalenv()), quiet = TRUE))
+}
 
 knit_afresh <- function(text) {
   callr::r(function(text) knitr::knit(text = text, envir = globalenv(), quiet = TRUE), list(text), timeout = 300)
@@ -36,13 +39,16 @@ expect_cached_rightly <- function(..., again = character(), edits = list()) {
   }
 }
 
-build <- "pt_seed(1); net <- nn$Linear(2, 1); x <- pt_randn(4, 2); target <- 7; opt <- torch$optim$Adam(net$parameters(), 0.1)"
+build <- paste(
+  "pt_seed(1); net <- nn$Linear(2, 1); x <- pt_randn(4, 2); target <- 7;",
+  "opt <- torch$optim$Adam(net$parameters(), 0.1)"
+)
 step <- "{ opt$zero_grad(); loss <- mean((net(x) - target)^2); loss$backward(); opt$step() }"
 train <- paste("for (i in 1:3)", step)
 show <- c("net$weight; net$weight$grad; loss", step, "net$weight; pt_randn(1); runif(1)")
 
 test_that("training an earlier model is cached, and no edit to the earlier chunk is overruled", {
-  edits <- list(c("(2, 1)", "(2, 3)"), c("seed(1)", "seed(2)"), c("0.1", "0.2"), c("<- 7", "<- 8"), c("(4, 2)", "(5, 2)"))
+  edits <- list(c("(2, 1)", "(2, 3)"), c("seed(1)", "seed(2)"), c("0.1", "0.2"), c("<- 7", "<- 8"), c("(4,", "(5,"))
   expect_cached_rightly(build = build, cached = train, show = show, edits = edits)
   expect_cached_rightly(cached_build = build, cached = train, cached_more = train, show = show, edits = edits[2:3])
 })
@@ -91,8 +97,8 @@ test_that("buffers, modes, layers, schedulers and generators are brought back", 
       "early <- torch$optim$lr_scheduler$StepLR(opt, 1, 0.5); invisible(own$manual_seed(1))"
     ),
     cached = c(
-      train, "early$step(); late <- torch$optim$lr_scheduler$ExponentialLR(opt, 0.9); net$eval(); net$append(nn$Tanh())",
-      "torch$rand(1, generator = own)"
+      train, "early$step(); late <- torch$optim$lr_scheduler$ExponentialLR(opt, 0.9)",
+      "net$eval(); net$append(nn$Tanh()); torch$rand(1, generator = own)"
     ),
     show = c(step, "early$step(); late$step(); opt$param_groups[[1]]$lr; net(x); net; torch$rand(1, generator = own)"),
     edits = list(c("0.5", "0.25"))
@@ -110,7 +116,8 @@ test_that("an optimizer that a cached chunk makes trains the earlier model", {
 test_that("classes, fields and hooks that are written in R are followed", {
   define <- c(
     "pt_seed(1); gain <- 2; calls <- 0; x <- pt_randn(4, 2); target <- 1",
-    "Net <- pt_module('Net', inherit = nn$Linear, forward = function(x) { self$sizes <- dim(x); super$forward(x) * gain })",
+    "Net <- pt_module('Net', inherit = nn$Linear,",
+    "  forward = function(x) { self$sizes <- dim(x); super$forward(x) * gain })",
     "net <- Net(2, 1); opt <- torch$optim$SGD(net$parameters(), 0.1)"
   )
   after <- "net$sizes; calls; inherits(net, class(Net(1, 1))[[1]]); gain <- 5"
@@ -129,7 +136,10 @@ test_that("pt_fit() of an earlier module, and of an earlier fit, is cached", {
     build = "pt_seed(1); net <- nn$Linear(1, 1); rows <- mtcars[1:20, ]",
     cached = "fit <- pt_fit(net, mpg ~ wt, rows, epochs = 2, verbose = FALSE)",
     cached_more = "further <- pt_fit(fit$model, mpg ~ wt, rows, epochs = 2, verbose = FALSE)",
-    show = "net$weight; predict(fit, rows[1:2, ]); predict(further, rows[1:2, ]); further$model$bias$data$zero_(); net$bias",
+    show = c(
+      "net$weight; predict(fit, rows[1:2, ]); predict(further, rows[1:2, ])",
+      "further$model$bias$data$zero_(); net$bias"
+    ),
     edits = list(c("1:20", "1:25"))
   )
 })
@@ -178,7 +188,8 @@ test_that("retorch may be loaded inside a cached chunk, and Python chunks take p
   withr::local_dir(withr::local_tempdir())
   chunks <- function(size) {
     list(
-      size = paste("size <-", size), cached_build = c("library(retorch)", sub("(2, 1)", "(2, size)", build, fixed = TRUE)),
+      size = paste("size <-", size),
+      cached_build = c("library(retorch)", sub("(2, 1)", "(2, size)", build, fixed = TRUE)),
       cached = train, cached_python = "_ = r.x.mul_(2)\nkept = r.x + 1",
       cached_main = "invisible(reticulate::py$kept$add_(1))", show = c("library(retorch); reticulate::py$kept", show)
     )

@@ -10,12 +10,13 @@ import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, UntypedStorage, nn
 from torch.optim import Optimizer
 
 from retorch.conditions import RetorchError
-from retorch.rvalues import RValue
+from retorch.rvalues import RValue, RVector
 from retorch.tensors import columns, element_names
 from retorch.training.lineage import training_counts
 
@@ -156,7 +157,7 @@ def _fill_tensor(
     vars(tensor).clear()
     vars(tensor).update(attributes)
     if marks[0]:
-        element_names._names[tensor] = list(marks[0])
+        element_names.remember(tensor, RVector("double", np.empty(0), names=list(marks[0])))
     if marks[1]:
         columns.mark(tensor)
 

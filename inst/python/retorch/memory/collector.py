@@ -91,14 +91,14 @@ def collect_if_due() -> None:
 
 def collect_everything() -> None:
     """Also hands the GPUs' cached blocks back to the driver."""
-    has_let_go = True
-    for _ in range(_MOST_ROUNDS):
-        held = len(_r_holders)
+    for turn in range(_MOST_ROUNDS):
+        # R's turn may run Python's collector too.
+        held, collected = len(_r_holders), gc.get_stats()[-1]["collected"]
         _collect_r(True)
         # What Python frees may have held R functions, which hold Python objects in turn.
-        has_cycles = (has_let_go or len(_r_holders) < held) and gc.collect() > 0
-        has_let_go = len(_r_holders) < held
-        if not has_cycles and not has_let_go:
+        if turn == 0 or len(_r_holders) < held:
+            gc.collect()
+        if gc.get_stats()[-1]["collected"] == collected and len(_r_holders) == held:
             break
     for device_type in {device.type for device in devices_in_use()} - {"cpu"}:
         if empty_cache := getattr(availability.backend(device_type), "empty_cache", None):

@@ -1,4 +1,4 @@
-"""Frees the open files of passes over a loader that R has dropped: the workers' pipes, and each batch's shared memory."""
+"""Frees the open files of a loader's passes that R has dropped: the workers' pipes, and the batches' shared memory."""
 
 from __future__ import annotations
 
