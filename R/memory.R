@@ -28,6 +28,9 @@
 #'
 #' In those cases use `self` or the hook's first argument, or call `$remove()` on the hook's handle when you are done.
 #'
+#' An environment from `new.env()` that only such a function holds may be replaced by a copy, which runs its finalizer.
+#' If it has one, make it with `parent = emptyenv()`.
+#'
 #' @section Open files:
 #' The workers of a `DataLoader` keep files open. A whole pass of [pt_batches()] closes them as it ends. Those of any
 #' other pass that you have dropped are closed before a loader next starts workers.

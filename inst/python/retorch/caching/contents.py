@@ -51,7 +51,7 @@ def constant(value: Any) -> str | None:
     if isinstance(value, types.ModuleType):
         return None if value.__name__ == "__main__" else value.__name__
     if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) and value.__module__ != "__main__":
-        home = sys.modules.get(value.__module__)
+        home: Any = sys.modules.get(value.__module__)
         found = functools.reduce(lambda owner, name: getattr(owner, name, None), value.__qualname__.split("."), home)
         if found is value or getattr(home, value.__name__, None) is value:
             return f"{value.__module__}.{value.__qualname__}"
@@ -162,7 +162,6 @@ def _fill_tensor(
         columns.mark(tensor)
 
 
-@functools.lru_cache
 def _is_plain_class(cls: type) -> bool:
     def is_plain(base: type) -> bool:
         return bool(base.__flags__ & _HEAP_TYPE) and not vars(base).get("__slots__") and "__new__" not in vars(base)

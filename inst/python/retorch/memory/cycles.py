@@ -47,7 +47,7 @@ class Trial:
     def take_back(self, number: int) -> tuple[Reference, ...] | None:
         """None if no holder of the loan is left."""
         loan = self._survivors[number - 1]()
-        return loan and tuple(map(Reference, loan.objects))
+        return None if loan is None else tuple(map(Reference, loan.objects))
 
     def close(self) -> None:
         self._holders, self._loans = [], []

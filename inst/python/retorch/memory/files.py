@@ -32,7 +32,7 @@ def watch_loaders(steps: Iterable[Callable[[], object]]) -> None:
             _collect_above(count() if _floor is None else _floor, steps)
         return start(loader)
 
-    DataLoader.__iter__ = iterate  # type: ignore[method-assign,assignment]
+    DataLoader.__iter__ = iterate  # type: ignore[method-assign]
 
 
 def collect_if_due(steps: Iterable[Callable[[], object]]) -> None:
