@@ -52,11 +52,12 @@ def constant(value: Any) -> str | None:
         return None if value.__name__ == "__main__" else value.__name__
     if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) and value.__module__ != "__main__":
         home: Any = sys.modules.get(value.__module__)
+        label = f"{value.__module__}.{value.__qualname__}"
         found: object = home
         for name in value.__qualname__.split("."):
             found = getattr(found, name, None)
         if found is value or getattr(home, value.__name__, None) is value:
-            return f"{value.__module__}.{value.__qualname__}"
+            return label
     return None
 
 
