@@ -1,5 +1,5 @@
-# Every private part of reticulate, knitr, RStudio, parallel and mirai that retorch uses. No other file names one.
-# Any release may drop one. Then only the feature that needs it is lost, and the user is told so once.
+# Every private part of R, reticulate, knitr, RStudio, parallel and mirai that retorch uses. No other file names
+# one. Any release may drop one. Then only the feature that needs it is lost, and the user is told so once.
 
 lose_feature <- function(owner, part, feature) {
   if (!part %in% the$lost) {
@@ -13,6 +13,27 @@ lose_feature <- function(owner, part, feature) {
 private_function <- function(package, name, feature) {
   get0(name, asNamespace(package), "function", inherits = FALSE) %||%
     lose_feature(package, paste0("`", name, "()`"), feature)
+}
+
+# R: serialize() has no hook. But just before it writes an environment it asks whether that is a namespace, by reading
+# this variable, and an active binding can do its work and answer no.
+
+set_serialise_hook <- function(env, hook) {
+  name <- ".__NAMESPACE__."
+  # knitr's cache turns the binding into a value.
+  if (exists(name, env, inherits = FALSE) && !bindingIsActive(name, env)) rm(list = name, envir = env)
+  makeActiveBinding(name, hook, env)
+}
+
+check_serialise_hook <- function() {
+  sample <- new.env(parent = emptyenv())
+  set_serialise_hook(sample, rlang::new_function(NULL, quote(signalCondition(asked)), rlang::env(
+    baseenv(),
+    asked = simpleCondition("")
+  )))
+  if (!tryCatch(is.null(serialize(sample, NULL)), simpleCondition = function(asked) TRUE)) {
+    lose_feature("R", "hook in `serialize()`", "`saveRDS()` of later changes to a fit's model, which `pt_save()` keeps")
+  }
 }
 
 # reticulate: a reference is an environment that holds the pointer `pyobj` and the flag `convert`. A callable is a

@@ -17,6 +17,7 @@ with_stored_model <- function(fit) {
   session <- session_of(fit)
   session$checked <- checked_fields(fit)
   remember_in(fit$model, fit)
+  check_serialise_hook()
   structure(fit, class = "retorch_fit")
 }
 
@@ -51,14 +52,9 @@ session_of <- function(fit) {
   session
 }
 
-# R has no hook for serialize(). But just before it writes an environment it asks whether that is a namespace, by
-# reading this variable, and an active binding can do its work and answer no.
 watch_serialising <- function(stored) {
-  name <- ".__NAMESPACE__."
-  # knitr's cache turns the binding into a value.
-  if (exists(name, stored, inherits = FALSE) && !bindingIsActive(name, stored)) rm(list = name, envir = stored)
   body <- quote(if (isNamespaceLoaded("retorch")) asNamespace("retorch")$before_serialising(stored))
-  makeActiveBinding(name, rlang::new_function(NULL, body, rlang::env(baseenv(), stored = stored)), stored)
+  set_serialise_hook(stored, rlang::new_function(NULL, body, rlang::env(baseenv(), stored = stored)))
 }
 
 # Stored fits name this function. It starts no Python, since only a live module can have changed.

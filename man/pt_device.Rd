@@ -19,7 +19,8 @@ pt_cuda_available()
 \code{pt_device()}: a string such as \code{"cuda:0"}, \code{"mps"} or \code{"cpu"}.
 
 \code{pt_devices()}: a data frame with a row for each device, GPUs first, and the columns \code{device}, \code{type}, \code{name},
-\code{capability}, \code{total_bytes} and \code{free_bytes}. What is not known is \code{NA}.
+\code{capability}, \code{total_bytes}, \code{free_bytes} and \code{float64}, which says whether the device has doubles.
+What is not known is \code{NA}.
 
 \code{pt_cuda_available()}: \code{TRUE} or \code{FALSE}.
 }

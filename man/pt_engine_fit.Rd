@@ -51,7 +51,8 @@ classification or regression. parsnip calls \code{pt_engine_fit()} for you. \cod
 \details{
 The network is \code{\link[=pt_mlp]{pt_mlp()}}, whose own defaults hold for every argument that you leave out. It takes factors and
 missing values as they are, and standardises the numbers, so a recipe needs no steps for those. Case weights weigh
-the loss. \code{parsnip::extract_fit_engine()} gives the result of \code{\link[=pt_fit]{pt_fit()}}.
+the loss. \code{parsnip::extract_fit_engine()} gives the result of \code{\link[=pt_fit]{pt_fit()}}. Ctrl-C stops the whole run, and gives no
+fit so far.
 
 The six arguments of \code{mlp()} can be tuned, and so can the engine argument \code{batch_size}. parsnip does not allow both
 \code{penalty} and \code{dropout} to be above 0.

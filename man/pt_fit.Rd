@@ -134,9 +134,9 @@ these fields:\tabular{ll}{
 }
 
 
-A fit keeps its model as it was when training ended: for \code{saveRDS()}, for when \code{pt_fit()} trains the same module
-again, and for when a variable that its R code reads has changed, as in a tuning loop.
-To save a later change of your own to \verb{$model}, use \code{\link[=pt_save]{pt_save()}}.
+A change of your own to \verb{$model} is part of the fit, also for \code{saveRDS()} and \code{\link[=pt_save]{pt_save()}}. The fit goes back to its
+model as it was when training ended if \code{pt_fit()} trains the same module again, or if a variable that its R code
+reads has changed, as in a tuning loop.
 }
 \description{
 \code{pt_fit()} trains a module on the best device, from arrays, a data frame, a data set or a \code{DataLoader}. The loop
@@ -155,7 +155,11 @@ can reach a kernel, and a loss that is not finite stops with a \code{retorch_err
 leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see \code{vignette("performance")}. A
 fit whose loss on the training or the validation rows is over 1\% worse than a constant prediction's ends with a
 warning. If the device runs out of memory, batches are split and their gradients accumulated, except under
-\code{\link[=pt_launch]{pt_launch()}}. Ctrl-C returns the fit so far.
+\code{\link[=pt_launch]{pt_launch()}}.
+
+Once training has begun, Ctrl-C returns the fit so far, whose \code{ending} is \code{"interrupt"}, and a second one ends the
+call. So a loop of your own goes on to its next fit, unless it has \code{if (fit$ending == "interrupt") break}. Through
+parsnip, workflows and tune, Ctrl-C stops the whole run.
 }
 \section{Data frames}{
 
@@ -242,10 +246,35 @@ module in place. Where the new call cannot be prepared in the same way, it warns
 
 With \code{checkpoint}, each epoch replaces one file in that folder. The same call then goes on from there, with more
 \code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
-since it depends on \code{epochs}.) A checkpoint of another model or starting fit, data in memory, weights, seed, loss,
+since it depends on \code{epochs}.) A checkpoint of another model or starting fit, data, weights, seed, loss,
 optimizer or its settings, schedule, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R
 function is known by its code and the numbers it uses. A folder has one writer: a second fit on it is refused with a
 \code{retorch_error_file} while the first runs, and a fit that was killed leaves it free.
+
+Data that is not in memory is known by all that it gives. For that it is read once more, after the first epoch or
+before resuming, with fixed random numbers that leave the fit's own alone. A \code{DataLoader}'s sampler and batch size
+count too, and so does its number of workers if they draw random numbers. Data that can be read only once, or that
+differs between two such readings, cannot be resumed: load the checkpoint's weights with \code{\link[=pt_load]{pt_load()}} instead.
+
+If a checkpoint cannot be written, the fit says so and goes on, the one before stays whole, and the next epoch tries
+again. A \code{retorch_warning_checkpoint} at the end says that the last one is missing.
+}
+
+\section{Repeating a fit}{
+
+With \code{seed}, the same call gives the same fit on the same machine, with the same versions and number of threads.
+While it runs, the fit asks PyTorch for deterministic kernels and switches cuDNN's \code{benchmark} off, which can be
+slower on a GPU. Your own settings come back afterwards. \code{\link[=set.seed]{set.seed()}} alone fixes the random numbers, but not the
+kernels.
+
+Some operators have no deterministic kernel on a GPU, such as the gradients of adaptive pooling, \code{grid_sample()} and
+the CTC loss. The fit then goes on, and names the operator once. Fused attention is deterministic only after
+\code{torch$use_deterministic_algorithms(TRUE)}, which a fit leaves in force, and which makes those other operators
+errors. PyTorch does not report every such operator on an Apple GPU, and \code{torch$compile()} may choose its kernels by
+timing.
+
+Another device rounds differently. On NVIDIA cards from Ampere on, PyTorch computes float32 convolutions in TF32,
+which keeps about three digits of each input. \code{torch$backends$cudnn$allow_tf32 <- FALSE} switches that off.
 }
 
 \examples{

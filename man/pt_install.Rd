@@ -16,10 +16,11 @@ pt_install(
 )
 }
 \arguments{
-\item{build}{\code{"auto"}, \code{"cpu"}, a CUDA build such as \code{"cu126"}, \code{"xpu"}, a ROCm build such as \code{"rocm6.4"}, or a
+\item{build}{\code{"auto"}, \code{"cpu"}, a CUDA build such as \code{"cu126"}, \code{"xpu"}, a ROCm build such as \code{"rocm7.2"}, or a
 version of torch.}
 
-\item{version}{A version of torch, such as \code{"2.7"} or \code{"2.7.1"}. By default, the newest that has the build.}
+\item{version}{A version of torch, such as \code{"2.7"} or \code{"2.7.1"}, or bounds as pip reads them, such as
+\code{">=2.7,<2.9"}. By default, the newest that has the build.}
 
 \item{envname}{The name or path of the virtual environment.}
 
@@ -35,8 +36,8 @@ version of torch.}
 or else a new one.}
 }
 \value{
-The plan, invisibly: a list of \code{build}, \code{requirement}, \code{index}, \code{reason}, \code{warnings}, \code{packages} and
-\code{environment}. After an install it also holds the doctor's \code{report}.
+The plan, invisibly: a list of \code{build}, \code{requirement}, \code{index}, \code{reason}, \code{python}, \code{warnings}, \code{packages}
+and \code{environment}. After an install it also holds the doctor's \code{report}.
 }
 \description{
 \code{pt_install()} chooses the build that suits the driver and the cards, shows its plan, installs into a virtual
@@ -46,7 +47,8 @@ machine has no suitable Python, it downloads one into \code{tools::R_user_dir("r
 \details{
 \code{packages} are installed in the releases that go with that torch, so they never replace it. They come from pip's
 usual index and from that of torch. Call \code{pt_install(packages = )} again to add more. A GPU build then stays,
-unless you name another. It is an error if pip ends with another build than the planned one.
+unless you name another. It is an error if pip ends with a build that the driver does not run, or that has no code
+for the card.
 
 retorch uses the environment \code{"r-retorch"} whenever it exists and no other Python is named. Without it, reticulate
 provides a Python at the first call, and retorch makes the same choice of build for that one. \code{vignette("gpu")}

@@ -25,7 +25,7 @@ pt_launch(
 
 \item{node_rank}{The number of this machine, from 0.}
 
-\item{master_addr, master_port}{Where machine 0 listens. One machine needs neither.}
+\item{master_addr, master_port}{Where machine 0 listens. One machine needs neither, and ignores the address.}
 
 \item{args}{Text for the script's \code{commandArgs(trailingOnly = TRUE)}.}
 
@@ -50,9 +50,19 @@ the callbacks, whose changes to the weights and to the optimizer's settings reac
 fit, whose \verb{$rank} tells them apart: \code{if (fit$rank == 0) pt_save(fit, "fit.pt")}.
 
 If a rank fails, all are ended, and its error is raised here as a \code{retorch_error_rank_failed} with the fields \code{rank}
-and \code{rank_class}. For several machines, make the same call on each, with its own \code{node_rank}. The processes trust
-whatever connects to their ports, so use a private network.
+and \code{rank_class}. For several machines, make the same call on each, with its own \code{node_rank}.
 }
+\section{Open ports}{
+
+On one machine the job listens on loopback alone, also if the script calls \code{init_process_group()} itself, and
+whatever \code{GLOO_SOCKET_IFNAME} and \code{NCCL_SOCKET_IFNAME} say. Other users of that machine can still connect.
+
+With several machines, machine 0 listens on every interface: at \code{master_port} (by default 29500) until all have met,
+and then at a free port. Each process also listens at free ports for gloo and NCCL, on the interface that those two
+variables name, or that the libraries choose. Nothing is encrypted, and whoever connects is trusted and can run code,
+so use a private network.
+}
+
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 script <- tempfile(fileext = ".R")

@@ -19,8 +19,8 @@ those.}
 \item{device}{Where to compute, such as \code{"auto"}: see \code{\link[=pt_device]{pt_device()}}. \code{NULL} is the device of the tensors among the
 arguments, or else the default device.}
 
-\item{dtype}{\code{"float64"} or \code{"float32"}. If you leave it out, tensor arguments keep their own precision, and a device
-that has no float64 uses float32 with a warning.}
+\item{dtype}{\code{"float64"} or \code{"float32"}. If you leave it out, tensor arguments keep their own precision, and R's
+numbers are float64. On a device that has no float64, work in float64 runs on the CPU, with a message.}
 }
 \value{
 A function with the arguments of \code{f}. It gives R data, or tensors if an argument holds one. The gradient has

@@ -43,10 +43,24 @@ A hook, a method of a \code{\link[=pt_module]{pt_module()}} and the \code{batch}
 as long as the module or data set lives. The other variables of the function in which they were written are freed
 once that function has returned, so a tuning loop may define them freely.
 
-One kind of cycle is never freed: a function that can reach the very object that holds it. That is a hook that names
-its own model, a function stored in \code{self} that names \code{self}, or one that looks up variables with \code{get()} or \code{eval()}
-beside its model. Use the hook's first argument in place of the model's name, write a method in place of the stored
-function, or call \verb{$remove()} on the handle of the hook when you are done.
+A hook, or a function in a field, may name \code{self} or its own model, also within a list or a local environment. The
+model is freed all the same. It is not freed if the way back to it leads through one of these:
+\itemize{
+\item a method of its class, or a compiled or lifted function, that names the model's variable;
+\item an R6 object, a formula, or an argument that has not been evaluated, such as \code{...};
+\item a function that looks up variables with \code{get()}, \code{eval()} or \code{environment()}.
+}
+
+In those cases use \code{self} or the hook's first argument, or call \verb{$remove()} on the hook's handle when you are done.
+
+An environment from \code{new.env()} that only such a function holds may be replaced by a copy, which runs its finalizer.
+If it has one, make it with \code{parent = emptyenv()}.
+}
+
+\section{Open files}{
+
+The workers of a \code{DataLoader} keep files open. A whole pass of \code{\link[=pt_batches]{pt_batches()}} closes them as it ends. Those of any
+other pass that you have dropped are closed before a loader next starts workers.
 }
 
 \section{Forks}{

@@ -17,7 +17,8 @@ pt_load(path, into = NULL, device = NULL, trust = FALSE)
 \item{into}{A module, optimizer, scheduler or tensor to fill, or a list of them shaped like the saved one. If a
 state does not fit, all are left unchanged. It also takes the weights of a fit or of a checkpoint.}
 
-\item{device}{Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.}
+\item{device}{Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
+If the device cannot take the tensors, the error is a \code{retorch_error_device}.}
 
 \item{trust}{Whether to allow pickled Python objects, which can run any code as they load.}
 }
@@ -47,15 +48,24 @@ it was saved there with a mark.
 
 For an \code{.onnx} or \code{.pt2} file, which runs without R, use \code{\link[=pt_export]{pt_export()}}.
 
-The weights of \code{fit$model} alone lack the fit's scaling and levels. If they come from a \code{.pt} file and are trained on
-data that is prepared in another way, \code{\link[=pt_fit]{pt_fit()}} warns. A \code{.safetensors} file cannot tell it.
+The weights of \code{fit$model} alone do not scale the data as the fit does, so their file has the scaling as metadata:
+see \code{vignette("deploying")}. If you load them \code{into} a module and train it on data that is prepared in another way,
+\code{\link[=pt_fit]{pt_fit()}} warns.
+
+A weight that a module has under several names needs only one of them in the file, as \code{save_pretrained()} writes it.
+If the file has two different values for such a tied weight, it does not fit the module.
+
+Saving a data frame or an array takes up to three times its size in further memory, and loading it up to five times.
+A long vector without attributes is a list for Python, which takes about twenty times its size to load.
 
 With PyTorch 2.10 or newer, loading runs no code from the file. An older one is not safe against a crafted \code{.pt} file
 (CVE-2026-24747), and you are told so once. A \code{.safetensors} file is safe with any.
 
-A fit whose model consists of PyTorch's layers and \code{\link[=pt_module]{pt_module()}}s opens as it is. One with other Python classes needs
-\code{trust = TRUE}, or \code{into}. R functions are saved with the variables that they use, and they and a fit's formula do
-run when you call them or \code{predict()}.
+A fit of \code{\link[=pt_mlp]{pt_mlp()}}, or one whose model consists of PyTorch's layers and \code{\link[=pt_module]{pt_module()}}s, opens as it is. One with
+other Python classes needs \code{trust = TRUE}, or \code{into}. R functions are saved with the variables that they use, and
+they and a fit's formula do run when you call them or \code{predict()}. They may be in \code{no_grad()}, \code{enable_grad()},
+\code{set_grad_enabled()}, \code{inference_mode()} or \code{autocast()}. Of a model with an R function as a hook, or in another
+decorator, only the weights are kept.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}

@@ -9,9 +9,8 @@ Every error from retorch inherits \code{retorch_error}, and most have a class \v
 warnings are R warnings of class \code{retorch_warning}. A condition from your own R code, in a function that PyTorch
 calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
 \code{retorch_warning_outdated}, and taking a position that is also a dict's int key is a \code{retorch_warning_position}.
-A base function whose copy of a tensor cuts a gradient gives a \code{retorch_warning_gradient}, and \code{\link[=pt_lift]{pt_lift()}} on a
-device without float64 gives a \code{retorch_warning_precision}. An object that \code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a
-\code{retorch_warning_pack}.
+A base function whose copy of a tensor cuts a gradient gives a \code{retorch_warning_gradient}. An object that
+\code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a \code{retorch_warning_pack}.
 }
 \section{Kinds}{
 

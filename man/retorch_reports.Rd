@@ -12,19 +12,30 @@ Loading retorch is all the set-up that a report needs. \code{vignette("reports")
 \item The chunk option \code{device} is the default device for that chunk, as in \code{\link[=pt_with_device]{pt_with_device()}}.
 \item What Python prints is the chunk's output, what it writes to stderr is a message, and its warnings are warnings.
 Colours and progress bars are dropped, and one call gives at most a million characters.
-\item \code{cache = TRUE} keeps the Python objects in the variables that the chunk assigns, in lists and environments too, and
-the state of PyTorch's random numbers. They come back on the CPU if their GPU is gone.
+\item \code{cache = TRUE} works for chunks that make or change tensors, modules, optimizers and fits.
 }
 }
-\section{What the cache does not keep}{
+\section{The cache}{
 
-As with any R environment, a change in place to an object of an earlier chunk is lost, so make a model in the chunk
-that trains it, or name it in \code{cache.vars}. The exception is a variable that shares weights with one that the chunk
-assigns, as a model does with its optimizer or its fit: it is cached too, so that they stay linked. Use \code{dependson}
-then, or a change to the earlier chunk is overruled.
+A chunk that uses PyTorch is taken from the cache only if all that it reads is as it was when the chunk ran: the
+variables that it names, those that its functions name, everything within them, and the state of the random numbers
+that it draws. So an edit to an earlier chunk takes effect without \code{dependson}. The cache then brings back the
+chunk's variables, and repeats its changes to earlier objects in place, so that a model and its optimizer stay
+linked. The tensors that it has made come back on the CPU if their GPU is gone.
 
-A tensor keeps its \code{grad}, but not the graph that led to it. What Python
-cannot pickle, such as a module with a hook written in R, gives a warning, and is stale in the next knit.
+Call \code{\link[=pt_seed]{pt_seed()}} before you build a model that a cached chunk trains. Otherwise it has other weights at each knit,
+and the chunk runs each time.
+
+A chunk also runs at every knit, and a message says why, if it
+\itemize{
+\item leaves something that Python cannot pickle, such as a hook that is written in R or a pass over a loader;
+\item changes a setting such as the default device, or Python's global variables;
+\item is a Python chunk;
+\item reads a tensor with a graph from an earlier chunk.
+}
+
+The cache does not keep graphs either, so a chunk runs again if a later one calls \code{backward()} through its tensors.
+Files, databases and the state within other packages are not watched: use knitr's option \code{cache.extra} for those.
 }
 
 \examples{

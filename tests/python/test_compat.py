@@ -123,8 +123,8 @@ def test_private_fields_hold_what_is_read_from_them():
         (compat.forward_hooks, layer, layer.register_forward_hook),
         (compat.backward_hooks, layer, layer.register_full_backward_pre_hook),
         (compat.backward_hooks, layer, layer.register_full_backward_hook),
-        (compat.has_gradient_hooks, layer.weight, layer.weight.register_hook),
-        (compat.has_gradient_hooks, layer.weight, layer.weight.register_post_accumulate_grad_hook),
+        (compat.gradient_hooks, layer.weight, layer.weight.register_hook),
+        (compat.gradient_hooks, layer.weight, layer.weight.register_post_accumulate_grad_hook),
         (compat.has_step_hooks, optimizer, optimizer.register_step_pre_hook),
         (compat.has_step_hooks, optimizer, optimizer.register_step_post_hook),
     ]
@@ -177,7 +177,7 @@ print(tag, result.tolist(), "goes on without" in said[0])
 
 
 def test_no_other_module_names_a_private_part():
-    pythons_own = {"_asdict", "_replace", "_fields", "_make", "_exit", "_getframe"}
+    pythons_own = {"_asdict", "_replace", "_fields", "_make", "_exit", "_getframe", "_Pickler"}
     found = []
     for path in Path(HELPER, "retorch").rglob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8")))) if path.name != "compat.py" else []

@@ -97,6 +97,7 @@ test_that("a function is replayed until its course or what it reads changes", {
 })
 
 test_that("outside data moves once, and again when it changes", {
+  skip_if_not_installed("data.table")
   uploads <- 0
   real <- upload
   local_mocked_bindings(upload = function(x, ...) {

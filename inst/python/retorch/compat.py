@@ -25,6 +25,11 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 _GLOBAL_HOOKS = tuple(f"torch.nn.modules.module._global{name}" for name in _HOOKS)
 _UNKNOWN = (True,) * len(_HOOKS)
 
+# Where torch.load() makes a tensor of a storage that is placed. Only there does a device learn the dtype.
+REBUILDS_TENSORS = "torch._utils"
+# Notes that an optimizer makes for the sake of warnings.
+OPTIMIZER_NOTES = ("_warned_capturable_if_run_uncaptured",)
+
 # The feature that depends on each name.
 FEATURES = {
     "torch._C.TensorBase": "the quicker way to call tensor methods",
@@ -281,8 +286,9 @@ def calls_forward_alone(module: torch.nn.Module) -> bool:
     )
 
 
-def has_gradient_hooks(tensor: torch.Tensor) -> bool:
-    return any(_field(tensor, name, _COMPILING) for name in ("_backward_hooks", "_post_accumulate_grad_hooks"))
+def gradient_hooks(tensor: torch.Tensor) -> tuple[Any, ...]:
+    names = ("_backward_hooks", "_post_accumulate_grad_hooks")
+    return tuple(hook for name in names for hook in (_field(tensor, name, "compiling and caching") or {}).values())
 
 
 def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
@@ -297,6 +303,19 @@ def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
 def metadata_of(state_dict: object) -> dict[str, Any] | None:
     """None for a plain dict."""
     return getattr(state_dict, "_metadata", None)
+
+
+def set_metadata(state_dict: object, metadata: dict[str, Any]) -> None:
+    vars(state_dict)["_metadata"] = metadata
+
+
+def autocast_switches(context: torch.autocast) -> dict[str, bool]:
+    return {name: _field(context, f"_{name}", "saving a method in autocast") for name in ("enabled", "cache_enabled")}
+
+
+def is_step_of_scheduler(step: object) -> bool:
+    """Whether a scheduler has put it in the place of an optimizer's own step()."""
+    return hasattr(step, "_wrapped_by_lr_sched")
 
 
 def mend_default_device() -> None:

@@ -33,7 +33,7 @@ from retorch.devices import determinism, names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
 from retorch.storage import files
-from retorch.tensors import columns, element_names
+from retorch.tensors import columns, element_names, fallback
 from retorch.tensors.creation import whole_number
 
 _FINITE_GENERATORS = frozenset(
@@ -191,7 +191,7 @@ def _device_descriptor(type: object = None, index: object = None, device: object
 
 
 def _collect_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    if not determinism.absorbs(str(message)) and len(_warned) < _WARNINGS_KEPT:
+    if not (determinism.absorbs(str(message)) or fallback.absorbs(str(message))) and len(_warned) < _WARNINGS_KEPT:
         _warned.append((essence(str(message).partition(" (Triggered internally at")[0]), category.__name__))
 
 

@@ -60,7 +60,7 @@ class Shortcut:
 
 def _give_up(message: Warning | str, *_: Any, **__: Any) -> None:
     # PyTorch gives this one only once in a process.
-    fallback.tell_of_fallback(message)
+    fallback.absorbs(str(message))
     # Makes Python forget that it has shown the warning, so that the dispatcher's try gives it again.
     with warnings.catch_warnings():
         raise RuntimeError(message)

@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, UntypedStorage, nn
 
+from retorch import compat
 from retorch.bridge.results import Reference
 from retorch.caching import contents
 from retorch.caching.contents import Layout, uncacheable
@@ -82,7 +83,7 @@ def _state_of(value: Any) -> Any:
         return bytes_of(value)
     if isinstance(value, torch.Generator):
         return value.get_state()
-    if contents.is_dense(value) and contents.hooks_of(value):
+    if contents.is_dense(value) and compat.gradient_hooks(value):
         raise uncacheable("it makes or changes a tensor that has a hook")
     if contents.is_dense(value) or contents.is_fillable(value) or isinstance(value, set):
         return contents.read(value)

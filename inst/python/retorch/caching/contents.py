@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 from torch.optim import Optimizer
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.rvalues import RValue, RVector
 from retorch.tensors import columns, element_names
@@ -23,8 +24,6 @@ from retorch.training.lineage import training_counts
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.layout)
 _CONTAINERS = (object, dict, OrderedDict, defaultdict, Counter, list, deque)
 _HEAP_TYPE = 1 << 9
-# Notes that an optimizer makes for the sake of warnings.
-_PASSING = ("_warned_capturable_if_run_uncaptured",)
 
 
 def uncacheable(reason: str) -> RetorchError:
@@ -79,11 +78,6 @@ def layout_of(tensor: Tensor) -> Layout:
     return Layout(tensor.untyped_storage(), offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
 
-def hooks_of(tensor: Tensor) -> tuple[Any, ...]:
-    kinds = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
-    return tuple(hook for hooks in kinds for hook in (hooks or {}).values())
-
-
 def is_fillable(value: Any) -> bool:
     """Whether all that it holds is in its attributes and items, with nothing in slots or in C."""
     return not isinstance(value, type) and _is_plain_class(type(value)) and type(value) is not object
@@ -95,7 +89,7 @@ def read(value: Any) -> tuple[Any, ...] | None:
         names = element_names.of(value)
         marks = (names and tuple(names), id(value) in columns.marked)
         gradient = value.grad if value.is_leaf or value.retains_grad else None
-        return layout_of(value), value.requires_grad, gradient, _attributes(value), marks, hooks_of(value)
+        return layout_of(value), value.requires_grad, gradient, _attributes(value), marks, compat.gradient_hooks(value)
     if is_fillable(value):
         items = value.items() if isinstance(value, dict) else value if isinstance(value, list | deque) else ()
         count = training_counts.get(value) if isinstance(value, nn.Module) else None
@@ -174,12 +168,12 @@ def _is_plain_class(cls: type) -> bool:
 
 def _attributes(value: object) -> tuple[tuple[str, Any], ...]:
     own = getattr(value, "__dict__", {})
-    left_out = (*_PASSING, "step") if _is_scheduled(value) else _PASSING
+    left_out = (*compat.OPTIMIZER_NOTES, "step") if _is_scheduled(value) else compat.OPTIMIZER_NOTES
     return tuple((name, own[name]) for name in sorted(own) if name not in left_out)
 
 
 def _is_scheduled(value: object) -> bool:
-    return isinstance(value, Optimizer) and hasattr(vars(value).get("step"), "_wrapped_by_lr_sched")
+    return isinstance(value, Optimizer) and compat.is_step_of_scheduler(vars(value).get("step"))
 
 
 def _wrap_step(optimizer: Optimizer, is_scheduled: bool) -> None:

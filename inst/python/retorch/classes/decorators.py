@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.bridge import arguments, wants
 from retorch.bridge.results import Packet
 from retorch.bridge.tags import Reply
@@ -27,8 +28,7 @@ _KNOWN: dict[str, tuple[Any, Callable[[Any], dict[str, Any]]]] = {
         lambda context: {
             "device_type": context.device,
             "dtype": str(context.fast_dtype).removeprefix("torch."),
-            "enabled": context._enabled,
-            "cache_enabled": context._cache_enabled,
+            **compat.autocast_switches(context),
         },
     ),
 }

@@ -9,12 +9,10 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.conditions import DEVICE_KINDS, RetorchError
 from retorch.devices import selection
 from retorch.errors import advice
-
-# Where torch.load() makes a tensor of a storage that is placed. Only there does a device learn the dtype.
-_REBUILDING = "torch._utils"
 
 
 @contextlib.contextmanager
@@ -45,7 +43,7 @@ def map_location(device: torch.device | None) -> Iterator[Any]:
         yield place
     except Exception as error:
         modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
-        if used and _REBUILDING in modules:
+        if used and compat.REBUILDS_TENSORS in modules:
             raise _device_error(error, used[-1]) from error
         raise
 

@@ -67,7 +67,7 @@ def in_metadata(state: object) -> dict[str, dict[str, Any]]:
 def with_metadata(state: dict[str, Any], marks: dict[str, Any]) -> dict[str, Any]:
     if marks:
         state = OrderedDict(state)
-        vars(state)["_metadata"] = {name: {ATTRIBUTE: dict(mark)} for name, mark in marks.items()}
+        compat.set_metadata(state, {name: {ATTRIBUTE: dict(mark)} for name, mark in marks.items()})
     return state
 
 

@@ -68,9 +68,9 @@ def _returned(result: Tensor, device: torch.device) -> Tensor:
     return result if is_large else result.to(device, _NARROWER[result.dtype])
 
 
-def tell_of_fallback(warning: object) -> bool:
+def absorbs(warning: str) -> bool:
     """Whether the warning is that of PyTorch's own fallback. If so, it becomes a message."""
-    found = _FALLING_BACK.search(str(warning))
+    found = _FALLING_BACK.search(warning)
     if found:
         operator = f"`{found[1]}`" if found[1] else "an operator"
         notices.say_once(f"The GPU has no kernel for {operator}, so that step and any others like it run on the CPU.")

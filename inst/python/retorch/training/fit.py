@@ -17,6 +17,7 @@ from retorch.errors.classify import essence
 from retorch.rvalues import describe
 from retorch.storage import provenance
 from retorch.tensors.creation import place_of
+from retorch.tensors.dtypes import converted
 from retorch.tensors.transfer import held_tensors, move_part
 from retorch.training import distributed, identity, lineage, metrics, monitor, optimizers, planning, sizes, stepper
 from retorch.training.batches import parts_of
@@ -80,8 +81,10 @@ class Fit:
         optimizers.trainable(model)
         ensemble = Ensemble(model, config, data, self.world) if isinstance(model, TabularMLP) else None
         dtype = {"float32": torch.float32, "float64": torch.float64}.get(config.precision or "")
+        if (dtype or place_of(model).precision) == torch.float64:
+            self._device = selection.for_float64(self._device, "this fit", 'For the GPU, set `precision = "float32"`.')
         if dtype or any(each.device != self._device for each in held_tensors(model)):
-            model.to(self._device, dtype)
+            converted(model, self._device, dtype)
         autocast = stepper.autocast_for(config.precision, self._device)
         if self._checkpoint:
             self._checkpoint.check(self._identity)

@@ -155,7 +155,7 @@ class CompiledStepper(Stepper):
         return step
 
     def _obstacle_in(self, trained: list[torch.Tensor], traces: list[Trace]) -> str | None:
-        if any(map(compat.has_gradient_hooks, trained)):
+        if any(map(compat.gradient_hooks, trained)):
             return "a parameter has a gradient hook"
         # The twin's own hooks run outside its trace.
         if compat.forward_hooks(self.model):
