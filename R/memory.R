@@ -37,7 +37,13 @@
 #'
 #' @section Forks:
 #' In a child of `parallel::mclapply()`, PyTorch runs on the CPU with one thread, seeded from that child's R stream.
-#' A GPU that the parent has used gives a `retorch_error_forked`. Return `as.array(x)`, since a tensor would be stale.
+#' A GPU that the parent has used gives a `retorch_error_forked`, and `"auto"` is the CPU. Return `as.array(x)`, since a
+#' tensor would be stale.
+#'
+#' On a machine with a GPU, once the parent has taken a gradient, a child takes its own through PyTorch's compiled
+#' autograd, which needs a few seconds to start. The transforms of `torch$func` are then a `retorch_error_forked`, and so
+#' is a gradient within another's backward pass, as [pt_grad()] takes when it meets `NaN`.
+#'
 #' So that a fork is safe while a thread of Python's runs, retorch wraps the function of parallel that forks, once
 #' Python has started. Packages that fork by other means should not do so inside [pt_watch()] or a fit's callback.
 #'
