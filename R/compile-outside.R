@@ -83,13 +83,42 @@ loss_digests <- function(loss) {
   list(loss_digest = digest(), loss_constants = digest(in_lists = TRUE))
 }
 
-# Of all the R code that `model` runs, or NULL if there is none. `initialize` has run already.
-r_code_digest <- function(model) {
+# Of all the R code that `model` runs, or NULL if there is none.
+r_code_digest <- function(model, code = r_code_of(model)) {
+  if (length(code)) paste(vapply(code, code_digest, "", in_lists = TRUE), collapse = " ")
+}
+
+# `initialize` has run already.
+r_code_of <- function(model) {
   held <- helper("classes.modules.r_values_of", model, call = user_call())
   code <- lapply(held, function(value) {
     if (inherits(value, "retorch_module_class")) value <- `[[<-`(spec_of(value)$members, "initialize", NULL)
     if (is_collection(value)) Filter(is_r_method, value) else if (is_r_method(value)) value
   })
-  code <- unique(unlist(code, use.names = FALSE))
-  if (length(code)) paste(vapply(code, code_digest, "", in_lists = TRUE), collapse = " ")
+  unique(unlist(code, use.names = FALSE))
+}
+
+# What `code` reads and code_digest() passes over: Python `objects`, such as an activation, and long `vectors`.
+large_values <- function(code) {
+  found <- list(objects = list(), vectors = list())
+  note <- function(value) {
+    kind <- if (is.atomic(value)) "vectors" else "objects"
+    found[[kind]] <<- c(found[[kind]], list(value))
+    NULL
+  }
+  is_large <- function(x) if (is.atomic(x)) length(x) > 100L else reticulate::is_py_object(x) && is_live_reference(x)
+  if (length(code)) map_parts(values_of(outside_variables(code)), is_large, note)
+  found
+}
+
+# Within one process. R may have another reference to the same object by now.
+are_same_values <- function(now, then) {
+  ids <- function(values) vapply(values$objects, reticulate::py_id, "")
+  identical(now$vectors, then$vectors) && identical(ids(now), ids(then))
+}
+
+# In any process.
+large_values_digest <- function(code) {
+  values <- large_values(code)
+  c(helper("training.identity.of_objects", values$objects, call = user_call()), checksum_of(values$vectors))
 }

@@ -97,7 +97,7 @@
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
 #' since it depends on `epochs`.) A checkpoint of another model or starting fit, data, weights, seed, loss,
 #' optimizer or its settings, schedule, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R
-#' function is known by its code and the numbers it uses. A folder has one writer: a second fit on it is refused with a
+#' function is known by its code and the variables it uses. A folder has one writer: a second fit on it is refused with a
 #' `retorch_error_file` while the first runs, and a fit that was killed leaves it free.
 #'
 #' Data that is not in memory is known by all that it gives. For that it is read once more, after the first epoch or
@@ -272,7 +272,9 @@ run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope
   if (session$is_main) report_data(prepared, earlier, settings$verbose)
   is_saved <- !is.null(settings$checkpoint)
   digests <- if (is_saved) former_digests(settings$loss, model) else list()
-  started <- fit_helper("training.entry.start", session$fit, model, if (is_saved) r_code_digest(model), digests)
+  code <- if (is_saved) r_code_of(model)
+  values <- if (is_saved) large_values_digest(c(code, list(settings$loss)))
+  started <- fit_helper("training.entry.start", session$fit, model, r_code_digest(code = code), digests, as.list(values))
   warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)

@@ -26,7 +26,8 @@
 #' - reads a tensor with a graph from an earlier chunk.
 #'
 #' The cache does not keep graphs either, so a chunk runs again if a later one calls `backward()` through its tensors.
-#' Files, databases and the state within other packages are not watched: use knitr's option `cache.extra` for those.
+#' Of R's options, `na.action`, `contrasts` and those that your code names in `getOption()` count. Other options, files,
+#' databases and the state within other packages are not watched: use knitr's option `cache.extra` for those.
 #'
 #' @examplesIf pt_is_ready() && requireNamespace("knitr", quietly = TRUE)
 #' writeLines(knitr::knit(text = "The sum is `r sum(pt_tensor(1:4))`.", quiet = TRUE))

@@ -34,6 +34,8 @@ as_function <- function(code) as.function(list(as.call(c(quote(`{`), as.list(cod
 
 reaches_main <- c("py", "py_eval", "py_run_string", "py_run_file", "source_python", "import_main")
 
+makes_code_of_text <- c("reformulate", "formula", "parse", "str2lang", "str2expression")
+
 follow_code <- function(survey, f) {
   words <- words_in(body(f))
   # `py` is also a fine name for a number.
@@ -47,6 +49,7 @@ follow_code <- function(survey, f) {
     return()
   }
   read <- if (!any(words %in% c("source", "sys.source", "knit_child", "ls", reaches_main[-1L]))) names_needed(f)
+  if (any(read$functions %in% makes_code_of_text)) read <- NULL
   for (top in survey$tops) {
     all <- setdiff(sort(names(top), method = "radix"), c(".Random.seed", "..."))
     # S3 methods, which no code names.
@@ -54,6 +57,12 @@ follow_code <- function(survey, f) {
     wanted <- if (is.null(read)) all else all[all %in% unlist(read) | vapply(all, is_method, TRUE)]
     for (name in wanted) follow_variable(survey, name, top)
   }
+  named <- if ("getOption" %in% words) intersect(strings_in(body(f)), names(options()))
+  if (length(named)) append_to(survey, "facts", Filter(is.atomic, options()[named]))
+}
+
+strings_in <- function(code) {
+  if (is.character(code)) code else if (is.call(code)) unlist(lapply(without_gaps(as.list(code)), strings_in))
 }
 
 follow_variable <- function(survey, name, top) {
@@ -77,7 +86,7 @@ follow_value <- function(survey, x) {
   }
   kept <- attributes(x)
   kept <- kept[setdiff(names(kept), c("srcref", "srcfile", "wholeSrcref"))]
-  if (inherits(x, "retorch_module")) survey$uses_python <- TRUE
+  if (any(startsWith(as.character(oldClass(x)), "retorch_"))) survey$uses_python <- TRUE
   if (inherits(x, c("retorch_compiled", "retorch_lifted_function"))) {
     # The rest is traces, which are made again.
     state <- environment(x)$.state %||% environment(x)$state
@@ -166,6 +175,8 @@ survey_inputs <- function(code, envir, left_out = NULL) {
   survey$left_out <- left_out
   survey$names <- paste(1L, left_out)
   follow_code(survey, as_function(code))
+  # Those that a fit reads.
+  append_to(survey, "facts", list(getOption("na.action"), getOption("contrasts")))
   if (survey$uses_main && !reticulate::py_available()) refuse_cache("it may change Python's global variables")
   in_python <- if (length(survey$references) || survey$uses_main) {
     follow_into_python(survey)

@@ -6,7 +6,7 @@
 # | `own`, `times`, `code` | The module that was trained, and what shows that it is still this fit's |
 # | `model` | The module that was made from the bytes, once `own` is gone or is another fit's |
 # | `bytes`, `device` | The model as it was last written, and where it was |
-# | `session` | What is not to be saved: the bytes as they first were, and the fields that have passed the checksum |
+# | `session` | What is not to be saved: the first bytes, the fields that have passed the checksum, and large_values() |
 
 with_stored_model <- function(fit) {
   fit <- with_checksum(unclass(fit))
@@ -16,6 +16,7 @@ with_stored_model <- function(fit) {
   fit$stored <- list2env(stored, parent = emptyenv())
   session <- session_of(fit)
   session$checked <- checked_fields(fit)
+  if (!is.null(stored$code)) session$values <- large_values(r_code_of(fit$model))
   remember_in(fit$model, fit)
   check_serialise_hook()
   structure(fit, class = "retorch_fit")
@@ -128,12 +129,17 @@ holds_own_model <- function(fit) {
 
 # The module that predicts, or NULL if one has to be made from the bytes.
 live_model <- function(stored) {
-  is_own <- is_own_model(stored$own, stored$times)
-  if (is_own && (is.null(stored$code) || identical(r_code_digest(stored$own), stored$code))) {
+  if (is_own_model(stored$own, stored$times) && (is.null(stored$code) || reads_the_same(stored))) {
     stored$own
   } else if (is_own_model(stored$model, 0L)) {
     stored$model
   }
+}
+
+reads_the_same <- function(stored) {
+  code <- r_code_of(stored$own)
+  then <- wref_value(stored$session)$values
+  identical(r_code_digest(code = code), stored$code) && (is.null(then) || are_same_values(large_values(code), then))
 }
 
 fit_model <- function(fit) {

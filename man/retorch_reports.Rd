@@ -35,7 +35,8 @@ A chunk also runs at every knit, and a message says why, if it
 }
 
 The cache does not keep graphs either, so a chunk runs again if a later one calls \code{backward()} through its tensors.
-Files, databases and the state within other packages are not watched: use knitr's option \code{cache.extra} for those.
+Of R's options, \code{na.action}, \code{contrasts} and those that your code names in \code{getOption()} count. Other options, files,
+databases and the state within other packages are not watched: use knitr's option \code{cache.extra} for those.
 }
 
 \examples{

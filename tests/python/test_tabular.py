@@ -32,6 +32,10 @@ def started(design, table, target):
     return fit.start(fit.tabular_model())
 
 
+def one_pass(loop, seed):
+    return [torch.cat(each) for each in zip(*(share.batch.inputs for share in loop.training.shares(seed)), strict=True)]
+
+
 def test_scaling_ignores_outliers_and_gaps_and_leaves_codes():
     nan = math.nan
     table = torch.tensor([[1, 2, 3, 4, 1e9, nan], [0, 0, 0, 0, 0, 8], [7] * 6, [nan] * 6, [1, 2, 3, 4, 5, 6]]).T
@@ -61,7 +65,8 @@ def test_it_exports_with_a_free_batch_size():
 
 def test_a_member_learns_nothing_from_its_own_fold():
     loop = started(DESIGN, TABLE, TABLE[:, 2:])
-    rows = loop.training.data.take(loop.training.whole.inputs[1].eq(2).nonzero()[:, 0])
+    table, folds = one_pass(loop, None)
+    rows = Batch((table[folds == 2], folds[folds == 2]), table[folds == 2, 2:])
     stepper = loop.stepper
     stepper.model.train()
     stepper.loss_of(stepper.forward(stepper.model, rows)).backward()
@@ -69,8 +74,15 @@ def test_a_member_learns_nothing_from_its_own_fold():
 
 
 def test_rows_keep_their_folds_in_another_order():
-    folds = [started(DESIGN, table, table[:, 2:]).training.whole.inputs[1] for table in (TABLE, TABLE.flip(0))]
+    folds = [one_pass(started(DESIGN, table, table[:, 2:]), None)[1] for table in (TABLE, TABLE.flip(0))]
     assert torch.equal(folds[0], folds[1].flip(0))
+
+
+def test_rows_keep_their_folds_when_shuffled():
+    loop = started(DESIGN, TABLE, TABLE[:, 2:])
+    (table, folds), (shuffled, shuffled_folds) = one_pass(loop, None), one_pass(loop, 1)
+    assert not torch.equal(folds, shuffled_folds)
+    assert torch.equal(folds[table[:, 2].argsort()], shuffled_folds[shuffled[:, 2].argsort()])
 
 
 @pytest.mark.parametrize("rows", [1, 2, 9])

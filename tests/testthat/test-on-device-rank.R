@@ -22,3 +22,14 @@ test_that("in float32 the rank of a matrix is base R's, or is refused", {
   expect_setequal(outcomes, c("right", "refused"))
   expect_gt(mean(outcomes == "right"), 0.5)
 })
+
+test_that("in float32 solve() refuses what is singular but for rounding, and takes columns in unlike units", {
+  withr::local_seed(1)
+  for (i in 1:15) {
+    z <- matrix(rnorm(40000), ncol = 2)
+    x <- cbind(z, z[, 1] * 0.3 + z[, 2])
+    expect_error(in_float32(function(x) solve(cov(x)), x), "singular", class = "retorch_error_argument")
+  }
+  m <- matrix(c(2, 1, 1, 2), 2) * outer(c(1, 1200), c(1, 1200))
+  expect_equal(in_float32(solve, m), solve(m), tolerance = 1e-5)
+})

@@ -229,3 +229,19 @@ test_that("a cache without a record opens, unless it may have lost a change to a
   expect_error(late(chunks), "`cached` may be out of date", class = "retorch_error_stale")
   expect_length(list.files("cache", "rdx$"), 0L)
 })
+
+test_that("an edit reaches a chunk through a lifted function, through text, and through an option", {
+  withr::local_options(na.action = "na.omit", power = NULL)
+  expect_cached_rightly(
+    build = paste(
+      "y <- 1; slopes <- pt_grad(function(b) sum((b - y)^2)); heavy <- function(wt) wt > 3; terms <- 'heavy(wt)';",
+      "options(na.action = 'na.omit', power = 2); cars <- transform(mtcars, wt = replace(wt, 1, NA))"
+    ),
+    cached_lifted = "slopes(0)",
+    cached_fit = c(
+      "pt_seed(1); fit <- pt_fit(nn$Linear, reformulate(terms, 'mpg'), cars, optimizer = 'lbfgs', verbose = FALSE)",
+      "round(coef(fit), 1); length(fitted(fit)); pt_tensor(3)^getOption('power')"
+    ),
+    edits = list(c("y <- 1", "y <- 2"), c("wt > 3", "wt > 4"), c("na.omit", "na.exclude"), c("power = 2", "power = 3"))
+  )
+})

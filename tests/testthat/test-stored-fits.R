@@ -201,3 +201,23 @@ test_that("saving a data frame takes at most five times its size", {
   })
   expect_lt(max(ratios), 5)
 })
+
+test_that("a fit and a checkpoint notice another function, layer, tensor or long vector in a variable", {
+  net <- pt_module(
+    initialize = function(inputs, outputs) self$fc <- nn$Linear(inputs, outputs),
+    forward = function(x) self$fc(parts$act(x) * parts$gain + sum(parts$shifts))
+  )
+  first <- list(act = torch$tanh, gain = pt_tensor(2), shifts = numeric(200))
+  changes <- list(act = torch$sigmoid, act = nn$ReLU(), gain = pt_tensor(3), shifts = rep(0.01, 200))
+  folder <- withr::local_tempdir()
+  train <- function() quiet_fit(net, mpg ~ wt, mtcars, checkpoint = folder, seed = 1, device = "cpu")
+  for (i in seq_along(changes)) {
+    parts <- first
+    fit <- train()
+    expected <- expect_no_message(predict(fit, mtcars))
+    parts[names(changes)[[i]]] <- changes[i]
+    expect_identical(predict(unserialize(serialize(fit, NULL)), mtcars), expected)
+    expect_message(expect_identical(predict(fit, mtcars), expected), "has changed")
+    expect_error(train(), "another value of a variable", class = "retorch_error_file")
+  }
+})

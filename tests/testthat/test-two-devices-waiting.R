@@ -22,9 +22,6 @@ test_that("an epoch reads the device as often with many batches as with few", {
     labels_on_device = function(rows, epochs) {
       pt_fit(nn$Linear(1, 2), on_device(cbind(rows / 99), rows %% 2L), epochs = epochs, verbose = FALSE)
     },
-    ensemble = function(rows, epochs) {
-      pt_fit(pt_mlp(4, members = 2), cbind(rows), sin(rows), batch_size = 2, epochs = epochs, verbose = FALSE)
-    },
     embedding = function(rows, epochs) {
       net <- nn$Sequential(nn$Embedding(2, 1), nn$Flatten())
       pt_fit(net, cbind(rows %% 2), rows / 99, batch_size = 2, epochs = epochs, verbose = FALSE)
@@ -37,6 +34,13 @@ test_that("an epoch reads the device as often with many batches as with few", {
     expect_lte(few <- each_epoch(80), 20, label = name)
     expect_identical(each_epoch(320), few, label = name)
   }
+})
+
+test_that("pt_mlp() reads nothing back at each step", {
+  reads <- function(batch_size) {
+    reads_during(standing_fit(pt_mlp(4, members = 2), cbind(1:320), sin(1:320), batch_size = batch_size, seed = 1))
+  }
+  expect_lte(reads(2), reads(8) + 5)
 })
 
 test_that("the look at a finished fit reads the device as often with many batches as with few", {

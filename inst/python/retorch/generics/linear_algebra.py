@@ -18,6 +18,8 @@ from retorch.tensors.to_r import dense, is_any
 
 Tensor = torch.Tensor
 
+_NOISE_OF_FLOAT32 = 1e-6
+
 
 @base_function
 def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
@@ -41,6 +43,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     if len(columns) != len(matrix):
         message = f"`b` has {len(columns)} rows, but `a` has {len(matrix)}."
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
+    is_default = tolerance is None
     if tolerance is None:
         tolerance = torch.finfo(matrix.dtype).eps
     if not isinstance(tolerance, int | float):
@@ -49,6 +52,11 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     conditioning = (
         0.0 if is_any(failed != 0) else _reciprocal_condition(matrix, factors, pivots) if tolerance > 0 else 1.0
     )
+    if is_default and matrix.dtype == torch.float32 and tolerance <= conditioning < _NOISE_OF_FLOAT32:
+        # Unless the columns only differ in their units, the matrix may be singular but for the rounding of its sums.
+        scaled = _equilibrated(matrix.detach())
+        if _reciprocal_condition(scaled, *torch.linalg.lu_factor_ex(scaled)[:2]) < _NOISE_OF_FLOAT32:
+            tolerance = _NOISE_OF_FLOAT32
     if conditioning < tolerance or conditioning == 0:
         raise RetorchError(
             "argument",
@@ -94,6 +102,14 @@ def _square(tensor: Tensor, label: str) -> Tensor:
         message = f"`{label}` must be a square matrix, but is {' x '.join(map(str, tensor.shape))}."
         raise RetorchError("shape", message, "For a batch of matrices, use `torch$linalg`.")
     return tensor
+
+
+def _equilibrated(matrix: Tensor) -> Tensor:
+    """With the largest element of each row and column near 1, by Ruiz's iteration."""
+    for _ in range(6):
+        sizes = matrix.abs()
+        matrix = matrix / sizes.amax(1, keepdim=True).sqrt() / sizes.amax(0).sqrt()
+    return matrix
 
 
 @torch.no_grad()

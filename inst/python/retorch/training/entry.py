@@ -33,8 +33,10 @@ def load(fit: Fit, data: RNamedList) -> None:
 
 
 @entry_point()
-def start(fit: Fit, model: object, r_code: str | None, former_digests: list[str | None]) -> dict[str, Any]:
-    loop = fit.start(model, r_code, former_digests)
+def start(
+    fit: Fit, model: object, r_code: str | None, former_digests: list[str | None], r_values: list[str]
+) -> dict[str, Any]:
+    loop = fit.start(model, r_code, former_digests, r_values)
     return {
         "device": loop.device_label,
         "history": loop.columns(),

@@ -73,8 +73,17 @@ class Fit:
         self._data = replace(self._data, scalings=[scaling])
         return model
 
-    def start(self, model: object, r_code: str | None = None, former_digests: Sequence[str | None] = ()) -> Loop:
-        """`r_code` is a digest of the model's, for a checkpoint. That may have its digests in their former spelling."""
+    def start(
+        self,
+        model: object,
+        r_code: str | None = None,
+        former_digests: Sequence[str | None] = (),
+        r_values: Sequence[str] = (),
+    ) -> Loop:
+        """For a checkpoint, `r_code` and `r_values` are digests of the R code and of the large values that it reads.
+
+        The checkpoint may have its digests in their former spelling.
+        """
         if not isinstance(model, nn.Module):
             raise RetorchError("argument", f"`model` must be or give a module, not {describe(model)}.")
         config, data, (training, *held_out) = self._config, self._data, self._sources
@@ -127,6 +136,7 @@ class Fit:
             digests = (config.loss_digest, config.loss_constants, r_code)
             self._checkpoint.respell(dict(zip(former_digests, digests, strict=False)))
             known = self._identity | identity.of_run(config, loop, r_code, data.original)
+            known["value of a variable that the model or the loss reads"] = list(r_values)
             self._checkpoint.resume(loop, known, self._pipeline)
         self._marks = provenance.marks_of(model)
         self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not is_resumed)

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from retorch.entry_points import entry_point
+from retorch.tensors.to_r import dense
 from retorch.training import losses
 from retorch.training.batches import Batch, parts_of
 from retorch.training.config import Config
@@ -45,6 +47,20 @@ def of_model(model: torch.nn.Module) -> list[str]:
     ]
     weights = model.state_dict().items()
     return layers + [f"{name} {list(value.shape)}" for name, value in weights if isinstance(value, torch.Tensor)]
+
+
+@entry_point()
+def of_objects(objects: list[Any]) -> str:
+    """Of those that R code reads from outside. What training changes in them cannot count."""
+
+    def described(value: Any) -> object:
+        if isinstance(value, torch.nn.Module):
+            return of_model(value)
+        if isinstance(value, torch.Tensor):
+            return list(value.shape) if value.requires_grad else _checksum(dense(value))
+        return getattr(value, "__name__", type(value).__name__)
+
+    return str(list(map(described, objects)))
 
 
 def of_data(sets: list[object]) -> dict[str, Any]:
