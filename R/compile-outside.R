@@ -74,7 +74,7 @@ code_digest <- function(f, in_lists = FALSE) {
 # An older checkpoint has the digests that this session's options would give.
 former_digests <- function(loss, model) {
   rlang::local_bindings(follows_print_options = TRUE, .env = the)
-  unname(c(loss_digests(loss), list(r_code_digest(model))))
+  unname(c(loss_digests(loss), list(r_code_digest(r_code_of(model)))))
 }
 
 loss_digests <- function(loss) {
@@ -83,12 +83,12 @@ loss_digests <- function(loss) {
   list(loss_digest = digest(), loss_constants = digest(in_lists = TRUE))
 }
 
-# Of all the R code that `model` runs, or NULL if there is none.
-r_code_digest <- function(model, code = r_code_of(model)) {
+# Of a result of r_code_of(), or NULL if that is empty.
+r_code_digest <- function(code) {
   if (length(code)) paste(vapply(code, code_digest, "", in_lists = TRUE), collapse = " ")
 }
 
-# `initialize` has run already.
+# All the R code that `model` runs. `initialize` has run already.
 r_code_of <- function(model) {
   held <- helper("classes.modules.r_values_of", model, call = user_call())
   code <- lapply(held, function(value) {

@@ -33,7 +33,7 @@
 #' | `forked` | PyTorch was used in a forked child. |
 #' | `checkpoint_device` | A file was saved from a device that is not here. |
 #' | `unsupported_dtype` | The device cannot hold this dtype. |
-#' | `unsupported_operator` | PyTorch has no kernel for this operator on the device, and its fallback to the CPU is off. |
+#' | `unsupported_operator` | The device has no kernel for this operator, and the fallback to the CPU is off. |
 #'
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process: see [pt_pack()]), `setup` (Python, torch or another module is missing or unusable), `file`,

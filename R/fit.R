@@ -97,8 +97,8 @@
 #' `epochs` too, and on the CPU gives the very history of an unbroken run. (The `"cosine"` schedule is the exception,
 #' since it depends on `epochs`.) A checkpoint of another model or starting fit, data, weights, seed, loss,
 #' optimizer or its settings, schedule, batch size, `clip`, `monitor`, `standardise` or precision is refused. An R
-#' function is known by its code and the variables it uses. A folder has one writer: a second fit on it is refused with a
-#' `retorch_error_file` while the first runs, and a fit that was killed leaves it free.
+#' function is known by its code and the variables it uses. A folder has one writer: a second fit on it is refused with
+#' a `retorch_error_file` while the first runs, and a fit that was killed leaves it free.
 #'
 #' Data that is not in memory is known by all that it gives. For that it is read once more, after the first epoch or
 #' before resuming, with fixed random numbers that leave the fit's own alone. A `DataLoader`'s sampler and batch size
@@ -273,8 +273,8 @@ run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope
   is_saved <- !is.null(settings$checkpoint)
   digests <- if (is_saved) former_digests(settings$loss, model) else list()
   code <- if (is_saved) r_code_of(model)
-  values <- if (is_saved) large_values_digest(c(code, list(settings$loss)))
-  started <- fit_helper("training.entry.start", session$fit, model, r_code_digest(code = code), digests, as.list(values))
+  values <- as.list(if (is_saved) large_values_digest(c(code, list(settings$loss))))
+  started <- fit_helper("training.entry.start", session$fit, model, r_code_digest(code), digests, values)
   warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)

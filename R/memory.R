@@ -41,8 +41,8 @@
 #' tensor would be stale.
 #'
 #' On a machine with a GPU, once the parent has taken a gradient, a child takes its own through PyTorch's compiled
-#' autograd, which needs a few seconds to start. The transforms of `torch$func` are then a `retorch_error_forked`, and so
-#' is a gradient within another's backward pass, as [pt_grad()] takes when it meets `NaN`.
+#' autograd, which needs a few seconds to start. The transforms of `torch$func` are then a `retorch_error_forked`, and
+#' so is a gradient within another's backward pass, as [pt_grad()] takes when it meets `NaN`.
 #'
 #' So that a fork is safe while a thread of Python's runs, retorch wraps the function of parallel that forks, once
 #' Python has started. Packages that fork by other means should not do so inside [pt_watch()] or a fit's callback.

@@ -12,11 +12,12 @@ with_stored_model <- function(fit) {
   fit <- with_checksum(unclass(fit))
   packed <- packed_model(fit$model)
   stored <- list(own = fit$model, times = times_trained(fit$model), bytes = packed$bytes, device = packed$device)
-  if (!nzchar(packed$problem)) stored$code <- r_code_digest(fit$model)
+  code <- if (!nzchar(packed$problem)) r_code_of(fit$model)
+  stored$code <- r_code_digest(code)
   fit$stored <- list2env(stored, parent = emptyenv())
   session <- session_of(fit)
   session$checked <- checked_fields(fit)
-  if (!is.null(stored$code)) session$values <- large_values(r_code_of(fit$model))
+  session$values <- large_values(code)
   remember_in(fit$model, fit)
   check_serialise_hook()
   structure(fit, class = "retorch_fit")
@@ -99,11 +100,14 @@ only_observes <- function(hook) {
   last <- body(hook)
   while (rlang::is_call(last, "{") && length(last) > 1L) last <- last[[length(last)]]
   is_silent <- is.null(last) || rlang::is_call(last, c("<-", "<<-", "=", "invisible", "cat", "message", "print"))
-  assigns_to <- function(code) {
-    target <- if (rlang::is_call(code, c("<-", "=")) && is.call(code[[2L]])) all.vars(code[[2L]])
-    if (is.call(code)) c(target, unlist(lapply(without_gaps(as.list(code)), assigns_to)))
+  sets_a_part <- function(code) {
+    is_setting <- rlang::is_call(code, c("<-", "=")) && is.call(code[[2L]])
+    is_setting || (is.call(code) && any(vapply(without_gaps(as.list(code)), sets_a_part, TRUE)))
   }
-  is_silent && !any(endsWith(all.names(body(hook)), "_")) && !any(assigns_to(body(hook)) %in% names(formals(hook)))
+  # What a function of the user's own does with a tensor is not known.
+  is_base <- function(name) identical(get0(name, environment(hook), "function"), get0(name, baseenv(), "function"))
+  is_silent && !any(endsWith(all.names(body(hook)), "_")) && !sets_a_part(body(hook)) &&
+    all(vapply(names_read(hook)$functions, is_base, TRUE))
 }
 
 times_trained <- function(model) fit_helper("training.lineage.times_trained", model)
@@ -139,7 +143,7 @@ live_model <- function(stored) {
 reads_the_same <- function(stored) {
   code <- r_code_of(stored$own)
   then <- wref_value(stored$session)$values
-  identical(r_code_digest(code = code), stored$code) && (is.null(then) || are_same_values(large_values(code), then))
+  identical(r_code_digest(code), stored$code) && (is.null(then) || are_same_values(large_values(code), then))
 }
 
 fit_model <- function(fit) {

@@ -248,8 +248,8 @@ With \code{checkpoint}, each epoch replaces one file in that folder. The same ca
 \code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
 since it depends on \code{epochs}.) A checkpoint of another model or starting fit, data, weights, seed, loss,
 optimizer or its settings, schedule, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R
-function is known by its code and the variables it uses. A folder has one writer: a second fit on it is refused with a
-\code{retorch_error_file} while the first runs, and a fit that was killed leaves it free.
+function is known by its code and the variables it uses. A folder has one writer: a second fit on it is refused with
+a \code{retorch_error_file} while the first runs, and a fit that was killed leaves it free.
 
 Data that is not in memory is known by all that it gives. For that it is read once more, after the first epoch or
 before resuming, with fixed random numbers that leave the fit's own alone. A \code{DataLoader}'s sampler and batch size

@@ -70,8 +70,8 @@ A GPU that the parent has used gives a \code{retorch_error_forked}, and \code{"a
 tensor would be stale.
 
 On a machine with a GPU, once the parent has taken a gradient, a child takes its own through PyTorch's compiled
-autograd, which needs a few seconds to start. The transforms of \code{torch$func} are then a \code{retorch_error_forked}, and so
-is a gradient within another's backward pass, as \code{\link[=pt_grad]{pt_grad()}} takes when it meets \code{NaN}.
+autograd, which needs a few seconds to start. The transforms of \code{torch$func} are then a \code{retorch_error_forked}, and
+so is a gradient within another's backward pass, as \code{\link[=pt_grad]{pt_grad()}} takes when it meets \code{NaN}.
 
 So that a fork is safe while a thread of Python's runs, retorch wraps the function of parallel that forks, once
 Python has started. Packages that fork by other means should not do so inside \code{\link[=pt_watch]{pt_watch()}} or a fit's callback.

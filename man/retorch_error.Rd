@@ -37,7 +37,7 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
    \code{forked} \tab PyTorch was used in a forked child. \cr
    \code{checkpoint_device} \tab A file was saved from a device that is not here. \cr
    \code{unsupported_dtype} \tab The device cannot hold this dtype. \cr
-   \code{unsupported_operator} \tab PyTorch has no kernel for this operator on the device, and its fallback to the CPU is off. \cr
+   \code{unsupported_operator} \tab The device has no kernel for this operator, and the fallback to the CPU is off. \cr
 }
 
 

@@ -64,7 +64,11 @@ test_that("a hook that looks on is left out of a saved fit, and one that may cha
   seen <- NULL
   fit$model$register_forward_hook(function(module, input, output) seen <<- output)
   expect_identical(predict(expect_no_warning(reread(fit)), mtcars), predict(fit, mtcars))
-  hooks <- c(function(m, i, o) o * 2, function(m, i, o) invisible(o$mul_(2)), function(m, i, o) m$training <- TRUE)
+  double <- function(x) x$mul_(2)
+  hooks <- c(
+    function(m, i, o) o * 2, function(m, i, o) invisible(o$mul_(2)), function(m, i, o) m$training <- TRUE,
+    function(m, i, o) invisible(double(o))
+  )
   for (hook in hooks) {
     handle <- fit$model$register_forward_hook(hook)
     expect_warning(copy <- reread(fit), "hook", class = "retorch_warning_fit")
