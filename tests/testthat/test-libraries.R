@@ -1,6 +1,8 @@
 library_or_skip <- function(name) {
   package <- sub("[.].*", "", name)
   skip_if(is.null(pt_import("importlib.util")$find_spec(package)), sprintf("needs %s: run make test-programs", package))
+  # gpytorch and pyro lag behind the newest PyTorch.
+  skip_if_not(reticulate::py_module_available(package), sprintf("%s cannot be imported with this PyTorch", package))
   suppressWarnings(pt_import(name))
 }
 

@@ -25,8 +25,8 @@ test_that("in float32 the rank of a matrix is base R's, or is refused", {
 
 test_that("in float32 solve() refuses what is singular but for rounding, and takes columns in unlike units", {
   withr::local_seed(1)
-  for (i in 1:15) {
-    z <- matrix(rnorm(40000), ncol = 2)
+  for (i in 1:30) {
+    z <- matrix(rnorm(1600), ncol = 2)
     x <- cbind(z, z[, 1] * 0.3 + z[, 2])
     expect_error(in_float32(function(x) solve(cov(x)), x), "singular", class = "retorch_error_argument")
   }

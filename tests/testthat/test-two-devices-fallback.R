@@ -58,7 +58,9 @@ test_that("PyTorch's own fallback is on, and is told once as a message, by any w
   expect_no_warning(expect_message(z <- torch$special$ndtri(p), "special_ndtri.*CPU"))
   expect_equal(as.vector(z), qnorm(c(0.1, 0.7)), tolerance = 1e-6)
   simdev$has_warned <- FALSE
-  expect_no_warning(expect_message(nn$AdaptiveAvgPool3d(2)(pt_ones(1, 3, 3, 3, device = "sim")), "pool3d.*CPU"))
+  forget_messages()
+  program <- python_module("import torch", "def run(p): return torch.special.ndtri(p)")
+  expect_no_warning(expect_message(program$run(p), "special_ndtri.*CPU"))
 })
 
 test_that("work in float64 runs on the CPU where the device has none, and says so once", {
