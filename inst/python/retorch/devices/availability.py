@@ -51,11 +51,12 @@ def is_started(device_type: str) -> bool:
 
 @cache
 def has_float64(device: torch.device) -> bool:
-    if device.type in ("cpu", "cuda"):
-        return True
+    if device.type in ("cpu", "cuda", "mps"):
+        return device.type != "mps"
     if device.type == "xpu":
         # Arc A-series cards lack it, and would say so only in a kernel.
         return bool(torch.xpu.get_device_properties(device).has_fp64)
+    # One that another library has added.
     try:
         torch.empty(0, dtype=torch.float32, device=device).double()
     except TypeError:
