@@ -106,7 +106,7 @@ large_values <- function(code) {
     found[[kind]] <<- c(found[[kind]], list(value))
     NULL
   }
-  is_large <- function(x) if (is.atomic(x)) length(x) > 100L else reticulate::is_py_object(x) && is_live_reference(x)
+  is_large <- function(x) if (is.atomic(x)) length(x) > 100L else is_live_object(x)
   if (length(code)) map_parts(values_of(outside_variables(code)), is_large, note)
   found
 }

@@ -35,6 +35,8 @@ knitr_globals <- function() if (isNamespaceLoaded("knitr")) knitr::knit_global()
 
 is_live_reference <- function(x) !reticulate::py_is_null_xptr(x)
 
+is_live_object <- function(x) reticulate::is_py_object(x) && is_live_reference(x)
+
 is_stale_for_good <- function(x) !is_live_reference(x) && is.null(.subset2(reference_of(x), "cached"))
 
 # Gives each stale reference that has its bytes a pointer again. Returns whether there was any.

@@ -39,8 +39,8 @@ session_of <- function(fit) {
   if (is.null(session)) {
     if (!is.environment(stored) || !is.raw(stored$bytes)) abort_damaged_fit("it has lost its weights")
     stored$own <- stored$own %||% .subset2(fit, "model")
-    is_live <- function(model) reticulate::is_py_object(model) && is_live_reference(model)
-    tryCatch(lapply(c(stored$own, stored$model), is_live), error = function(e) abort_damaged_fit("it is malformed"))
+    models <- c(stored$own, stored$model)
+    tryCatch(lapply(models, is_live_object), error = function(error) abort_damaged_fit("it is malformed"))
     # The scaling's modules are made again.
     stored$record <- NULL
     stored$device <- stored$device %||% .subset2(fit, "device")
@@ -112,9 +112,7 @@ only_observes <- function(hook) {
 
 times_trained <- function(model) fit_helper("training.lineage.times_trained", model)
 
-is_own_model <- function(model, times) {
-  reticulate::is_py_object(model) && is_live_reference(model) && times_trained(model) <= times
-}
+is_own_model <- function(model, times) is_live_object(model) && times_trained(model) <= times
 
 revive_module <- function(model) {
   if (reticulate::is_py_object(model) && !is_live_reference(model)) revive(references_of(model))

@@ -15,7 +15,7 @@ from retorch import compat, notices
 from retorch.conditions import RetorchError
 from retorch.devices import availability
 from retorch.errors.advice import FRESH_PROCESSES
-from retorch.errors.classify import classify
+from retorch.errors.classify import classify_error
 from retorch.tensors.transfer import held_tensors
 
 # Set when the bridge starts.
@@ -58,7 +58,7 @@ class _Engine:
                 return self._engine.run_backward(outputs, *args, **kwargs)
             except RuntimeError as error:
                 # It refuses before its first step.
-                if classify(["RuntimeError"], str(error)) != "forked":
+                if classify_error(error) != "forked":
                     raise
             self._is_refusing = True
             notices.say_once("This machine has a GPU, so a forked child takes gradients through compiled autograd.")

@@ -28,7 +28,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RVector
-from retorch.storage import bundles, files
+from retorch.storage import bundles, placing
 
 
 @entry_point()
@@ -119,7 +119,7 @@ def _new_object(cls: type) -> object:
 
 
 def _new_storage(device: str, values: NDArray[np.uint8]) -> UntypedStorage:
-    storage = torch.empty(len(values), dtype=torch.uint8, device=files.if_present(device)).untyped_storage()
+    storage = torch.empty(len(values), dtype=torch.uint8, device=placing.if_present(device)).untyped_storage()
     _fill_storage(storage, values)
     return storage
 

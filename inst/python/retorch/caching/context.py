@@ -13,7 +13,7 @@ import torch
 from retorch.devices import inventory
 from retorch.entry_points import entry_point
 from retorch.rvalues import RVector
-from retorch.storage import files
+from retorch.storage import placing
 from retorch.tracing import ambient
 
 # PyTorch seeds itself with 53 or 64 random bits.
@@ -53,7 +53,7 @@ def restore(raw: RVector) -> None:
             np.random.set_state(state)
         elif name == "cpu":
             torch.set_rng_state(torch.from_numpy(state))
-        elif (device := files.if_present(name)).type != "cpu":
+        elif (device := placing.if_present(name)).type != "cpu":
             getattr(torch, device.type).set_rng_state(torch.from_numpy(state), device)
 
 

@@ -11,7 +11,7 @@ import torch
 from retorch import installing
 from retorch.conditions import STICKY_KINDS, RetorchError, format_bytes
 from retorch.devices import host
-from retorch.errors.classify import classify, essence
+from retorch.errors.classify import classify_error, essence
 
 RESTART = "Restart R: the GPU cannot be used again in this process."
 FRESH_PROCESSES = "Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."
@@ -102,7 +102,7 @@ def explain(error: BaseException, fallback_kind: str | None = None) -> RetorchEr
         message = f"Python was started in the C locale, where it cannot spell {error.object[:200]!a}."
         hint = "Start R with LANG=C.UTF-8 and no LC_ALL, or let retorch be the first to start Python."
         return RetorchError("argument", message, hint, python_message=original, python_type=type(error).__name__)
-    kind = classify([cls.__name__ for cls in type(error).__mro__], original)
+    kind = classify_error(error)
     if fallback_kind and kind in ("other", "argument", "shape", "dtype"):
         kind = fallback_kind
     explained = _describe(kind, essence(original) or type(error).__name__, error)

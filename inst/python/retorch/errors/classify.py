@@ -81,6 +81,10 @@ def essence(message: str) -> str:
     return "\n".join(line for line in lines if not line.startswith(_BOILERPLATE)).strip()
 
 
+def classify_error(error: BaseException) -> str:
+    return classify([cls.__name__ for cls in type(error).__mro__], str(error))
+
+
 def classify(ancestry: Collection[str], message: str) -> str:
     """The kind for an exception whose class and bases have the names in `ancestry`."""
     text = essence(message)

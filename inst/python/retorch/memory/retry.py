@@ -11,7 +11,7 @@ import torch
 
 from retorch.compat import TorchDispatchMode
 from retorch.devices import availability
-from retorch.errors.classify import classify
+from retorch.errors.classify import classify_error
 from retorch.memory import collector
 
 _PURE_MODULES = ("torch.nn.functional", "torch.functional")
@@ -21,7 +21,7 @@ _IMPURE_WORDS = re.compile("batch_norm|instance_norm|embedding|rrelu|backward|fu
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Also when it has come through an R function, whose condition keeps the words."""
-    return classify([cls.__name__ for cls in type(error).__mro__], str(error)) == "out_of_memory"
+    return classify_error(error) == "out_of_memory"
 
 
 def run(

@@ -21,7 +21,7 @@ from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RValue, RVector
-from retorch.storage import files
+from retorch.storage import files, placing
 
 _unflatten: Callable[..., Any] | None = None
 
@@ -90,5 +90,5 @@ def restore_random_state(raw: RVector) -> None:
     torch.set_rng_state(on_cpu)
     np.random.set_state(in_numpy)
     for name, state in on_gpus.items():
-        if (device := files.if_present(name)).type != "cpu":
+        if (device := placing.if_present(name)).type != "cpu":
             getattr(torch, device.type).set_rng_state(state, device)

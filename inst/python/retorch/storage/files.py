@@ -15,7 +15,6 @@ from retorch.conditions import RetorchError
 from retorch.errors.classify import essence
 from retorch.memory.retry import is_out_of_memory
 from retorch.storage import drafts, placing, provenance, safetensors_files
-from retorch.storage.placing import if_present as if_present
 
 # The newest version of each of retorch's own formats. Every older one must still be read.
 VERSIONS = {"fit": 3, "checkpoint": 2, "r_value": 2, "bundle": 1}

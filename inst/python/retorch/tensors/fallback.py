@@ -15,7 +15,7 @@ from retorch.compat import tree_leaves, tree_map_only
 from retorch.devices import availability
 from retorch.devices.selection import CPU, label
 from retorch.entry_points import entry_point
-from retorch.errors.classify import classify
+from retorch.errors.classify import classify_error
 from retorch.tensors.to_r import is_any
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -51,7 +51,7 @@ def base_function(function: _F) -> _F:
 
 
 def _lack_in(error: Exception) -> str | None:
-    kind = classify([cls.__name__ for cls in type(error).__mro__], str(error))
+    kind = classify_error(error)
     if kind == "unsupported_dtype" and re.search("float64|fp64", str(error)):
         return "float64, so the steps that need it run on the CPU. Results come back as float32, unless too large"
     if kind in ("unsupported_dtype", "unsupported_operator"):
