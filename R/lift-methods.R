@@ -8,7 +8,6 @@ reads_numbers <- c(
   "findInterval", "tabulate", "max.col", "besselI", "besselJ", "besselK", "besselY"
 )
 
-gives_one_number <- c("sum", "prod", "min", "max", "mean", "var", "sd", "cov", "cor", "norm")
 takes_several <- c("sum", "prod", "min", "max", "range")
 
 special_in_methods <- function(f, name) {
@@ -139,46 +138,16 @@ copy_in_method <- function(f, args, name, call) {
 }
 
 follow_rule_in_method <- function(name, original, args, call) {
-  rule <- the$rules[[name]]
   # What sapply() gives for tensors is a list.
   if (name %in% c(takes_several, "mean")) {
     args <- lapply(args, function(x) if (are_tensors(x)) do.call(c, unname(x)) else x)
   }
-  tensors <- values_in(args, is_tensor)
-  is_scalar <- name %in% gives_one_number || all(vapply(tensors, function(x) is.null(dim(x)), TRUE))
-  local_run(tensors)
-  run <- the$run
-  run$call <- call
-  if (isTRUE(rule$is_elementwise)) {
-    is_array <- vapply(args, function(x) !missing(x) && (is_tensor(x) || (is.array(x) && is_numbers(x))), TRUE)
-    arrays <- lapply(args[is_array], function(x) if (is_tensor(x)) x else tensor_of(upload(x)))
-    args[is_array] <- helper("lifting.values.broadcast", unname(arrays), call = call)
-  }
-  dtype <- Find(function(x) x$is_floating_point(), tensors)$dtype
-  release <- function(x, is_scalar) {
-    map_values(x, function(value) {
-      kept <- attributes_of(value)
-      `attr<-`(as_user_tensor(value, is_scalar, dtype), "in_r", as.list(kept[names(kept) != "dim"]))
-    })
-  }
-  lifted <- lapply(map_values(args, as_lifted, is_tensor), function(arg) {
-    # The user's function gets tensors, and one of R's own has a rule of its own.
-    if (missing(arg) || !is.function(arg)) {
-      return(rlang::maybe_missing(arg))
-    }
-    if (identical(arg, identity)) {
-      return(arg)
-    }
-    if (!is.null(known <- the$rule_names[[original_of(arg)]])) {
-      return(covering(original_of(arg), "lift", known, "base"))
-    }
-    function(...) map_values(call_on(arg, release(given(...), TRUE)), as_lifted, is_tensor)
-  })
-  result <- tryCatch(
-    call_on(rule$f, lifted),
+  local_run(values_in(args, is_tensor))
+  the$run$call <- call
+  tryCatch(
+    rule_on_tensors(c(the$rules[[name]], list(name = name)), args),
     retorch_not_covered = function(condition) copy_in_method(original, args, name, call)
   )
-  release(result, is_scalar)
 }
 
 original_of <- function(f) {

@@ -145,11 +145,6 @@ as_r_data <- function(x, values = helper("tensors.to_r.array_or_order", tensor_o
   `attributes<-`(values, attributes_of(x))
 }
 
-as_user_tensor <- function(x, is_scalar = length(x) == 1L, dtype = NULL) {
-  is_scalar <- is_scalar && length(x) == 1L && is.null(dim(x))
-  helper("lifting.values.release", tensor_of(x), type_of(x), is_scalar, dtype, call = the$run$call)
-}
-
 needs_gradient <- function(x) {
   tensors <- lapply(values_in(x, is_on_device), function(value) if (is_lifted(value)) tensor_of(value) else value)
   helper("lifting.values.needs_gradient", the$run$tape, tensors, call = the$run$call)

@@ -101,20 +101,6 @@ lifted_function <- function(f, order, device, dtype) {
   structure(lifted, class = c("retorch_lifted_function", "function"))
 }
 
-# Hands on the arguments that its caller was given. The function works out its own defaults.
-run_with_arguments <- function(state) {
-  frame <- parent.frame()
-  args <- list()
-  for (name in names(formals(sys.function(sys.parent())))) {
-    if (name == "...") {
-      args <- c(args, eval(quote(list(...)), frame))
-    } else if (!eval(call("missing", as.name(name)), frame)) {
-      args[name] <- list(frame[[name]])
-    }
-  }
-  run_lifted(state, args, sys.call(sys.parent()))
-}
-
 #' @export
 print.retorch_lifted_function <- function(x, ...) {
   state <- environment(x)$.state

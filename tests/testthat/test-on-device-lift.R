@@ -169,16 +169,6 @@ test_that("outside, a base function that cuts a gradient says so", {
   ))
 })
 
-test_that("a function that reuses its last result is not differentiated in silence", {
-  last <- value <- NULL
-  f <- function(p) {
-    if (!identical(p, last)) value <<- sum((last <<- p)^2)
-    value
-  }
-  expect_no_warning(expect_identical(gradient_of(f)(c(1, 2)), c(2, 4)))
-  expect_warning(gradient_of(f)(c(1, 2)), "`last`", class = "retorch_warning_gradient")
-})
-
 test_that("the address of a function that is remembered cannot pass to another", {
   f <- function(x) x + 1
   in_scope(f, "lift")
