@@ -3,11 +3,25 @@
 # nolint start: object_name_linter.
 
 positions_of <- function(x, before = 0L) {
-  `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), attributes_of(x))
+  kept <- if (is_tensor(x)) c(if (length(dim(x)) > 1L) list(dim = dim(x)), attr(x, "in_r")) else attributes_of(x)
+  `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), kept)
+}
+
+# Python has made `result` as `f` would make it of `x`, and knows no attribute but `dim`. An empty array is R's.
+with_names <- function(result, x, f) {
+  is_bare <- is.null(attributes_of(x)) || (identical(names(attributes_of(x)), "dim") && length(dim(x)) > 1L)
+  if (!is_bare) attr(result, "kept") <- attributes(f(positions_of(x)))
+  if (length(result)) result else as_r_data(result)
 }
 
 # `f` is a function of `x`, which may be a list, with positions in the place of all its numbers.
 rearranged <- function(x, f) {
+  if (is_tensor(x)) {
+    kept <- attributes(where <- f(positions_of(x)))
+    picked <- x[as.vector(where), drop = FALSE]
+    if (length(kept[["dim"]]) > 1L) dim(picked) <- dim(where)
+    return(structure(picked, in_r = kept[names(kept) != "dim"], na.action = kept$na.action))
+  }
   is_part <- function(each) !is.null(each) && (!is.list(each) || is.data.frame(each))
   parts <- list()
   before <- 0L
@@ -83,7 +97,17 @@ joining <- function(name) {
       is_labelled <- vapply(written, is.symbol, TRUE) & !nzchar(rlang::names2(args))
       names(args) <- replace(rlang::names2(args), is_labelled, as.character(written[is_labelled]))
     }
-    rearranged(args[!is_setting], function(parts) call_on(original, c(parts, args[is_setting])))
+    join <- function(parts) call_on(original, c(parts, args[is_setting]))
+    parts <- args[!is_setting]
+    is_plain <- function(x) is.null(x) || ((is_lifted(x) || is.atomic(x)) && is_numbers(x) && !is.object(positions_of(x)))
+    if (length(parts) == 1L || !all(vapply(parts, is_plain, TRUE))) {
+      return(rearranged(parts, join))
+    }
+    # Bytes stand in for the numbers, and Python gives the warnings.
+    blank <- suppressWarnings(join(lapply(parts, function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x)))))
+    parts <- lapply(Filter(Negate(is.null), unname(parts)), as_lifted)
+    joined <- compute("generics.reshaping.join", parts, name, type = widest_type(vapply(parts, type_of, "")))
+    `attr<-`(joined, "kept", attributes(blank))
   })
 }
 
@@ -95,12 +119,12 @@ subset_table <- function(x, call, frame, f = `[`) {
 # `[` and `[[`, on anything.
 subsetting <- function(name) {
   original <- r_function(name)
-  covered <- with_rule(original, name, moving(name))
   rule(always = TRUE, function(x, ...) {
     if (inherits(x, "data.table")) {
       return(subset_table(x, sys.call(), parent.frame(), original))
     }
-    value <- covered(x, ...)
+    if (is_tensor(x)) x <- as_lifted(x)
+    value <- if (any_is(given(x, ...), is_on_device)) subset_data(name, x, given(...), sys.call()) else original(x, ...)
     if (name == "[[") scoped_value(value, list(mode = "lift", home = the$run$home)) else value
   })
 }
@@ -118,15 +142,15 @@ assigning <- function(name) {
     if (!holds(list(x, value))) {
       return(assign_in(x, value))
     }
-    # In a loop that fills a vector, a step should not cost the positions of all its elements.
-    where <- if (is_numbers(x) && is_numbers(value) && !isS4(x) && length(value) == 1L) {
-      tryCatch(call_on(`[`, c(list(positions_of(x)), indices)), error = function(error) NULL)
+    # In a loop that fills an array, a step should not cost the positions of all its elements.
+    where <- if (is_numbers(x) && is_numbers(value) && !isS4(x) && !is.list(value)) {
+      tryCatch(call_on(baseenv()[[sub("<-", "", name)]], c(list(positions_of(x)), indices)), error = function(e) NULL)
     }
-    if (length(where) != 1L || is.na(where)) {
+    if (!length(where) || !length(value) %in% c(1L, length(where)) || anyNA(where) || anyDuplicated(c(where))) {
       return(rearranged(list(x, value), function(parts) assign_in(parts[[1L]], parts[[2L]])))
     }
     type <- widest_type(c(type_of(x), type_of(value)))
-    changed <- compute("lifting.arrays.put", as_lifted(x), device_index(where), as_lifted(value), type = type)
+    changed <- compute("tensors.indexing.put_at", as_lifted(x), device_index(where), as_lifted(value), type = type)
     `attr<-`(changed, "kept", attributes_of(x))
   })
 }
@@ -148,11 +172,6 @@ lifted_diag <- function(x = 1, ...) {
   rearranged(x, function(x) call_on(diag, c(list(x), settings)))
 }
 
-lifted_na_omit <- function(object, ...) {
-  gaps <- ifelse(read_values(is.na(object)), NA, 0)
-  rearranged(object, function(positions) stats::na.omit(positions + gaps))
-}
-
 # A grid between two values that may have gradients.
 lifted_seq <- function(from, to, by, length.out, ...) {
   is_grid <- !missing(from) && !missing(to) && missing(by) && !missing(length.out) && !...length()
@@ -162,7 +181,7 @@ lifted_seq <- function(from, to, by, length.out, ...) {
 
 shape_rules <- function() {
   of_x <- c(
-    "rep", "rep_len", "rep.int", "rev", "drop", "as.matrix", "as.array", "as.list", "dim<-", "names<-", "dimnames<-",
+    "rep", "rep_len", "rep.int", "drop", "as.matrix", "as.array", "as.list", "dim<-", "names<-", "dimnames<-",
     "rownames<-", "colnames<-", "length<-", "head", "tail", "split", "asplit", "toeplitz", "embed", "unclass",
     "class<-", "oldClass<-", "as.table"
   )
@@ -172,13 +191,14 @@ shape_rules <- function() {
     rules_for(c("attr<-", "attributes<-"), function(name) moving(name, hands_on = TRUE)),
     rules_for(c("append", "replace", "diag<-"), function(name) rule(borrowed(r_function(name)))),
     list(
-      aperm = moving("aperm", "a"), unname = moving("unname", "obj"), setNames = moving("setNames", "object"),
+      aperm = rule(aperm.torch.Tensor, "a"), rev = rule(rev.torch.Tensor),
+      unname = moving("unname", "obj"), setNames = moving("setNames", "object"),
       relist = moving("relist", "flesh"), structure = moving("structure", ".Data", hands_on = TRUE),
       unlist = moving("unlist", deep = TRUE), simplify2array = moving("simplify2array", deep = TRUE),
-      na.omit = rule(lifted_na_omit), unsplit = rule(borrowed(unsplit), deep = TRUE),
+      na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),
       t = rule(lifted_transpose), diag = rule(lifted_diag),
-      `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(borrowed(diff.default), "x")
+      `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(diff.torch.Tensor, "x")
     )
   )
 }

@@ -1,4 +1,7 @@
-# The subscripts of a call to `[`, with each gap marked.
+# `[`, `[[` and their assignments. Python resolves the subscripts of both kinds of value. What it refuses of a tensor,
+# base R works out for an R array on the device, by positions.
+
+# The subscripts of a call to `[` for Python, with each gap marked.
 subscripts <- function(...) {
   if (...length() == 1L && !missing(..1)) {
     return(list(..1))
@@ -6,11 +9,11 @@ subscripts <- function(...) {
   if (...length() == 2L) {
     return(list(if (missing(..1)) "\001gap" else ..1, if (missing(..2)) "\001gap" else ..2))
   }
-  frame <- environment()
-  lapply(seq_len(...length()), function(i) {
-    if (eval(call("missing", as.name(paste0("..", i))), frame)) "\001gap" else eval(call("...elt", i), frame)
-  })
+  lapply(unname(given(...)), function(index) if (missing(index)) "\001gap" else index)
 }
+
+# Only a tensor that a rule has made has names.
+is_by_name <- function(x, ...) !is.null(attr(x, "in_r")) && any_is(given(...), is.character)
 
 #' @export
 `[.torch.Tensor` <- function(x, ..., drop = TRUE) {
@@ -22,6 +25,9 @@ subscripts <- function(...) {
   for (index in indices) {
     is_single <- is.null(attributes(index)) && length(index) == 1L && is.atomic(index) && !is.na(index)
     if (!is_single || !(is.numeric(index) || index == "\001gap")) {
+      if (is_by_name(x, ...)) {
+        return(subset_data("[", x, given(..., drop = drop), generic_call("[")))
+      }
       return(helper("tensors.indexing.get", x, indices, drop, call = generic_call("[")))
     }
   }
@@ -29,27 +35,65 @@ subscripts <- function(...) {
 }
 
 #' @export
+`[[.torch.Tensor` <- function(x, ...) {
+  if (keeps_reticulate(parent.frame())) {
+    NextMethod()
+  } else if (is_by_name(x, ...)) {
+    subset_data("[[", x, given(...), generic_call("[["))
+  } else {
+    helper("tensors.indexing.get_one", x, subscripts(...), call = generic_call("[["))
+  }
+}
+
+#' @export
 `[<-.torch.Tensor` <- function(x, ..., value) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  helper("tensors.indexing.put", x, subscripts(...), value, call = assignment_call("["))
+  name <- if (.Generic == "[<-") "[" else "[["
+  indices <- subscripts(...)
+  if (is_by_name(x, ...)) indices <- list(c(subset_data(name, positions_of(x), given(...), assignment_call(name))))
+  changed <- helper("tensors.indexing.put", x, indices, value, name == "[[", call = assignment_call(name))
+  `attr<-`(changed, "in_r", attr(x, "in_r"))
 }
 
 #' @export
-`[[.torch.Tensor` <- function(x, ...) {
-  if (keeps_reticulate(parent.frame())) {
-    return(NextMethod())
-  }
-  helper("tensors.indexing.get_one", x, subscripts(...), call = generic_call("[["))
-}
+`[[<-.torch.Tensor` <- `[<-.torch.Tensor`
 
 #' @export
-`[[<-.torch.Tensor` <- function(x, ..., value) {
-  if (keeps_reticulate(parent.frame())) {
-    return(NextMethod())
+`[.retorch_lifted` <- function(x, ...) subset_data(.Generic, x, given(...), generic_call(.Generic))
+
+#' @export
+`[[.retorch_lifted` <- `[.retorch_lifted`
+
+# `[` or `[[` as base R reads it. `x`, or any of `indices`, may be on the device.
+subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
+  indices <- read_subscripts(indices, call)
+  subset <- function(x) call_on(baseenv()[[name]], c(list(x), indices))
+  if (!is_on_device(x)) {
+    return(subset(x))
   }
-  helper("tensors.indexing.put_one", x, subscripts(...), value, call = assignment_call("[["))
+  drop <- !isFALSE(as.logical(indices[["drop"]]))
+  if (is_tensor(x)) {
+    picked <- in_base_r(rearranged(x, subset), call)
+    return(if (drop && length(picked) == 1L) picked[[1L]] else picked)
+  }
+  if (is.null(the$run)) local_run(list(x))
+  along <- indices[rlang::names2(indices) != "drop"]
+  block <- if (name == "[" && length(along) == max(1L, length(dim(x))) && !any_is(along, Negate(is_plain_subscript))) {
+    helper("tensors.indexing.plain_block", tensor_of(x), call_on(subscripts, along), call = call)
+  }
+  if (is.null(block)) {
+    return(rearranged(x, subset))
+  }
+  with_names(compute("tensors.indexing.pick", x, block, drop, type = type_of(x)), x, subset)
+}
+
+is_plain_subscript <- function(index) is.numeric(index) || is.logical(index)
+
+read_subscripts <- function(indices, call) {
+  for (index in values_in(indices, is_tensor)) helper("tensors.subscripts.check_mask", index, call = call)
+  read_values(indices)
 }
 
 #' A slice with computed bounds

@@ -6,18 +6,27 @@
 #' @export
 t.torch.Tensor <- function(x) helper("generics.reshaping.transpose", x, call = generic_call("t"))
 
-#' @export
-aperm.torch.Tensor <- function(a, perm = NULL, resize = TRUE, ...) {
-  helper("generics.reshaping.permute", a, perm, resize, call = generic_call("aperm"))
+# Python moves the numbers of both kinds of value.
+moved <- function(name, path, x, ..., type = type_of(x), call = sys.call(sys.parent())) {
+  if (is_tensor(x)) {
+    return(helper(path, x, ..., call = generic_call(name, call)))
+  }
+  with_names(compute(path, x, ..., type = type), x, function(x) r_function(name)(x, ...))
 }
 
 #' @export
-rev.torch.Tensor <- function(x) helper("generics.reshaping.reverse", x, call = generic_call("rev"))
+aperm.torch.Tensor <- function(a, perm = NULL, resize = TRUE, ...) {
+  if (is.character(perm) && is_lifted(a)) perm <- match(perm, names(dimnames(a)))
+  moved("aperm", "generics.reshaping.permute", a, perm, resize)
+}
+
+#' @export
+rev.torch.Tensor <- function(x) moved("rev", "generics.reshaping.reverse", x)
 
 #' @export
 diff.torch.Tensor <- function(x, lag = 1L, differences = 1L, ...) {
   refuse_python_arguments(list(...), "diff", generic_call("diff"))
-  helper("generics.reshaping.diff", x, lag, differences, call = generic_call("diff"))
+  moved("diff", "generics.reshaping.diff", x, lag, differences, type = whole_unless_double(x))
 }
 
 # nolint start: object_name_linter.
@@ -32,17 +41,17 @@ c.torch.Tensor <- function(..., recursive = FALSE, use.names = TRUE) {
   if (any(vapply(list(...), is_collection, TRUE))) {
     return(do.call(c, c(list(NULL), lapply(list(...), function(part) if (is.list(part)) part else list(part)))))
   }
-  helper("generics.reshaping.combine", unname(list(...)), call = quote(c(...)))
+  helper("generics.reshaping.join", unname(list(...)), "c", call = quote(c(...)))
 }
 
 #' @export
 cbind.torch.Tensor <- function(..., deparse.level = 1) {
-  helper("generics.reshaping.bind", unname(list(...)), TRUE, call = quote(cbind(...)))
+  helper("generics.reshaping.join", unname(list(...)), "cbind", call = quote(cbind(...)))
 }
 
 #' @export
 rbind.torch.Tensor <- function(..., deparse.level = 1) {
-  helper("generics.reshaping.bind", unname(list(...)), FALSE, call = quote(rbind(...)))
+  helper("generics.reshaping.join", unname(list(...)), "rbind", call = quote(rbind(...)))
 }
 
 # nolint end
@@ -76,13 +85,11 @@ unique.torch.Tensor <- function(x, incomparables = FALSE, MARGIN = 1, ...) { # n
 
 # The default methods would hand a tensor back unchanged.
 without_missing <- function(object, generic) {
-  object <- with_dim(object)
   if (length(dim(object)) > 2L) {
     return(object)
   }
-  omitted <- attr(generic(ifelse(is.na(object), NA, 0)), "na.action")
-  kept <- setdiff(seq_len(nrow(object)), omitted)
-  structure(if (is.matrix(object)) object[kept, , drop = FALSE] else object[kept, drop = FALSE], na.action = omitted)
+  is_missing <- read_values(is.na(object))
+  rearranged(object, function(positions) generic(replace(positions, is_missing, NA)))
 }
 
 #' @exportS3Method stats::na.omit

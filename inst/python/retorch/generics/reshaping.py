@@ -1,4 +1,4 @@
-"""Functions that rearrange or join elements."""
+"""Functions that rearrange or join the elements of tensors, and of R arrays on the device."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from retorch.conditions import RetorchError
 from retorch.rvalues import flag
 from retorch.tensors.creation import shape_of, whole_number
 from retorch.tensors.fallback import base_function
-from retorch.tensors.layout import flat, recycled, unflat
+from retorch.tensors.layout import copied, flat, recycled, shaped
 from retorch.tensors.operands import common
 from retorch.tensors.operators import binary
 from retorch.tensors.to_r import dense
@@ -26,7 +26,7 @@ def set_dim(tensor: Tensor, dims: object) -> Tensor:
     if math.prod(shape) != tensor.numel() or not shape:
         message = f"The dimensions hold {math.prod(shape)} elements, but the tensor has {tensor.numel()}."
         raise RetorchError("shape", message, "`dim<-` keeps every element, in R's order by column.")
-    return _copy(unflat(flat(dense(tensor)), shape))
+    return copied(shaped(flat(dense(tensor)), shape))
 
 
 @base_function
@@ -35,7 +35,7 @@ def transpose(tensor: Tensor) -> Tensor:
         raise RetorchError("shape", f"`t()` takes a matrix, not {tensor.dim()} dimensions.", "Use `aperm()`.")
     if tensor.is_sparse and tensor.dim() == 2:
         return tensor.t().clone()
-    return _copy(dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel()))
+    return copied(dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel()))
 
 
 @base_function
@@ -46,7 +46,7 @@ def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
         hint = "`aperm()` counts from 1, and `x$permute()` from 0."
         raise RetorchError("argument", f"`perm` must hold each of 1 to {tensor.dim()} once.", hint, argument="perm")
     permuted = tensor.permute([dim - 1 for dim in dims])
-    return _copy(permuted if flag(resize, "resize") else unflat(flat(permuted), tensor.shape))
+    return copied(permuted if flag(resize, "resize") else shaped(flat(permuted), tensor.shape))
 
 
 @base_function
@@ -54,14 +54,16 @@ def reverse(tensor: Tensor) -> Tensor:
     return flat(dense(tensor)).flip(0) if tensor.numel() else tensor.clone()
 
 
-@base_function
 def combine(parts: list[Any]) -> Tensor:
     return torch.cat([flat(part) for part in _as_tensors(parts)])
 
 
 @base_function
-def bind(parts: list[Any], by_column: bool) -> Tensor:
-    """cbind() or rbind(). Whatever is not a matrix is a vector, and is recycled."""
+def join(parts: list[Any], name: str) -> Tensor:
+    """c(), cbind() or rbind(). To these two, whatever is not a matrix is a vector, and is recycled."""
+    if name == "c":
+        return combine(parts)
+    by_column = name == "cbind"
     tensors, (across, along) = _as_tensors(parts), (0, 1) if by_column else (1, 0)
     extents = {tensor.shape[across] for tensor in tensors if tensor.dim() == 2}
     if len(extents) > 1:
@@ -95,7 +97,3 @@ def diff(tensor: Tensor, lag: object, differences: object) -> Tensor:
 def _as_tensors(parts: list[Any]) -> list[Tensor]:
     present = {f"argument {number}": part for number, part in enumerate(parts, 1) if part is not None}
     return common(list(present.values()), list(present))
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    return tensor.clone(memory_format=torch.contiguous_format)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,12 +14,7 @@ from retorch.rvalues import RVector
 from retorch.tensors import operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, to_tensor
-from retorch.tensors.layout import flat, reverse_dims
-
-
-def shaped(vector: Tensor, shape: Sequence[int]) -> Tensor:
-    """Fills `shape` by column, as a view."""
-    return reverse_dims(vector.reshape(tuple(reversed(shape))))
+from retorch.tensors.layout import flat, shaped
 
 
 @entry_point(repeatable=True)
@@ -35,12 +29,6 @@ def take(parts: list[Tensor], where: Tensor | int, shape: list[int]) -> Tensor:
     """Of the elements of all `parts` in turn. A number is the start of a run of them."""
     values = flat(parts[0]) if len(parts) == 1 else torch.cat([flat(part) for part in parts])
     return shaped(values.narrow(0, where, math.prod(shape)) if isinstance(where, int) else values[where], shape)
-
-
-@entry_point(repeatable=True)
-def put(tensor: Tensor, where: Tensor, values: Tensor) -> Tensor:
-    dtype = torch.promote_types(tensor.dtype, values.dtype)
-    return shaped(flat(tensor).to(dtype).index_put((where,), flat(values).to(dtype)), tensor.shape)
 
 
 @entry_point(repeatable=True)

@@ -12,11 +12,10 @@ from torch import Tensor
 
 from retorch.entry_points import entry_point
 from retorch.generics import densities, elementwise, probabilities, special
-from retorch.lifting.arrays import shaped
 from retorch.lifting.derivatives import power, with_strong_zeros
 from retorch.tensors import operators
 from retorch.tensors.fallback import base_function
-from retorch.tensors.layout import flat, recycled
+from retorch.tensors.layout import flat, recycled, shaped
 
 _BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
 

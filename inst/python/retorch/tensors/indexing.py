@@ -2,57 +2,89 @@
 
 from __future__ import annotations
 
-import math
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
-from retorch.rvalues import RVector, describe
+from retorch.rvalues import describe
 from retorch.tensors import subscripts
 from retorch.tensors.fallback import base_function
-from retorch.tensors.layout import flat, unflat
+from retorch.tensors.layout import copied, flat, recycled, shaped
 from retorch.tensors.operands import common, is_operand
-from retorch.tensors.subscripts import Positions
+from retorch.tensors.subscripts import EMPTY, Positions
 from retorch.tensors.to_r import dense
 
-EMPTY = "\x01gap"  # how R sends the gap in x[1, ]
 _ALL = slice(None)
 
 
+@dataclass
+class Block:
+    """Positions along each dimension, which stay on the device for a replay."""
+
+    along: list[slice | Tensor]
+
+
+@entry_point(repeatable=True, makes_object=True)
+def plain_block(tensor: Tensor, indices: list[Any]) -> Block | None:
+    """For an R array on the device. What a tensor refuses, such as NA, is left to base R."""
+    try:
+        return _block(tensor, indices)
+    except RetorchError:
+        return None
+
+
 @entry_point(repeatable=True)
-def get(tensor: torch.Tensor, indices: list[Any], drop: object) -> torch.Tensor:
-    tensor = dense(tensor)
-    if drop and len(indices) == tensor.ndim and (key := _plain_key(indices, tensor.shape)):
-        return tensor[key].squeeze().clone(memory_format=torch.contiguous_format)
-    if _selects_all(indices):
-        return tensor.clone()
-    if len(indices) > 1:
-        chosen = _per_dimension(tensor, indices)
-        picked, is_view = tensor, True
-        # Ranges are views and cost nothing, so they go first.
-        for dim, where in sorted(enumerate(chosen), key=lambda each: not _is_range(each[1])):
-            if where is not None and _is_range(where):
-                picked = picked.narrow(dim, int(where[0]), len(where))
-            elif where is not None:
-                picked, is_view = picked.index_select(dim, _on(tensor, where)), False
-        picked = picked.clone(memory_format=torch.contiguous_format) if is_view else picked.contiguous()
-    elif _is_mask_for(tensor, indices[0]):
-        # How many values a mask selects depends on the data, so the result is a vector even at length one.
-        return flat(tensor)[flat(indices[0]).to(tensor.device)]
-    else:
-        picked = _take(tensor, _linear(tensor, indices[0]))
-        if subscripts.as_subscript(indices[0], "the index").type == "logical":
-            return picked
+def pick(tensor: Tensor, block: Block, drop: bool) -> Tensor:
+    """Slices are views and cost nothing, so they go first."""
+    picked = tensor[tuple(where if isinstance(where, slice) else _ALL for where in block.along)]
+    for dim, where in enumerate(block.along):
+        if isinstance(where, Tensor):
+            picked = picked.index_select(dim, where)
     return picked.squeeze() if drop else picked
 
 
+@entry_point(repeatable=True)
+def put_at(tensor: Tensor, where: Tensor, values: Tensor) -> Tensor:
+    """`where` has distinct positions, and there is one value or one for each."""
+    dtype = torch.promote_types(tensor.dtype, values.dtype)
+    return shaped(flat(tensor).to(dtype).index_put((where,), flat(values).to(dtype)), tensor.shape)
+
+
+@entry_point(repeatable=True)
+def get(tensor: Tensor, indices: list[Any], drop: bool) -> Tensor:
+    tensor = dense(tensor)
+    if drop and len(indices) == tensor.ndim and (key := _plain_key(indices, tensor.shape)):
+        return copied(tensor[key].squeeze())
+    if subscripts.select_all(indices):
+        return tensor.clone()
+    # How many values a mask selects depends on the data, so its result is a vector even at length one.
+    if _is_mask_for(tensor, indices):
+        return flat(tensor)[flat(indices[0]).to(tensor.device)]
+    if len(indices) > 1:
+        block = _block(tensor, indices)
+        picked = pick(tensor, block, drop)
+        return picked.contiguous() if any(isinstance(where, Tensor) for where in block.along) else copied(picked)
+    index = subscripts.as_subscript(indices[0], "the index")
+    picked = _take(tensor, subscripts.linear([index], tensor.shape))
+    return picked.squeeze() if drop and index.type != "logical" else picked
+
+
+@entry_point(repeatable=True)
+def get_one(tensor: Tensor, indices: list[Any]) -> Tensor:
+    if not subscripts.are_single(indices) or (picked := get(tensor, indices, True)).numel() != 1:
+        raise RetorchError("argument", "`[[` takes one element, by one number for each index.", "Use `[` for several.")
+    return picked
+
+
 @base_function
-def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor:
-    """A copy of `tensor` with `value` in the chosen places."""
+def put(tensor: Tensor, indices: list[Any], value: object, is_single: bool = False) -> Tensor:
+    """A copy of `tensor` with `value` in the chosen places. `is_single` is for `[[<-`."""
     if not is_operand(value):
         raise RetorchError("dtype", f"Cannot put {describe(value)} into a tensor.", "A tensor holds numbers.")
     if tensor.requires_grad and tensor.is_leaf and not torch.is_grad_enabled():
@@ -62,49 +94,30 @@ def put(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor
             "To change it in place, write `x$py[i] <- value`, counting from 0.",
             "For a copy, start from `x$detach()`.",
         )
-    is_one_mask = len(indices) == 1 and _is_mask_for(tensor, indices[0])
+    if is_single:
+        get_one(tensor, indices)
+    is_mask = _is_mask_for(tensor, indices)
     # Even float16 holds such a number.
-    if is_one_mask and type(value) is float and abs(value) < 65000 and tensor.is_floating_point():
+    if is_mask and type(value) is float and abs(value) < 65000 and tensor.is_floating_point():
         return torch.where(indices[0].to(tensor.device), value, dense(tensor))
     tensor, values = common([dense(tensor), value], ["x", "value"])
     values = flat(values)
-    if is_one_mask and values.numel() == 1:
+    if is_mask and values.numel() == 1:
         return torch.where(indices[0].to(tensor.device), values[0], tensor)
-    if _selects_all(indices):
-        where = np.arange(tensor.numel())
-    elif len(indices) == 1:
-        where = _linear(tensor, indices[0])
-    else:
-        where = _grid(tensor, _per_dimension(tensor, indices))
+    where = subscripts.linear(indices, tensor.shape)
     if where.size == 0:
         return tensor.clone()
-    _check_recycling(where.size, values.numel(), strict=len(indices) > 1)
-
-    source = np.arange(where.size) % values.numel()
+    if not len(values) or where.size % len(values):
+        message = f"The number of places, {where.size}, is not a multiple of the number of values, {len(values)}."
+        if is_single or len(indices) > 1 or not len(values):
+            raise RetorchError("shape", message, "Give one value, or one for each place.")
+        warnings.warn(message, stacklevel=2)
+    values = recycled(values, where.size)
     if (np.diff(where) <= 0).any():
         # In R the last of several assignments to one place wins. On a GPU any of them could.
-        where, last = np.unique(where[::-1], return_index=True)
-        source = source[::-1][last]
-    changed = flat(tensor).index_put((_on(tensor, where),), values[_on(tensor, source)])
-    return unflat(changed, tensor.shape)
-
-
-@entry_point(repeatable=True)
-def get_one(tensor: torch.Tensor, indices: list[Any]) -> torch.Tensor:
-    _check_single(indices)
-    picked = get(tensor, indices, True)
-    if picked.numel() != 1:
-        raise RetorchError("argument", f"`[[` takes one element, not {picked.numel()}.", "Use `[` for several.")
-    return picked
-
-
-@base_function
-def put_one(tensor: torch.Tensor, indices: list[Any], value: object) -> torch.Tensor:
-    get_one(tensor, indices)
-    count = value.numel() if isinstance(value, torch.Tensor) else value.values.size if isinstance(value, RVector) else 1
-    if count != 1:
-        raise RetorchError("shape", f"`[[<-` takes one value, not {count}.", "Use `[<-` for several.")
-    return put(tensor, indices, value)
+        where, from_end = np.unique(where[::-1], return_index=True)
+        values = values[_on(tensor, len(values) - 1 - from_end)]
+    return put_at(tensor, _on(tensor, where), values).contiguous()
 
 
 def _plain_key(indices: list[Any], shape: torch.Size) -> tuple[Any, ...] | None:
@@ -120,75 +133,28 @@ def _plain_key(indices: list[Any], shape: torch.Size) -> tuple[Any, ...] | None:
     return tuple(key) if key.count(_ALL) < len(key) else None
 
 
-def _check_single(indices: list[Any]) -> None:
-    for index in indices or [EMPTY]:
-        if _is_empty(index) or subscripts.as_subscript(index, "the index").values.size != 1:
-            raise RetorchError("argument", "`[[` takes one number for each index.", "Use `[` for several.")
+def _is_mask_for(tensor: Tensor, indices: list[Any]) -> bool:
+    index = indices[0] if len(indices) == 1 else None
+    return isinstance(index, Tensor) and index.dtype == torch.bool and index.shape == tensor.shape
 
 
-def _check_recycling(places: int, values: int, strict: bool) -> None:
-    if values and places % values == 0:
-        return
-    message = f"The number of places, {places}, is not a multiple of the number of values, {values}."
-    if strict or not values:
-        raise RetorchError("shape", message, "Give one value, or one for each place.")
-    warnings.warn(message, stacklevel=2)
+def _block(tensor: Tensor, indices: list[Any]) -> Block:
+    return Block([_slice_or_index(tensor, where) for where in subscripts.per_dimension(indices, tensor.shape)])
 
 
-def _is_empty(index: object) -> bool:
-    return isinstance(index, str) and index == EMPTY
+def _slice_or_index(tensor: Tensor, where: Positions | None) -> slice | Tensor:
+    if where is None:
+        return _ALL
+    is_run = where.size and (np.diff(where) == 1).all()
+    return slice(int(where[0]), int(where[-1]) + 1) if is_run else _on(tensor, where)
 
 
-def _selects_all(indices: list[Any]) -> bool:
-    return not indices or (len(indices) == 1 and _is_empty(indices[0]))
-
-
-def _is_mask_for(tensor: torch.Tensor, index: object) -> bool:
-    return isinstance(index, torch.Tensor) and index.dtype == torch.bool and index.shape == tensor.shape
-
-
-def _is_range(where: Positions | None) -> bool:
-    return where is not None and where.size > 0 and bool((np.diff(where) == 1).all())
-
-
-def _on(tensor: torch.Tensor, where: Positions) -> torch.Tensor:
+def _on(tensor: Tensor, where: Positions) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(where)).to(tensor.device)
 
 
-def _take(tensor: torch.Tensor, where: Positions) -> torch.Tensor:
+def _take(tensor: Tensor, where: Positions) -> Tensor:
     """The elements at column-major positions, without reordering the whole tensor."""
     if tensor.dim() < 2 or where.size == 0:
         return tensor.reshape(-1).index_select(0, _on(tensor, where))
     return tensor[tuple(_on(tensor, along) for along in np.unravel_index(where, tensor.shape, order="F"))]
-
-
-def _per_dimension(tensor: torch.Tensor, indices: list[Any]) -> list[Positions | None]:
-    if len(indices) != tensor.dim():
-        hint = "Give one index for each dimension, with a gap for all of it, as in `x[1, ]`."
-        raise RetorchError("shape", f"There are {len(indices)} indices for {tensor.dim()} dimensions.", hint)
-    return [
-        None if _is_empty(index) else subscripts.positions(index, extent, f"index {number}")
-        for number, (index, extent) in enumerate(zip(indices, tensor.shape, strict=True), 1)
-    ]
-
-
-def _grid(tensor: torch.Tensor, chosen: list[Positions | None]) -> Positions:
-    where = np.zeros(1, np.int64)
-    for dim, along in enumerate(chosen):
-        steps = (np.arange(tensor.shape[dim]) if along is None else along) * math.prod(tensor.shape[:dim])
-        where = (steps[:, None] + where).ravel()
-    return where
-
-
-def _linear(tensor: torch.Tensor, index: object) -> Positions:
-    vector = subscripts.as_subscript(index, "the index")
-    is_coordinates = vector.type != "logical" and vector.values.ndim == 2 and vector.values.shape[1] == tensor.dim()
-    if not is_coordinates:
-        return subscripts.positions(vector, tensor.numel(), "the index")
-    where = np.zeros(len(vector.values), np.int64)
-    for dim, extent in enumerate(tensor.shape):
-        along = subscripts.checked(vector.values[:, dim], extent, f"column {dim + 1} of the index")
-        if (along < 0).any():
-            raise RetorchError("argument", "An index matrix cannot hold negative numbers.")
-        where += (along - 1) * math.prod(tensor.shape[:dim])
-    return where

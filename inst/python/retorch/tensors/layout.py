@@ -16,9 +16,14 @@ def flat(tensor: torch.Tensor) -> torch.Tensor:
     return reverse_dims(tensor).reshape(-1)
 
 
-def unflat(vector: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+def shaped(vector: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """Fills `shape` by column. May be a view."""
-    return reverse_dims(vector.reshape(tuple(reversed(shape)))).contiguous()
+    return reverse_dims(vector.reshape(tuple(reversed(shape))))
+
+
+def copied(tensor: torch.Tensor) -> torch.Tensor:
+    """As a user's tensor: in memory of its own, and in PyTorch's order there."""
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def recycled(vector: torch.Tensor, length: int) -> torch.Tensor:

@@ -12,7 +12,7 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import RVector, describe
 from retorch.tensors.creation import whole_number
 from retorch.tensors.from_r import Place, to_tensor
-from retorch.tensors.indexing import EMPTY
+from retorch.tensors.subscripts import EMPTY
 
 # paste() writes 100000 as 1e+05.
 _NUMBER = r"\s*([+-]?[0-9]+(?:(?:[.][0-9]+)?e[+][0-9]{2})?)?\s*"

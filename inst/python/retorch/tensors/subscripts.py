@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,24 +11,31 @@ import torch
 from numpy.typing import NDArray
 
 from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
 from retorch.rvalues import ROther, RVector, as_vector, describe
 from retorch.tensors import to_r
 
 Positions = NDArray[np.int64]
+EMPTY = "\x01gap"  # how R sends the gap in x[1, ]
+
+
+@entry_point(repeatable=True)
+def check_mask(index: torch.Tensor) -> None:
+    if index.dtype != torch.bool:
+        raise RetorchError(
+            "argument",
+            "A tensor of numbers inside `[` could count from 0 or from 1.",
+            "For PyTorch's indices, such as `argmax()` gives, write `x$py[i]`, or on R's data `x[as.array(i) + 1]`.",
+            "For R's, write `x[as.array(i)]`.",
+        )
 
 
 def as_subscript(index: object, label: str) -> RVector:
     if index is None:
         return RVector("integer", np.empty(0, np.int32))
     if isinstance(index, torch.Tensor):
-        if index.dtype == torch.bool:
-            return RVector("logical", np.atleast_1d(to_r.values(index)), is_array=True)
-        raise RetorchError(
-            "argument",
-            "A tensor of numbers inside `[` could count from 0 or from 1.",
-            "For PyTorch's indices, such as those from `argmax()`, write `x$py[i]`.",
-            "For R's, write `x[as.array(i)]`.",
-        )
+        check_mask(index)
+        return RVector("logical", np.atleast_1d(to_r.values(index)), is_array=True)
     if isinstance(index, slice):
         raise RetorchError(
             "argument", "A slice is Python's, and counts from 0.", "Use it as in `x$py[pt_slice(0, n)]`."
@@ -51,7 +60,7 @@ def positions(index: object, extent: int, label: str) -> Positions:
         if values.size > extent and not (extent == 0 and values.size == 1):
             raise RetorchError("shape", f"There are {values.size} logicals in {label}, for {extent} elements.")
         return np.flatnonzero(np.resize(values, extent) if values.size else values).astype(np.int64)
-    numbers = checked(values, extent, label)
+    numbers = _checked(values, extent, label)
     if numbers.size == 0 or numbers.min() > 0:
         return numbers - 1
     if numbers.max() > 0:
@@ -61,7 +70,46 @@ def positions(index: object, extent: int, label: str) -> Positions:
     return np.flatnonzero(kept).astype(np.int64)
 
 
-def checked(values: NDArray[Any], extent: int, label: str) -> Positions:
+def select_all(indices: list[Any]) -> bool:
+    return len(indices) < 2 and all(map(_is_gap, indices))
+
+
+def are_single(indices: list[Any]) -> bool:
+    return all(not _is_gap(each) and as_subscript(each, "the index").values.size == 1 for each in indices or [EMPTY])
+
+
+def per_dimension(indices: list[Any], shape: Sequence[int]) -> list[Positions | None]:
+    """None is a gap, whose extent is not read, since in an export it may vary."""
+    if len(indices) != len(shape):
+        hint = "Give one index for each dimension, with a gap for all of it, as in `x[1, ]`."
+        raise RetorchError("shape", f"There are {len(indices)} indices for {len(shape)} dimensions.", hint)
+    return [None if _is_gap(each) else positions(each, shape[k], f"index {k + 1}") for k, each in enumerate(indices)]
+
+
+def linear(indices: list[Any], shape: Sequence[int]) -> Positions:
+    """The column-major positions that subscripts of any form select."""
+    shape = [int(extent) for extent in shape]
+    if select_all(indices):
+        return np.arange(math.prod(shape))
+    if len(indices) > 1:
+        chosen = per_dimension(indices, shape)
+        # With the last dimension first, so that NumPy's order of the grid is R's.
+        along = np.ix_(*[np.arange(shape[k]) if each is None else each for k, each in enumerate(chosen)][::-1])[::-1]
+    else:
+        index = as_subscript(indices[0], "the index")
+        if index.type == "logical" or index.values.shape[1:] != (len(shape),):
+            return positions(index, math.prod(shape), "the index")
+        along = tuple(_checked(each, shape[k], f"column {k + 1} of the index") - 1 for k, each in enumerate(index.values.T))
+        if any((each < 0).any() for each in along):
+            raise RetorchError("argument", "An index matrix cannot hold negative numbers.")
+    return np.ravel(sum(each * math.prod(shape[:k]) for k, each in enumerate(along)))
+
+
+def _is_gap(index: object) -> bool:
+    return isinstance(index, str) and index == EMPTY
+
+
+def _checked(values: NDArray[Any], extent: int, label: str) -> Positions:
     """`values` cut to whole numbers, as R does, with none at 0 or beyond `extent` on either side."""
     numbers = np.trunc(values) if values.dtype.kind == "f" else values
     if (numbers == 0).any():
