@@ -169,6 +169,11 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises with each write in place, except in inference mode."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def may_have_function_mode() -> bool:
     return bool(optional("torch._C._len_torch_function_stack", lambda: 1)())
 

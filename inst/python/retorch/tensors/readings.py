@@ -1,0 +1,121 @@
+"""How a vector tensor is read beside a matrix: down the rows as in R, or along them as in PyTorch.
+
+R's functions mark what they give. A tensor without a mark is read as in PyTorch.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from retorch.conditions import RetorchError
+
+_T = TypeVar("_T")
+
+DOWN = "down"  # rowSums() and its kin
+ALONG = "along"  # colMeans() and its kin, and x[i, ]
+EITHER = "either"  # any other vector from one of R's functions
+COLUMN = "column"  # a one-column matrix from R's side
+TRANSPOSED = "transposed"  # any other result of t()
+OUTPUT = "output"  # a layer's one-column result
+
+# By id, which is the quickest to ask.
+marked: dict[int, tuple[str, weakref.ref[Tensor]]] = {}
+columns_made = 0
+
+
+def of(value: object) -> str | None:
+    entry = marked.get(id(value))
+    return entry[0] if entry else None
+
+
+def mark(value: _T, reading: str | None) -> _T:
+    global columns_made
+    if reading and isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+        marked[id(value)] = reading, weakref.ref(value, partial(marked.pop, id(value)))
+        columns_made += reading == COLUMN
+    return value
+
+
+def from_r(value: _T, vector: str | None = EITHER, matrix: str | None = None) -> _T:
+    """Marks a new tensor that one of R's functions gives, by its shape."""
+    if isinstance(value, Tensor) and value.ndim:
+        mark(value, vector if value.ndim == 1 else COLUMN if is_column(value) else matrix)
+    return value
+
+
+def is_column(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_nested and value.ndim > 1 and value.shape[-1] == 1
+
+
+def inherit(result: _T, operands: Iterable[Any]) -> _T:
+    """The result of elementwise work is read as its operands were."""
+    if not isinstance(result, Tensor):
+        return result
+    found = {of(each) for each in operands if isinstance(each, Tensor) and _spans(each, result)}
+    if result.ndim > 1:
+        order = (COLUMN, OUTPUT, TRANSPOSED, DOWN) if is_column(result) else (TRANSPOSED, DOWN)
+        return mark(result, next((each for each in order if each in found), None))
+    if len(found) > 1:
+        return mark(result, DOWN if found == {DOWN, EITHER} else ALONG if found == {ALONG, None} else EITHER)
+    return mark(result, found.pop() if found else None)
+
+
+def aligned(operands: Sequence[Any]) -> list[Any]:
+    """The operands of elementwise work in R's words, shaped so that broadcasting reads each as its mark says."""
+    return [_aligned(each, operands) if isinstance(each, Tensor) else each for each in operands]
+
+
+def goes_down(vector: Tensor, array: Tensor) -> bool | None:
+    """Whether it lies along the first dimensions of `array`, and not the last. None if that cannot be told."""
+    own, other = of(vector), of(array)
+    if not (own or other) or not 0 < vector.ndim < array.ndim or vector.numel() == 1:
+        return False
+    fits_down = array.shape[: vector.ndim] == vector.shape
+    if own == DOWN:
+        is_row = array.numel() == vector.numel() and array.shape[-vector.ndim :] == vector.shape
+        return True if fits_down else False if is_row else None
+    if vector.ndim > 1:
+        return False
+    size = vector.shape[0]
+    if other == COLUMN and size in array.shape[:-1]:
+        return True if fits_down and array.numel() == size else None
+    if not fits_down:
+        return False
+    if own == EITHER:
+        return None if array.shape[-1] in (1, size) else True
+    # A parameter beside a layer's result is a bias or a threshold. Data there are the outcomes.
+    is_outcome = other == OUTPUT and not vector.requires_grad and not isinstance(vector, nn.Parameter)
+    return None if is_outcome or (own, other) == (ALONG, TRANSPOSED) else False
+
+
+def refusal(vector: Tensor, array: Tensor) -> RetorchError:
+    sizes = [" x ".join(map(str, each.shape)) for each in (vector, array)]
+    message = f"R and PyTorch differ on how {sizes[0]} values `v` meet a {sizes[1]} array `m`."
+    if is_column(array):
+        cures = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
+    else:
+        down = ", ".join(["-1", *["1"] * (array.ndim - 1)]) if vector.ndim == 1 else None
+        cures = (
+            f"For a value for each row, as in R, write `{f'v$view({down})' if down else 'v$unsqueeze(-1)'}`.",
+            "For a value for each column, as in PyTorch, write `v$unsqueeze(0)`.",
+        )
+    return RetorchError("shape", message, *cures)
+
+
+def _aligned(vector: Tensor, operands: Sequence[Any]) -> Tensor:
+    ndim = 0
+    for array in operands:
+        if isinstance(array, Tensor) and (is_down := goes_down(vector, array)) is not False:
+            if is_down is None:
+                raise refusal(vector, array)
+            ndim = max(ndim, array.ndim)
+    return from_r(vector[(..., *[None] * (ndim - vector.ndim))]) if ndim else vector
+
+
+def _spans(operand: Tensor, result: Tensor) -> bool:
+    return operand.ndim == result.ndim and (result.ndim != 1 or operand.shape == result.shape)
