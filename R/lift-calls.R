@@ -22,7 +22,7 @@ r_function <- function(name) get0(name, asNamespace("stats"), "function") %||% g
 
 # Lifted values also dispatch to the rules, for the sake of code that is not lifted.
 lifted_generics <- c(
-  "+", "-", "*", "/", "^", "%%", "%/%", "%*%", "==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "[", "[[", "[<-",
+  "+", "-", "*", "/", "^", "%%", "%/%", "%*%", "==", "!=", "<", "<=", ">", ">=", "&", "|", "!", "[<-",
   "[[<-", "c", "cbind", "rbind", "rep", "rev", "t", "aperm", "dim<-", "names<-", "dimnames<-", "length<-", "as.list",
   "as.matrix", "as.array", "is.na", "is.nan", "is.finite", "is.infinite", "anyNA", "mean", "sort", "diff", "solve",
   "chol", "determinant", "scale", "split", "crossprod", "tcrossprod", "sum", "prod", "min", "max", "range", "any", "all"

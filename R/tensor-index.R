@@ -9,8 +9,10 @@ subscripts <- function(...) {
   if (...length() == 2L) {
     return(list(if (missing(..1)) "\001gap" else ..1, if (missing(..2)) "\001gap" else ..2))
   }
-  lapply(unname(given(...)), function(index) if (missing(index)) "\001gap" else index)
+  gaps_marked(given(...))
 }
+
+gaps_marked <- function(indices) replace(unname(indices), vapply(indices, rlang::is_missing, TRUE), "\001gap")
 
 # Only a tensor that a rule has made has names.
 is_by_name <- function(x, ...) !is.null(attr(x, "in_r")) && any_is(given(...), is.character)
@@ -80,16 +82,14 @@ subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
   }
   if (is.null(the$run)) local_run(list(x))
   along <- indices[rlang::names2(indices) != "drop"]
-  block <- if (name == "[" && length(along) == max(1L, length(dim(x))) && !any_is(along, Negate(is_plain_subscript))) {
-    helper("tensors.indexing.plain_block", tensor_of(x), call_on(subscripts, along), call = call)
+  block <- if (name == "[" && length(along) == max(1L, length(dim(x))) && !any_is(along, is.character)) {
+    helper("tensors.indexing.plain_block", tensor_of(x), gaps_marked(along), call = call)
   }
   if (is.null(block)) {
     return(rearranged(x, subset))
   }
   with_names(compute("tensors.indexing.pick", x, block, drop, type = type_of(x)), x, subset)
 }
-
-is_plain_subscript <- function(index) is.numeric(index) || is.logical(index)
 
 read_subscripts <- function(indices, call) {
   for (index in values_in(indices, is_tensor)) helper("tensors.subscripts.check_mask", index, call = call)

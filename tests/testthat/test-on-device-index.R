@@ -101,3 +101,62 @@ test_that("Python's ways to change a part in place are refused, not ignored", {
   expect_identical(as.array(layer$weight), matrix(c(3, 2, 1, 2), 2))
   expect_true(two_by_two()[1, ]$requires_grad_()$requires_grad)
 })
+
+test_that("an R array on the device is indexed, assigned and joined as in base R, in a replay too", {
+  withr::local_seed(1)
+  dtype <- if (has_float64()) "float64" else "float32"
+  cases <- alist(
+    x[c(3, 1, 3), ], x[, 2], x[2, 3], x[-1, c(TRUE, FALSE, TRUE)], x[2, , drop = FALSE], x[c(1, NA), ], x[0, ],
+    x[integer(), 1], x[-9, 2:3], x[c(0, 2), 1], x[x[, 1] > 0, ], x[, 1][c(2, 9)], x[, 1][[2]], x[, 1][cbind(1:2)],
+    array(x, 12)[2:3], array(x, 12)[2], array(x, c(2, 3, 2))[, 2, ], as.table(x)[1:2, ], (x > 0.5)[, 1],
+    `[<-`(x, 2, , value = x[1, ]), `[<-`(x, c(1, 1), 2, value = 1:2), `[<-`(x, , 1:2, value = x[, 3]),
+    `[<-`(x, 14, value = 1), `[[<-`(x, 2, 2, value = 0), c(x, a = 1, NULL), c(x > 0.5, 2L), cbind(1, x, b = x[, 1]),
+    rbind(x[1, ], NULL, x), cbind(x, numeric()), rev(x), rev(x[, 1]), aperm(x), aperm(x, resize = FALSE), diff(x),
+    diff(x[, 1] > 0.5), diff(x, 9), na.omit(x * c(1, NA)), na.omit(x[, 1] * c(1, NA)), na.omit(x)
+  )
+  for (labels in list(NULL, list(row = letters[1:4], column = LETTERS[1:3]))) {
+    for (code in c(cases, if (length(labels)) alist(x["b", -1], aperm(x, c("column", "row"))))) {
+      f <- rlang::new_function(alist(x = ), code, globalenv())
+      lifted <- pt_lift(f, device = pt_device(), dtype = dtype)
+      for (pass in 1:2) {
+        x <- matrix(sample(12) / 16, 4, dimnames = labels)
+        expect_identical(suppressMessages(lifted(x)), f(x), label = deparse1(code))
+      }
+    }
+  }
+})
+
+test_that("rows, columns and joins of an R array on the device need no index of its elements", {
+  local_mocked_bindings(device_index = function(where) stop("An index was made."))
+  f <- function(x) list(x[c(3, 1), ], x[2, ], cbind(x, 1), rbind(x, x), rev(x), aperm(x), diff(x))
+  x <- matrix(1:12 / 4, 4)
+  expect_equal(pt_lift(f)(x), f(x))
+})
+
+test_that("base R's errors about subscripts hold for an R array on the device", {
+  for (f in c(\(x) x[5, ], \(x) x[c(-1, 1), ], \(x) x["a", ], \(x) x[1, 1, 1], \(x) `[<-`(x, 1, , value = 1:3))) {
+    expect_error(pt_lift(f)(diag(2)), tryCatch(f(diag(2)), error = conditionMessage), fixed = TRUE)
+  }
+})
+
+test_that("a tensor of numbers is no subscript for any data, and a logical one is a mask", {
+  i <- pt_tensor(1L, device = pt_device())
+  w <- c(a = 10, b = 20)
+  for (f in c(\(x) x[i], \(x) x[[i]], \(x) w[i], \(x) w[[i]], \(x) `[<-`(x, i, value = 0), \(x) `[<-`(w, i, value = x))) {
+    expect_error(pt_lift(f)(w), "as.array(i) + 1", fixed = TRUE, class = "retorch_error_argument")
+  }
+  mask <- pt_tensor(c(FALSE, TRUE), device = pt_device())
+  expect_equal(pt_lift(\(x) c(x[mask], w[mask]))(w), c(b = 20, b = 20))
+})
+
+test_that("text subscripts work on a tensor that carries R's names", {
+  x <- two_by_two()
+  attr(x, "in_r") <- list(dimnames = list(c("a", "b"), c("u", "v")))
+  expect_identical(as.vector(x["b", ]), c(2, 4))
+  expect_identical(dim(x["b", , drop = FALSE]), 1:2)
+  expect_null(dim(x["b", ]["v"]))
+  expect_identical(as.vector(x[["a", "v"]]), 3)
+  x[, "u"] <- 0
+  expect_identical(as.vector(x["a", ]), c(0, 3))
+  expect_error(x["c", ], class = "retorch_error_argument")
+})

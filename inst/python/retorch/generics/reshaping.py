@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import flag
+from retorch.tensors import missing, readings
 from retorch.tensors.creation import shape_of, whole_number
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import copied, flat, recycled, shaped
@@ -20,7 +23,20 @@ from retorch.tensors.to_r import dense
 Tensor = torch.Tensor
 
 
-@base_function
+def _moving(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """An entry point that moves the elements of its first argument, which may be a list, and their NA with them."""
+    matrix = readings.TRANSPOSED if function.__name__ in ("transpose", "permute") else None
+
+    @wraps(function)
+    def run(data: Any, *settings: Any) -> Tensor:
+        is_list = isinstance(data, list)
+        result = missing.moved(lambda x: function(x if is_list else x[0], *settings), data if is_list else [data])
+        return readings.from_r(result, matrix=matrix)
+
+    return base_function(run)
+
+
+@_moving
 def set_dim(tensor: Tensor, dims: object) -> Tensor:
     shape = [tensor.numel()] if dims is None else shape_of(dims, "dim")
     if math.prod(shape) != tensor.numel() or not shape:
@@ -29,7 +45,7 @@ def set_dim(tensor: Tensor, dims: object) -> Tensor:
     return copied(shaped(flat(dense(tensor)), shape))
 
 
-@base_function
+@_moving
 def transpose(tensor: Tensor) -> Tensor:
     if tensor.dim() > 2:
         raise RetorchError("shape", f"`t()` takes a matrix, not {tensor.dim()} dimensions.", "Use `aperm()`.")
@@ -38,7 +54,7 @@ def transpose(tensor: Tensor) -> Tensor:
     return copied(dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel()))
 
 
-@base_function
+@_moving
 def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
     tensor = torch.atleast_1d(dense(tensor))
     dims = list(range(tensor.dim(), 0, -1)) if order is None else shape_of(order, "perm")
@@ -49,7 +65,7 @@ def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
     return copied(permuted if flag(resize, "resize") else shaped(flat(permuted), tensor.shape))
 
 
-@base_function
+@_moving
 def reverse(tensor: Tensor) -> Tensor:
     return flat(dense(tensor)).flip(0) if tensor.numel() else tensor.clone()
 
@@ -58,7 +74,7 @@ def combine(parts: list[Any]) -> Tensor:
     return torch.cat([flat(part) for part in _as_tensors(parts)])
 
 
-@base_function
+@_moving
 def join(parts: list[Any], name: str) -> Tensor:
     """c(), cbind() or rbind(). To these two, whatever is not a matrix is a vector, and is recycled."""
     if name == "c":
@@ -91,7 +107,7 @@ def diff(tensor: Tensor, lag: object, differences: object) -> Tensor:
         return values.reshape(-1)[:0].clone()
     for _ in range(times):
         values = binary(values[step:], values[:-step], "-")
-    return values
+    return readings.from_r(values)
 
 
 def _as_tensors(parts: list[Any]) -> list[Tensor]:

@@ -13,14 +13,12 @@ from torch import Tensor
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import describe
-from retorch.tensors import subscripts
+from retorch.tensors import missing, readings, subscripts
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import copied, flat, recycled, shaped
 from retorch.tensors.operands import common, is_operand
-from retorch.tensors.subscripts import EMPTY, Positions
+from retorch.tensors.subscripts import Positions
 from retorch.tensors.to_r import dense
-
-_ALL = slice(None)
 
 
 @dataclass
@@ -42,7 +40,7 @@ def plain_block(tensor: Tensor, indices: list[Any]) -> Block | None:
 @entry_point(repeatable=True)
 def pick(tensor: Tensor, block: Block, drop: bool) -> Tensor:
     """Slices are views and cost nothing, so they go first."""
-    picked = tensor[tuple(where if isinstance(where, slice) else _ALL for where in block.along)]
+    picked = tensor[tuple(where if isinstance(where, slice) else slice(None) for where in block.along)]
     for dim, where in enumerate(block.along):
         if isinstance(where, Tensor):
             picked = picked.index_select(dim, where)
@@ -58,21 +56,7 @@ def put_at(tensor: Tensor, where: Tensor, values: Tensor) -> Tensor:
 
 @entry_point(repeatable=True)
 def get(tensor: Tensor, indices: list[Any], drop: bool) -> Tensor:
-    tensor = dense(tensor)
-    if drop and len(indices) == tensor.ndim and (key := _plain_key(indices, tensor.shape)):
-        return copied(tensor[key].squeeze())
-    if subscripts.select_all(indices):
-        return tensor.clone()
-    # How many values a mask selects depends on the data, so its result is a vector even at length one.
-    if _is_mask_for(tensor, indices):
-        return flat(tensor)[flat(indices[0]).to(tensor.device)]
-    if len(indices) > 1:
-        block = _block(tensor, indices)
-        picked = pick(tensor, block, drop)
-        return picked.contiguous() if any(isinstance(where, Tensor) for where in block.along) else copied(picked)
-    index = subscripts.as_subscript(indices[0], "the index")
-    picked = _take(tensor, subscripts.linear([index], tensor.shape))
-    return picked.squeeze() if drop and index.type != "logical" else picked
+    return missing.moved(lambda parts: _get(dense(parts[0]), indices, drop), [tensor])
 
 
 @entry_point(repeatable=True)
@@ -96,14 +80,36 @@ def put(tensor: Tensor, indices: list[Any], value: object, is_single: bool = Fal
         )
     if is_single:
         get_one(tensor, indices)
-    is_mask = _is_mask_for(tensor, indices)
+    changed = missing.moved(lambda parts: _put(dense(parts[0]), indices, parts[1], is_single), [tensor, value])
+    return readings.mark(changed, readings.of(tensor))
+
+
+def _get(tensor: Tensor, indices: list[Any], drop: bool) -> Tensor:
+    if subscripts.select_all(indices):
+        return readings.mark(tensor.clone(), readings.of(tensor))
+    # How many values a mask selects depends on the data, so its result is a vector even at length one.
+    if _is_mask_for(tensor, indices):
+        return readings.from_r(flat(tensor)[flat(subscripts.known(indices[0])).to(tensor.device)])
+    if len(indices) == 1 and (tensor.ndim != 1 or type(indices[0]) not in (float, int)):
+        index = subscripts.as_subscript(indices[0], "the index")
+        picked = _take(tensor, subscripts.linear([index], tensor.shape))
+        return readings.from_r(picked.squeeze() if drop and index.type != "logical" else picked)
+    picked = pick(tensor, block := _block(tensor, indices), False)
+    vector = readings.ALONG if picked.shape[-1] != 1 and picked.ndim > 1 else readings.EITHER
+    picked = picked.squeeze() if drop else picked
+    picked = picked.contiguous() if any(isinstance(where, Tensor) for where in block.along) else copied(picked)
+    return readings.from_r(picked, vector, readings.TRANSPOSED if readings.of(tensor) == readings.TRANSPOSED else None)
+
+
+def _put(tensor: Tensor, indices: list[Any], value: object, is_single: bool) -> Tensor:
+    mask = missing.is_true(indices[0]).to(tensor.device) if _is_mask_for(tensor, indices) else None
     # Even float16 holds such a number.
-    if is_mask and type(value) is float and abs(value) < 65000 and tensor.is_floating_point():
-        return torch.where(indices[0].to(tensor.device), value, dense(tensor))
-    tensor, values = common([dense(tensor), value], ["x", "value"])
+    if mask is not None and type(value) is float and abs(value) < 65000 and tensor.is_floating_point():
+        return torch.where(mask, value, tensor)
+    tensor, values = common([tensor, value], ["x", "value"])
     values = flat(values)
-    if is_mask and values.numel() == 1:
-        return torch.where(indices[0].to(tensor.device), values[0], tensor)
+    if mask is not None and values.numel() == 1:
+        return torch.where(mask, values[0], tensor)
     where = subscripts.linear(indices, tensor.shape)
     if where.size == 0:
         return tensor.clone()
@@ -112,25 +118,12 @@ def put(tensor: Tensor, indices: list[Any], value: object, is_single: bool = Fal
         if is_single or len(indices) > 1 or not len(values):
             raise RetorchError("shape", message, "Give one value, or one for each place.")
         warnings.warn(message, stacklevel=2)
-    values = recycled(values, where.size)
+    values = values.expand(where.size) if len(values) == 1 else recycled(values, where.size)
     if (np.diff(where) <= 0).any():
         # In R the last of several assignments to one place wins. On a GPU any of them could.
         where, from_end = np.unique(where[::-1], return_index=True)
         values = values[_on(tensor, len(values) - 1 - from_end)]
     return put_at(tensor, _on(tensor, where), values).contiguous()
-
-
-def _plain_key(indices: list[Any], shape: torch.Size) -> tuple[Any, ...] | None:
-    """Python's key, if each index is a gap or one number that is in range, and not all are gaps."""
-    key: list[Any] = []
-    for index, extent in zip(indices, shape, strict=True):
-        if type(index) in (float, int) and 1 <= index <= extent:
-            key.append(int(index) - 1)
-        elif type(index) is str and index == EMPTY:
-            key.append(_ALL)
-        else:
-            return None
-    return tuple(key) if key.count(_ALL) < len(key) else None
 
 
 def _is_mask_for(tensor: Tensor, indices: list[Any]) -> bool:
@@ -142,9 +135,9 @@ def _block(tensor: Tensor, indices: list[Any]) -> Block:
     return Block([_slice_or_index(tensor, where) for where in subscripts.per_dimension(indices, tensor.shape)])
 
 
-def _slice_or_index(tensor: Tensor, where: Positions | None) -> slice | Tensor:
-    if where is None:
-        return _ALL
+def _slice_or_index(tensor: Tensor, where: slice | Positions) -> slice | Tensor:
+    if isinstance(where, slice):
+        return where
     is_run = where.size and (np.diff(where) == 1).all()
     return slice(int(where[0]), int(where[-1]) + 1) if is_run else _on(tensor, where)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import ROther, RVector, as_vector, describe
-from retorch.tensors import to_r
+from retorch.tensors import missing, to_r
 
 Positions = NDArray[np.int64]
 EMPTY = "\x01gap"  # how R sends the gap in x[1, ]
@@ -30,12 +30,18 @@ def check_mask(index: torch.Tensor) -> None:
         )
 
 
+def known(mask: torch.Tensor) -> torch.Tensor:
+    if (unknown := missing.of(mask)) is not None and to_r.is_any(unknown):
+        raise RetorchError("missing_value", "There is an NA in the index.", "To leave those out, use `i & !is.na(i)`.")
+    return mask
+
+
 def as_subscript(index: object, label: str) -> RVector:
     if index is None:
         return RVector("integer", np.empty(0, np.int32))
     if isinstance(index, torch.Tensor):
         check_mask(index)
-        return RVector("logical", np.atleast_1d(to_r.values(index)), is_array=True)
+        return RVector("logical", np.atleast_1d(to_r.values(known(index))), is_array=True)
     if isinstance(index, slice):
         raise RetorchError(
             "argument", "A slice is Python's, and counts from 0.", "Use it as in `x$py[pt_slice(0, n)]`."
@@ -45,8 +51,8 @@ def as_subscript(index: object, label: str) -> RVector:
         is_text = isinstance(index, str | ROther)
         hint = "Tensors have no names: use `match()` to find the position." if is_text else "Use numbers or logicals."
         raise RetorchError("argument", f"Cannot use {describe(index)} as {label}.", hint)
-    if (missing := vector.missing()) is not None:
-        position, where = vector.position(missing)
+    if (unknown := vector.missing()) is not None:
+        position, where = vector.position(unknown)
         hint = "`which()` gives the positions of a condition without its NAs."
         raise RetorchError("missing_value", f"There is an NA in {label}, at {where}.", hint, position=position)
     return vector
@@ -78,12 +84,11 @@ def are_single(indices: list[Any]) -> bool:
     return all(not _is_gap(each) and as_subscript(each, "the index").values.size == 1 for each in indices or [EMPTY])
 
 
-def per_dimension(indices: list[Any], shape: Sequence[int]) -> list[Positions | None]:
-    """None is a gap, whose extent is not read, since in an export it may vary."""
+def per_dimension(indices: list[Any], shape: Sequence[int]) -> list[slice | Positions]:
     if len(indices) != len(shape):
         hint = "Give one index for each dimension, with a gap for all of it, as in `x[1, ]`."
         raise RetorchError("shape", f"There are {len(indices)} indices for {len(shape)} dimensions.", hint)
-    return [None if _is_gap(each) else positions(each, shape[k], f"index {k + 1}") for k, each in enumerate(indices)]
+    return [_along(index, shape[dim], dim) for dim, index in enumerate(indices)]
 
 
 def linear(indices: list[Any], shape: Sequence[int]) -> Positions:
@@ -92,17 +97,27 @@ def linear(indices: list[Any], shape: Sequence[int]) -> Positions:
     if select_all(indices):
         return np.arange(math.prod(shape))
     if len(indices) > 1:
-        chosen = per_dimension(indices, shape)
+        chosen = enumerate(per_dimension(indices, shape))
+        along = [np.arange(*each.indices(shape[dim])) if isinstance(each, slice) else each for dim, each in chosen]
         # With the last dimension first, so that NumPy's order of the grid is R's.
-        along = np.ix_(*[np.arange(shape[k]) if each is None else each for k, each in enumerate(chosen)][::-1])[::-1]
+        along = list(np.ix_(*along[::-1]))[::-1]
     else:
         index = as_subscript(indices[0], "the index")
         if index.type == "logical" or index.values.shape[1:] != (len(shape),):
             return positions(index, math.prod(shape), "the index")
-        along = tuple(_checked(each, shape[k], f"column {k + 1} of the index") - 1 for k, each in enumerate(index.values.T))
+        along = [_checked(each, shape[k], f"column {k + 1} of the index") - 1 for k, each in enumerate(index.values.T)]
         if any((each < 0).any() for each in along):
             raise RetorchError("argument", "An index matrix cannot hold negative numbers.")
     return np.ravel(sum(each * math.prod(shape[:k]) for k, each in enumerate(along)))
+
+
+def _along(index: object, extent: int, dim: int) -> slice | Positions:
+    """A gap does not read its extent, which may vary in an export. One number is common, and spared NumPy."""
+    if _is_gap(index):
+        return slice(None)
+    if isinstance(index, float | int) and index is not True and 1 <= index <= extent:
+        return slice(int(index) - 1, int(index))
+    return positions(index, extent, f"index {dim + 1}")
 
 
 def _is_gap(index: object) -> bool:
