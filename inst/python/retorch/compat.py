@@ -36,6 +36,7 @@ FEATURES = {
     "torch._C._autograd._profiler_enabled": "the check that profiles are not nested",
     "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
     "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
+    "torch._C._current_autograd_node": "keeping NaN out of the gradient of `ifelse()`",
     "torch._C._dispatch_has_kernel": _NUMBERS,
     "torch._C._functorch.get_unwrapped": "`solve()`, `sort()` and their kin inside `torch$func` transforms",
     "torch._C._functorch.is_functorch_wrapped_tensor": "printing and checking tensors inside `torch$func` transforms",
@@ -172,6 +173,11 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 def version_of(tensor: torch.Tensor) -> int:
     """It rises with each write in place, except in inference mode."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def current_autograd_node() -> Any:
+    """For a hook, which must not hold its own node."""
+    return required("torch._C._current_autograd_node")()
 
 
 def may_have_function_mode() -> bool:

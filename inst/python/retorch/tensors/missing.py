@@ -50,7 +50,7 @@ def in_any(values: Iterable[Any], is_nan_counted: bool = False) -> Tensor | None
 def nan_in(value: object) -> Tensor | None:
     """On the CPU a look is quicker than a mask. A GPU must not be waited for, and a trace holds for any values."""
     if not (isinstance(value, Tensor) and dtypes.is_inexact(value.dtype)):
-        return None
+        return torch.tensor(True) if type(value) is float and math.isnan(value) else None
     is_traced = compat.may_have_function_mode() or compat.is_transformed(value) or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     if value.is_cpu and not is_traced and not value.is_nested and (total := value.detach().sum().item()) == total:
         return None

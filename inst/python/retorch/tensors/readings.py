@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from retorch.conditions import RetorchError
+from retorch.tensors import missing
 
 _T = TypeVar("_T")
 
@@ -70,10 +71,10 @@ def aligned(operands: Sequence[Any]) -> list[Any]:
     return [_aligned(each, operands) if isinstance(each, Tensor) else each for each in operands]
 
 
-def goes_down(vector: Tensor, array: Tensor) -> bool | None:
+def _goes_down(vector: Tensor, array: Tensor) -> bool | None:
     """Whether it lies along the first dimensions of `array`, and not the last. None if that cannot be told."""
     own, other = of(vector), of(array)
-    if not (own or other) or not 0 < vector.ndim < array.ndim or vector.numel() == 1:
+    if not (own or other) or not 0 < vector.ndim < array.ndim or vector.numel() == 1 or array.numel() == 1:
         return False
     fits_down = array.shape[: vector.ndim] == vector.shape
     if own == DOWN:
@@ -107,14 +108,30 @@ def refusal(vector: Tensor, array: Tensor) -> RetorchError:
     return RetorchError("shape", message, *cures)
 
 
+def flatten(values: Sequence[Any]) -> tuple[list[Any], tuple[tuple[str | None, bool], ...]]:
+    """For a graph, which knows only tensors: the values followed by their masks of NA, and the rest of their marks."""
+    masks = [missing.of(each) for each in values]
+    marks = tuple((of(each), mask is not None) for each, mask in zip(values, masks, strict=True))
+    return [*values, *(mask for mask in masks if mask is not None)], marks
+
+
+def unflatten(flat: Sequence[Any], marks: Sequence[tuple[str | None, bool]]) -> list[Any]:
+    masks = iter(flat[len(marks) :])
+    return [
+        mark(missing.with_na(each, next(masks)) if has_mask else each, reading)
+        for each, (reading, has_mask) in zip(flat, marks, strict=False)
+    ]
+
+
 def _aligned(vector: Tensor, operands: Sequence[Any]) -> Tensor:
     ndim = 0
     for array in operands:
-        if isinstance(array, Tensor) and (is_down := goes_down(vector, array)) is not False:
+        if isinstance(array, Tensor) and (is_down := _goes_down(vector, array)) is not False:
             if is_down is None:
                 raise refusal(vector, array)
             ndim = max(ndim, array.ndim)
-    return from_r(vector[(..., *[None] * (ndim - vector.ndim))]) if ndim else vector
+    key = (..., *[None] * (ndim - vector.ndim))
+    return from_r(missing.moved(lambda parts: parts[0][key], [vector])) if ndim else vector
 
 
 def _spans(operand: Tensor, result: Tensor) -> bool:
