@@ -19,7 +19,7 @@ passed <- vapply(names(results), function(family) {
     length(unique(results[[family]]$name)), 100 * mean(outcome == "same"), sum(outcome == "error"),
     sum(outcome == "wrong")
   ))
-  mean(outcome == "same") >= 0.99 && !any(outcome == "wrong")
+  all(outcome == "same")
 }, TRUE)
 untried <- setdiff(conformance$layer_names(), results$layers$name)
 if (length(untried)) cat("Layers without a sample:", untried, "\n")

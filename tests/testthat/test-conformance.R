@@ -1,7 +1,7 @@
 expect_conformance <- function(results, at_least) {
   expect_gt(nrow(results), at_least)
-  expect_identical(results$code[results$outcome == "wrong"], character())
-  expect_gte(mean(results$outcome == "same"), 0.99)
+  failed <- results[results$outcome != "same", ]
+  expect_identical(paste(failed$outcome, failed$code, failed$message), character())
 }
 
 test_that("a slice of PyTorch's operator samples gives Python's results", {
