@@ -151,12 +151,15 @@ uses_only_reticulate <- function(package) {
   "reticulate" %in% named$imported && !"retorch" %in% unlist(named)
 }
 
-packages_named_by <- function(package) {
+packages_named_by <- function(package, home = package) {
   the$dependencies[[package]] %||% {
-    description <- if (package == "base") "" else file.path(getNamespaceInfo(package, "path"), "DESCRIPTION")
-    fields <- if (file.exists(description)) read.dcf(description, c("Depends", "Imports", "Suggests"))[1, ]
+    description <- if (package == "base") "" else file.path(getNamespaceInfo(home, "path"), "DESCRIPTION")
+    wanted <- c("Depends", "Imports", "Suggests", "Priority", "Repository", "biocViews")
+    fields <- if (file.exists(description)) read.dcf(description, wanted)[1, ]
     named_in <- function(text) unlist(strsplit(as.character(text), "[^[:alnum:].]+"))
-    imported <- c(package, names(getNamespaceImports(package)), named_in(fields[1:2]))
-    the$dependencies[[package]] <- list(imported = imported, suggested = named_in(fields[3]))
+    the$dependencies[[package]] <- list(
+      imported = c(package, names(getNamespaceImports(home)), named_in(fields[1:2])),
+      suggested = named_in(fields[3]), is_published = package == "base" || !all(is.na(fields[4:6]))
+    )
   }
 }

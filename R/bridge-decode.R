@@ -51,11 +51,11 @@ unbox <- function(box) reticulate::py_get_attr(box, "value")
 decode_named <- function(values, labels, origin, call) {
   values <- lapply(values, decode, call)
   names(values) <- as.character(labels)
-  if (!length(origin)) {
+  if (is.null(origin)) {
     return(values)
   }
   origin <- lapply(origin, function(fact) if (reticulate::is_py_object(fact)) unbox(fact) else fact)
-  structure(values, python = origin, class = c("retorch_list", "list"))
+  structure(values, python = if (length(origin)) origin, class = c("retorch_list", "list"))
 }
 
 # `lone` is the Python int itself, when `bits` is a single number and not an array.

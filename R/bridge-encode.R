@@ -104,8 +104,8 @@ encode_list <- function(x, call, depth) {
     return(encode_frame(x, call, depth))
   }
   if (inherits(x, c("retorch_live", "retorch_pairs"))) {
-    link <- if (inherits(x, "retorch_live")) live_link(x)
-    value <- encode_list(unlinked(x), call, depth)
+    link <- live_link(x)
+    value <- encode_list(unlinked(x, links_elements = FALSE), call, depth)
     return(if (is.null(link)) value else list(kind = "live", link = link, value = value))
   }
   values <- lapply(unname(unclass(x)), encode, call, depth + 1L)

@@ -6,6 +6,9 @@
   if (name %in% names(x)) {
     return(.subset2(x, name))
   }
+  if (is.null(attr(x, "python")) && !name %in% c("keys", "values", "items", "get", "copy")) {
+    return(.subset2(x, name, exact = FALSE))
+  }
   value <- helper("bridge.members.list_attribute", x, name, call = generic_call("$"))
   value
 }
@@ -36,13 +39,41 @@ check_int_key <- function(x, i, call) {
   structure(NextMethod(), python = attr(x, "python"), class = oldClass(x))
 }
 
+plain_list <- function(x) `attributes<-`(x, list(names = attr(x, "names")))
+
+# Every list that has come from Python prints and compares as a list of R's own.
+
 #' @export
 print.retorch_list <- function(x, ...) {
-  print(plain_list(x), ...)
+  print(plain_list(all_unlinked(x)), ...)
   invisible(x)
 }
+#' @export
+print.retorch_live <- print.retorch_list
+#' @export
+print.retorch_pair <- print.retorch_list
+#' @export
+print.retorch_pairs <- print.retorch_list
 
 #' @exportS3Method utils::str
-str.retorch_list <- function(object, ...) utils::str(plain_list(object), ...)
+str.retorch_list <- function(object, ...) utils::str(plain_list(all_unlinked(object)), ...)
+#' @exportS3Method utils::str
+str.retorch_live <- str.retorch_list
+#' @exportS3Method utils::str
+str.retorch_pairs <- str.retorch_list
 
-plain_list <- function(x) `attributes<-`(x, list(names = names(x)))
+#' @export
+all.equal.retorch_list <- function(target, current, ...) {
+  all.equal.list(all_unlinked(target), all_unlinked(current), ...)
+}
+#' @export
+all.equal.retorch_live <- all.equal.retorch_list
+
+#' @exportS3Method waldo::compare_proxy
+compare_proxy.retorch_list <- function(x, path) list(object = all_unlinked(x), path = path)
+#' @exportS3Method waldo::compare_proxy
+compare_proxy.retorch_live <- compare_proxy.retorch_list
+#' @exportS3Method waldo::compare_proxy
+compare_proxy.retorch_pair <- compare_proxy.retorch_list
+#' @exportS3Method waldo::compare_proxy
+compare_proxy.retorch_pairs <- compare_proxy.retorch_list

@@ -1,5 +1,6 @@
-# An R list that shows a dict or a list which a Python object holds. As in Python, assigning to it changes that
-# container. Python's half is inst/python/retorch/bridge/live.py.
+# An R list that shows a dict or a list which a Python object holds. Reading it and assigning to it go to that
+# container, as in Python. Its own elements serve what does not dispatch, such as R's `for`.
+# Python's half is inst/python/retorch/bridge/live.py.
 
 as_live <- function(x, link) {
   live <- list(link = link, shown = `attributes<-`(x, NULL), names = names(x))
@@ -13,20 +14,27 @@ live_link <- function(x) {
   if (is_same && is_live_reference(live$link)) live$link
 }
 
-# The same list without its link, or without the names of named_parameters().
-unlinked <- function(x) {
-  if (!inherits(x, c("retorch_live", "retorch_pairs", "retorch_pair"))) {
-    return(x)
-  }
+without_link <- function(x) {
   attr(x, "live") <- NULL
   `oldClass<-`(x, if (inherits(x, "retorch_list")) c("retorch_list", "list"))
 }
 
+# What the container holds now, without the link to it, or a list without the names of named_parameters().
+unlinked <- function(x, links_elements = TRUE) {
+  if (!inherits(x, c("retorch_live", "retorch_pairs", "retorch_pair"))) {
+    return(x)
+  }
+  link <- live_link(x)
+  without_link(if (is.null(link)) x else helper("bridge.live.contents", link, links_elements, call = NULL))
+}
+
+# Lists of R's own at every depth. Only one that remembers something of Python's keeps a class.
 all_unlinked <- function(x, depth = 0L) {
-  x <- unlinked(x)
+  x <- unlinked(x, links_elements = FALSE)
   if (typeof(x) != "list" || (is.object(x) && !inherits(x, "retorch_list")) || depth > deepest_list) {
     return(x)
   }
+  if (is.null(attr(x, "python"))) x <- unclass(x)
   `attributes<-`(lapply(unclass(x), all_unlinked, depth + 1L), attributes(x))
 }
 
@@ -38,67 +46,58 @@ speaks_pytorch <- function(frame) {
 
 #' @export
 `$.retorch_live` <- function(x, name) {
-  link <- if (speaks_pytorch(parent.frame())) live_link(x)
-  if (!is.null(link)) {
-    warn_if_behind(link, name, substitute(x), generic_call("$"))
-    if (!name %in% attr(x, "names")) {
-      variable <- if (is.symbol(substitute(x))) as.character(substitute(x))
-      if (!is.null(method <- helper("bridge.live.method", link, name, variable, call = generic_call("$")))) {
-        return(method)
-      }
-    }
+  if (is.null(link <- live_link(x))) {
+    return(if (inherits(x, "retorch_list")) NextMethod() else .subset2(x, name))
   }
-  if (inherits(x, "retorch_list")) `$.retorch_list`(unlinked(x), name) else .subset2(x, name)
+  variable <- if (is.symbol(substitute(x))) as.character(substitute(x))
+  helper("bridge.live.member", link, name, variable, call = generic_call("$"))[[1L]]
 }
 
 #' @export
 `[[.retorch_live` <- function(x, i, ...) {
-  is_users <- speaks_pytorch(parent.frame())
-  if (is_users) check_int_key(x, i, generic_call("[["))
-  link <- if (is_users && length(i) == 1L) live_link(x)
-  index <- if (!is.null(link)) live_index(x, i)
-  if (!is.null(index)) warn_if_behind(link, index, substitute(x), generic_call("[["))
-  .subset2(x, i, ...)
+  if (speaks_pytorch(parent.frame())) check_int_key(x, i, generic_call("[["))
+  link <- if (is_one_index(i) && !...length()) live_link(x)
+  found <- if (!is.null(link)) helper("bridge.live.elements", link, list(i), call = generic_call("[["))
+  if (length(found)) found[[1L]] else .subset2(unlinked(x), i, ...)
 }
 
-warn_if_behind <- function(link, index, written, call) {
-  if (helper("bridge.live.has_changed", link, index, call = call)) {
-    warn_retorch(
-      sprintf(
-        "The Python object has changed since `%s` was taken from it, and this is the old value. %s",
-        deparse1(without_values(written)), "Take it again for the new one, or keep the old with `as.list()`."
-      ),
-      "outdated", call
-    )
-  }
+#' @export
+`[.retorch_live` <- function(x, i, ...) {
+  if (missing(i)) i <- seq_along(x)
+  link <- if (is.numeric(i) && !anyNA(i) && is.null(attr(x, "names"))) live_link(x)
+  found <- if (!is.null(link)) helper("bridge.live.elements", link, as.list(unname(i)), call = generic_call("["))
+  found %||% unlinked(x)[i, ...]
 }
 
-# A name for a dict, a position for a list, or NULL for what Python could not mean.
-live_index <- function(x, i) {
-  if (rlang::is_string(i)) {
-    return(if (!is.null(attr(x, "names")) && nzchar(i)) i)
-  }
-  if (is.numeric(i) && length(i) == 1L && isTRUE(i >= 1)) {
-    if (is.null(attr(x, "names"))) as.integer(i) else if (i <= length(x)) attr(x, "names")[[i]]
-  }
+#' @export
+length.retorch_live <- function(x) {
+  if (is.null(link <- live_link(x))) NextMethod() else helper("bridge.live.length", link, call = NULL)
 }
+
+#' @export
+names.retorch_live <- function(x) {
+  link <- if (!is.null(attr(x, "names"))) live_link(x)
+  if (is.null(link)) attr(x, "names") else as.character(helper("bridge.live.names", link, call = NULL))
+}
+
+is_one_index <- function(i) (rlang::is_string(i) && nzchar(i)) || (is.numeric(i) && isTRUE(i >= 1))
 
 assign_live <- function(x, i, value, removes, call) {
   link <- live_link(x)
-  index <- live_index(x, i)
-  if (!is.null(link) && is.null(index) && !is.null(attr(x, "names"))) {
+  is_dict <- !is.null(attr(x, "names"))
+  if (is_dict && is.numeric(i) && is_one_index(i) && i <= length(x)) i <- names(x)[[i]]
+  is_linked <- !is.null(link) && is_one_index(i) && is.character(i) == is_dict
+  if (!is.null(link) && is_dict && !is_linked) {
     abort_retorch(
       "argument", "This list shows a dict of Python's, so it takes one name at a time.",
       "To change a copy, take one with `as.list()`.",
       call = call
     )
   }
-  is_linked <- !is.null(link) && !is.null(index)
-  x <- if (is_linked) unlinked(x) else all_unlinked(x)
-  if (is_linked && (!removes || is.character(index) || index <= length(x))) {
-    changed <- helper("bridge.live.assign", link, index, value, removes, call = call)
-    link <- changed[[1L]]
-    if (inherits(changed[[2L]], "retorch_live") && is_collection(value)) value <- changed[[2L]]
+  x <- if (is_linked) without_link(x) else all_unlinked(x)
+  if (is_linked) {
+    held <- helper("bridge.live.assign", link, i, value, removes, call = call)
+    if (inherits(held, "retorch_live") && is_collection(value)) value <- held
   }
   if (removes) x[[i]] <- NULL else x[i] <- list(value)
   if (is_linked) as_live(x, link) else x
@@ -142,32 +141,20 @@ assign_live <- function(x, i, value, removes, call) {
 }
 
 #' @export
-`[.retorch_live` <- function(x, ...) unlinked(x)[...]
+c.retorch_live <- function(...) do.call(c, lapply(list(...), unlinked))
 
-#' @export
-`names<-.retorch_live` <- function(x, value) `names<-`(unlinked(x), value)
+# R's internal code would read the list's own elements.
+register_live_readers <- function() {
+  read <- function(x, ...) get(get(".Generic"))(unlinked(x), ...)
+  conversions <- paste0("as.", c("vector", "character", "double", "integer", "logical"))
+  for (generic in c("unlist", "lengths", "rep", "is.na", "names<-", conversions)) {
+    registerS3method(generic, "retorch_live", read, baseenv())
+  }
+}
+
+#' @exportS3Method vctrs::vec_proxy
+vec_proxy.retorch_live <- function(x, ...) unclass(unlinked(x))
 
 # lapply() calls this too, and gives its function the object's own elements, as `for` does.
 #' @export
 as.list.retorch_live <- function(x, ...) if (speaks_pytorch(parent.frame())) all_unlinked(x) else unlinked(x)
-
-#' @export
-print.retorch_live <- function(x, ...) {
-  print(all_unlinked(x), ...)
-  invisible(x)
-}
-
-#' @exportS3Method utils::str
-str.retorch_live <- function(object, ...) utils::str(all_unlinked(object), ...)
-
-#' @export
-all.equal.retorch_live <- function(target, current, ...) all.equal(all_unlinked(target), all_unlinked(current), ...)
-
-#' @exportS3Method waldo::compare_proxy
-compare_proxy.retorch_live <- function(x, path) list(object = all_unlinked(x), path = path)
-
-#' @exportS3Method waldo::compare_proxy
-compare_proxy.retorch_pair <- compare_proxy.retorch_live
-
-#' @exportS3Method waldo::compare_proxy
-compare_proxy.retorch_pairs <- compare_proxy.retorch_live

@@ -23,12 +23,6 @@ refuse_member_of_pair <- function(name, call) {
 `$<-.retorch_pair` <- function(x, name, value) refuse_member_of_pair(name, assignment_call("$", name))
 
 #' @export
-print.retorch_pair <- function(x, ...) {
-  print(unclass(x), ...)
-  invisible(x)
-}
-
-#' @export
 names.retorch_pairs <- function(x) vapply(unclass(x), function(pair) if (is.list(pair)) pair[[1L]] else "", "")
 
 #' @export
@@ -72,12 +66,3 @@ names.retorch_pairs <- function(x) vapply(unclass(x), function(pair) if (is.list
 
 #' @export
 as.list.retorch_pairs <- function(x, ...) unclass(x)
-
-#' @export
-print.retorch_pairs <- function(x, ...) {
-  print(all_unlinked(x), ...)
-  invisible(x)
-}
-
-#' @exportS3Method utils::str
-str.retorch_pairs <- function(object, ...) utils::str(all_unlinked(object), ...)

@@ -2,10 +2,8 @@
 #'
 #' Every error from retorch inherits `retorch_error`, and most have a class `retorch_error_<kind>` as well. Python's
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
-#' calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
-#' `retorch_warning_outdated`, and taking a position that is also a dict's int key is a `retorch_warning_position`.
-#' A base function whose copy of a tensor cuts a gradient gives a `retorch_warning_gradient`. An object that
-#' [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
+#' calls, comes out with its own class. Taking a position that is also a dict's int key is a
+#' `retorch_warning_position`. An object that [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:
@@ -38,7 +36,7 @@
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process: see [pt_pack()]), `setup` (Python, torch or another module is missing or unusable), `file`,
 #' `nan_loss` (from [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]), `lift` (from
-#' [pt_grad()]) and `export` (from [pt_export()]).
+#' [pt_grad()]), `gradient` (a function would copy a tensor that needs gradients) and `export` (from [pt_export()]).
 #' An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
@@ -75,7 +73,7 @@
 #' | `epoch`, `batch` | `nan_loss` | Where the loss was not finite, counted from 1 |
 #' | `reason` | `compile` | One word for what could not be recorded: see [pt_compile()] |
 #' | `reason` | `export` | One word for why the file was refused, such as `"value_read"` or `"mismatch"` |
-#' | `function_name` | `lift` | The function that has no gradient |
+#' | `function_name` | `lift`, `gradient` | The function that has no gradient |
 #' | `python` | `setup` | The interpreter's path |
 #'
 #' @examplesIf pt_is_ready()

@@ -70,7 +70,7 @@ pt_load <- function(path, into = NULL, device = NULL, trust = FALSE) {
   call <- sys.call()
   check_flag(trust)
   load <- function(read) {
-    helper("storage.objects.load", existing_file(path, call), into, device, trust, read, call = call)
+    all_unlinked(helper("storage.objects.load", existing_file(path, call), into, device, trust, read, call = call))
   }
   if (is_c_locale()) with_native_text(load(unflatten_apart)) else load(unflatten_for_python)
 }

@@ -1,45 +1,6 @@
-tensor_values <- function(x, generic) {
-  if (generic %in% c("as.array", "as.matrix", "as.vector", "as.numeric")) {
-    copier <- copying_function(sys.parent())
-    if (!is.null(copier) && needs_gradient(x)) warn_of_cut_gradient(copier$name, copier$call)
-  }
+tensor_values <- function(x, generic, has_gradient = TRUE) {
+  if (has_gradient) refuse_cut_gradient(x, sys.parent())
   helper("tensors.to_r.array_or_order", x, call = generic_call(generic, sys.call(sys.parent())))
-}
-
-# These show values, count them or compare them, and so have no gradient to cut.
-only_looks <- paste0(
-  "^(as[.]|print|format|summary|paste|toString|order|sort|rank|table|factor|cut|all[.]equal|identical|match|",
-  "data[.]frame|duplicated|unique|sprintf|cat$|stop|warning|message|is|which|findInterval|plot|heatmap|qq|biplot)"
-)
-
-# The outermost function of base or stats that has asked the method in `frame` for a copy, if the user has not.
-copying_function <- function(frame) {
-  parents <- sys.parents()
-  found <- NULL
-  while (parents[[frame]] > 0L && parents[[frame]] < frame) {
-    f <- sys.function(frame <- parents[[frame]])
-    package <- package_of(f)
-    if (package %in% c("graphics", "grDevices", "utils")) {
-      return(NULL)
-    }
-    if (!package %in% c("base", "stats")) break
-    name <- own_name(f, deparse(sys.call(frame)[[1L]])[[1L]], package)
-    if (name %in% c(hands_on, "sapply", "vapply", "mapply", "rapply", "Reduce", "Filter", "Find", "Position")) break
-    found <- list(name = sub("[.]default$", "", name), call = sys.call(frame))
-  }
-  if (!is.null(found) && (found$name == "as.list" || !grepl(only_looks, found$name))) found
-}
-
-warn_of_cut_gradient <- function(name, call) {
-  message <- sprintf("`%s()` has copied a tensor to R, so no gradient flows through its result.", name)
-  cure <- if (name == "as.list") {
-    "To keep the gradient, apply over `x$unbind()`, or run the code with `pt_lift()`."
-  } else if (name %in% names(lift_rules())) {
-    "To keep the gradient, run the code with `pt_lift()`, or in a module's method."
-  } else {
-    "`?pt_lift` lists the functions that can keep it."
-  }
-  warn_retorch(paste(message, cure, "If a copy is meant, pass `as.array(x)`."), "gradient", call)
 }
 
 # R data for a tensor, with one dimension as a plain vector. Anything else is left as it is.
@@ -73,18 +34,18 @@ as.vector.torch.Tensor <- function(x, mode = "any") {
 as.double.torch.Tensor <- function(x, ...) as.double(`dim<-`(tensor_values(x, "as.numeric"), NULL))
 
 #' @export
-as.integer.torch.Tensor <- function(x, ...) as.integer(`dim<-`(tensor_values(x, "as.integer"), NULL))
+as.integer.torch.Tensor <- function(x, ...) as.integer(`dim<-`(tensor_values(x, "as.integer", FALSE), NULL))
 
 #' @export
 as.logical.torch.Tensor <- function(x, ...) {
-  values <- as.logical(`dim<-`(tensor_values(x, "as.logical"), NULL))
+  values <- as.logical(`dim<-`(tensor_values(x, "as.logical", FALSE), NULL))
   # ifelse() has no dispatch, and takes the shape of its result from here.
   if (identical(sys.function(sys.parent()), ifelse) && length(dim(x)) > 1L) dim(values) <- dim(x)
   values
 }
 
 #' @export
-as.complex.torch.Tensor <- function(x, ...) as.vector(x, "complex")
+as.complex.torch.Tensor <- function(x, ...) as.complex(tensor_values(x, "as.complex"))
 
 #' @export
 as.character.torch.Tensor <- function(x, ...) {
@@ -99,7 +60,7 @@ as.integer64.torch.Tensor <- function(x, ...) bit64::as.integer64(as.vector(x), 
 
 #' @export
 as.data.frame.torch.Tensor <- function(x, row.names = NULL, optional = FALSE, ...) { # nolint: object_name_linter.
-  values <- plain_values(x)
+  values <- plain_values(tensor_values(x, "as.data.frame"))
   if (inherits(values, "integer64") && !is.null(dim(values))) {
     columns <- unname(split(`dim<-`(values, NULL), (seq_along(values) - 1L) %/% nrow(values)))
     return(as.data.frame(columns, row.names, col.names = paste0("V", seq_along(columns))))
@@ -132,6 +93,13 @@ dim.torch.Tensor <- function(x) {
 #' @export
 length.torch.Tensor <- function(x) {
   if (keeps_reticulate(parent.frame())) NextMethod() else invoke(x, "numel", list(), generic_call("length"))
+}
+
+# R's numerical packages ask this of what they would copy, and their own complaint names no cure.
+#' @export
+is.numeric.torch.Tensor <- function(x) {
+  if (environmentName(topenv(parent.frame(), NULL)) %in% c("stats", "MASS")) refuse_cut_gradient(x, sys.nframe())
+  FALSE
 }
 
 # outer() and diag() ask these before they look at dim().

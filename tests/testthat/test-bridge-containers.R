@@ -98,3 +98,67 @@ test_that("a tensor joins a list as a number does", {
   expect_identical(append(append(list(), x), x), list(x, x))
   expect_identical(c(a = x, list(b = 1), 2), list(a = x, b = 1, 2))
 })
+
+test_that("a dict has its reading methods however it was made", {
+  module <- python_module(
+    "held = {'a': 1, 'b': 'z'}", "def make(): return dict(held)", "def give(f): return f(dict(held))",
+    "def nested(): return [{'inner': dict(held)}]"
+  )
+  passed <- NULL
+  module$give(function(x) passed <<- x)
+  built <- pt_import("builtins")$dict(a = 1L, b = "z")
+  for (x in list(module$held, module$make(), module$nested()[[1]]$inner, passed, built)) {
+    expect_identical(list(x$keys(), x$values(), x$get("c", 5L)), list(c("a", "b"), list(1L, "z"), 5L))
+    expect_identical(x$items()[[2]], list("b", "z"))
+    expect_null(x$absent)
+    expect_identical(capture.output(x), capture.output(list(a = 1L, b = "z")))
+  }
+  path <- pt_save(list(a = list(b = 1)), withr::local_tempfile())
+  expect_true(identical(pt_load(path), list(a = list(b = 1))))
+})
+
+test_that("a data set's token ids and labels are ints, unless a loss needs floats", {
+  dtypes_of <- function(...) {
+    rows <- list(...)
+    data <- pt_class("Rows", inherit = torch$utils$data$Dataset,
+                     `__len__` = function() length(rows), `__getitem__` = function(i) rows[[i + 1]])
+    batch <- pt_batches(torch$utils$data$DataLoader(data(), batch_size = 2))[[1]]
+    unname(vapply(as.list(batch), dtype_of, ""))
+  }
+  ids <- c(5, 6, 7)
+  for (labels in list(c(-100, 6, 7), c(0, 1, 1), c(8, 9), 1)) {
+    expect_identical(dtypes_of(list(input_ids = ids, labels = labels)), c("int64", "int64"))
+  }
+  expect_identical(dtypes_of(list(input_ids = ids, label = 1, start_positions = 2)), rep("int64", 3))
+  expect_identical(dtypes_of(list(pixel_values = diag(2), labels = diag(2))), c("float32", "int64"))
+  expect_identical(dtypes_of(list(input_ids = ids, labels = c(0, 1))), c("int64", "float32"))
+  expect_identical(dtypes_of(list(input_ids = ids, label = 1), list(input_ids = ids, label = 2.5))[[2]], "float64")
+  expect_identical(dtypes_of(list(x = ids, labels = 1)), c("float32", "float64"))
+})
+
+test_that("a size that is passed to a module reaches what takes sizes, and is a tensor elsewhere", {
+  x <- torch$ones(1, 1, 2, 6)
+  through <- function(f, size) pt_module("Sized", forward = function(x, s) f(x, s))()(x, size)
+  sized <- list(
+    function(x, s) nn$functional$interpolate(x, size = s), function(x, s) x$view(s), function(x, s) torch$zeros(s),
+    function(x, s) x$reshape(-1, s[2]), function(x, s) x$view(list(s[1], s[2])), function(x, s) pt_zeros(s),
+    function(x, s) nn$functional$adaptive_avg_pool2d(x, s), function(x, s) nn$functional$pad(x, s * 2),
+    function(x, s) nn$functional$interpolate(x, scale_factor = s)
+  )
+  for (f in sized) for (size in list(c(3, 4), 3:4)) expect_identical(dim(through(f, size)), dim(f(x, size)))
+  expect_identical(dtype_of(through(function(x, s) s$unsqueeze(0), c(3, 4))), "float32")
+  expect_error(through(sized[[2]], c(3, 4.5)), "whole number", class = "retorch_error_argument")
+  expect_error(torch$zeros(pt_tensor(257, dtype = "bfloat16")), "rounded", class = "retorch_error_dtype")
+})
+
+test_that("a factor is named where text was wanted", {
+  module <- python_module(
+    "def declared(text: str | list[str] | list[int]): return text",
+    "def undeclared(text): return [each.upper() for each in text]"
+  )
+  for (f in list(module$declared, module$undeclared)) {
+    expect_error(f(factor(c("a", "b"))), "factor.*as.character", class = "retorch_error")
+  }
+  expect_error(module$undeclared(list(factor("a"))), "factor.*as.character")
+  expect_identical(shown_by("a: list[int]")(factor(c("b", "a"))), "[1, 0]")
+})

@@ -159,3 +159,38 @@ test_that("a lone number is not taken for the size of uninitialized memory", {
   expect_identical(as.vector(torch$LongTensor(I(3))), 3L)
   expect_identical(dim(torch$Tensor(2, 3)), 2:3)
 })
+
+test_that("timestamps and identifiers are not rounded to float32, by any way in", {
+  start <- 1709287230
+  seconds <- start + c(0, 30, 60)
+  x <- pt_zeros(3)
+  ways <- alist(
+    pt_tensor(seconds), pt_tensor(start), pt_tensor(c(seconds, NA, 0)), pt_tensor(start + 3600 * 0:8000),
+    pt_tensor(2^24 + 0:3), pt_tensor(seconds, like = x), pt_to(seconds, "cpu"), pt_full(2, value = start),
+    pt_tensor(data.frame(seconds, y = 0.5)), pt_tensor(data.frame(id = 20240101:20240103, y = 0.5)),
+    pt_tensor(t(seconds)), pt_tensor(as.list(seconds)), torch$tensor(seconds), torch$tensor(start),
+    torch$cat(list(x, seconds)), x$add(seconds), x$add(start), x$clone()$fill_(start), torch$full(2, start),
+    nn$Linear(1, 1)(matrix(seconds)), x + seconds, x[] <- seconds, x[1] <- start, x$py[0] <- start
+  )
+  expect_identical(as.vector(x$add(4)), rep(4, 3))
+  for (code in ways) expect_error(eval(code), "float64", class = "retorch_error_dtype", label = deparse1(code))
+  expect_identical(as.vector(diff(pt_tensor(seconds, dtype = "int64"))), c(30L, 30L))
+  expect_identical(as.vector(x$double() + seconds), seconds)
+  expect_identical(as.vector(x$long()$add(start)), rep(as.integer(start), 3))
+})
+
+test_that("amounts, round numbers and an explicit float32 are rounded", {
+  withr::local_seed(1)
+  seconds <- 1709287230 + c(0, 30, 60)
+  populations <- c(1411750001, 331893745, 67749633)
+  x <- pt_ones(3)
+  ways <- alist(
+    pt_tensor(populations), pt_tensor(round(runif(1e5, 1e6, 1e9))), pt_tensor(round(rnorm(200, 5e7, 1e6))),
+    pt_tensor(c(331002651, 332403651, 333287557)), pt_tensor(populations) - 67749633, pt_tensor(1e12),
+    pt_tensor(populations)$sub(67749633), nn$Linear(2, 1)(cbind(populations, 1)), nn$Linear(2, 1)(c(331893745, 2)),
+    x * 1e10, x / 331893745, x$mul(331893745), x + 1e11, x$masked_fill(x > 0, -2^32 + 1), replace(x, 1, -1e9),
+    pt_tensor(seconds, dtype = "float32"), torch$tensor(seconds, dtype = "float32"),
+    pt_to(seconds, dtype = "float32"), pt_full(2, value = seconds[[1]], dtype = "float32")
+  )
+  for (code in ways) expect_identical(dtype_of(expect_no_warning(eval(code))), "float32", label = deparse1(code))
+})

@@ -67,17 +67,52 @@ test_that("R's own functions, and as.list(), work on a copy", {
   expect_true(identical(pt_load(path)[[1]], as.list(h$table)))
 })
 
-test_that("an old list restores what it showed, and says when it is behind", {
+test_that("a list shows what its owner has changed since, by every way of reading it", {
+  readers <- alist(
+    length(x), names(x), x[[1]], x[[3]], x[["b"]], x$a, x$inner$k, x[2:3], x[-1], x[c(1, 9)], x["b"], x[], rev(x),
+    capture.output(x), capture.output(str(x)), lapply(x, class), sapply(x, length), Map(list, x), as.list(x),
+    unlist(x), c(x, 1), lengths(x), seq_along(x), paste(x), unname(x), vctrs::vec_size(x),
+    python_module("def f(x): return repr(x)")$f(x)
+  )
+  skip_if_not_installed("vctrs")
   h <- holder()
-  old <- h$table
+  old <- list(h$table, h$rows, h$user)
+  changes <- "for x in h.table, h.user: x.update(a=2, inner={'k': 3}, b=[1.5])\nh.rows.insert(0, 'z')"
+  python("exec(text, {'h': h})", text = changes, h = h)
+  for (pair in Map(list, old, list(h$table, h$rows, h$user))) {
+    for (code in readers) {
+      read <- function(x) expect_no_warning(eval(code, list(x = x)))
+      expect_identical(read(pair[[1]]), read(pair[[2]]), label = deparse1(code))
+    }
+  }
+  expect_identical(old[[2]][2:3], list(list(n = 1L), list(n = 2L)))
+  expect_identical(old[[1]]$b, I(1.5))
+  python("h.table['b'].append(2.5)", h = h)
+  expect_identical(old[[1]]$b, c(1.5, 2.5))
+  empty <- h$empty
+  h$empty$extend(c(0.5, 1.5))
+  expect_identical(as.vector(pt_tensor(empty)), c(0.5, 1.5))
+  python("h.table.update({(1, 2): 3})", h = h)
+  expect_error(as.list(old[[1]]), "again", class = "retorch_error_argument")
+})
+
+test_that("an optimizer's groups show one that was added, which can be changed through them", {
+  optimizer <- torch$optim$SGD(list(pt_ones(1)), lr = 1)
+  groups <- optimizer$param_groups
+  optimizer$add_param_group(list(params = list(pt_ones(1))))
+  groups[[2]]$lr <- 0.5
+  expect_identical(vapply(optimizer$param_groups, function(group) group$lr, 1), c(1, 0.5))
+})
+
+test_that("a copy restores what it held, and a list that its owner has replaced stays as it was", {
+  h <- holder()
+  old <- as.list(h$table)
   h$table$inner$k <- 3
-  h$table$a <- 2
-  expect_warning(expect_identical(old$a, 1L), "has changed", class = "retorch_warning_outdated")
   h$table <- old
   expect_identical(h$table, list(a = 1L, inner = list(k = 0.5)))
   rows <- h$rows
   h$rows <- list()
-  expect_identical(expect_no_warning(rows[[2]]$n), 2L)
+  expect_identical(rows[[2]]$n, 2L)
 })
 
 test_that("a change that would reach only one side is refused", {
@@ -86,8 +121,6 @@ test_that("a change that would reach only one side is refused", {
   table <- h$table
   expect_error(rows$append(1), "`rows`", class = "retorch_error_argument")
   expect_error(table[[5]] <- 1, "as.list", class = "retorch_error_argument")
-  h$rows$append("z")
-  expect_error(rows[[3]] <- "y", "again", class = "retorch_error_argument")
 })
 
 test_that("named_parameters() and its kin have names, and stay pairs", {

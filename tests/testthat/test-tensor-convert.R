@@ -90,7 +90,7 @@ test_that("printing copies only what it shows", {
 
 test_that("a stale reference is stale in every method", {
   registered <- getNamespaceInfo("retorch", "S3methods")
-  for_tools <- c("chooseOpsMethod", ".DollarNames", "str", "knit_print")
+  for_tools <- c("chooseOpsMethod", ".DollarNames", "str", "knit_print", "is.numeric")
   generics <- setdiff(unlist(registered[registered[, 2] == "torch.Tensor", 1]), for_tools)
   x <- unserialize(serialize(pt_eye(2), NULL))
   special <- alist(
@@ -117,4 +117,60 @@ test_that("operators see the zeros of a sparse tensor", {
     expect_equal(as.array(eval(call, list(x = sparse))), eval(call, list(x = m)), label = deparse1(call))
   }
   expect_true((sparse / 2 + sparse)$is_sparse)
+})
+
+test_that("a function that would copy a tensor which needs gradients is refused, with the cure", {
+  skip_if_not_installed("Matrix")
+  skip_if_not_installed("MASS")
+  sparse <- Matrix::sparseMatrix(1:3, 1:3, x = c(1, 2, 3))
+  v <- pt_tensor(c(1, 2, 4), requires_grad = TRUE)
+  m <- v$diag()
+  copying <- alist(
+    sd(v), apply(m, 1, sum), outer(v, v), sapply(v, sqrt), sapply(list(v), sd), MASS::ginv(m), cor(m), dist(m),
+    matrix(v), approx(1:3, v, 1.5), sparse %*% m, m %*% sparse, Matrix::crossprod(sparse, m)
+  )
+  for (code in copying) {
+    error <- expect_error(eval(code), "as.array(x)", fixed = TRUE, class = "retorch_error_gradient")
+    expect_identical(conditionCall(error), code)
+  }
+  expect_error(sparse %*% m, "pt_tensor(m, like = x)", fixed = TRUE)
+  expect_equal(c(sd(v$detach()), with(torch$no_grad(), sd(v))), rep(sd(c(1, 2, 4)), 2))
+})
+
+test_that("a sum with a Matrix keeps the gradient", {
+  skip_if_not_installed("Matrix")
+  for (constant in list(Matrix::sparseMatrix(1:2, 1:2, x = c(2, 3)), Matrix::Matrix(c(2, 0, 1, 3), 2))) {
+    w <- nn$Parameter(pt_ones(2, 2))
+    sum((constant + w) * constant - (w - constant))$backward()
+    expect_identical(as.array(w$grad), as.matrix(constant) - 1)
+  }
+})
+
+test_that("a tensor that needs gradients can be converted and shown", {
+  v <- pt_tensor(c(1, 2, 4), requires_grad = TRUE)
+  converting <- alist(
+    as.numeric(v), as.array(v), as.matrix(v), sapply(list(v), as.numeric), Map(as.vector, list(v)), data.frame(v),
+    do.call(as.numeric, list(v)), methods::as(v, "numeric"), with(list(), as.numeric(v)), sort(as.numeric(v)),
+    transform(data.frame(a = 1:3), a = as.numeric(v)), sapply(1:3, function(i) as.numeric(v[i]))
+  )
+  for (code in converting) expect_equal(as.vector(unlist(expect_no_warning(eval(code)))), c(1, 2, 4))
+  withr::local_pdf(NULL)
+  expect_no_warning(capture.output(
+    v, format(v), summary(v), str(v), plot(v), lines(v, v), plot(1:3, v), paste(v), order(v), table(v),
+    findInterval(v, 1:2), max.col(v$diag()), all.equal(v, v), unique(v), quantile(v)
+  ))
+})
+
+test_that("a package converts for the user unless it is published and knows nothing of Python", {
+  v <- pt_tensor(c(1, 2, 4), requires_grad = TRUE)
+  convert_in <- function(name, ...) {
+    folder <- withr::local_tempdir()
+    write.dcf(list(Package = name, ...), file.path(folder, "DESCRIPTION"))
+    home <- list2env(list(.packageName = name, .__NAMESPACE__. = list2env(list(spec = c(name = name), path = folder))))
+    home$.__NAMESPACE__.$imports <- list(base = TRUE)
+    (`environment<-`(function(x) as.numeric(x), home))(v)
+  }
+  expect_identical(convert_in("local"), c(1, 2, 4))
+  expect_identical(convert_in("user", Repository = "CRAN", Imports = "retorch"), c(1, 2, 4))
+  expect_error(convert_in("stranger", Repository = "CRAN"), class = "retorch_error_gradient")
 })

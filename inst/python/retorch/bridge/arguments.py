@@ -19,9 +19,10 @@ from retorch.bridge.wants import Want
 from retorch.bridge.wire import Held
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
+from retorch.errors.advice import FACTOR_HINT
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList, ROther, RSparse, RVector
-from retorch.tensors import dtypes
-from retorch.tensors.creation import whole_number
+from retorch.tensors import dtypes, rounding
+from retorch.tensors.creation import numbers_in, whole_number
 from retorch.tensors.from_r import Place, as_array, gather, to_numpy, to_tensor
 
 _R_DATA = (RVector, RFrame, RSparse)
@@ -57,7 +58,7 @@ class Converter:
         for index, (name, want) in enumerate(plan):
             if want.device or want.dtype:
                 converted[index] = self.convert(converted[index], want, name)
-            elif not isinstance(converted[index], torch.Tensor):
+            else:
                 later.append(index)
         for index in later:
             name, want = plan[index]
@@ -71,6 +72,10 @@ class Converter:
     def convert(self, value: Any, want: Want, label: str) -> Any:
         if want.device or want.dtype:
             value = self._device_or_dtype(value, want)
+        if isinstance(value, torch.Tensor):
+            if not (self.signature.is_torch and _stands_for_numbers(value, want)):
+                return value
+            value = numbers_in(value, label)
         kind = type(value)
         if want.role == "stored":
             _check_storable(value, label)
@@ -129,6 +134,8 @@ class Converter:
 
     def _scalar(self, value: Any, want: Want, label: str) -> Any:
         if want.number or want.open or (want.boolean and type(value) is bool):
+            if self.signature.keeps_digits and want.real and abs(value) > rounding.LARGEST_EXACT_FLOAT:
+                self._check_digits(value.real, label)
             return self._number(value, want, label) if type(value) is float else value
         if want.item and not want.tensor and (want.item.number or want.item.open or want.item.boolean):
             return self._sequence([self.convert(value, want.item, label)], want)
@@ -148,12 +155,21 @@ class Converter:
         is_whole = value.is_integer() and abs(value) <= LARGEST_EXACT_DOUBLE
         return int(value) if is_whole and (want.leans_integer or self._beside_integers()) else value
 
+    def _check_digits(self, number: float, label: str) -> None:
+        """PyTorch itself casts a Python number to the dtype of the tensor."""
+        place = self.around.place
+        is_exact = self._beside_integers() or (type(number) is int and not self.around.tensors)
+        if (place.precision or torch.get_default_dtype()) == torch.float32 and not (place.may_round or is_exact):
+            rounding.check_number(number, label, place.neighbour)
+
     def _beside_integers(self) -> bool:
         return self.around.are_integers(self.signature.integer_only)
 
     def _vector(self, vector: RVector, want: Want, label: str) -> Any:
         if vector.type == "raw" and not (want.tensor or vector.is_array):
             return bytearray(vector.values.tobytes())
+        if vector.type == "factor" and want.holds_text and not want.tensor:
+            raise RetorchError("argument", f"`{label}` takes text, and a factor stands for its codes.", FACTOR_HINT)
         if vector.type == "logical" and label == "indices" and want.item and not (want.tensor or want.open):
             raise RetorchError("argument", "`indices` takes positions, not a mask.", "Write `which(mask) - 1`.")
         if want.mapping and vector.names and not (want.tensor or want.item):
@@ -250,7 +266,7 @@ class Converter:
         dtype = dtype or (owner_dtype if isinstance(owner_dtype, torch.dtype) else None)
 
         def make() -> torch.Tensor:
-            tensor = to_tensor(data, label, Place(selection.CPU), dtype)
+            tensor = to_tensor(data, label, Place(selection.CPU, may_round=self.around.dtype is not None), dtype)
             lacks_numpy_type = tensor.is_floating_point() and tensor.dtype.itemsize < 4
             return tensor.float() if lacks_numpy_type else tensor
 
@@ -282,6 +298,16 @@ def _check_storable(value: object, label: str) -> None:
         raise RetorchError("argument", f"`{label}` is a {what}, whose labels a PyTorch file would lose.", hint)
     if isinstance(value, RVector) and value.has_names:
         warnings.warn(f"The names of `{label}` are not saved. Those of a list are: use `as.list()`.", stacklevel=2)
+
+
+def _stands_for_numbers(tensor: torch.Tensor, want: Want) -> bool:
+    """Whether PyTorch takes only numbers here, and not this tensor. A module makes one of a size, as of any vector."""
+    if want.tensor or want.open or want.other or tensor.ndim > 1:
+        return False
+    if tensor.ndim == 1 and want.item:
+        return want.item.number and not (want.item.tensor or want.item.open)
+    number = want if want.number else want.item
+    return number is not None and number.integer and not number.real and tensor.is_floating_point()
 
 
 def _is_one_dimensional(value: object) -> bool:

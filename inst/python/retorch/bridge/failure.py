@@ -13,6 +13,7 @@ from retorch.conditions import UNAVAILABLE_KINDS, RetorchError
 from retorch.devices import availability
 from retorch.errors import advice, placement, sticky
 from retorch.memory import report
+from retorch.rvalues import RNamedList, RVector
 
 
 def write(error: BaseException, callee: object, owner: object, arguments: list[Any]) -> tuple[Any, ...]:
@@ -32,6 +33,8 @@ def write(error: BaseException, callee: object, owner: object, arguments: list[A
         report.add_amounts(explained)
     if explained.kind == "device_mismatch":
         explained.fields.update(placement.mismatch_facts(owner, arguments))
+    if explained.kind in ("argument", "other") and not isinstance(error, RetorchError) and _holds_factor(arguments):
+        explained.hints = [advice.FACTOR_HINT, *explained.hints]
     explained = sticky.with_first_fault(explained)
     fields = {"python_message": explained.message, "restart_needed": False, **explained.fields, "kind": explained.kind}
     if not isinstance(error, RetorchError):
@@ -39,6 +42,11 @@ def write(error: BaseException, callee: object, owner: object, arguments: list[A
     if number := exceptions.keep(error):
         fields[".exception"] = number
     return (Reply.ERROR, explained.r_classes(), explained.message, explained.hints, results.write(fields))
+
+
+def _holds_factor(value: object) -> bool:
+    items = value.values if isinstance(value, RNamedList) else value
+    return any(map(_holds_factor, items)) if type(items) is list else type(value) is RVector and value.type == "factor"
 
 
 def _true_cause(symptom: RetorchError) -> RetorchError:

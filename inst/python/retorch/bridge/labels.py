@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -29,24 +30,51 @@ def for_model(owner: object, name: str, value: object, want: Want) -> Want:
     return wants.INDEX if wants.TOKEN_NAMES.fullmatch(name) else want
 
 
-def in_records(records: list[Any]) -> list[Any]:
+def in_records(records: list[Any], names: Iterable[str] = _LABELS) -> list[Any]:
     """Labels are ints if they are whole in every record. A collator takes the type of all from the first."""
     if not records or not all(isinstance(each, RNamedList) and not each.origin for each in records):
         return records
-    for name in _LABELS:
+    for name in names:
         found = [as_vector(each.values[each.names.index(name)]) for each in records if name in each.names]
         if found and all(each and each.type == "double" and each.is_whole() for each in found):
             records = [_with_integers(each, name) for each in records]
     return records
 
 
+def in_example(example: RNamedList) -> Any:
+    """A data set's row. Its labels are ints only beside the inputs of transformers, since other losses want floats."""
+    vectors = dict(zip(example.names, map(as_vector, example.values), strict=True))
+    tokens = {name: each.values.shape for name, each in vectors.items() if each and wants.TOKEN_NAMES.fullmatch(name)}
+    names = list(tokens)
+    for name in _LABELS if _is_for_transformers(vectors) else ():
+        if (labels := vectors.get(name)) and labels.is_scalar:
+            # A single `label` waits for in_batch(): a collator would cut the fractions off the others.
+            names += [name] if name != "label" else []
+        elif labels and (labels.values.shape in tokens.values() or not _marks_classes(labels)):
+            names.append(name)
+    return in_records([example], names)[0]
+
+
+def in_batch(rows: list[Any]) -> list[Any]:
+    labels = [row.get("label") if type(row) is dict and _is_for_transformers(row) else None for row in rows]
+    if all(type(label) is float and label.is_integer() for label in labels):
+        return [row | {"label": int(row["label"])} for row in rows]
+    return rows
+
+
+def _marks_classes(labels: RVector) -> bool:
+    """Whether it has a 0 or a 1 for each class, as where a row may belong to several."""
+    return labels.values.ndim == 1 and set(labels.values.tolist()) <= {0, 1}
+
+
+def _is_for_transformers(names: Iterable[object]) -> bool:
+    return any(name in ("input_ids", "pixel_values", "input_values", "input_features") for name in names)
+
+
 def _with_integers(record: RNamedList, name: str) -> RNamedList:
     def whole(value: Any) -> Any:
-        return (
-            replace(value, type="integer64", values=value.values.astype("int64"))
-            if isinstance(value, RVector)
-            else int(value)
-        )
+        is_vector = isinstance(value, RVector)
+        return replace(value, type="integer64", values=value.values.astype("int64")) if is_vector else int(value)
 
     pairs = zip(record.names, record.values, strict=True)
     return replace(record, values=[whole(value) if each == name else value for each, value in pairs])

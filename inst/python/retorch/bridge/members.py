@@ -18,8 +18,7 @@ from torch.utils.data import DataLoader
 from retorch import recording
 from retorch.bridge import assignment, containers, r_lists, results, wants
 from retorch.bridge.arguments import convert_value
-from retorch.bridge.links import Link
-from retorch.bridge.results import Packet, Reference, live
+from retorch.bridge.results import Link, Packet, Reference, live
 from retorch.bridge.tags import Reply
 from retorch.bridge.wire import Held
 from retorch.classes.modules import RList
@@ -53,7 +52,7 @@ def attribute(owner: Any, name: str) -> Any:
         return r_method(value) or Packet((Reply.METHOD, _is_torch(getattr(definer, "__module__", ""))))
     if name == "param_groups" and isinstance(owner, torch.optim.Optimizer):
         # References, which also show what a scheduler has changed since.
-        return Packet((Reply.LIVE, results.write(tuple(map(Reference, value))), Link(value)))
+        return Packet((Reply.LIVE, results.write(tuple(map(Reference, value))), Link(value, Reference)))
     return live(value)
 
 

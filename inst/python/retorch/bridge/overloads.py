@@ -56,6 +56,7 @@ class Signature:
     is_torch: bool = True
     native_devices: bool = False  # torch.cuda and its kin read a device number as their own
     integer_only: bool = False  # a float is not legal beside an integer tensor
+    keeps_digits: bool = False  # it stores, adds or compares its numbers, and does not scale by them
     conversions: dict[Any, Any] = field(default_factory=dict)  # for plans.py
     _plans: dict[Any, list[Parameter]] = field(default_factory=dict)
 

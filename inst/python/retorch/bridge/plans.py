@@ -17,10 +17,12 @@ from retorch.bridge.wire import Held
 from retorch.conditions import RetorchError
 from retorch.memory import retry
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList, ROther, RSparse, RVector
+from retorch.tensors.rounding import LARGEST_EXACT_FLOAT, has_too_many_digits
 
 Step = Callable[[Any], Any] | None  # None keeps the value
 _MOST_PLANS, _LONGEST = 256, 32
 _OF_R = frozenset({RVector, RNamedList, RFrame, RSparse, RFunction, ROther, Held})
+_TAKE_TENSORS = (torch.nn.Module, torch.distributions.Distribution)
 _WHOLE = object()
 _AS_THEY_ARE = frozenset({bool, int, type(None)})
 
@@ -30,6 +32,8 @@ class _UnplannedError(Exception):
 
 
 def converted(callee: Any, owner: object, values: list[Any], labels: list[str] | None) -> list[Any]:
+    if isinstance(owner, _TAKE_TENSORS) and all(isinstance(each, Tensor) for each in values):
+        return values
     signature = signature_of(callee)
     try:
         beside = owner.dtype if type(owner) is Tensor else None if owner is None else _owner_form(owner)
@@ -72,13 +76,15 @@ def by_name(labels: list[str], values: list[Any]) -> tuple[list[Any], dict[str, 
 
 def _form(value: Any) -> Hashable:
     kind = type(value)
+    if (kind is float or kind is int) and value > LARGEST_EXACT_FLOAT and has_too_many_digits(value):
+        raise _UnplannedError
     if kind is float:
         if not value.is_integer():
             return float
         if abs(value) <= LARGEST_EXACT_DOUBLE:
             return _WHOLE
     elif isinstance(value, Tensor):
-        return value.dtype
+        return value.dtype, value.ndim
     elif kind in _AS_THEY_ARE:
         return (kind,)
     elif kind is list or kind is str:

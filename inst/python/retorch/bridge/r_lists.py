@@ -66,4 +66,4 @@ def slots_of(held: RList, keys: Iterable[str]) -> Iterator[Slot]:
 def _written(held: RList) -> Packet:
     names, items = held.as_r_list()
     written = tuple(results.write(_written(item) if isinstance(item, RList) else item) for item in items)
-    return Packet((Reply.NAMED, written, list(names), {}) if names else (Reply.LIST, written))
+    return Packet((Reply.NAMED, written, list(names), None) if names else (Reply.LIST, written))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import sys
 from collections import UserDict
-from collections.abc import ItemsView, KeysView, MappingView, ValuesView
+from collections.abc import Callable, ItemsView, KeysView, MappingView, ValuesView
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +17,6 @@ import numpy as np
 import torch
 
 from retorch.bridge import containers
-from retorch.bridge.links import Link
 from retorch.bridge.tags import Reply
 from retorch.memory import collector
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RObject, RValue
@@ -47,6 +46,13 @@ class Live:
 
     def __init__(self, value: object) -> None:
         self.value = value
+
+
+class Link:
+    """The tie between an R list and the dict or list that it shows. `wrap` says how R is to get an element."""
+
+    def __init__(self, source: Any, wrap: Callable[[Any], Any] = lambda element: element) -> None:
+        self.source, self.wrap = source, wrap
 
 
 def live(value: Any) -> Any:

@@ -21,6 +21,9 @@ from retorch.bridge.wants import Want
 _NATIVE_DEVICES = re.compile(r"torch\.(cuda|xpu|mps|mtia|accelerator)(\..*)?")
 _BITWISE = re.compile(r"bitwise|shift|__[ri]?(and|or|xor)__")
 _OPERATORS = re.compile(r"__[ri]?(add|sub|mul|div|truediv|floordiv|mod|pow|matmul|eq|ne|lt|le|gt|ge)__")
+_KEEPS_DIGITS = re.compile(
+    r"_*([ri]?(add|sub)|subtract|[nl]e|eq|[lg]t|ge|(index_|masked_)?fill|(new_)?full(_like)?|linspace|where|setitem)_*"
+)
 _DENSITIES = ("log_prob", "cdf", "icdf")
 _ANYTHING = Overload(rest=("...", wants.by_name("")))
 _SCRIPTED = Signature([Overload(rest=("...", wants.by_name("") | wants.TENSOR))])
@@ -61,7 +64,8 @@ def _tensor_method(name: str) -> Signature:
     overloads = table.SIGNATURES.get(f"Tensor.{name}") or schemas.aten_overloads(name, is_method=True)
     if not overloads and _OPERATORS.fullmatch(name):
         overloads = table.OPERATOR
-    return Signature(overloads or [_ANYTHING], integer_only=_keeps_dtype(name))
+    keeps_digits = bool(_KEEPS_DIGITS.fullmatch(name))
+    return Signature(overloads or [_ANYTHING], integer_only=_keeps_dtype(name), keeps_digits=keeps_digits)
 
 
 def _keeps_dtype(name: str) -> bool:
@@ -100,6 +104,7 @@ def _discover(callee: Any) -> Signature:
         is_torch=is_torch,
         native_devices=bool(_NATIVE_DEVICES.fullmatch(module)),
         integer_only=is_torch and _keeps_dtype(name),
+        keeps_digits=is_torch and bool(_KEEPS_DIGITS.fullmatch(name)),
     )
 
 

@@ -46,7 +46,7 @@ class Surroundings:
         if place.device is None:
             place = place_of(self.tensors)
         precision = dtypes.real_float(self.dtype) if self.dtype else None
-        return Place(self.device or place.device, precision or place.precision)
+        return Place(self.device or place.device, precision or place.precision, self.dtype is not None, place.neighbour)
 
     def are_integers(self, of_any_width: bool) -> bool:
         """Whether a whole number should be an int here. Beside a narrow integer it would wrap, so it is a float."""

@@ -44,6 +44,10 @@ class Want:
     def number(self) -> bool:
         return self.integer or self.real
 
+    @property
+    def holds_text(self) -> bool:
+        return self.text or (self.item is not None and self.item.holds_text)
+
 
 def sequence(item: Want, as_tuple: bool = False) -> Want:
     return Want(item=item, as_tuple=as_tuple)

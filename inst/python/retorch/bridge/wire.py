@@ -25,7 +25,7 @@ class Held:
 
 
 def read(value: Any, keeps_links: bool = True) -> Any:
-    """With `keeps_links`, an R list that still shows a container of Python's is that container."""
+    """With `keeps_links`, an R list that shows a container of Python's is that container."""
     if type(value) is list:
         return [read(item, keeps_links) if type(item) in _NESTED else item for item in value]
     if type(value) is not dict:
@@ -36,7 +36,7 @@ def read(value: Any, keeps_links: bool = True) -> Any:
     if kind == Argument.NAMED:
         return RNamedList(value["names"], read(value["values"], keeps_links), value["origin"])
     if kind == Argument.LIVE:
-        return Held(value["link"].source) if keeps_links and _is_current(value) else read(value["value"], keeps_links)
+        return Held(value["link"].source) if keeps_links else read(value["value"], keeps_links)
     if kind == Argument.FRAME:
         return RFrame(value["names"], read(value["columns"]), value["rows"], value["as_pandas"])
     if kind == Argument.SPARSE:
@@ -49,14 +49,6 @@ def read(value: Any, keeps_links: bool = True) -> Any:
         return Held(value["value"])
     assert kind == Argument.OTHER
     return ROther(value["description"], value["value"])
-
-
-def _is_current(value: Any) -> bool:
-    if type(value) is list:
-        return all(map(_is_current, value))
-    if type(value) is dict and value["kind"] == Argument.LIVE:
-        return value["link"].is_current() and _is_current(value["value"])
-    return type(value) is not dict or value["kind"] != Argument.NAMED or _is_current(value["values"])
 
 
 def unhold(value: Any) -> Any:

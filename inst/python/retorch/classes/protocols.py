@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from retorch.bridge import arguments, callbacks, hints, wants
+from retorch.bridge import arguments, callbacks, hints, labels, wants
 from retorch.classes.fields import Field
 from retorch.classes.modules import RList
 from retorch.rvalues import RFunction, RNamedList, RVector
@@ -31,7 +31,7 @@ def result_converter(name: str, overridden: object, bases: tuple[type, ...]) -> 
     if name == "__getitem__":
         return element
     if name == "__getitems__":
-        return lambda value, given: list(_iterator(value, given, element))
+        return lambda value, given: labels.in_batch(list(_iterator(value, given, element)))
     if name == "__next__":
         return lambda value, given: _next(value, given, element)
     if name in ("__iter__", "__reversed__"):
@@ -52,6 +52,8 @@ def complete(cls: Any) -> None:
     if is_sequence and not hasattr(cls, "__iter__"):
         # Python would ask until an IndexError, but R gives NA past the end of a vector.
         cls.__iter__ = lambda self: (self[index] for index in range(len(self)))
+    if "__getitem__" in vars(cls) and issubclass(cls, Dataset) and not hasattr(cls, "__getitems__"):
+        cls.__getitems__ = lambda self, indices: labels.in_batch([self[index] for index in indices])
     if issubclass(cls, torch.optim.lr_scheduler.LRScheduler) and "state_dict" not in vars(cls):
         cls.state_dict = lambda self: _without_r(super(cls, self).state_dict())
     # reticulate calls inspect.signature() on every callable that reaches R. That looks up attributes, and in older
@@ -115,10 +117,10 @@ def _with_tensors(value: Any, name: str) -> Any:
     if type(value) is list:
         return [_with_tensors(each, "") for each in value]
     if isinstance(value, RNamedList):
-        return replace(value, values=list(map(_with_tensors, value.values, value.names)))
+        return replace(value, values=list(map(_with_tensors, labels.in_example(value).values, value.names)))
     if isinstance(value, RVector) and not value.is_scalar:
-        is_whole = wants.TOKEN_NAMES.fullmatch(name) and value.is_whole()
-        return arguments.convert_value(value, wants.INDEX if is_whole else wants.TENSOR, name or "the row")
+        is_tokens = wants.TOKEN_NAMES.fullmatch(name) and value.is_whole()
+        return arguments.convert_value(value, wants.INDEX if is_tokens else wants.TENSOR, name or "the row")
     return value
 
 

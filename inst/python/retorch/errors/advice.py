@@ -15,6 +15,7 @@ from retorch.errors.classify import classify_error, essence
 
 RESTART = "Restart R: the GPU cannot be used again in this process."
 FRESH_PROCESSES = "Use fresh processes in place of forks: `parallel::makeCluster()`, callr or `future::multisession`."
+FACTOR_HINT = "A factor goes to Python as its codes from 0. For its text, write `as.character(f)`."
 _USE_CPU = "`pt_doctor()` finds the cause. To carry on without the GPU, `pt_device()` picks a device that works."
 _FORKED_WORKERS = (
     'A DataLoader can run R code only in forked workers: pass `multiprocessing_context = "fork"`, or on Windows '

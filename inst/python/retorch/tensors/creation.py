@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RNamedList, R
 from retorch.tensors import dtypes
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.transfer import held_tensors
+
+
+def numbers_in(tensor: torch.Tensor, label: str) -> RVector:
+    """For a tensor that stands where a size or other plain numbers are wanted."""
+    if tensor.requires_grad:
+        raise RetorchError("gradient", f"`{label}` takes plain numbers, and no gradient.", "Pass `x$detach()`.")
+    values = np.array(tensor.reshape(-1).tolist(), np.float64)
+    if tensor.is_floating_point() and (np.abs(values) >= 2 / torch.finfo(tensor.dtype).eps).any():
+        message = f"`{label}` is a {dtypes.name(tensor.dtype)} tensor, which may have rounded so large a number."
+        raise RetorchError("dtype", message, "Give it as integers, as in `c(300L, 300L)`.")
+    return RVector("double", values)
 
 
 def whole_number(value: object, label: str) -> int:
@@ -39,6 +51,8 @@ def whole_number(value: object, label: str) -> int:
 
 def shape_of(sizes: object, label: str = "size") -> list[int]:
     """A shape from numbers, vectors and lists of them, in any mix."""
+    if isinstance(sizes, torch.Tensor) and sizes.ndim < 2:
+        sizes = numbers_in(sizes, label)
     if isinstance(sizes, list):
         return [size for part in sizes for size in shape_of(part, label)]
     if isinstance(sizes, RVector) and sizes.values.size != 1:
@@ -52,7 +66,7 @@ def shape_of(sizes: object, label: str = "size") -> list[int]:
 
 @entry_point(repeatable=True)
 def tensor(data: object, dtype: object, device: object, requires_grad: object, like: object) -> torch.Tensor:
-    place, wanted = _place(device, like), dtypes.resolve(dtype)
+    place, wanted = _place(device, like, dtype), dtypes.resolve(dtype)
     if isinstance(data, np.ndarray):
         data = torch.from_numpy(np.array(data, order="C")).to(place.device or torch.get_default_device())
     items = data.values if isinstance(data, RNamedList) else data
@@ -72,7 +86,7 @@ def create(
     how: str, sizes: list[Any], value: object, dtype: object, device: object, requires_grad: object, like: object
 ) -> torch.Tensor:
     """Calls torch.<how>. `like` supplies the shape, dtype and device that are not given."""
-    place, wanted = _place(device, like), dtypes.resolve(dtype)
+    place, wanted = _place(device, like, dtype), dtypes.resolve(dtype)
     if sizes:
         shape = shape_of(sizes)
     elif isinstance(like, torch.Tensor):
@@ -110,11 +124,11 @@ def _full(shape: list[int], value: object, dtype: torch.dtype | None, place: Pla
     if dtype is None and isinstance(like, torch.Tensor):
         fits = vector.type == "logical" if like.dtype == torch.bool else vector.is_whole()
         dtype = like.dtype if fits or (dtypes.is_inexact(like.dtype) and vector.type != "complex") else None
-    filler = to_tensor(vector, "value", Place(selection.CPU, place.precision), dtype)
+    filler = to_tensor(vector, "value", replace(place, device=selection.CPU), dtype)
     return torch.empty(shape, dtype=filler.dtype, device=place.device).copy_(filler.reshape(()))
 
 
-def _place(device: object, like: object) -> Place:
+def _place(device: object, like: object, dtype: object) -> Place:
     place = Place()
     if like is not None:
         if not isinstance(like, torch.Tensor | torch.nn.Module):
@@ -122,7 +136,7 @@ def _place(device: object, like: object) -> Place:
         place = place_of(like)
     if device is not None:
         place.device = selection.resolve(device)
-    return place
+    return replace(place, may_round=dtype is not None)
 
 
 def place_of(holder: object) -> Place:

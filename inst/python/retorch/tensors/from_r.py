@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
-from retorch.tensors import columns, dtypes, element_names
+from retorch.tensors import columns, dtypes, element_names, rounding
 
 _EXACT_DTYPES = {
     "integer": torch.int64,
@@ -34,10 +33,13 @@ class Place:
 
     device: torch.device | None = None
     precision: torch.dtype | None = None
+    # The user has named the dtype, or the data is for a fit.
+    may_round: bool = False
+    neighbour: torch.Tensor | None = None
 
     @classmethod
     def beside(cls, tensor: torch.Tensor) -> Place:
-        return cls(tensor.device, dtypes.real_float(tensor.dtype))
+        return cls(tensor.device, dtypes.real_float(tensor.dtype), neighbour=tensor)
 
     def dtype_for(self, r_type: str) -> torch.dtype:
         precision = self.precision or torch.get_default_dtype()
@@ -61,7 +63,7 @@ def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None
     device = place.device or torch.get_default_device()
     if isinstance(data, RSparse):
         indices = torch.from_numpy(np.stack([data.rows.values, data.columns.values]).astype(np.int64) - 1)
-        entries = to_tensor(data.entries, label, Place(indices.device, place.precision), dtype)
+        entries = to_tensor(data.entries, label, replace(place, device=indices.device), dtype)
         # torch 2.11 warns that the checks are off, even when the call asks for them.
         with torch.sparse.check_sparse_tensor_invariants():
             return torch.sparse_coo_tensor(indices, entries, data.shape, device="cpu").coalesce().to(device)
@@ -71,9 +73,13 @@ def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None
     tensor = torch.empty(values.shape, dtype=dtype, device="cpu")
     if values.size:
         tensor.copy_(borrow(values))
-        if vector.type in ("double", "complex") or dtype.itemsize < 4:
+        if _has_large_values(tensor):
+            if dtype == torch.float32 and not place.may_round:
+                rounding.check_columns(values, label)
+                if values.min() == values.max():
+                    rounding.check_number(values.flat[0].item(), label, place.neighbour)
             _warn_of_overflow(vector, tensor, label)
-        if isinstance(data, RFrame) and dtype.is_floating_point:
+        if isinstance(data, RFrame) and dtype.is_floating_point and not place.may_round:
             _warn_of_rounded_integers(data, dtype)
     return element_names.remember((tensor.reshape(()).clone() if vector.is_scalar else tensor).to(device), vector)
 
@@ -193,13 +199,17 @@ def borrow(values: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, keep_alive=values)))
 
 
-def _warn_of_overflow(vector: RVector, tensor: torch.Tensor, label: str) -> None:
+def _has_large_values(tensor: torch.Tensor) -> bool:
+    """Whether a narrow float may have lost whole numbers, or overflowed. It takes one quick pass."""
     is_narrow = tensor.dtype in (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
     # An export cannot look at values.
     if not is_narrow or torch.compiler.is_compiling():
-        return
-    if math.isfinite(abs(tensor.sum().item())):
-        return
+        return False
+    lowest, highest = (tensor.abs() if tensor.is_complex() else tensor).aminmax()
+    return not (lowest.item() > -rounding.LARGEST_EXACT_FLOAT and highest.item() < rounding.LARGEST_EXACT_FLOAT)
+
+
+def _warn_of_overflow(vector: RVector, tensor: torch.Tensor, label: str) -> None:
     overflowed = np.array(torch.isinf(tensor).numpy()) & np.isfinite(vector.values)
     if overflowed.any():
         wider = "complex128" if tensor.is_complex() else "float64"

@@ -24,7 +24,7 @@ def move(value: object, device: object, dtype: object) -> object:
     if isinstance(value, torch.Tensor):
         return dtypes.converted(value, target, wanted)
     if as_vector(value) or isinstance(value, str | ROther | RFrame | RSparse):
-        return to_tensor(value, "x", Place(target), wanted)
+        return to_tensor(value, "x", Place(target, may_round=wanted is not None), wanted)
     if not isinstance(value, torch.optim.Optimizer | Mapping | list | tuple) and not hasattr(value, "to"):
         hint = "It takes tensors, modules, optimizers, R arrays, and lists of them."
         raise RetorchError("argument", f"Cannot move {describe(value)} to a device.", hint)
@@ -39,7 +39,7 @@ def move_part(value: Any, device: object, dtype: object, depth: int = 0) -> Any:
     target, wanted = _target(device), dtypes.resolve(dtype)
     if isinstance(value, RVector | RFrame | RSparse):
         precision = dtypes.real_float(wanted) if wanted else None
-        value = to_tensor(value, "x", Place(target, precision), None if precision else wanted)
+        value = to_tensor(value, "x", Place(target, precision, wanted is not None), None if precision else wanted)
     if isinstance(value, torch.Tensor):
         keeps_dtype = wanted is not None and dtypes.is_inexact(wanted) and not value.is_floating_point()
         return dtypes.converted(value, target, None if keeps_dtype else wanted)

@@ -155,7 +155,7 @@ def as_tensor(value: object, label: str, precision: torch.dtype | None) -> torch
         return value.detach().reshape(1) if value.dim() == 0 else value.detach()
     if (vector := as_vector(value)) is not None:
         value = RVector(vector.type, vector.values, is_array=True)
-    return to_tensor(value, label, Place(CPU, precision))
+    return to_tensor(value, label, Place(CPU, precision, may_round=True))
 
 
 def _parts(given: object, whole: str) -> tuple[list[str], list[torch.Tensor]]:
