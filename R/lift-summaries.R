@@ -69,8 +69,7 @@ lifted_sort <- function(x, decreasing = FALSE, na.last = NA, ...) {
   if (!is.null(names(x))) {
     return(x[order(read_values(x), decreasing = decreasing, na.last = na.last)])
   }
-  missing <- if (is.na(na.last)) "drop" else if (na.last) "last" else "first"
-  compute("generics.summaries.sort", x, decreasing, missing, type = type_of(x))
+  compute("generics.summaries.sort", x, decreasing, na.last, type = type_of(x))
 }
 
 lifted_quantile <- function(x, probs = seq(0, 1, 0.25), na.rm = FALSE, names = TRUE, type = 7, ...) {

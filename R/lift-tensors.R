@@ -5,16 +5,21 @@ gives_one_number <- c("sum", "prod", "min", "max", "mean", "var", "sd", "cov", "
 rule_on_tensors <- function(rule, args) {
   tensors <- values_in(args, is_tensor)
   is_scalar <- rule$name %in% gives_one_number || all(vapply(tensors, function(x) is.null(dim(x)), TRUE))
+  if (rule$name == "ifelse" || isTRUE(args[["na.rm"]])) {
+    for (x in tensors) helper("tensors.strong_zeros.guard", x, call = the$run$call)
+  }
+  reading <- reading_of(rule, args)
   if (isTRUE(rule$is_elementwise)) {
     is_array <- vapply(args, function(x) !missing(x) && (is_tensor(x) || (is.array(x) && is_numbers(x))), TRUE)
     arrays <- lapply(args[is_array], function(x) if (is_tensor(x)) x else tensor_of(upload(x)))
     args[is_array] <- helper("lifting.values.broadcast", unname(arrays), call = the$run$call)
+    reading <- args[is_array][[1L]]
   }
   dtype <- Find(function(x) x$is_floating_point(), tensors)$dtype
-  release <- function(x, is_scalar) {
+  release <- function(x, is_scalar, reading = "either") {
     map_values(x, function(value) {
       kept <- attributes_of(value)
-      `attr<-`(as_user_tensor(value, is_scalar, dtype), "in_r", as.list(kept[names(kept) != "dim"]))
+      `attr<-`(as_user_tensor(value, is_scalar, dtype, reading), "in_r", as.list(kept[names(kept) != "dim"]))
     })
   }
   lifted <- lapply(map_values(args, as_lifted, is_tensor), function(arg) {
@@ -27,10 +32,20 @@ rule_on_tensors <- function(rule, args) {
     }
     function(...) map_values(call_on(arg, release(given(...), TRUE)), as_lifted, is_tensor)
   })
-  release(call_on(rule$f, lifted), is_scalar)
+  release(call_on(rule$f, lifted), is_scalar, reading)
 }
 
-as_user_tensor <- function(x, is_scalar = length(x) == 1L, dtype = NULL) {
+# How a summary of margins is read beside a matrix: see inst/python/retorch/tensors/readings.py.
+reading_of <- function(rule, args) {
+  if (rule$name == "apply") {
+    given <- call_on(function(X, MARGIN, ...) list(dim(X), read_values(MARGIN)), args) # nolint: object_name_linter.
+    is_last <- isTRUE(given[[2L]] == length(given[[1L]]))
+    return(if (all(given[[2L]] == seq_along(given[[2L]]))) "down" else if (is_last) "along" else "either")
+  }
+  switch(rule$name, rowSums = , rowMeans = "down", colSums = , colMeans = "along", "either")
+}
+
+as_user_tensor <- function(x, is_scalar = length(x) == 1L, dtype = NULL, reading = "either") {
   is_scalar <- is_scalar && length(x) == 1L && is.null(dim(x))
-  helper("lifting.values.release", tensor_of(x), type_of(x), is_scalar, dtype, call = the$run$call)
+  helper("lifting.values.release", tensor_of(x), type_of(x), is_scalar, dtype, reading, call = the$run$call)
 }

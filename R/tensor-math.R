@@ -100,8 +100,7 @@ sort.torch.Tensor <- function(x, decreasing = FALSE, na.last = NA, ...) {
   if (isTRUE(list(...)$index.return)) {
     abort_retorch("argument", "A tensor has no `index.return`.", "Use `order(x)`.", call = generic_call("sort"))
   }
-  missing <- if (is.na(na.last)) "drop" else if (na.last) "last" else "first"
-  helper("generics.summaries.sort", x, decreasing, missing, call = generic_call("sort"))
+  helper("generics.summaries.sort", x, decreasing, na.last, call = generic_call("sort"))
 }
 
 #' @export

@@ -15,9 +15,36 @@ operator <- function(symbol) {
     } else if (missing(e2)) {
       invoke(NULL, "tensors.operators.unary", list(e1, symbol), generic_call(symbol))
     } else {
+      for (x in list(e1, e2)) {
+        if (is.object(x) && is.atomic(x)) check_operand(x, symbol, generic_call(symbol))
+      }
       invoke(NULL, "tensors.operators.binary", list(e1, e2, symbol), generic_call(symbol))
     }
   }
+}
+
+# A tensor has only numbers, so it cannot keep what a class's own operators go by, such as times or units.
+check_operand <- function(x, symbol, call) {
+  if (is.factor(x)) {
+    # A factor stands for its codes from 0, where R would compare its labels.
+    labels <- c(`FALSE` = 0, `TRUE` = 1)[levels(x)]
+    labels <- ifelse(is.na(labels), suppressWarnings(as.numeric(levels(x))), labels)
+    if (any(labels != seq_along(labels) - 1L, na.rm = TRUE)) {
+      abort_retorch(
+        "argument", "The factor's labels are numbers or logicals, and differ from its codes, which count from 0.",
+        c("For the codes, write `pt_tensor(f, like = x)`.", "For the labels, write `type.convert(f, as.is = TRUE)`."),
+        call = call
+      )
+    }
+  } else if (!inherits(x, c("integer64", "haven_labelled")) && has_operator(x, symbol)) {
+    message <- sprintf("`%s` has rules of its own for class %s, which a tensor cannot follow.", symbol, class(x)[[1L]])
+    abort_retorch("dtype", message, "To pair the numbers by position, use `as.numeric()` on that side.", call = call)
+  }
+}
+
+has_operator <- function(x, symbol) {
+  names <- outer(c(symbol, "Ops"), class(x), paste, sep = ".")
+  any(vapply(names, function(name) exists(name, globalenv()) || exists(name, baseenv()$.__S3MethodsTable__.), TRUE))
 }
 
 # Each operator is registered by itself: another package's `+.torch.Tensor` would beat an Ops method.

@@ -103,9 +103,3 @@ test_that("large integers keep their digits, and small floats do not overflow on
   expect_identical(as.vector(pt_tensor(c(Inf, 5)) %/% 2), c(Inf, 2))
   expect_identical(max(pt_tensor(1:2), NA, na.rm = TRUE)$item(), 2L)
 })
-
-test_that("a vector beside a one-column matrix warns that it broadcasts", {
-  y <- pt_tensor(c(1, 2))
-  expect_warning(y - pt_eye(2) %*% y, "2 x 2", class = "retorch_warning")
-  expect_identical(as.vector(expect_no_warning(y - c(pt_eye(2) %*% y))), c(0, 0))
-})

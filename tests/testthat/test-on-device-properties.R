@@ -26,19 +26,20 @@ test_that("operators are R's, with an R value on either side", {
   expect_like_base_r(times = 700, function() {
     operator <- sample(c("+", "-", "*", "/", "^", "%%", "%/%", "==", "!=", "<", "<=", ">", ">=", "&", "|"), 1)
     shape <- draw_shape()
-    has_nan <- operator %in% c("+", "-", "*", "/")
+    has_nan <- operator %in% c("+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">=", "&", "|")
     # A byte to the power of a byte overflows float32, and R has NA where an integer is divided by zero.
     types <- if (operator == "^") c("bool", "int64", "float64") else real_types
+    if (operator %in% c("&", "|")) types <- c("bool", "float32", "float64")
     other <- one_of(
       draw_tensor(shape, types, has_nan), draw_r_values(1),
       if (length(shape) > 1) array(draw_r_values(prod(shape)), shape) else draw_r_values(sample(0:5, 1))
     )
     sides <- sample(list(draw_tensor(shape, types, has_nan), other))
     if (operator %in% c("%%", "%/%")) sides[[2]] <- one_of(2, -3L, 0.75, on_device(4L))
-    if (!any(vapply(sides, inherits, TRUE, "on_device"))) sides[[1]] <- draw_tensor()
+    if (!any(vapply(sides, inherits, TRUE, "on_device"))) sides[[1]] <- draw_tensor(types = types)
     c(operator, sides)
   })
-  expect_like_base_r(function() list(sample(c("-", "+", "!"), 1), draw_tensor()), times = 40)
+  expect_like_base_r(function() list(sample(c("-", "+", "!"), 1), draw_tensor(has_nan = TRUE)), times = 40)
 })
 
 test_that("the Math and Complex groups are R's", {

@@ -33,7 +33,7 @@ from retorch.devices import determinism, names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
 from retorch.storage import files
-from retorch.tensors import columns, element_names, fallback
+from retorch.tensors import element_names, fallback, following, readings
 from retorch.tensors.creation import whole_number
 
 _FINITE_GENERATORS = frozenset(
@@ -103,8 +103,6 @@ def _answer(request: list[Any]) -> Any:
                 value = recording.recorder.own(entry, values)
             else:
                 value = retry.run(callee, values, {}, entry.repeatable, entry.switches_modes)
-            if columns.marked and columns.are_among(values):
-                columns.mark(value)
         else:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
@@ -112,11 +110,12 @@ def _answer(request: list[Any]) -> Any:
                 recording.recorder.see_call(callee, values)
             if callee is torch.load:
                 files.notice_unsafe_loader()
-            marks = columns.count
+            columns = readings.columns_made
             value = _convert_and_call(callee, owner, values, [labels] if type(labels) is str else labels)
-            # An R function within has made a column, which Python's code may have gone on with.
-            if columns.count != marks:
-                columns.mark(value)
+            if type(value) is Tensor and readings.is_column(value) and id(value) not in readings.marked:
+                # An R function within may have made a column, which Python's code has gone on with.
+                is_from_r, is_output = readings.columns_made != columns, isinstance(callee, torch.nn.Module)
+                readings.mark(value, readings.COLUMN if is_from_r else readings.OUTPUT if is_output else None)
             if type(value) is not Tensor or has_packets:
                 element_names.follow_call(callee, values, value)
                 if recording.recorder:
@@ -155,17 +154,18 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
         callee = _device_descriptor
     else:
         for each in values:
-            if not isinstance(each, Tensor):
+            if not isinstance(each, Tensor) or each.ndim < 2:
                 values = plans.converted(callee, owner, values, labels)
                 break
     if labels is None:
-        return _call(callee, owner, values, {}) if columns.marked else retry.run(callee, values)
+        return _call(callee, owner, values, {}) if readings.marked else retry.run(callee, values)
     return _call(callee, owner, *plans.by_name(labels, values))
 
 
 def _call(callee: Any, owner: object, positional: list[Any], keywords: dict[str, Any]) -> Any:
-    if columns.marked and columns.are_among(values := [owner, *positional, *keywords.values()]):
-        return columns.watched(lambda: retry.run(callee, positional, keywords), values)
+    if readings.marked:
+        values = [owner, *positional, *keywords.values()]
+        return following.call(callee, values, lambda: retry.run(callee, positional, keywords))
     return retry.run(callee, positional, keywords)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import types
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from os import getpid
 from time import perf_counter
 from typing import Any
@@ -24,7 +24,8 @@ from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.memory import collector, retry
 from retorch.memory.gauges import SMALLEST_TRACKED
-from retorch.tensors import columns, fallback, operators
+from retorch.tensors import fallback, following, operators, readings
+from retorch.tensors.rounding import LARGEST_EXACT_FLOAT
 
 _TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _ORDINARY = (RuntimeError, NotImplementedError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
@@ -69,25 +70,27 @@ def _give_up(message: Warning | str, *_: Any, **__: Any) -> None:
 def for_operators() -> dict[str, Shortcut]:
     """Only where R and Python agree, so that it does not matter who calls."""
     symbols = [symbol for symbol in operators.ON_FLOATS if symbol != "%/%"]
-    shortcuts = {symbol: Shortcut(_operator(operators.ON_FLOATS[symbol])) for symbol in symbols}
+    shortcuts = {symbol: Shortcut(_operator(symbol)) for symbol in symbols}
     return shortcuts | {"%*%": Shortcut(_product)}
 
 
-def _operator(function: Callable[[Any, Any], Tensor]) -> Callable[[list[Any]], Any]:
+def _operator(symbol: str) -> Callable[[list[Any]], Any]:
+    function = operators.ARITHMETIC.get(symbol) or partial(operators.apply, symbol)
+    marked = readings.marked
+
     def run(operands: list[Any]) -> Any:
         left, right = operands
-        # R has rules of its own for integers and for zeros that are not stored, and warns of a vector beside a matrix.
+        # R has rules of its own for integers, for large numbers and for zeros that are not stored.
         for each in operands:
-            if type(each) is not float and not (
-                type(each) in _TENSORS and each.is_floating_point() and each.layout is strided
-            ):
+            if type(each) is float:
+                if each > LARGEST_EXACT_FLOAT:
+                    return None
+            elif not (type(each) in _TENSORS and each.is_floating_point() and each.layout is strided):
                 return None
-        if type(left) is not float and type(right) is not float and left.ndim + right.ndim == 3:
-            return None
-        result = function(left, right)
-        if columns.marked and (id(left) in columns.marked or id(right) in columns.marked):
-            columns.follow("", operands, result)
-        return result
+        if marked and (id(left) in marked or id(right) in marked):
+            operands = readings.aligned(operands)
+            return readings.inherit(function(*operands), operands)
+        return function(left, right)
 
     return run
 
@@ -95,7 +98,7 @@ def _operator(function: Callable[[Any, Any], Tensor]) -> Callable[[list[Any]], A
 def _product(operands: list[Any]) -> Any:
     left, right = operands
     is_plain = type(left) in _TENSORS and type(right) in _TENSORS and left.is_floating_point()
-    return columns.mark(left @ right) if is_plain and left.ndim > 1 and right.ndim > 1 else None
+    return readings.from_r(left @ right) if is_plain and left.ndim > 1 and right.ndim > 1 else None
 
 
 @entry_point()
@@ -103,7 +106,7 @@ def for_entry_point(path: str) -> Shortcut:
     entry = entry_points.find(path)
     assert entry.repeatable and not entry.raw_arguments
     function = entry.function
-    return Shortcut(lambda values: None if columns.marked and columns.are_among(values) else function(*values))
+    return Shortcut(lambda values: function(*values))
 
 
 @entry_point()
@@ -139,8 +142,12 @@ def for_function(function: Any) -> Shortcut | None:
 
 
 def _call(callee: Any, owner: object, labels: str | list[str] | None, values: list[Any]) -> Any:
-    if columns.marked and columns.are_among([owner, *values]):
-        return None
+    if readings.marked:
+        return following.call(callee, [owner, *values], lambda: _run(callee, owner, labels, values))
+    return _run(callee, owner, labels, values)
+
+
+def _run(callee: Any, owner: object, labels: str | list[str] | None, values: list[Any]) -> Any:
     if labels is None:
         for each in values:
             if type(each) not in _TENSORS:

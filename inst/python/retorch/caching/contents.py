@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.rvalues import RValue, RVector
-from retorch.tensors import columns, element_names
+from retorch.tensors import element_names, missing, readings
 from retorch.training.lineage import training_counts
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.layout)
@@ -87,7 +87,7 @@ def read(value: Any) -> tuple[Any, ...] | None:
     """Its parts, in tuples. None if it is opaque."""
     if is_dense(value):
         names = element_names.of(value)
-        marks = (names and tuple(names), id(value) in columns.marked)
+        marks = (names and tuple(names), readings.of(value), missing.of(value))
         gradient = value.grad if value.is_leaf or value.retains_grad else None
         return layout_of(value), value.requires_grad, gradient, _attributes(value), marks, compat.gradient_hooks(value)
     if is_fillable(value):
@@ -155,8 +155,7 @@ def _fill_tensor(
     vars(tensor).update(attributes)
     if marks[0]:
         element_names.remember(tensor, RVector("double", np.empty(0), names=list(marks[0])))
-    if marks[1]:
-        columns.mark(tensor)
+    readings.mark(missing.with_na(tensor, marks[2]), marks[1])
 
 
 def _is_plain_class(cls: type) -> bool:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import torch
 
 from retorch.conditions import RetorchError
-from retorch.tensors import dtypes
+from retorch.tensors import dtypes, missing, readings
 from retorch.tensors.creation import whole_number
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat
@@ -19,7 +21,18 @@ from retorch.tensors.to_r import dense, is_any, refuse_mapped
 Tensor = torch.Tensor
 
 
-@base_function
+def _elementwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Declares a base function whose result is read as its first argument is."""
+
+    @wraps(function)
+    def run(tensor: Tensor, *args: Any) -> Tensor:
+        result = function(tensor, *args)
+        return readings.inherit(result, [tensor]) if id(tensor) in readings.marked else result
+
+    return base_function(run)
+
+
+@_elementwise
 def math_function(tensor: Tensor, name: str) -> Tensor:
     tensor = dense(tensor)
     if not dtypes.is_inexact(tensor.dtype):
@@ -31,7 +44,7 @@ def math_function(tensor: Tensor, name: str) -> Tensor:
     return function(as_float(tensor))
 
 
-@base_function
+@_elementwise
 def log(tensor: Tensor, base: object) -> Tensor:
     tensor = as_float(dense(tensor))
     if type(base) in (int, float) and base in (2, 10):
@@ -40,7 +53,7 @@ def log(tensor: Tensor, base: object) -> Tensor:
     return binary(tensor.log(), bases.log(), "/")
 
 
-@base_function
+@_elementwise
 def round_to(tensor: Tensor, digits: object, significant: bool) -> Tensor:
     """round() and signif()."""
     places, tensor = whole_number(digits, "digits"), dense(tensor)
@@ -58,7 +71,7 @@ def round_to(tensor: Tensor, digits: object, significant: bool) -> Tensor:
     return rounded.to(tensor.dtype if tensor.is_floating_point() else torch.int64)
 
 
-@base_function
+@_elementwise
 def complex_part(tensor: Tensor, name: str) -> Tensor:
     tensor = as_float(dense(tensor))
     if name == "Im":
@@ -70,11 +83,13 @@ def complex_part(tensor: Tensor, name: str) -> Tensor:
     return tensor.abs() if name == "Mod" else tensor.angle()
 
 
-@base_function
+@_elementwise
 def test(tensor: Tensor, name: str) -> Tensor:
     """is.na(), is.nan(), is.finite() or is.infinite()."""
     tests = {"is.finite": torch.isfinite, "is.infinite": torch.isinf}
-    return tests.get(name, torch.isnan)(dense(tensor))
+    if name == "is.nan" and missing.of(tensor) is not None:
+        return torch.zeros_like(tensor, dtype=torch.bool)
+    return tests.get(name, torch.isnan)(dense(missing.as_numbers(tensor)))
 
 
 @base_function
@@ -139,8 +154,8 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sinpi": _of_half_turns(torch.sin),
     "cospi": _of_half_turns(torch.cos),
     "tanpi": _tanpi,
-    "cumsum": lambda x: flat(x).cumsum(0),
-    "cumprod": lambda x: flat(x).cumprod(0),
-    "cummax": lambda x: flat(x).cummax(0).values,
-    "cummin": lambda x: flat(x).cummin(0).values,
+    "cumsum": lambda x: readings.from_r(flat(x).cumsum(0)),
+    "cumprod": lambda x: readings.from_r(flat(x).cumprod(0)),
+    "cummax": lambda x: readings.from_r(flat(x).cummax(0).values),
+    "cummin": lambda x: readings.from_r(flat(x).cummin(0).values),
 }

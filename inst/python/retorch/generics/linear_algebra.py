@@ -10,6 +10,7 @@ import torch
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe, flag
+from retorch.tensors import readings
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, common
@@ -64,7 +65,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
             'Try `pt_to(a, dtype = "float64")`, a smaller `tol`, or `torch$linalg$pinv(a)`.',
         )
     solution: Tensor = torch.linalg.lu_solve(factors, pivots, columns)
-    return solution if right.dim() == 2 else solution[:, 0]
+    return readings.from_r(solution if right.dim() == 2 else solution[:, 0])
 
 
 @base_function

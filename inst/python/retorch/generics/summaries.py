@@ -12,7 +12,7 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.generics.reshaping import combine
 from retorch.rvalues import describe, flag
-from retorch.tensors import dtypes
+from retorch.tensors import dtypes, missing, readings, strong_zeros
 from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import flat
@@ -26,17 +26,19 @@ Tensor = torch.Tensor
 @base_function
 def summary(name: str, parts: list[Any], na_rm: object, finite: object) -> Tensor:
     """sum(), prod(), min(), max() or range()."""
-    values = _values(parts[0] if len(parts) == 1 else combine(parts), na_rm)
+    tensor = parts[0] if len(parts) == 1 else combine(parts)
+    if name == "sum" and (mask := missing.of(tensor)) is not None:
+        # A count of comparisons stays an integer, and does not wait for the device.
+        return missing.with_na(_sum(tensor * ~mask), None if flag(na_rm, "na.rm") else mask.any())
+    values = _values(tensor, na_rm)
     if flag(finite, "finite"):
         values = _without(values, ~values.isfinite())
     if name == "sum":
-        if dtypes.is_inexact(values.dtype) or values.dtype == torch.bool:
-            return values.sum()
-        return without_wrapping(torch.sum, values.long())
+        return _sum(values)
     if name == "prod":
         return _as_double(values).prod()
     ends = [_extreme(values, end) for end in ("min", "max") if name in (end, "range")]
-    return torch.stack(ends) if name == "range" else ends[0]
+    return readings.from_r(torch.stack(ends)) if name == "range" else ends[0]
 
 
 @base_function
@@ -60,7 +62,7 @@ def logical_summary(name: str, parts: list[Any], na_rm: object) -> bool | None:
 def mean(tensor: Tensor, trim: object, na_rm: object) -> Tensor:
     if not isinstance(trim, int | float) or math.isnan(trim):
         raise RetorchError("argument", f"`trim` must be one number, not {describe(trim)}.", argument="trim")
-    values = _as_double(_values(tensor, na_rm))
+    values = _as_double(_values(missing.as_numbers(tensor, torch.float64), na_rm))
     if trim <= 0 or values.numel() == 0:
         return values.mean()
     count = values.numel()
@@ -75,15 +77,14 @@ def median(tensor: Tensor, na_rm: object) -> Tensor:
 
 
 @base_function
-def sort(tensor: Tensor, decreasing: object, missing: str) -> Tensor:
-    """`missing` says where NaN goes: first, last or drop."""
+def sort(tensor: Tensor, decreasing: object, na_last: object) -> Tensor:
     values, nans = flat(dense(tensor)), None
     if values.is_floating_point():
         values, nans = _without(values, values.isnan()), None if is_mapped(values) else values[values.isnan()]
     ordered = values.sort(descending=flag(decreasing, "decreasing"), stable=True).values
-    if nans is None or missing == "drop":
-        return ordered
-    return torch.cat([nans, ordered] if missing == "first" else [ordered, nans])
+    if nans is not None and describe(na_last) != "NA":
+        ordered = torch.cat([ordered, nans] if na_last else [nans, ordered])
+    return readings.from_r(ordered)
 
 
 @base_function
@@ -98,7 +99,7 @@ def at_ranks(ordered: Tensor, ranks: object) -> Tensor:
     below, above = ordered[torch.from_numpy(sides).to(ordered.device)]
     share = to_tensor(np.where(unknown, np.nan, where % 1).tolist(), "probs", Place.beside(ordered))
     # Equal neighbours are taken as they are, since interpolating between two Inf gives NaN.
-    return torch.where((below == above) & ~share.isnan(), below, (1 - share) * below + share * above)
+    return readings.from_r(torch.where((below == above) & ~share.isnan(), below, (1 - share) * below + share * above))
 
 
 @base_function
@@ -114,9 +115,10 @@ def scale(tensor: Tensor, center: object, spread: object) -> tuple[Tensor, Tenso
     if spread is True:
         known = ~matrix.isnan()
         spreads = (torch.where(known, matrix, 0).square().sum(0) / (known.sum(0) - 1).clamp(min=1)).sqrt()
-        return (matrix / spreads).to(dtype), centres, spreads
-    given = _per_column(spread, matrix, "scale")
-    return (matrix if given is None else matrix / given).to(dtype), centres, given
+    else:
+        spreads = _per_column(spread, matrix, "scale")  # type: ignore[assignment]
+    scaled = (matrix if spreads is None else matrix / spreads).to(dtype)
+    return readings.from_r(scaled), readings.mark(centres, readings.ALONG), readings.mark(spreads, readings.ALONG)
 
 
 def _per_column(value: object, matrix: Tensor, label: str) -> Tensor | None:
@@ -129,6 +131,11 @@ def _per_column(value: object, matrix: Tensor, label: str) -> Tensor | None:
     return given.reshape(-1)
 
 
+def _sum(values: Tensor) -> Tensor:
+    is_safe = dtypes.is_inexact(values.dtype) or values.dtype == torch.bool
+    return values.sum() if is_safe else without_wrapping(torch.sum, values.long())
+
+
 def _values(tensor: Tensor, na_rm: object) -> Tensor:
     tensor = dense(tensor)
     return _without(tensor, tensor.isnan()) if flag(na_rm, "na.rm") and dtypes.is_inexact(tensor.dtype) else tensor
@@ -136,7 +143,7 @@ def _values(tensor: Tensor, na_rm: object) -> Tensor:
 
 def _without(values: Tensor, unwanted: Tensor) -> Tensor:
     if not is_mapped(values):
-        return values[~unwanted]
+        return strong_zeros.guard(values)[~unwanted]
     if is_any(unwanted):
         hint = "Use `x$nansum()` or `x$nanmean()`, or fill the gaps with `torch$where()`."
         raise RetorchError(

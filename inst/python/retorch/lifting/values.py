@@ -12,7 +12,7 @@ from retorch.devices import availability, selection
 from retorch.entry_points import entry_point
 from retorch.lifting.tape import Tape
 from retorch.rvalues import RSparse
-from retorch.tensors import dtypes, operators
+from retorch.tensors import dtypes, missing, readings
 from retorch.tensors.dtypes import converted
 from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import reverse_dims
@@ -41,7 +41,7 @@ def prototype(device: object, dtype: str | None, tensors: list[Tensor]) -> tuple
 
 @entry_point(repeatable=True)
 def upload(data: Any, like: Tensor) -> Tensor:
-    place = Place.beside(like)
+    place = replace(Place.beside(like), may_round=True)
     if isinstance(data, RSparse):
         return to_tensor(data, "x", place, like.dtype)
     vector = gather(data, "x")
@@ -53,17 +53,26 @@ def upload(data: Any, like: Tensor) -> Tensor:
 @entry_point(repeatable=True)
 def adopt(tensor: Tensor, like: Tensor) -> Tensor:
     dtype = like.dtype.to_complex() if tensor.is_complex() else like.dtype
-    return converted(dense(tensor), like.device, dtype).reshape(tensor.shape or 1)
+    return converted(dense(missing.as_numbers(tensor)), like.device, dtype).reshape(tensor.shape or 1)
 
 
 @entry_point(repeatable=True)
-def release(tensor: Tensor, r_type: str, is_scalar: bool, dtype: torch.dtype | None) -> Tensor:
-    """A tensor of the user's own, which shares no memory with an argument or a constant."""
-    tensor = tensor.reshape(()) if is_scalar else tensor
-    if r_type == "logical":
-        return tensor == 1
-    if r_type == "integer":
-        return tensor.long()
+def release(tensor: Tensor, r_type: str, is_scalar: bool, dtype: torch.dtype | None, reading: str | Tensor) -> Tensor:
+    """A tensor of the user's own, which shares no memory with an argument or a constant.
+
+    `reading` is that of a vector, or else an operand of the elementwise work that gave it.
+    """
+    result = _as_type(tensor.reshape(()) if is_scalar else tensor, r_type, dtype)
+    if isinstance(reading, str):
+        return readings.from_r(result, reading, reading if reading == readings.DOWN else None)
+    return readings.mark(result, readings.of(reading)) if reading.shape == result.shape else readings.from_r(result)
+
+
+def _as_type(tensor: Tensor, r_type: str, dtype: torch.dtype | None) -> Tensor:
+    if r_type in ("logical", "integer"):
+        return missing.with_na(
+            tensor == 1 if r_type == "logical" else tensor.nan_to_num().long(), missing.nan_in(tensor)
+        )
     return tensor.to(
         dtype if dtype and tensor.is_floating_point() else tensor.dtype,
         copy=True,
@@ -86,10 +95,7 @@ def needs_gradient(tape: Tape | None, tensors: list[Tensor]) -> bool:
 
 @entry_point(repeatable=True)
 def broadcast(tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    """In a module's methods, tensors meet as they do in operators."""
-    for left in tensors:
-        for right in tensors:
-            if (left.ndim, right.ndim) == (1, 2):
-                operators.warn_of_outer_result(left, right)
+    """In elementwise functions, tensors meet as they do in operators. Each result has the reading of them all."""
+    tensors = readings.aligned(tensors)
     shape = torch.broadcast_shapes(*(each.shape for each in tensors))
-    return tuple(each.expand(shape) for each in tensors)
+    return tuple(readings.inherit(missing.with_na(each.expand(shape), missing.of(each)), tensors) for each in tensors)

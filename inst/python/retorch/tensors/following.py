@@ -1,6 +1,6 @@
 """Follows the marks of readings.py through a call under `$`.
 
-Such a call has PyTorch's meaning. Where that would undo R's, as by making a square of a column and a vector, it is refused.
+It has PyTorch's meaning. Where that would undo R's, as by making a square of a column and a vector, it is refused.
 """
 
 from __future__ import annotations
@@ -19,8 +19,12 @@ from retorch.rvalues import RNamedList
 from retorch.tensors import readings
 
 _DEEPEST = 4
+_CONTAINERS = (list, tuple, dict, RNamedList, Distribution)
 # Elementwise, though PyTorch does not tag them so.
-_UNTAGGED = re.compile(r"detach|to|float|double|cpu|cuda|contiguous|subtract|multiply|divide|softplus|log_?sigmoid")
+_UNTAGGED = re.compile(
+    r"detach|to|type_as|float|double|half|long|int|bool|cpu|cuda|contiguous"
+    r"|subtract|multiply|divide|clip|softplus|log_?sigmoid"
+)
 # These broadcast and then reduce, so their result does not show it.
 _REDUCES = re.compile(r".*_loss|kl_div|dist|allclose|cosine_similarity|pairwise_distance|linalg_vecdot")
 # These take a vector for another purpose, and may give a square by chance.
@@ -36,6 +40,11 @@ def is_elementwise(name: str) -> bool:
 
 def call(callee: Any, values: Sequence[Any], run: Callable[[], Any]) -> Any:
     """`values` are the callee's owner and then its arguments."""
+    for each in values:
+        if id(each) in readings.marked or isinstance(each, _CONTAINERS):
+            break
+    else:
+        return run()
     tensors = _tensors_in(values)
     if readings.marked.keys().isdisjoint(map(id, tensors)):
         return run()
@@ -55,9 +64,9 @@ class _Follower(TorchFunctionMode):
         if clash and (is_elementwise(name) or _REDUCES.fullmatch(name)):
             raise readings.refusal(*clash)
         result = func(*args, **(kwargs or {}))
-        if clash and readings.is_column(clash[1]) and not _DOES_NOT_BROADCAST.fullmatch(name):
-            if any(each.shape[-2:] == clash[0].shape * 2 for each in _tensors_in([result])):
-                raise readings.refusal(*clash)
+        may_be_square = clash and readings.is_column(clash[1]) and not _DOES_NOT_BROADCAST.fullmatch(name)
+        if clash and may_be_square and any(each.shape[-2:] == clash[0].shape * 2 for each in _tensors_in([result])):
+            raise readings.refusal(*clash)
         return _follow(name, tensors, result)
 
 
@@ -73,7 +82,7 @@ def _clash(tensors: list[Tensor]) -> tuple[Tensor, Tensor] | None:
 
 
 def _follow(name: str, tensors: list[Tensor], result: Any) -> Any:
-    if is_elementwise(name) and not name.endswith("_"):
+    if is_elementwise(name) and not name.endswith("_") and isinstance(result, Tensor):
         return readings.inherit(result, tensors)
     if shapes := [each.shape[-2:] for each in tensors if readings.of(each) == readings.COLUMN]:
         for each in _tensors_in([result]):
@@ -87,7 +96,7 @@ def _tensors_in(values: Iterable[Any], depth: int = 0) -> list[Tensor]:
         if isinstance(value, Tensor):
             if not (value.is_nested or torch.nn.parameter.is_lazy(value)):
                 found.append(value)
-        elif depth < _DEEPEST and (type(value) in (list, tuple, dict, RNamedList) or isinstance(value, Distribution)):
+        elif depth < _DEEPEST and isinstance(value, _CONTAINERS):
             parts = value if isinstance(value, list | tuple | dict) else vars(value)
             found += _tensors_in(parts.values() if isinstance(parts, dict) else parts, depth + 1)
     return found

@@ -13,23 +13,24 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.devices import availability
 from retorch.rvalues import RVector, as_vector, describe
-from retorch.tensors import columns, dtypes
+from retorch.tensors import dtypes, missing, readings, rounding
 from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place
 from retorch.tensors.layout import recycled
 from retorch.tensors.operands import as_float, beside, common, float_for, is_operand
-from retorch.tensors.to_r import dense, has_values
+from retorch.tensors.to_r import has_values, is_any, strided
 
 Operator = Callable[[Any, Any], torch.Tensor]
 
 
-def _floor_divide(left: Any, right: Any) -> torch.Tensor:
-    """PyTorch floors Inf / 2 to NaN."""
+def _floor_divide(*operands: Any) -> torch.Tensor:
+    """PyTorch floors Inf / 2 to NaN, and has no derivative for it, though that is zero."""
+    left, right = (each.detach() if isinstance(each, torch.Tensor) else each for each in operands)
     floored: torch.Tensor = left // right
     return torch.where(floored.isnan(), left / right, floored) if floored.is_floating_point() else floored
 
 
-_ARITHMETIC: dict[str, Operator] = {
+ARITHMETIC: dict[str, Operator] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -47,7 +48,7 @@ _COMPARISON: dict[str, Operator] = {
     ">=": operator.ge,
 }
 _LOGIC: dict[str, Operator] = {"&": torch.logical_and, "|": torch.logical_or}
-ON_FLOATS = _ARITHMETIC | _COMPARISON
+ON_FLOATS = ARITHMETIC | _COMPARISON
 _SIDES = ("the left side", "the right side")
 
 
@@ -55,18 +56,43 @@ _SIDES = ("the left side", "the right side")
 def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     if _is_sparse(left) or _is_sparse(right):
         left, right = _keeping_zeros(left, right, symbol)
-    elif sorted(map(_dimensions, (left, right))) == [1, 2]:
-        warn_of_outer_result(*(each.values if isinstance(each, RVector) else each for each in (left, right)))
-    if symbol in ON_FLOATS and _is_float(left) and _is_float(right):
-        return ON_FLOATS[symbol](left, right)
     tensor = left if isinstance(left, torch.Tensor) else right
-    # Beside integers, R's doubles keep their precision where that decides the answer.
-    is_exact = symbol in (*_COMPARISON, *_LOGIC, "%%", "%/%") and not dtypes.is_inexact(tensor.dtype)
-    left, right = (_operand(each, tensor, side, is_exact) for each, side in zip((left, right), _SIDES, strict=True))
-    if isinstance(left, RVector) or isinstance(right, RVector):
-        left, right = _recycle(left, right, tensor, is_exact)
+    if tensor.is_floating_point():
+        left, right = (float(each) if type(each) is int else each for each in (left, right))
+    for each, side in zip((left, right), _SIDES, strict=True):
+        if type(each) is float and tensor.dtype == torch.float32 and symbol not in ("*", "/", "^"):
+            rounding.check_number(each, side, tensor)
+    if symbol in _LOGIC or not (_is_float(left) and _is_float(right)):
+        left, right = _as_tensors(left, right, tensor, symbol)
+    operands = readings.aligned([left, right])
+    return readings.inherit(apply(symbol, *operands), operands)
+
+
+def apply(symbol: str, left: Any, right: Any) -> torch.Tensor:
+    """With R's NA, on operands that broadcast: tensors, or a float tensor and a number."""
     if symbol in _LOGIC:
-        return _LOGIC[symbol](left, right)
+        return _logic(symbol, left, right)
+    if symbol == "^":
+        # NA^0 and 1^NA are 1.
+        return _values(symbol, missing.as_numbers(left), missing.as_numbers(right))
+    return missing.with_na(_values(symbol, left, right), missing.in_any((left, right), symbol in _COMPARISON))
+
+
+def _logic(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
+    """It is NA where one side is, unless the other decides."""
+    masks = [missing.in_any([each], is_nan_counted=True) for each in operands]
+    unknown = None
+    for mask, other, other_mask in zip(masks, operands[::-1], masks[::-1], strict=True):
+        if mask is not None:
+            is_open = other != 0 if symbol == "&" else other == 0
+            here = mask & (is_open if other_mask is None else is_open | other_mask)
+            unknown = here if unknown is None else unknown | here
+    return missing.with_na(_LOGIC[symbol](*operands), unknown)
+
+
+def _values(symbol: str, left: Any, right: Any) -> torch.Tensor:
+    if _is_float(left) and _is_float(right):
+        return ON_FLOATS[symbol](left, right)
     if dtypes.is_inexact(left.dtype) or dtypes.is_inexact(right.dtype):
         # Cast here, since within an operator PyTorch would hide the error of a device that has no float64.
         dtype = torch.result_type(left, right)
@@ -75,21 +101,23 @@ def binary(left: Any, right: Any, symbol: str) -> torch.Tensor:
     if symbol in _COMPARISON:
         return _COMPARISON[symbol](left.long(), right.long())
     if symbol in ("/", "^"):
-        return _ARITHMETIC[symbol](as_float(left), as_float(right))
+        return ARITHMETIC[symbol](as_float(left), as_float(right))
     if symbol in ("%%", "%/%") and has_values(right) and bool((right == 0).any()):
-        return _ARITHMETIC[symbol](as_float(left), as_float(right))
-    return without_wrapping(_ARITHMETIC[symbol], left, right)
+        return ARITHMETIC[symbol](as_float(left), as_float(right))
+    return without_wrapping(ARITHMETIC[symbol], left, right)
 
 
 @base_function
 def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
     if symbol == "!":
-        return torch.logical_not(dense(tensor))
-    if dtypes.is_inexact(tensor.dtype):
-        return -tensor if symbol == "-" else tensor.clone()
-    return without_wrapping(
-        _ARITHMETIC[symbol], torch.zeros((), dtype=tensor.dtype, device=tensor.device), dense(tensor)
-    )
+        result = torch.logical_not(strided(tensor))
+    elif dtypes.is_inexact(tensor.dtype):
+        result = -tensor if symbol == "-" else tensor.clone()
+    else:
+        zero = torch.zeros((), dtype=tensor.dtype, device=tensor.device)
+        result = without_wrapping(ARITHMETIC[symbol], zero, strided(tensor))
+    mask = missing.in_any([strided(tensor)], is_nan_counted=True) if symbol == "!" else missing.of(tensor)
+    return readings.inherit(missing.with_na(result, mask), [tensor])
 
 
 @base_function
@@ -98,7 +126,7 @@ def product(left: Any, right: Any) -> torch.Tensor:
     if not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
         for side, value in zip(_SIDES, (left, right), strict=True):
             _check_operand(value, side)
-        left, right = map(as_float, common([left, right], _SIDES))
+        left, right = map(as_float, common([missing.as_numbers(left), missing.as_numbers(right)], _SIDES))
     left, right = (each.reshape(1) if each.dim() == 0 else each for each in (left, right))
     if left.dim() == 1 and right.dim() == 1:
         is_outer = len(right) == 1 and len(left) != 1
@@ -107,7 +135,7 @@ def product(left: Any, right: Any) -> torch.Tensor:
         left = left[None] if len(left) == len(right) else left[:, None]
     if right.dim() == 1 and left.dim() == 2:
         right = right[:, None] if len(right) == left.shape[1] else right[None]
-    result: torch.Tensor = columns.mark(left @ right)
+    result: torch.Tensor = readings.from_r(left @ right)
     return result
 
 
@@ -141,23 +169,36 @@ def _keeping_zeros(left: Any, right: Any, symbol: str) -> tuple[Any, Any]:
     is_sum = symbol in ("+", "-") and all(_is_sparse(each) and each.is_sparse for each in (left, right))
     if (is_scaling or is_sum) and _is_float(left) and _is_float(right):
         return left, right
-    return dense(left) if _is_sparse(left) else left, dense(right) if _is_sparse(right) else right
+    return strided(left) if _is_sparse(left) else left, strided(right) if _is_sparse(right) else right
 
 
-def _dimensions(value: object) -> int:
-    """0 for a plain R vector, which is recycled."""
-    is_array = isinstance(value, RVector) and value.is_array
-    return value.values.ndim if isinstance(value, RVector) and is_array else getattr(value, "ndim", 0)
+def _as_tensors(left: Any, right: Any, tensor: torch.Tensor, symbol: str) -> tuple[torch.Tensor, torch.Tensor]:
+    has_bits = _has_bits(left) and _has_bits(right)
+    # Beside integers, R's doubles keep their precision where that decides the answer.
+    is_exact = symbol in (*_COMPARISON, *_LOGIC, "%%", "%/%") and not dtypes.is_inexact(tensor.dtype)
+    left, right = (_operand(each, tensor, side, is_exact) for each, side in zip((left, right), _SIDES, strict=True))
+    if isinstance(left, RVector) or isinstance(right, RVector):
+        left, right = _recycle(left, right, tensor, is_exact)
+    if symbol in _LOGIC and has_bits:
+        _refuse_bits(symbol, *readings.aligned([left, right]))
+    return left, right
 
 
-def warn_of_outer_result(left: Any, right: Any) -> None:
-    """`y - X %*% b` is a vector of residuals in R, and a square matrix in PyTorch."""
-    vector, column = (left, right) if left.ndim == 1 else (right, left)
-    if vector.ndim == 1 and column.shape == (len(vector), 1) and len(vector) > 1:
-        size = len(vector)
-        message = f"A vector of {size} and a {size} x 1 matrix broadcast to {size} x {size}."
-        cure = "To pair them as R does, make the matrix a vector with `c(m)`. For all pairs, write `t(v)`."
-        warnings.warn(f"{message} {cure}", stacklevel=2)
+def _has_bits(value: object) -> bool:
+    """Whether it is integers, as the same text would be in Python."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype != torch.bool and not dtypes.is_inexact(value.dtype)
+    vector = as_vector(value)
+    return vector is not None and vector.type != "logical" and vector.is_whole()
+
+
+def _refuse_bits(symbol: str, left: torch.Tensor, right: torch.Tensor) -> None:
+    name = "and" if symbol == "&" else "or"
+    is_readable = not (left.is_meta or torch.compiler.is_compiling())
+    if is_readable and is_any(getattr(left.long(), f"bitwise_{name}")(right.long()) != _LOGIC[symbol](left, right)):
+        message = f"On integers, `{symbol}` is logical in R, but works on the bits in PyTorch."
+        cures = f"For R's meaning, write `x != 0 {symbol} y != 0`.", f"For PyTorch's, write `x$bitwise_{name}(y)`."
+        raise RetorchError("argument", message, *cures)
 
 
 def _is_float(value: object) -> bool:
@@ -196,17 +237,23 @@ def _convert(value: object, tensor: torch.Tensor, side: str, is_exact: bool) -> 
 
 def _recycle(left: Any, right: Any, tensor: torch.Tensor, is_exact: bool) -> tuple[torch.Tensor, torch.Tensor]:
     on_left = isinstance(left, RVector)
-    if tensor.dim() > 1:
+    given = left if on_left else right
+    if tensor.dim() > 1 and tensor.shape != (given.values.size, 1):
         raise RetorchError(
             "argument",
             "Beside a matrix, R recycles a vector down the columns, but PyTorch broadcasts it along the rows.",
             "For R's meaning, write `array(v, dim(x))` in place of `v`.",
             "For PyTorch's, write `pt_tensor(v, like = x)`.",
         )
-    vector = _convert(left if on_left else right, tensor, _SIDES[not on_left], is_exact)
-    lengths = sorted((len(vector), tensor.numel()))
-    if lengths[0] and lengths[1] % lengths[0]:
-        warnings.warn(f"The longer length, {lengths[1]}, is not a multiple of the shorter, {lengths[0]}.", stacklevel=2)
-    length = lengths[1] if lengths[0] else 0
-    vector, tensor = recycled(vector, length), recycled(tensor.reshape(-1), length)
+    vector = _convert(given, tensor, _SIDES[not on_left], is_exact)
+    if len(vector) == tensor.numel() and tensor.dim():
+        vector = readings.from_r(vector.reshape(tensor.shape), readings.of(tensor))
+    else:
+        lengths = sorted((len(vector), tensor.numel()))
+        if lengths[0] and lengths[1] % lengths[0]:
+            message = f"The longer length, {lengths[1]}, is not a multiple of the shorter, {lengths[0]}."
+            warnings.warn(message, stacklevel=2)
+        length = lengths[1] if lengths[0] else 0
+        vector = readings.from_r(recycled(vector, length))
+        tensor = missing.moved(lambda parts: recycled(parts[0].reshape(-1), length), [tensor])
     return (vector, tensor) if on_left else (tensor, vector)

@@ -9,7 +9,7 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.devices.selection import label
 from retorch.entry_points import entry_point
-from retorch.tensors import dtypes, to_r
+from retorch.tensors import dtypes, missing, to_r
 
 _LINE_SHOWN = 5
 _VECTOR_SHOWN = 100
@@ -42,11 +42,11 @@ def corner(tensor: torch.Tensor, in_one_line: bool = False) -> dict[str, Any]:
     if torch.nn.parameter.is_lazy(tensor) or not to_r.has_values(tensor) or tensor.is_nested or tensor.numel() == 0:
         return {"header": header(tensor), "values": None, "total": 0}
     limits = [_LINE_SHOWN, *[1] * tensor.dim()][: tensor.dim()] if in_one_line else _limits(tensor.shape)
-    shown = to_r.values(leading(tensor.detach(), limits))
+    shown = missing.moved(lambda parts: leading(parts[0].detach(), limits), [tensor])
     try:
-        values = to_r.exact(shown)
+        values = to_r.array_or_order(shown)
     except RetorchError:
-        values = shown.astype(str)
+        values = to_r.values(shown).astype(str)
     return {"header": header(tensor), "values": values, "total": tensor.numel()}
 
 

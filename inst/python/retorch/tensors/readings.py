@@ -55,7 +55,7 @@ def is_column(value: object) -> bool:
 
 def inherit(result: _T, operands: Iterable[Any]) -> _T:
     """The result of elementwise work is read as its operands were."""
-    if not isinstance(result, Tensor):
+    if not (isinstance(result, Tensor) and marked):
         return result
     found = {of(each) for each in operands if isinstance(each, Tensor) and _spans(each, result)}
     if result.ndim > 1:

@@ -17,6 +17,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 from torch.utils.checkpoint import CheckpointError
 
 from retorch import compat
+from retorch.entry_points import entry_point
 from retorch.tensors import following, missing
 
 # Hooks throughout a network would slow its training.
@@ -24,6 +25,7 @@ _LAYER = re.compile("Addmm|Convolution|Embedding|Rnn|Attention")
 _HAS_NO_SLOPE = ("add", "sub", "neg", "where", "clone")
 
 
+@entry_point(repeatable=True)
 def guard(tensor: Tensor) -> Tensor:
     # A trace records this call whole, and so guards each replay.
     if has_torch_function((tensor,)) and tensor.requires_grad:
@@ -51,7 +53,7 @@ def _without_nan(outgoing: tuple[Any, ...], incoming: tuple[Any, ...]) -> tuple[
     outer, products = incoming[0], outgoing
     wanted = [missing.nan_in(each) is not None for each in outgoing]
     if any(is_wanted and each.shape != outer.shape for each, is_wanted in zip(outgoing, wanted, strict=True)):
-        # The engine has already summed the gradient of an operand that was broadcast. A checkpoint allows no second run.
+        # The engine has already summed the gradient of a broadcast operand. A checkpoint allows no second run.
         with contextlib.suppress(CheckpointError):
             again = compat.current_autograd_node()(outer)
             products = again if isinstance(again, tuple) else (again,)

@@ -13,6 +13,7 @@ from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RVector
+from retorch.tensors import missing
 from retorch.tensors.from_r import borrow
 from retorch.tensors.layout import reverse_dims
 
@@ -33,7 +34,22 @@ class Integer64:
     bits: NDArray[np.float64]
 
 
+@dataclass
+class WithNA:
+    """Logicals or integers, and where they are NA."""
+
+    values: NDArray[Any] | Integer64
+    mask: NDArray[np.bool_]
+
+
 def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor` as R's functions read it. Logicals or integers with an NA become floats, which can hold it."""
+    if (mask := missing.of(tensor)) is not None and (torch.compiler.is_compiling() or mask.is_meta or is_any(mask)):
+        return missing.as_numbers(tensor)  # type: ignore[no-any-return]
+    return strided(tensor)
+
+
+def strided(tensor: torch.Tensor) -> torch.Tensor:
     """`tensor` as an ordinary strided one, on its own device."""
     if tensor.is_nested:
         hint = "Take its parts with `x$unbind()`, or pad them with `x$to_padded_tensor(0)`."
@@ -85,13 +101,14 @@ def array(tensor: torch.Tensor) -> NDArray[Any] | Integer64:
 
 
 @entry_point(repeatable=True)
-def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order:
+def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order | WithNA:
     """A NumPy array would be copied twice more on its way into R, so a large one is ordered instead."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     if is_plain and tensor.is_floating_point() and has_values(tensor) and not tensor.is_nested:
         is_large = _TILE**2 <= tensor.numel() <= LARGEST_INTEGER
         return Order(tensor) if is_large else array(tensor)
-    return array(tensor)
+    mask = missing.of(tensor)
+    return array(tensor) if mask is None else WithNA(array(tensor), values(mask))
 
 
 @entry_point(repeatable=True)

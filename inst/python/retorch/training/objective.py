@@ -12,7 +12,7 @@ from retorch.training import calling, losses
 from retorch.training.batches import Batch, like, moved, parts_of
 from retorch.training.checks import AT_ONCE, Checks, read
 from retorch.training.criterion import Criterion
-from retorch.training.own_loss import OwnLoss
+from retorch.training.own_loss import OwnLoss, mark_columns
 from retorch.training.pipeline import full_precision
 
 
@@ -95,6 +95,7 @@ class Objective:
         """The output and the target for a function of the user's: in the outcome's units, and with the offset."""
         heads = [c.seen(head, scored.offset) for c, head in zip(self.criteria, self.heads(scored.output), strict=True)]
         targets = [c.in_units(part) for c, part in zip(self.criteria, parts_of(scored.target), strict=True)]
+        mark_columns(heads, targets)
         return self.with_heads(scored.output, heads), like(scored.target, targets)
 
     def shares(self, rows: int, scored: Scored) -> tuple[Tensor | float, Tensor | float]:

@@ -8,12 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
+from retorch.tensors import readings
 from retorch.training import losses
 from retorch.training.batches import parts_of
 from retorch.training.class_weights import names_checked
 from retorch.training.losses import Loss
+
+
+def mark_columns(*values: Any) -> None:
+    """For a function of the user's, in which one column and a vector of its length must not make a square."""
+    for part in tree_leaves(values):
+        readings.from_r(part, vector=None)
 
 
 class OwnLoss:
@@ -26,6 +34,7 @@ class OwnLoss:
     def __call__(self, output: Any, target: Any, weights: Tensor | None = None) -> Tensor:
         first = parts_of(target)[0]
         rows = len(first)
+        mark_columns(output, target)
         with names_checked(self._unchecked_classes) if self._unchecked_classes else contextlib.nullcontext():
             if self._takes_weights and self._is_weighted:
                 given = torch.ones(rows, device=first.device) if weights is None else weights

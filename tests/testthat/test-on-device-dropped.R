@@ -1,0 +1,61 @@
+tensor <- function(x) pt_tensor(x, dtype = widest_float(), device = "auto")
+in_method <- function(f) pt_module(forward = f)()
+
+test_that("what ifelse() drops adds no NaN to first or second derivatives, also in a replay", {
+  at <- c(-1, -4, 4, 0.5)
+  data <- c(0, NA, 2, 3)
+  functions <- list(
+    function(x) sum(ifelse(x > 0, sqrt(x), x)),
+    function(x) {
+      root <- exp(sqrt(x)) * log(x)
+      sum(ifelse(x < 0, x^2, root))
+    },
+    function(x) sum(ifelse(x > 0, x^x[4] + x[4] * sqrt(x), x)),
+    function(x) sum(ifelse(x > 0, x[3] / data, x^3)),
+    function(x) sum(ifelse(x > 0, dgamma(x[4], x, log = TRUE) + dnorm(data, x[1], sqrt(x)), 0)),
+    function(x) sum(ifelse(x > 0, rowSums(cbind(sqrt(x), x^1.5)), 0))
+  )
+  for (f in functions) {
+    plain <- function(x) suppressWarnings(f(x))
+    compiled <- pt_compile(in_method(f))
+    compiled(tensor(abs(at))$requires_grad_())
+    for (run in list(in_method(f), compiled)) {
+      x <- tensor(at)$requires_grad_()
+      gradient <- torch$autograd$grad(run(x), x, create_graph = TRUE)[[1]]
+      expect_equal(as.vector(gradient), numDeriv::grad(plain, at), tolerance = 1e-4, info = deparse1(f))
+      second <- torch$autograd$grad(sum(gradient), x)[[1]]
+      expect_equal(as.vector(second), rowSums(numDeriv::hessian(plain, at)), tolerance = 1e-3, info = deparse1(f))
+    }
+  }
+})
+
+test_that("a NaN that is not dropped stays in the gradient", {
+  x <- tensor(c(-1, 4))$requires_grad_()
+  in_method(function(x) sum(ifelse(x < 9, sqrt(x), x)))(x)$backward()
+  expect_equal(as.vector(x$grad), c(NaN, 0.25))
+})
+
+test_that("na.rm, torch.func and checkpoints have the guard too", {
+  f <- in_method(function(x) sum(ifelse(x > 0, sqrt(x), 0)))
+  for (run in list(
+    function(x) sum(sqrt(x), na.rm = TRUE), function(x) torch$func$vmap(f)(x$unsqueeze(1))$sum(),
+    function(x) torch$utils$checkpoint$checkpoint(f, x, use_reentrant = FALSE),
+    in_method(function(x) sum(rowSums(cbind(sqrt(x), 1), na.rm = TRUE)))
+  )) {
+    x <- tensor(c(-1, 4))$requires_grad_()
+    run(x)$backward()
+    expect_equal(as.vector(x$grad), c(0, 0.25), info = deparse1(run))
+  }
+  expect_equal(as.vector(torch$func$grad(f)(tensor(c(-1, 4)))), c(0, 0.25))
+})
+
+test_that("a loss with a guarded branch trains as one that has no NaN, also in one graph", {
+  fit <- function(loss, ...) {
+    suppressWarnings(pt_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, epochs = 3, seed = 1, verbose = FALSE, ...))
+  }
+  guarded <- function(output, target) ifelse(output > target, sqrt(output - target), (output - target)^2)
+  safe <- function(output, target) ifelse(output > target, sqrt(abs(output - target)), (output - target)^2)
+  expected <- fit(safe)$history$loss
+  expect_equal(fit(guarded)$history$loss, expected, tolerance = 1e-5)
+  expect_equal(fit(guarded, compile = TRUE)$history$loss, expected, tolerance = 1e-5)
+})
