@@ -138,6 +138,12 @@ def test_private_fields_hold_what_is_read_from_them():
     assert "" in compat.metadata_of(layer.state_dict())
 
 
+def test_a_tensor_tells_of_writes_and_views():
+    tensor = torch.zeros(2)
+    assert compat.version_of(tensor) < compat.version_of(tensor.add_(1))
+    assert (compat.is_view(tensor), compat.is_view(tensor[:, None])) == (False, True)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_scheduler_takes_an_optimizer_for_stepped():
     optimizer = torch.optim.SGD([nn.Parameter(torch.ones(1))], lr=1)

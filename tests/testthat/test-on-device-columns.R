@@ -92,8 +92,10 @@ test_that("what PyTorch has made keeps PyTorch's reading", {
   for (got in list(x - v, x - exp(log(v)), x - v * c(1, 1, 1), x$sub(c(v)), x - nn$Parameter(v))) expect_values(got, along)
   expect_values(x / x$sum(1), sweep(square, 2, rowSums(square), "/"))
   expect_values(expect_no_warning(v$unsqueeze(1) - v), outer(1:3, 1:3, "-"))
+  expect_warning(got <- x$sum(1, keepdim = TRUE) + x$sum(1), "square")
+  expect_values(got, outer(rowSums(square), rowSums(square), "+"))
   layer <- pt_to(nn$Linear(3, 1), "auto", x$dtype)
-  expect_identical(dim(layer(x) + nn$Parameter(v)), c(3L, 3L))
+  expect_identical(dim(suppressWarnings(layer(x) + nn$Parameter(v))), c(3L, 3L))
   expect_error(layer(x)$sigmoid() - v, "c(m)", fixed = TRUE, class = "retorch_error_shape")
 })
 

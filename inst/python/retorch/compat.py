@@ -175,6 +175,10 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
+
+
 def current_autograd_node() -> Any:
     """For a hook, which must not hold its own node."""
     return required("torch._C._current_autograd_node")()

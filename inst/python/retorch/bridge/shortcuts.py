@@ -87,7 +87,8 @@ def _operator(symbol: str) -> Callable[[list[Any]], Any]:
                     return None
             elif not (type(each) in _TENSORS and each.is_floating_point() and each.layout is strided):
                 return None
-        if marked and (id(left) in marked or id(right) in marked):
+        is_vector_and_matrix = type(left) is not float and type(right) is not float and left.ndim + right.ndim == 3
+        if is_vector_and_matrix or id(left) in marked or id(right) in marked:
             operands = readings.aligned(operands)
             return readings.inherit(function(*operands), operands)
         return function(left, right)

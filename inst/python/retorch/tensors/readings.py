@@ -5,6 +5,7 @@ R's functions mark what they give. A tensor without a mark is read as in PyTorch
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.tensors import missing
 
@@ -23,6 +25,8 @@ EITHER = "either"  # any other vector from one of R's functions
 COLUMN = "column"  # a one-column matrix from R's side
 TRANSPOSED = "transposed"  # any other result of t()
 OUTPUT = "output"  # a layer's one-column result
+
+_FOR_COLUMNS = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
 
 # By id, which is the quickest to ask.
 marked: dict[int, tuple[str, weakref.ref[Tensor]]] = {}
@@ -74,7 +78,7 @@ def aligned(operands: Sequence[Any]) -> list[Any]:
 def _goes_down(vector: Tensor, array: Tensor) -> bool | None:
     """Whether it lies along the first dimensions of `array`, and not the last. None if that cannot be told."""
     own, other = of(vector), of(array)
-    if not (own or other) or not 0 < vector.ndim < array.ndim or vector.numel() == 1 or array.numel() == 1:
+    if not (own or other) or vector.numel() == 1 or array.numel() == 1:
         return False
     fits_down = array.shape[: vector.ndim] == vector.shape
     if own == DOWN:
@@ -98,14 +102,10 @@ def refusal(vector: Tensor, array: Tensor) -> RetorchError:
     sizes = [" x ".join(map(str, each.shape)) for each in (vector, array)]
     message = f"R and PyTorch differ on how {sizes[0]} values `v` meet a {sizes[1]} array `m`."
     if is_column(array):
-        cures = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
-    else:
-        down = ", ".join(["-1", *["1"] * (array.ndim - 1)]) if vector.ndim == 1 else None
-        cures = (
-            f"For a value for each row, as in R, write `{f'v$view({down})' if down else 'v$unsqueeze(-1)'}`.",
-            "For a value for each column, as in PyTorch, write `v$unsqueeze(0)`.",
-        )
-    return RetorchError("shape", message, *cures)
+        return RetorchError("shape", message, *_FOR_COLUMNS)
+    down = f"v$view({', '.join(['-1', *['1'] * (array.ndim - 1)])})" if vector.ndim == 1 else "v$unsqueeze(-1)"
+    along = "For a value for each column, as in PyTorch, write `v$unsqueeze(0)`."
+    return RetorchError("shape", message, f"For a value for each row, as in R, write `{down}`.", along)
 
 
 def flatten(values: Sequence[Any]) -> tuple[list[Any], tuple[tuple[str | None, bool], ...]]:
@@ -126,12 +126,19 @@ def unflatten(flat: Sequence[Any], marks: Sequence[tuple[str | None, bool]]) -> 
 def _aligned(vector: Tensor, operands: Sequence[Any]) -> Tensor:
     ndim = 0
     for array in operands:
-        if isinstance(array, Tensor) and (is_down := _goes_down(vector, array)) is not False:
-            if is_down is None:
-                raise refusal(vector, array)
+        if not isinstance(array, Tensor) or not 0 < vector.ndim < array.ndim:
+            continue
+        if (is_down := _goes_down(vector, array)) is None:
+            raise refusal(vector, array)
+        if is_down:
             ndim = max(ndim, array.ndim)
-    key = (..., *[None] * (ndim - vector.ndim))
-    return from_r(missing.moved(lambda parts: parts[0][key], [vector])) if ndim else vector
+        elif is_column(array) and array.shape == (*vector.shape, 1) and array.shape[0] > 1 and not compat.is_view(array):
+            # Both are PyTorch's, whose answer it is. Only a column from unsqueeze() or its kin shows that it is meant.
+            message = f"A vector of {array.shape[0]} and a one-column matrix broadcast to a square."
+            warnings.warn(f"{message} {' '.join(_FOR_COLUMNS)}", stacklevel=2)
+    if not ndim:
+        return vector
+    return from_r(missing.moved(lambda parts: parts[0][(..., *[None] * (ndim - vector.ndim))], [vector]))
 
 
 def _spans(operand: Tensor, result: Tensor) -> bool:
