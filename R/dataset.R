@@ -56,11 +56,8 @@ array_dataset <- function(parts, call) {
 # For inst/python/retorch/training/coding.py.
 codings_of <- function(parts) {
   describe <- function(part, name) {
-    levels <- I(as.character(if (is.factor(part)) levels(part)))
-    list(
-      name = name, levels = levels, columns = I(column_names(part)), is_ordered = is.ordered(part),
-      is_survival = is_survival_part(part)
-    )
+    target <- target_of(part, name)
+    c(target[c("name", "is_ordered", "is_survival")], lapply(target[c("levels", "columns")], I))
   }
   as.character(jsonlite::toJSON(unname(Map(describe, parts, rlang::names2(parts))), auto_unbox = TRUE))
 }

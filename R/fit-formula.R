@@ -128,10 +128,7 @@ self_contained <- function(calls, columns, home) {
 
 as_frame <- function(columns, rows) structure(columns, class = "data.frame", row.names = .set_row_names(rows))
 
-within_formula <- function(code) {
+within_formula <- function(code, message = "The formula cannot be applied to the data.") {
   result <- tryCatch(code, error = identity)
-  if (inherits(result, "error")) {
-    abort_retorch("argument", "The formula cannot be applied to the data.", conditionMessage(result))
-  }
-  result
+  if (inherits(result, "error")) abort_retorch("argument", message, conditionMessage(result)) else result
 }

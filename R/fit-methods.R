@@ -127,11 +127,7 @@ fitted_cases <- function(fit, sides, places) {
 }
 
 # Classes are numbered from 0, as Python has them.
-outcome_table <- function(part) {
-  if (is.factor(part)) part <- as.integer(part) - 1L
-  if (inherits(part, "torch.Tensor")) part <- as.array(part)
-  matrix(as.double(as.matrix(part)), NROW(part))
-}
+outcome_table <- function(part) matrix(as_doubles(part), NROW(part))
 
 # A number for each column, by which the same data is known again.
 column_sums <- function(data, used) {

@@ -133,13 +133,7 @@ is_for_absent_outcome <- function(step, data, recipe) {
   length(terms) > 0L && all(terms %in% absent)
 }
 
-within_recipe <- function(code, label) {
-  result <- tryCatch(code, error = identity)
-  if (inherits(result, "error")) {
-    abort_retorch("argument", sprintf("The recipe cannot be applied to `%s`.", label), conditionMessage(result))
-  }
-  result
-}
+within_recipe <- function(code, label) within_formula(code, sprintf("The recipe cannot be applied to `%s`.", label))
 
 # As frame_rows(), with the numbers that the rows have in `data`.
 recipe_rows <- function(recipe, frame, data, label, given = list(), unseen = "error") {

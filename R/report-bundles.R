@@ -12,7 +12,7 @@ adopt_bundles <- function() {
   rlang::env_unbind(envir, bundle_mark)
   # This may start Python, and so come here again.
   revive(references_of(mget(check_bundles(envir), envir)))
-  helper("storage.bundles.restore_random_state", random_state, call = NULL)
+  helper("caching.context.restore", random_state, call = NULL)
 }
 
 # A bundle has no changes to earlier objects, so a chunk that could reach one without storing it is refused.

@@ -46,15 +46,18 @@ def pack(names: list[str]) -> bytearray:
 
 @entry_point()
 def restore(raw: RVector) -> None:
-    for name, state in pickle.loads(raw.values.tobytes()).items():
+    states = pickle.loads(raw.values.tobytes())
+    if isinstance(states, tuple):  # as beside a bundle
+        states = {"cpu": states[0], **states[1], "numpy": states[2]}
+    for name, state in states.items():
         if name == "python":
             random.setstate(state)
         elif name == "numpy":
             np.random.set_state(state)
         elif name == "cpu":
-            torch.set_rng_state(torch.from_numpy(state))
+            torch.set_rng_state(torch.as_tensor(state, device="cpu"))
         elif (device := placing.if_present(name)).type != "cpu":
-            getattr(torch, device.type).set_rng_state(torch.from_numpy(state), device)
+            getattr(torch, device.type).set_rng_state(torch.as_tensor(state, device="cpu"), device)
 
 
 def _states() -> dict[str, Any]:

@@ -11,7 +11,6 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from retorch.bridge import callbacks
@@ -21,7 +20,7 @@ from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RValue, RVector
-from retorch.storage import files, placing
+from retorch.storage import files
 
 _unflatten: Callable[..., Any] | None = None
 
@@ -81,14 +80,3 @@ def pickling(flatten_in_r: RFunction, stand_in: Callable[[Any], Any] = lambda _:
             return from_r, ("r_class" if is_class else "r_value", text, tuple(objects))
 
     return types.SimpleNamespace(__name__="pickle", Pickler=Pickler)
-
-
-@entry_point()
-def restore_random_state(raw: RVector) -> None:
-    """That which a cached chunk keeps beside a bundle."""
-    on_cpu, on_gpus, in_numpy = pickle.loads(raw.values.tobytes())
-    torch.set_rng_state(on_cpu)
-    np.random.set_state(in_numpy)
-    for name, state in on_gpus.items():
-        if (device := placing.if_present(name)).type != "cpu":
-            getattr(torch, device.type).set_rng_state(state, device)

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from retorch import notices
-from retorch.bridge import callbacks, containers, results, wire
+from retorch.bridge import containers, results, wire
+from retorch.bridge.callbacks import wrap_own
 from retorch.bridge.tags import Reply
 from retorch.classes.methods import r_methods_barred
 from retorch.compat import tree_leaves
@@ -31,14 +32,14 @@ _SCALARS = (type(None), bool, int, float, complex, str)
 @entry_point()
 def save(value: object, path: str, flatten: RFunction) -> None:
     lists = long_lists.Lists()
-    content = _stored(value, _in_python(flatten), lists, copies_views=not safetensors_files.is_named(path))
+    content = _stored(value, wrap_own(flatten), lists, copies_views=not safetensors_files.is_named(path))
     files.write(content, path, **lists.options)
 
 
 @entry_point()
 def model_to_bytes(model: torch.nn.Module, flatten: RFunction, only_observes: RFunction | None) -> list[Any]:
     """What a fit carries for saveRDS(), why only the weights are in it, if so, and where they were."""
-    writer = architecture.Writer(_in_python(flatten), _in_python(only_observes) if only_observes else None)
+    writer = architecture.Writer(wrap_own(flatten), wrap_own(only_observes) if only_observes else None)
     content = _stored_model(model, writer)
     buffer = io.BytesIO()
     torch.save(files.with_format("fit", content), buffer)
@@ -51,7 +52,7 @@ def model_from_bytes(raw: RVector, device: str, unflatten: RFunction) -> Any:
     target = placing.if_present(device)
     content = files.read(io.BytesIO(raw.values.tobytes()), target, trust=False)
     files.format_of(content, "The fit")
-    return _model(content, architecture.Reader(_in_python(unflatten), target, True, "The fit"))
+    return _model(content, architecture.Reader(wrap_own(unflatten), target, True, "The fit"))
 
 
 @entry_point()
@@ -64,7 +65,7 @@ def loss_to_bytes(loss: object, model: torch.nn.Module, flatten: RFunction) -> b
     """What a fit keeps to be trained further. None for a loss that is large, or that uses the model's own weights."""
     buffer = io.BytesIO()
     try:
-        whole = architecture.Writer(_in_python(flatten)).write(RValue(loss.value) if type(loss) is ROther else loss)
+        whole = architecture.Writer(wrap_own(flatten)).write(RValue(loss.value) if type(loss) is ROther else loss)
     except Exception:
         return None
     tensors = [each for each in tree_leaves(whole) if isinstance(each, torch.Tensor)]
@@ -91,17 +92,13 @@ def load(path: str, into: object, device: object, trust: bool, unflatten: RFunct
     if safetensors_files.is_named(path) and list(content) == ["tensor"] and not isinstance(into, torch.nn.Module):
         content = content["tensor"]
     try:
-        loader = _Loader(path, target, trust, _in_python(unflatten))
+        loader = _Loader(path, target, trust, wrap_own(unflatten))
         loaded = loader.load(content, into)
         for change in loader.changes:
             change()
         return loaded
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise RetorchError("file", f"{path} is damaged.", python_message=repr(error)) from error
-
-
-def _in_python(function: RFunction) -> Callable[..., Any]:
-    return callbacks.wrap_own(function)
 
 
 def _stored(

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from retorch.training.coding import Coding
 from retorch.training.pipeline import Outcome, Scaling
 from retorch.training.tabular import Design
 
@@ -53,15 +54,10 @@ class Config:
     page: Any = None
 
 
-@dataclass(frozen=True)
-class Target:
-    """What the data says of an outcome. The model and the loss decide the rest."""
+@dataclass
+class Target(Coding):
+    """What the data says of an outcome. `name` is that of the model's head, if it has several."""
 
-    name: str = ""  # of the model's head, if it has several
-    levels: list[str] = field(default_factory=list)
-    columns: list[str] = field(default_factory=list)
-    is_ordered: bool = False
-    is_survival: bool = False
     are_levels_inferred: bool = False  # from a data set's `classes`, which the model and the loss may contradict
 
 

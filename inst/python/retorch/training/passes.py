@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -14,6 +12,7 @@ from retorch.devices import selection
 from retorch.entry_points import entry_point
 from retorch.memory.files import unshared
 from retorch.training.batches import moved
+from retorch.training.random_state import RandomStreams
 from retorch.training.sources import Source
 
 _END = object()
@@ -47,10 +46,9 @@ class _Stream:
 
     def __init__(self, loader: DataLoader[Any], count: int | None) -> None:
         self._loader, self._count = loader, count
-        samplers = (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
-        own = [each for holder in samplers if isinstance(each := getattr(holder, "generator", None), torch.Generator)]
-        self._generators = [torch.default_generator, *own]
-        self._at_start = self._random_state()
+        # R puts back its own.
+        self._streams = RandomStreams(selection.CPU, [loader], lambda *_: None)
+        self._at_start = self._streams.get()
         self._is_repeat, self._in_repeat = False, self._at_start
         self._batches: Iterator[Any] = iter(loader)
         self._taken = 0
@@ -62,15 +60,15 @@ class _Stream:
             return self._latest
         if number > self._taken and not self._is_repeat:
             return self._advance_to(number)
-        now = self._random_state()
+        now = self._streams.get()
         try:
-            self._set_random_state(self._at_start if number < self._taken else self._in_repeat)
+            self._streams.set(self._at_start if number < self._taken else self._in_repeat)
             if number < self._taken:
                 self._batches, self._taken, self._is_repeat = iter(self._loader), 0, True
             return self._advance_to(number)
         finally:
-            self._in_repeat = self._random_state()
-            self._set_random_state(now)
+            self._in_repeat = self._streams.get()
+            self._streams.set(now)
 
     def _advance_to(self, number: int) -> Any:
         while self._taken < number:
@@ -86,12 +84,3 @@ class _Stream:
         if self._latest is _END:
             self._latest = None
         return self._latest
-
-    def _random_state(self) -> tuple[Any, ...]:
-        return [each.get_state() for each in self._generators], np.random.get_state(), random.getstate()
-
-    def _set_random_state(self, state: tuple[Any, ...]) -> None:
-        for generator, each in zip(self._generators, state[0], strict=True):
-            generator.set_state(each)
-        np.random.set_state(state[1])
-        random.setstate(state[2])
