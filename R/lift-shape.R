@@ -7,6 +7,8 @@ positions_of <- function(x, before = 0L) {
   `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), kept)
 }
 
+has_class <- function(x) !is.null(attributes_of(x)[["class"]])
+
 # Python has made `result` as `f` would make it of `x`, and knows no attribute but `dim`. An empty array is R's.
 with_names <- function(result, x, f) {
   is_bare <- is.null(attributes_of(x)) || (identical(names(attributes_of(x)), "dim") && length(dim(x)) > 1L)
@@ -99,15 +101,16 @@ joining <- function(name) {
     }
     join <- function(parts) call_on(original, c(parts, args[is_setting]))
     parts <- args[!is_setting]
-    is_plain <- function(x) is.null(x) || ((is_lifted(x) || is.atomic(x)) && is_numbers(x) && !is.object(positions_of(x)))
+    is_plain <- function(x) is.null(x) || (!has_class(x) && is_numbers(x))
     if (length(parts) == 1L || !all(vapply(parts, is_plain, TRUE))) {
       return(rearranged(parts, join))
     }
     # Bytes stand in for the numbers, and Python gives the warnings.
-    blank <- suppressWarnings(join(lapply(parts, function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x)))))
+    blank <- function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x))
+    kept <- attributes(suppressWarnings(join(lapply(parts, blank))))
     parts <- lapply(Filter(Negate(is.null), unname(parts)), as_lifted)
     joined <- compute("generics.reshaping.join", parts, name, type = widest_type(vapply(parts, type_of, "")))
-    `attr<-`(joined, "kept", attributes(blank))
+    `attr<-`(joined, "kept", kept)
   })
 }
 
@@ -155,15 +158,6 @@ assigning <- function(name) {
   })
 }
 
-lifted_transpose <- function(x) {
-  if (!is.matrix(x)) {
-    return(rearranged(x, t))
-  }
-  kept <- attributes_of(x)
-  kept[c("dim", "dimnames")] <- list(rev(dim(x)), rev(dimnames(x)))
-  with_attributes(compute("generics.reshaping.transpose", x, type = type_of(x)), kept)
-}
-
 lifted_diag <- function(x = 1, ...) {
   settings <- read_values(list(...))
   if (!is_lifted(x) || (length(x) == 1L && !is.matrix(x) && !length(settings))) {
@@ -197,7 +191,7 @@ shape_rules <- function() {
       unlist = moving("unlist", deep = TRUE), simplify2array = moving("simplify2array", deep = TRUE),
       na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),
-      t = rule(lifted_transpose), diag = rule(lifted_diag),
+      t = rule(t.torch.Tensor), diag = rule(lifted_diag),
       `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(diff.torch.Tensor, "x")
     )
   )

@@ -82,7 +82,8 @@ subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
   }
   if (is.null(the$run)) local_run(list(x))
   along <- indices[rlang::names2(indices) != "drop"]
-  block <- if (name == "[" && length(along) == max(1L, length(dim(x))) && !any_is(along, is.character)) {
+  is_block <- name == "[" && length(along) == max(1L, length(dim(x))) && !has_class(x)
+  block <- if (is_block && !any_is(along, is.character)) {
     helper("tensors.indexing.plain_block", tensor_of(x), gaps_marked(along), call = call)
   }
   if (is.null(block)) {

@@ -1,18 +1,20 @@
+# Python moves the numbers of both kinds of value. These methods are also the rules for R arrays on the device.
+moved <- function(name, path, x, ..., type = type_of(x), call = generic_call(name, sys.call(sys.parent()))) {
+  if (!is_lifted(x)) {
+    return(helper("generics.reshaping.on_tensors", path, x, ..., call = call))
+  }
+  f <- function(x) r_function(name)(x, ...)
+  # The method of a class may move them in its own way.
+  if (has_class(x) && name != "diff") rearranged(x, f) else with_names(compute(path, x, ..., type = type), x, f)
+}
+
 #' @export
 `dim<-.torch.Tensor` <- function(x, value) {
-  helper("generics.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
+  moved("dim<-", "generics.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
 }
 
 #' @export
-t.torch.Tensor <- function(x) helper("generics.reshaping.transpose", x, call = generic_call("t"))
-
-# Python moves the numbers of both kinds of value.
-moved <- function(name, path, x, ..., type = type_of(x), call = sys.call(sys.parent())) {
-  if (is_tensor(x)) {
-    return(helper(path, x, ..., call = generic_call(name, call)))
-  }
-  with_names(compute(path, x, ..., type = type), x, function(x) r_function(name)(x, ...))
-}
+t.torch.Tensor <- function(x) moved("t", "generics.reshaping.transpose", x)
 
 #' @export
 aperm.torch.Tensor <- function(a, perm = NULL, resize = TRUE, ...) {
@@ -41,17 +43,17 @@ c.torch.Tensor <- function(..., recursive = FALSE, use.names = TRUE) {
   if (any(vapply(list(...), is_collection, TRUE))) {
     return(do.call(c, c(list(NULL), lapply(list(...), function(part) if (is.list(part)) part else list(part)))))
   }
-  helper("generics.reshaping.join", unname(list(...)), "c", call = quote(c(...)))
+  moved("c", "generics.reshaping.join", unname(list(...)), "c", call = quote(c(...)))
 }
 
 #' @export
 cbind.torch.Tensor <- function(..., deparse.level = 1) {
-  helper("generics.reshaping.join", unname(list(...)), "cbind", call = quote(cbind(...)))
+  moved("cbind", "generics.reshaping.join", unname(list(...)), "cbind", call = quote(cbind(...)))
 }
 
 #' @export
 rbind.torch.Tensor <- function(..., deparse.level = 1) {
-  helper("generics.reshaping.join", unname(list(...)), "rbind", call = quote(rbind(...)))
+  moved("rbind", "generics.reshaping.join", unname(list(...)), "rbind", call = quote(rbind(...)))
 }
 
 # nolint end

@@ -160,3 +160,11 @@ test_that("text subscripts work on a tensor that carries R's names", {
   expect_identical(as.vector(x["a", ]), c(0, 3))
   expect_error(x["c", ], class = "retorch_error_argument")
 })
+
+test_that("a class's own way of subsetting holds on the device", {
+  registerS3method("[", "backwards", function(x, i) unclass(x)[length(x) + 1L - i], baseenv())
+  f <- function(x) list(structure(x, class = "backwards")[1:2], rev(structure(x, class = "backwards")))
+  expect_equal(pt_lift(f)(c(1, 2, 3)), f(c(1, 2, 3)))
+  series <- ts(c(1, 4, 9, 16), start = 2000)
+  expect_equal(pt_lift(\(p) diff(series * p, 2))(2), diff(series * 2, 2))
+})

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
 
+from retorch import entry_points
 from retorch.conditions import RetorchError
 from retorch.rvalues import flag
 from retorch.tensors import missing, readings
@@ -23,38 +22,38 @@ from retorch.tensors.to_r import dense
 Tensor = torch.Tensor
 
 
-def _moving(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """An entry point that moves the elements of its first argument, which may be a list, and their NA with them."""
-    matrix = readings.TRANSPOSED if function.__name__ in ("transpose", "permute") else None
+@base_function
+def on_tensors(path: str, data: Any, *settings: Any) -> Tensor:
+    """Runs one of the functions below for a user's tensors, whose result is no view, and has their NA and a reading."""
+    function, is_list = entry_points.find(path).function, isinstance(data, list)
 
-    @wraps(function)
-    def run(data: Any, *settings: Any) -> Tensor:
-        is_list = isinstance(data, list)
-        result = missing.moved(lambda x: function(x if is_list else x[0], *settings), data if is_list else [data])
-        return readings.from_r(result, matrix=matrix)
+    def run(parts: list[Any]) -> Tensor:
+        result: Tensor = function(parts if is_list else parts[0], *settings)
+        return copied(result) if function in (set_dim, transpose, permute) and not result.is_sparse else result
 
-    return base_function(run)
+    matrix = readings.TRANSPOSED if function in (transpose, permute) else None
+    return readings.from_r(missing.moved(run, data if is_list else [data]), matrix=matrix)
 
 
-@_moving
+@base_function
 def set_dim(tensor: Tensor, dims: object) -> Tensor:
     shape = [tensor.numel()] if dims is None else shape_of(dims, "dim")
     if math.prod(shape) != tensor.numel() or not shape:
         message = f"The dimensions hold {math.prod(shape)} elements, but the tensor has {tensor.numel()}."
         raise RetorchError("shape", message, "`dim<-` keeps every element, in R's order by column.")
-    return copied(shaped(flat(dense(tensor)), shape))
+    return shaped(flat(dense(tensor)), shape)
 
 
-@_moving
+@base_function
 def transpose(tensor: Tensor) -> Tensor:
     if tensor.dim() > 2:
         raise RetorchError("shape", f"`t()` takes a matrix, not {tensor.dim()} dimensions.", "Use `aperm()`.")
     if tensor.is_sparse and tensor.dim() == 2:
         return tensor.t().clone()
-    return copied(dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel()))
+    return dense(tensor).t() if tensor.dim() == 2 else dense(tensor).reshape(1, tensor.numel())
 
 
-@_moving
+@base_function
 def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
     tensor = torch.atleast_1d(dense(tensor))
     dims = list(range(tensor.dim(), 0, -1)) if order is None else shape_of(order, "perm")
@@ -62,10 +61,10 @@ def permute(tensor: Tensor, order: object, resize: object) -> Tensor:
         hint = "`aperm()` counts from 1, and `x$permute()` from 0."
         raise RetorchError("argument", f"`perm` must hold each of 1 to {tensor.dim()} once.", hint, argument="perm")
     permuted = tensor.permute([dim - 1 for dim in dims])
-    return copied(permuted if flag(resize, "resize") else shaped(flat(permuted), tensor.shape))
+    return permuted if flag(resize, "resize") else shaped(flat(permuted), tensor.shape)
 
 
-@_moving
+@base_function
 def reverse(tensor: Tensor) -> Tensor:
     return flat(dense(tensor)).flip(0) if tensor.numel() else tensor.clone()
 
@@ -74,7 +73,7 @@ def combine(parts: list[Any]) -> Tensor:
     return torch.cat([flat(part) for part in _as_tensors(parts)])
 
 
-@_moving
+@base_function
 def join(parts: list[Any], name: str) -> Tensor:
     """c(), cbind() or rbind(). To these two, whatever is not a matrix is a vector, and is recycled."""
     if name == "c":
@@ -107,9 +106,11 @@ def diff(tensor: Tensor, lag: object, differences: object) -> Tensor:
         return values.reshape(-1)[:0].clone()
     for _ in range(times):
         values = binary(values[step:], values[:-step], "-")
-    return readings.from_r(values)
+    return values
 
 
 def _as_tensors(parts: list[Any]) -> list[Tensor]:
+    if all(isinstance(part, Tensor) and part.dtype == parts[0].dtype for part in parts):
+        return list(map(dense, parts))
     present = {f"argument {number}": part for number, part in enumerate(parts, 1) if part is not None}
     return common(list(present.values()), list(present))

@@ -13,12 +13,14 @@ from torch import Tensor
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import describe
-from retorch.tensors import missing, readings, subscripts
+from retorch.tensors import missing, readings, strong_zeros, subscripts
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import copied, flat, recycled, shaped
 from retorch.tensors.operands import common, is_operand
 from retorch.tensors.subscripts import Positions
 from retorch.tensors.to_r import dense
+
+_ALL = slice(None)
 
 
 @dataclass
@@ -40,10 +42,12 @@ def plain_block(tensor: Tensor, indices: list[Any]) -> Block | None:
 @entry_point(repeatable=True)
 def pick(tensor: Tensor, block: Block, drop: bool) -> Tensor:
     """Slices are views and cost nothing, so they go first."""
-    picked = tensor[tuple(where if isinstance(where, slice) else slice(None) for where in block.along)]
+    picked = tensor[tuple(where if isinstance(where, slice) else _ALL for where in block.along)]
     for dim, where in enumerate(block.along):
         if isinstance(where, Tensor):
-            picked = picked.index_select(dim, where)
+            # index_select() is the quicker, unless it would first copy all of the tensor.
+            is_whole = dim == 0 or picked.is_contiguous()
+            picked = picked.index_select(dim, where) if is_whole else picked[(*[_ALL] * dim, where)]
     return picked.squeeze() if drop else picked
 
 
@@ -56,6 +60,11 @@ def put_at(tensor: Tensor, where: Tensor, values: Tensor) -> Tensor:
 
 @entry_point(repeatable=True)
 def get(tensor: Tensor, indices: list[Any], drop: bool) -> Tensor:
+    # The quick path, for x[i, ] and its like.
+    if drop and missing.of(tensor) is None and not tensor.is_nested and (key := _plain_key(indices, tensor.shape)):
+        vector = readings.ALONG if key[-1] is _ALL else readings.EITHER
+        return readings.from_r(copied(dense(tensor)[key].squeeze()), vector)
+    _guard(tensor, indices)
     return missing.moved(lambda parts: _get(dense(parts[0]), indices, drop), [tensor])
 
 
@@ -80,6 +89,7 @@ def put(tensor: Tensor, indices: list[Any], value: object, is_single: bool = Fal
         )
     if is_single:
         get_one(tensor, indices)
+    _guard(tensor, indices)
     changed = missing.moved(lambda parts: _put(dense(parts[0]), indices, parts[1], is_single), [tensor, value])
     return readings.mark(changed, readings.of(tensor))
 
@@ -90,12 +100,12 @@ def _get(tensor: Tensor, indices: list[Any], drop: bool) -> Tensor:
     # How many values a mask selects depends on the data, so its result is a vector even at length one.
     if _is_mask_for(tensor, indices):
         return readings.from_r(flat(tensor)[flat(subscripts.known(indices[0])).to(tensor.device)])
-    if len(indices) == 1 and (tensor.ndim != 1 or type(indices[0]) not in (float, int)):
+    if len(indices) == 1:
         index = subscripts.as_subscript(indices[0], "the index")
         picked = _take(tensor, subscripts.linear([index], tensor.shape))
         return readings.from_r(picked.squeeze() if drop and index.type != "logical" else picked)
     picked = pick(tensor, block := _block(tensor, indices), False)
-    vector = readings.ALONG if picked.shape[-1] != 1 and picked.ndim > 1 else readings.EITHER
+    vector = readings.ALONG if picked.shape[-1] != 1 else readings.EITHER
     picked = picked.squeeze() if drop else picked
     picked = picked.contiguous() if any(isinstance(where, Tensor) for where in block.along) else copied(picked)
     return readings.from_r(picked, vector, readings.TRANSPOSED if readings.of(tensor) == readings.TRANSPOSED else None)
@@ -126,6 +136,23 @@ def _put(tensor: Tensor, indices: list[Any], value: object, is_single: bool) -> 
     return put_at(tensor, _on(tensor, where), values).contiguous()
 
 
+def _plain_key(indices: list[Any], shape: torch.Size) -> tuple[Any, ...] | None:
+    """Python's key, if each dimension has a gap or one number that is in range, and not all have gaps."""
+    key: list[Any] = []
+    for index, extent in zip(indices, shape, strict=False):
+        if type(index) in (float, int) and 1 <= index <= extent:
+            key.append(int(index) - 1)
+        elif type(index) is str and index == subscripts.EMPTY:
+            key.append(_ALL)
+    return tuple(key) if key.count(_ALL) < len(key) == len(indices) == len(shape) else None
+
+
+def _guard(tensor: Tensor, indices: list[Any]) -> None:
+    """What a condition leaves out or overwrites must add no NaN to the gradient."""
+    if tensor.requires_grad and any(isinstance(i, Tensor) or getattr(i, "type", "") == "logical" for i in indices):
+        strong_zeros.guard(tensor)
+
+
 def _is_mask_for(tensor: Tensor, indices: list[Any]) -> bool:
     index = indices[0] if len(indices) == 1 else None
     return isinstance(index, Tensor) and index.dtype == torch.bool and index.shape == tensor.shape
@@ -135,9 +162,9 @@ def _block(tensor: Tensor, indices: list[Any]) -> Block:
     return Block([_slice_or_index(tensor, where) for where in subscripts.per_dimension(indices, tensor.shape)])
 
 
-def _slice_or_index(tensor: Tensor, where: slice | Positions) -> slice | Tensor:
-    if isinstance(where, slice):
-        return where
+def _slice_or_index(tensor: Tensor, where: Positions | None) -> slice | Tensor:
+    if where is None:
+        return _ALL
     is_run = where.size and (np.diff(where) == 1).all()
     return slice(int(where[0]), int(where[-1]) + 1) if is_run else _on(tensor, where)
 

@@ -13,7 +13,7 @@ def reverse_dims(tensor: torch.Tensor) -> torch.Tensor:
 
 def flat(tensor: torch.Tensor) -> torch.Tensor:
     """The elements in the order of as.vector(). May be a view."""
-    return reverse_dims(tensor).reshape(-1)
+    return (reverse_dims(tensor) if tensor.ndim > 1 else tensor).reshape(-1)
 
 
 def shaped(vector: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

@@ -84,11 +84,12 @@ def are_single(indices: list[Any]) -> bool:
     return all(not _is_gap(each) and as_subscript(each, "the index").values.size == 1 for each in indices or [EMPTY])
 
 
-def per_dimension(indices: list[Any], shape: Sequence[int]) -> list[slice | Positions]:
+def per_dimension(indices: list[Any], shape: Sequence[int]) -> list[Positions | None]:
+    """None is a gap, whose extent is not read, since in an export it may vary."""
     if len(indices) != len(shape):
         hint = "Give one index for each dimension, with a gap for all of it, as in `x[1, ]`."
         raise RetorchError("shape", f"There are {len(indices)} indices for {len(shape)} dimensions.", hint)
-    return [_along(index, shape[dim], dim) for dim, index in enumerate(indices)]
+    return [None if _is_gap(each) else positions(each, shape[k], f"index {k + 1}") for k, each in enumerate(indices)]
 
 
 def linear(indices: list[Any], shape: Sequence[int]) -> Positions:
@@ -97,8 +98,7 @@ def linear(indices: list[Any], shape: Sequence[int]) -> Positions:
     if select_all(indices):
         return np.arange(math.prod(shape))
     if len(indices) > 1:
-        chosen = enumerate(per_dimension(indices, shape))
-        along = [np.arange(*each.indices(shape[dim])) if isinstance(each, slice) else each for dim, each in chosen]
+        along = [np.arange(shape[k]) if each is None else each for k, each in enumerate(per_dimension(indices, shape))]
         # With the last dimension first, so that NumPy's order of the grid is R's.
         along = list(np.ix_(*along[::-1]))[::-1]
     else:
@@ -109,15 +109,6 @@ def linear(indices: list[Any], shape: Sequence[int]) -> Positions:
         if any((each < 0).any() for each in along):
             raise RetorchError("argument", "An index matrix cannot hold negative numbers.")
     return np.ravel(sum(each * math.prod(shape[:k]) for k, each in enumerate(along)))
-
-
-def _along(index: object, extent: int, dim: int) -> slice | Positions:
-    """A gap does not read its extent, which may vary in an export. One number is common, and spared NumPy."""
-    if _is_gap(index):
-        return slice(None)
-    if isinstance(index, float | int) and index is not True and 1 <= index <= extent:
-        return slice(int(index) - 1, int(index))
-    return positions(index, extent, f"index {dim + 1}")
 
 
 def _is_gap(index: object) -> bool:
