@@ -7,19 +7,19 @@ encode_function <- function(f, call) {
   }
   # r_to_py() would start Python without retorch's care.
   if (is.null(the$dispatch)) start_bridge(call)
-  box <- boxed(f)
+  box <- boxed(original_of(f))
   list(kind = "function", call = r_to_py(callback_of(box), convert = TRUE), box = box)
 }
 
 # Python keeps this frame, so it holds the box alone, and no promise that leads back to the caller.
 callback_of <- function(box) {
   force(box)
-  function(args, labels, is_traced, gives_first) run_callback(box$value, args, labels, is_traced, gives_first)
+  function(args, labels, gives_first) run_callback(box$value, args, labels, gives_first)
 }
 
 # Runs `f` for Python. R must never jump across Python's frames, so whatever ends `f` early is handed to Python as
 # an exception, and signalled again once Python has unwound.
-run_callback <- function(f, args, labels, is_traced, gives_first) {
+run_callback <- function(f, args, labels, gives_first) {
   reply <- NULL
   signalled <- NULL
   is_running <- FALSE
@@ -35,7 +35,7 @@ run_callback <- function(f, args, labels, is_traced, gives_first) {
         is_running <- TRUE
         args <- lapply(args, decode, NULL)
         names(args) <- labels
-        result <- withVisible(if (is_traced) without_r_chance(call_with(f, args)) else call_with(f, args))
+        result <- withVisible(call_with(scoped_entry(f), scoped_arguments(args, f)))
         # How a generator of the package coro says that it has ended.
         if (identical(result$value, quote(.__exhausted__.))) result["value"] <- list(NULL)
         first <- if (gives_first) list2env(list(value = args[[1L]]), parent = emptyenv())
@@ -45,6 +45,7 @@ run_callback <- function(f, args, labels, is_traced, gives_first) {
         list(status = "value", value = value, visible = result$visible, first = first)
       },
       interrupt = hold_within_reticulate,
+      warning = note_warning,
       condition = function(condition) signalled <<- condition
     ),
     error = condition_reply,
@@ -61,17 +62,6 @@ hold_within_reticulate <- function(interrupt) {
   is_callback <- vapply(seq_along(homes), function(i) identical(sys.function(i), run_callback), TRUE)
   is_within <- seq_along(homes) > max(which(is_callback)) & homes == "reticulate" & callers == "retorch"
   if (any(is_within)) hold_interrupt(interrupt)
-}
-
-without_r_chance <- function(code) {
-  before <- globalenv()$.Random.seed
-  result <- withVisible(code)
-  if (!identical(globalenv()$.Random.seed, before)) {
-    message <- "Cannot compile: the function draws R's random numbers, which a graph would freeze."
-    hint <- "Draw PyTorch's, as with `pt_randn()`, or pass them in a tensor."
-    abort_retorch("compile", message, hint, reason = "random_numbers", call = NULL)
-  }
-  if (result$visible) result$value else invisible(result$value)
 }
 
 # Like do.call(), but with names for the arguments, so that a traceback does not hold or print tensors.

@@ -7,6 +7,7 @@ is_r_object <- function(x) {
 
 # Whether the field was set. If not, it is one of Python's, and `value` has to be converted for it.
 set_field <- function(x, name, value, call) {
+  if (!is.null(the$stores) && holds(value)) note_store(x, name)
   if (is_collection(value) && length(value) > longest_rebuilt_list && update_list(x, name, value, call)) {
     return(TRUE)
   }
@@ -17,8 +18,9 @@ longest_rebuilt_list <- 32L
 
 # R assigns the whole list to change one element. Only what has changed is looked at, so that appending stays linear.
 update_list <- function(x, name, value, call) {
+  value <- unlinked(value)
   known <- helper("classes.fields.known_list", x, name, call = call)
-  places <- if (is_collection(known[[1L]])) changed_places(unlinked(known[[1L]]), unlinked(value))
+  places <- if (is_collection(known[[1L]])) changed_places(unlinked(known[[1L]]), value)
   if (is.null(places)) {
     return(FALSE)
   }
@@ -56,7 +58,7 @@ as_field <- function(value, call, depth = 0L) {
   if (is_shared && !is.null(live_link(value))) {
     return(reticulate::py_get_attr(reticulate::r_to_py(live_link(value), convert = FALSE), "source"))
   }
-  value <- unlinked(value)
+  value <- if (is.function(value)) original_of(value) else unlinked(value)
   if (!is_collection(value) || !holds_python(value, call, depth)) {
     return(boxed(value))
   }

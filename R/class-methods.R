@@ -8,8 +8,8 @@ method_for_python <- function(spec, name, part = NULL) {
   function(...) {
     run <- function(.self, ..., .r_arguments = NULL) {
       method <- if (is.null(part)) spec$members[[name]] else spec$members[[name]][[part]]
-      if (!is.null(.self)) method <- with_self(method, spec, .self)
-      if (is.null(.r_arguments)) method(...) else call_with(method, .r_arguments)
+      method <- if (is.null(.self)) scoped_entry(method) else with_self(method, spec, .self)
+      if (is.null(.r_arguments)) method(...) else call_with(method, scoped_arguments(.r_arguments, method))
     }
     run(...)
   }
@@ -23,7 +23,7 @@ bind_decorated <- function(box, spec) {
 }
 
 with_self <- function(method, spec, self) {
-  method <- in_method_scope(method)
+  method <- scoped_entry(method)
   frame <- new.env(FALSE, environment(method))
   frame$self <- self
   frame$super <- `oldClass<-`(list(spec, self), "retorch_super")
@@ -35,21 +35,23 @@ with_self <- function(method, spec, self) {
 
 # Its arguments are evaluated at the call, as in Python, and not where it first uses them, such as in no_grad().
 bound_r_method <- function(spec, name, self) {
-  frame <- new.env(FALSE, baseenv())
-  frame$.has_splice <- has_splice
-  frame$.call_with <- call_with
+  frame <- new.env(FALSE, topenv())
+  frame$.call_method <- call_method
   assign(name, with_self(spec$members[[name]], spec, self), envir = frame)
   # It is called by its own name, for the sake of messages.
-  body <- substitute(
-    if (.has_splice(base::substitute(list(...)))) {
-      .call_with(method, rlang::list2(...))
-    } else {
-      base::list(...)
-      method(...)
-    },
-    list(method = as.name(name))
-  )
+  body <- substitute(.call_method(method, base::substitute(list(...)), method(...), ...), list(method = as.name(name)))
   as.function(list(... = rlang::missing_arg(), body), frame)
+}
+
+call_method <- function(.method, .written, .as_written, ...) {
+  is_spliced <- has_splice(.written)
+  args <- if (is_spliced) list2(...) else list(...)
+  if (!is.null(the$record) && !is.null(scope <- scope_around(environment(.method)))) note_scope(scope)
+  scoped <- scoped_arguments(args, .method)
+  conversions <- the$conversions
+  result <- withVisible(if (is_spliced || !identical(scoped, args)) call_with(.method, scoped) else .as_written)
+  value <- if (the$conversions != conversions && is.null(the$stores)) for_console(result$value) else result$value
+  if (result$visible) value else invisible(value)
 }
 
 has_splice <- function(code) any(c("!", ":=") %in% all.names(code))

@@ -65,27 +65,36 @@ pt_compile <- function(f, backend = "eager") {
     return(helper("tracing.modules.compiled", f, backend, call = call))
   }
   if (inherits(f, "retorch_compiled")) f <- environment(f)$state$f
-  state <- list2env(list(f = f, backend = backend, others = list(), count = 0L), parent = emptyenv())
-  structure(function(...) run_compiled(state, list2(...), sys.call()), class = c("retorch_compiled", "function"))
+  state <- list2env(list(f = original_of(f), backend = backend), parent = baseenv())
+  # By way of `plain`, the package future finds the variables that a worker needs.
+  frame <- list2env(list(state = state, plain = as.function(list(quote(f)), state)), parent = topenv())
+  compiled <- as.function(alist(... = , run_compiled(state, list2(...), sys.call(), plain)), frame)
+  structure(compiled, class = c("retorch_compiled", "function"))
 }
 
-run_compiled <- function(state, args, call) {
-  if (is.null(state$python) || !is_live_reference(state$python)) {
+run_compiled <- function(state, args, call, ...) {
+  cache <- cache_of(state)
+  if (is.null(cache$python) || !is_live_reference(cache$python)) {
     tracer <- tracer_of(rlang::new_weakref(state))
-    state$python <- helper("tracing.functions.Function", tracer, state$backend, call = call)
-  } else if (!is_unchanged(state$watcher)) {
-    helper("tracing.functions.forget", state$python, call = call)
+    cache$python <- helper("tracing.functions.Function", tracer, state$backend, call = call)
+  }
+  # To check here spares Python a call back.
+  for (record in cache$records) {
+    if (!is_current(record)) {
+      cache$records <- helper("tracing.functions.forget", cache$python, call = call)
+      break
+    }
   }
   if (are_tensors(args)) {
     tensors <- `names<-`(args, NULL)
     args[] <- list(tensor_slot)
-    state$layout <- args
+    cache$layout <- args
   } else {
     apart <- take_apart(args, call)
     tensors <- apart$tensors
-    state$layout <- apart$layout
+    cache$layout <- apart$layout
   }
-  cross(NULL, "tracing.functions.run", c(list(state$python, number_of(state$layout, state)), tensors), NULL, call)
+  cross(NULL, "tracing.functions.run", c(list(cache$python, number_of(cache$layout, cache)), tensors), NULL, call)
 }
 
 # Weakly, since the state holds the Python object that holds this function.
@@ -95,11 +104,11 @@ tracer_of <- function(weak_state) {
 }
 
 trace_call <- function(state, tensors) {
-  watcher <- new_watcher()
-  # Arguments may be functions and environments too.
-  watch(watcher, list(state$f, state$others))
-  result <- call_with(state$f, put_together(state$layout, tensors))
-  state$watcher <- settle(watcher)
+  cache <- cache_of(state)
+  # Python has opened it for this call, unless the call is part of another recording.
+  if (!is.null(the$record) && !length(the$record$scopes)) cache$records <- c(cache$records, the$record)
+  args <- put_together(cache$layout, tensors)
+  result <- map_values(call_with(scoped_entry(state$f), scoped_arguments(args, state$f)), for_pytorch)
   if (inherits(result, "torch.Tensor")) {
     return(list(NULL, result))
   }
@@ -108,15 +117,15 @@ trace_call <- function(state, tensors) {
 }
 
 # A number for each of the latest layouts of the arguments.
-number_of <- function(layout, state) {
-  for (known in state$others) {
+number_of <- function(layout, cache) {
+  for (known in cache$others) {
     if (identical(known[[1L]], layout)) {
       return(known[[2L]])
     }
   }
-  state$count <- state$count + 1L
-  state$others <- c(list(list(with_own_tables(layout), state$count)), utils::head(state$others, 31L))
-  state$count
+  cache$count <- sum(cache$count, 1L)
+  cache$others <- c(list(list(layout, cache$count)), utils::head(cache$others, 31L))
+  cache$count
 }
 
 tensor_slot <- quote(`<tensor>`)
@@ -125,15 +134,13 @@ tensor_slot <- quote(`<tensor>`)
 take_apart <- function(x, call, is_result = FALSE, depth = 0L) {
   if (typeof(x) != "list" || inherits(x, "retorch_module")) {
     # It may hold tensors that a replay would not compute.
-    if (is_result && (is.environment(x) || is.function(x))) {
-      message <- "Cannot compile: the result must be tensors, R data, or lists of them."
-      abort_retorch("compile", message, reason = "unseen", call = call)
-    }
+    if (is_result && (is.environment(x) || is.function(x))) stop_recording("it gives more than tensors and R data")
     return(list(layout = x))
   }
   check_depth(depth, call)
   if (inherits(x, "retorch_batch")) x <- as.list(x)
-  kept <- attributes(if (inherits(x, "retorch_live")) unlinked(x) else x)
+  if (inherits(x, "retorch_live")) x <- unlinked(x)
+  kept <- attributes(x)
   attributes(x) <- NULL
   tensors <- list()
   for (i in seq_along(x)) {
@@ -175,6 +182,8 @@ put_together <- function(layout, tensors) {
 #' @export
 print.retorch_compiled <- function(x, ...) {
   cat("<compiled, backend ", environment(x)$state$backend, ">\n", sep = "")
+  python <- cache_of(environment(x)$state)$python
+  if (!is.null(python)) show_cause(python$cache$cause)
   print(environment(x)$state$f)
   invisible(x)
 }

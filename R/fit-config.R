@@ -84,7 +84,6 @@ config_record <- function(settings, drawn_seed, reporter) {
   takes_weights <- vapply(own, function(loss) "weights" %in% names(formals(loss)), TRUE)
   as_given <- c("loss", "optimizer", "lr", "scheduler", "epochs", "batch_size", "shuffle", "patience", "metrics")
   digests <- loss_digests(settings$loss)
-  if (length(own)) settings$loss <- map_values(settings$loss, in_method_scope, is_r_method)
   c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], digests, list(
     seed = settings$seed %||% drawn_seed, is_seeded = !is.null(settings$seed),
     takes_weights = I(rlang::names2(own)[takes_weights]), class_weights = as.list(settings$class_weights),

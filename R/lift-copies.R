@@ -1,124 +1,141 @@
-# Functions that have no rule. They get a copy in R, unless that would cut a gradient.
+# Functions that have no rule get copies in R. The chain rule is an error at what they have computed from those.
 
-# These only hand values on, or look at frames, which a wrapper would disturb.
-hands_on <- c(
-  "lapply", "Map", "do.call", "Recall", "eapply", "identity", "force", "Negate",
-  "match.fun", "match.arg", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote",
-  "with", "within", "local", "eval", "evalq", "eval.parent", "assign", "delayedAssign", "get", "get0", "mget", "exists",
-  "rm", "remove", "ls", "list2env", "new.env", "environment", "parent.frame", "parent.env", "sys.call", "sys.function",
-  "sys.parent", "sys.frame", "sys.nframe", "NextMethod", "tryCatch", "try", "withCallingHandlers", "suppressWarnings",
-  "suppressMessages", "system.time", "browser", "modifyList", "nrow", "ncol", "NROW", "NCOL", "rownames", "colnames",
-  "lengths", "row", "col", "lower.tri", "upper.tri", "is.factor", "is.data.frame", "is.ts", "chkDots", "str",
-  "library", "require", "requireNamespace", "getElement", "%||%"
-)
+conversions <- c("as.double", "as.numeric", "as.vector", "as.matrix", "as.list")
 
-# Primitives that need R's own numbers. The others hand values on, dispatch, or have a rule.
-reading_primitives <- c(":", "seq_len", "seq.int", "nzchar", ".Call", ".External", ".C", ".Fortran")
-
-is_left_alone <- function(f, name, package) {
-  if (is.primitive(f)) !name %in% reading_primitives else package %in% r_packages && name %in% hands_on
-}
-
-# What a replay would not repeat: output, files, and the state of other packages.
-has_effects <- paste0(
-  "^(cat|print|message|write|read|load|save|scan|source|sys[.]source|system|Sys[.]|file|dir|list[.]files|date$|dput|",
-  "dget|sink|options$|getOption|set[.]seed|flush|setTxtProgressBar)"
-)
-
-quotes_code <- c("substitute", "match.call", "sys.call", "parent.frame", "enquo", "enquos", "ensym", "enexpr", "quos")
-
-without_rule <- function(f, name, package) {
-  is_of_r <- package %in% r_packages
-  if (package == "retorch") {
-    return(named_wrapper(name, f, quote(call_pytorch(ORIGINAL, given(...))), list()))
+# A tensor that has a gradient to lose becomes an R array on the device.
+converted <- function(original, args, frame) {
+  x <- args[[1L]]
+  if (!helper("lifting.copies.has_gradient", x, call = NULL)) {
+    return(call_on(original, args))
   }
-  words <- if (!is.primitive(f)) all.names(as.call(c(quote(list), formals(f), list(body(f)))))
-  is_quoting <- any(c(quotes_code, if (package != "base") "UseMethod") %in% words) || name %in% c("subset", "transform")
+  note_conversion()
+  # The function whose argument this is needs R's own numbers.
+  if (!is.null(the$copying) && identical(the$copying$frame, frame)) {
+    the$copying$sources <- c(the$copying$sources, list(x))
+    return(call_on(original, c(list(x$detach()), args[-1L])))
+  }
+  if (is.null(the$run)) local_run(list(x))
+  value <- call_on(entry_for(original)$stand_in, c(list(as_lifted(x)), args[-1L]))
+  map_values(value, function(part) `attr<-`(part, "is_conversion", TRUE))
+}
+
+# For one of the listed functions that read their arguments.
+reading <- function(f, name) {
+  takes_tensors <- has_tensor_method(name) || name == "identical"
+  .is_copied <- function(x) {
+    if (is.list(x)) (is.object(x) || has_arrays()) && holds(x, has_r_form) else
+      is_lifted(x) || (!takes_tensors && is_tensor(x)) || has_r_class(x)
+  }
   code <- quote({
-    if (!.is_pure) stop_recording()
-    if (.is_quoting || "~" %in% all.names(sys.call())) {
-      return(with_copies(ORIGINAL, .name, sys.call(), parent.frame()))
-    }
     .args <- given(...)
-    if (holds(.args, may_be_lifted)) through_copy(ORIGINAL, .args, .name) else ORIGINAL(...)
+    if (!any_is(.args, .is_copied)) {
+      return(ORIGINAL(...))
+    }
+    through_copy(as_written(ORIGINAL, substitute(list(...))), .args, .name, is_copied = is_on_device)
   })
-  is_pure <- is_of_r && !grepl(has_effects, name)
-  named_wrapper(name, f, code, list(.name = name, .is_pure = is_pure, .is_quoting = is_quoting && name != "message"))
+  named_wrapper(name, f, code, list(.name = name, .is_copied = .is_copied))
 }
 
-call_pytorch <- function(f, args) {
-  stop_recording()
-  call_on(f, map_values(args, for_pytorch))
+# `f`, with its arguments under the names that the user gave them, from which data.frame() names its columns.
+as_written <- function(f, written) {
+  label <- function(code) if (is.symbol(code) && nzchar(code)) as.character(code) else "x"
+  labels <- make.unique(vapply(as.list(written)[-1L], label, ""))
+  function(...) do.call(f, `names<-`(lapply(labels, as.name), ...names()), envir = list2env(`names<-`(given(...), labels)))
 }
 
-may_be_lifted <- function(x) is_on_device(x) || (rlang::is_closure(x) && is_in_scope(x, "lift"))
+# A tensor that a rule has made keeps the attributes that it would have in R, such as those of a `dist`.
+has_r_form <- function(x) is_lifted(x) || (is_tensor(x) && !is.null(attr(x, "in_r")))
 
-# A function, such as an integrand, may give a lifted value. Those of base only look at the functions that they get.
-copied <- function(x, name) {
-  calls_functions <- !exists(name, baseenv(), inherits = FALSE)
-  x <- map_values(x, is_wanted = function(x) calls_functions && is.function(x) && may_be_lifted(x), function(f) {
-    function(...) copy_for(name, f(...))
+has_r_class <- function(x) is_tensor(x) && !is.null(attr(x, "in_r")$class)
+
+# It may read its own call, as lm() does, or wait before it runs an argument. So the variables in the call are copied.
+unlisted <- function(f, name) {
+  code <- quote({
+    .call <- sys.call()
+    .frame <- parent.frame()
+    is_written_out <- !isTRUE(settings_of(.frame)$package %in% r_packages) && !is_of_retorch(.frame) &&
+      !"..." %in% all.names(.call) && !holds(without_gaps(as.list(.call)))
+    if (is_written_out) with_copies(ORIGINAL, .name, .call, .frame) else through_copy(ORIGINAL, given(...), .name)
   })
-  read_values(x)
+  named_wrapper(name, f, code, list(.name = name))
+}
+
+may_be_lifted <- function(x) is_lifted(x) || (rlang::is_closure(x) && !is.null(scope_around(environment(x))))
+
+# A function, such as an integrand, may give a lifted value.
+copied <- function(x, name, is_copied = is_lifted) {
+  is_function <- function(x) is.function(x) && !is.object(x) && may_be_lifted(x) && !is.null(the$run)
+  x <- map_values(x, function(f) function(...) copy_for(name, f(...)), is_function)
+  map_values(x, function(value) read_values(value, name), is_copied)
 }
 
 copy_for <- function(name, x) {
-  if (holds(x, is_on_device) && needs_gradient(x)) abort_not_covered(name)
-  read_values(x)
+  if (holds(x) && needs_gradient(values_in(x))) abort_not_covered(name)
+  map_values(x, function(value) read_values(value, name))
 }
 
-through_copy <- function(f, args, name, what = NULL) {
-  checked_copy(withVisible(call_on(f, copied(args, name))), args, name, what)
+through_copy <- function(f, args, name, what = NULL, is_copied = is_lifted) {
+  result <- withVisible(call_on(f, copied(args, name, is_copied)))
+  value <- without_gradient(result$value, values_in(args, is_copied), name, what)
+  if (result$visible) value else invisible(value)
 }
 
-# For a function that reads its own call, such as lm(). The variables in the call are copied.
 with_copies <- function(f, name, call, frame) {
-  used <- Filter(function(variable) is_bound(variable, frame), setdiff(all.vars(call), "..."))
-  values <- Filter(function(value) holds(value, may_be_lifted), mget(used, frame, inherits = TRUE))
-  copies <- list2env(copied(values, name), parent = frame)
-  if (is.symbol(call[[1L]])) assign(as.character(call[[1L]]), f, copies) else call[[1L]] <- f
-  checked_copy(withVisible(eval(call, copies)), values, name, NULL)
+  used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
+  values <- Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
+  copies <- copied(values, name)
+  copying <- list2env(list(frame = frame, sources = values_in(values)), parent = emptyenv())
+  if (length(copying$sources) || (length(copies) && !is.null(the$run))) {
+    copying$frame <- list2env(c(copies, rlang::set_names(list(f), name)), parent = frame)
+  }
+  rlang::local_bindings(copying = copying, .env = the)
+  is_apart <- !identical(copying$frame, frame)
+  # do.call() adds no frame, so that on.exit() and return() in the arguments find their own.
+  result <- withVisible(do.call(if (is_apart) name else f, as.list(call)[-1L], envir = copying$frame))
+  for (each in if (is_apart) setdiff(names(copying$frame), name)) {
+    now <- copying$frame[[each]]
+    if (!identical(now, copies[[each]])) assign(each, without_gradient(now, copying$sources, name), frame)
+  }
+  value <- without_gradient(result$value, copying$sources, name)
+  if (result$visible) value else invisible(value)
 }
 
-# Whether it names a variable that has a value, unlike a column or an argument that was left out.
-is_bound <- function(name, frame) {
-  while (!identical(frame, emptyenv()) && !exists(name, frame, inherits = FALSE)) frame <- parent.env(frame)
-  if (identical(frame, emptyenv())) {
-    return(FALSE)
-  }
-  is_scope(frame) || nzchar(environmentName(frame)) ||
-    !identical(do.call(substitute, list(as.name(name), frame)), rlang::missing_arg())
+# Whether it names a variable of the user's that has a value, unlike a column or an argument that was left out.
+is_variable <- function(name, frame) {
+  home <- home_of(frame, name)
+  exists(name, home, inherits = FALSE) && (identical(home, globalenv()) || !nzchar(environmentName(home))) &&
+    !identical(do.call(substitute, list(as.name(name), home)), rlang::missing_arg())
 }
 
-# Counts, positions, logicals and text have no gradient to lose, and nor has what is only shown.
-checked_copy <- function(result, args, name, what) {
-  is_smooth <- function(x) !is.null(x) && !typeof(x) %in% c("logical", "integer", "character", "list", "raw")
-  is_shown <- grepl("^(print|plot|hist|lines|points|boxplot|barplot|matplot|image|dput|write)", name)
-  if (is_shown && identical(name, "print")) {
-    return(invisible(if (length(args)) args[[1L]] else result$value))
+# Counts, positions, logicals and text have no gradient to lose. Other numbers may only decide a branch, as in
+# `kappa(m) > 1e10`, or go to a log. So they are refused only if the chain rule gets there.
+without_gradient <- function(value, sources, name, what = NULL) {
+  is_smooth <- function(x) is.double(x) || is.complex(x) || is_tensor(x) || is.function(x) || isS4(x)
+  if (!length(sources) || !holds(value, is_smooth) || !needs_gradient(sources)) {
+    return(value)
   }
-  if (!is_shown && holds(result$value, is_smooth) && holds(args, is_on_device) && needs_gradient(args)) {
-    result$value <- without_gradient(result$value, args, name, what)
-  }
-  if (result$visible) result$value else invisible(result$value)
-}
-
-# Numbers may only decide a branch, as `kappa(m) > 1e10` does. So pt_grad() refuses them only if its chain rule gets
-# there.
-without_gradient <- function(value, args, name, what) {
-  if (!isTRUE(the$run$differentiates) || !is.atomic(value) || is.object(value) || !length(value)) {
-    abort_not_covered(name, what)
-  }
-  sources <- lapply(values_in(args, is_on_device), as_lifted)
-  cut <- compute("lifting.derivatives.refusing", as_lifted(value), sources, name, as.list(no_gradient_text(name, what)))
-  with_attributes(cut, attributes(value))
+  note_conversion()
+  if (is.null(the$run)) local_run(sources)
+  sources <- lapply(sources, as_lifted)
+  map_values(value, is_wanted = is_smooth, function(x) {
+    if (is.function(x) || (isS4(x) && !is_numbers(x))) {
+      return(if (is.function(x) && is.list(value)) x else abort_not_covered(name, what))
+    }
+    if (!length(x) || !is_numbers(x)) {
+      return(x)
+    }
+    lifted <- as_lifted(x)
+    cut <- compute("lifting.derivatives.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
+    cut <- with_attributes(cut, attributes_of(lifted))
+    if (is_tensor(x)) as_user_tensor(cut, is.null(dim(x)), x$dtype) else cut
+  })
 }
 
 no_gradient_text <- function(name, what) {
   c(
-    sprintf("`%s()` has no gradient in lifted code%s.", name, if (is.null(what)) "" else paste0(", for ", what)),
+    sprintf("`%s()` has no gradient%s.", name, if (is.null(what)) "" else paste0(", for ", what)),
     "Write that step with the functions that `?pt_lift` lists, or in PyTorch's own, as `torch$special$i0(x)`.",
-    "A plain function of your own is lifted too, but an S4 method is not."
+    "If no gradient is meant to pass through it, give it `x$detach()`."
   )
 }
 
@@ -132,15 +149,15 @@ refuse <- function(name, text) {
   signal()
 }
 
-# The outermost running function that is not lifted, and has been handed a lifted value by one that is.
+# The outermost running function that is not in the scope, and has been handed a lifted value by one that is.
 function_outside <- function(otherwise = "as.numeric") {
   frames <- sys.frames()
-  for (i in seq_along(frames)[-seq_len(the$run$depth %||% 0L)]) {
+  for (i in seq_along(frames)[-seq_len(the$run$depth %||% 1L)]) {
     f <- sys.function(i)
-    if (is.primitive(f) || identical(topenv(environment(f), NULL), topenv()) || is_in_scope(f, "lift")) next
+    if (is.primitive(f) || is_of_retorch(environment(f)) || may_be_lifted(f)) next
     name <- own_name(f, sub(".*[:$]", "", deparse(sys.call(i)[[1L]])[[1L]]), package_of(f))
     values <- mget(names(frames[[i]])[has_value(frames[[i]], names(frames[[i]]))], frames[[i]])
-    if (!sub("[.]default$", "", name) %in% hands_on && !startsWith(name, "tryCatch") && any_is(values, is_lifted)) {
+    if (!name %in% c(pure_passing, impure_passing, names(overrides)) && any_is(values, is_lifted)) {
       return(name)
     }
   }
@@ -149,8 +166,7 @@ function_outside <- function(otherwise = "as.numeric") {
 
 # R's own complaint would speak of an object that the user has never seen.
 explain_lifted_error <- function(error) {
-  if (grepl("S4|'object'|\"object\"|non-numeric|numeric", conditionMessage(error), ignore.case = TRUE) &&
-        !is.null(name <- function_outside(NULL))) {
+  if (grepl("S4|'object'|\"object\"|numeric", conditionMessage(error)) && !is.null(name <- function_outside(NULL))) {
     refuse(name, c(
       sprintf("`%s()` is not lifted, and cannot work on a value that is on the device.", name),
       conditionMessage(error), "Call it by its name from your function, with the value in a variable."

@@ -1,7 +1,7 @@
 # One call of a gradient or a Hessian.
 
 # Hands on the arguments that its caller was given. The function works out its own defaults.
-run_with_arguments <- function(state) {
+run_with_arguments <- function(state, ...) {
   frame <- parent.frame()
   args <- list()
   for (name in names(formals(sys.function(sys.parent())))) {
@@ -26,12 +26,12 @@ derivatives_at <- function(state, args, call) {
   gives_tensors <- length(given_tensors) > 0L
   run$differentiates <- TRUE
   repeat {
-    run$is_careful <- state$is_careful
+    run$is_careful <- isTRUE(cache_of(state)$is_careful)
     value <- tensor_of(single_value(run_or_replay(state, args, inputs, TRUE), call))
     slopes <- helper("lifting.derivatives.differentiate", value, inputs, state$order, gives_tensors, call = call)
     # The quick chain rule has met 0 * NaN.
-    if (!slopes[[2L]] || state$is_careful) break
-    state$is_careful <- TRUE
+    if (!slopes[[2L]] || run$is_careful) break
+    assign("is_careful", TRUE, cache_of(state))
   }
   slopes <- from_tensor(slopes[[1L]])
   shaped <- in_shape_of(if (gives_tensors) slopes else as_r_data(slopes), args[[1L]], state$order)

@@ -17,7 +17,6 @@ value_at <- function(state, args, call) {
   if (!is.null(the$run$tape)) {
     return(call_with(scoped(state), args))
   }
-  stop_recording()
   given_tensors <- values_in(args, is_on_device)
   run <- new_run(state, given_tensors, call)
   rlang::local_bindings(run = run, .env = the)
@@ -29,20 +28,18 @@ value_at <- function(state, args, call) {
   map_values(result, if (gives_tensors) as_user_tensor else as_r_data)
 }
 
-scoped <- function(state) scoped_function(state$f, list(mode = "lift", home = state$home))
+scoped <- function(state) scoped_entry(state$f)
 
 new_run <- function(state, values, call) {
   tensors <- lapply(values, function(value) if (is_lifted(value)) tensor_of(value) else value)
   place <- helper("lifting.values.prototype", state$device, state$dtype, tensors, call = call)
   label <- place[[2L]]
   # Nothing on the device survives a change of place, or of process.
-  if (!identical(label, state$label) || !is_live_reference(state$like)) {
-    state$label <- label
-    state$like <- place[[1L]]
-    state$uploads <- state$recording <- NULL
+  cache <- cache_of(state)
+  if (!identical(label, cache$label) || !is_live_reference(cache$like)) {
+    list2env(list(label = label, like = place[[1L]], uploads = NULL, recording = NULL), cache)
   }
-  fields <- list(like = state$like, home = state$home, call = call, depth = sys.nframe())
-  list2env(c(fields, list(lists = utils::hashtab("address"))), parent = emptyenv())
+  list2env(list(like = cache$like, call = call, depth = sys.nframe()), parent = emptyenv())
 }
 
 lifted_argument <- function(x) {
@@ -62,59 +59,54 @@ lifted_argument <- function(x) {
 most_misses <- 5L
 
 run_or_replay <- function(state, args, inputs, tracks_gradients) {
-  run <- the$run
-  layout <- map_values(args, function(x) `attr<-`(x, "tensor", NULL))
-  signature <- list(layout, tracks_gradients, run$is_careful, lapply(seq_along(search()), pos.to.env))
-  last <- state$recording
-  if (!is.null(last) && identical(signature, last$signature) && is_unchanged(last$watcher)) {
+  cache <- cache_of(state)
+  signature <- list(without_tensors(args), tracks_gradients, the$run$is_careful)
+  last <- cache$recording
+  # A record that is open has to see each lookup.
+  if (!is.null(last) && is.null(the$record) && identical(signature, last$signature) && is_current(last$record)) {
     outputs <- helper("lifting.tape.replay", last$tape, inputs, call = NULL)
-    state$misses <- if (is.null(outputs)) state$misses + 1L else 0L
+    cache$misses <- if (is.null(outputs)) sum(cache$misses, 1L) else 0L
     if (!is.null(outputs)) {
+      the$run$tape <- last$tape
       used <- 0L
       return(map_values(last$result, function(x) `attr<-`(x, "tensor", outputs[[used <<- used + 1L]])))
     }
   }
-  state$recording <- NULL
-  run$is_new <- TRUE
-  watcher <- new_watcher()
-  watch(watcher, list(state$f, layout))
-  outside <- c(list(layout), lapply(watcher$parts, function(part) rlang::wref_value(part)$values))
-  run$is_replayable <- state$misses < most_misses && !holds(outside, reticulate::is_py_object)
-  run$tape <- helper("lifting.tape.Tape", inputs, tracks_gradients, run$is_replayable, call = NULL)
-  # A data.table may have changed in place.
-  run$earlier_uploads <- if (!holds_table(outside)) state$uploads
-  state$uploads <- run$uploads <- utils::hashtab("address")
-  seed <- globalenv()$.Random.seed
-  on.exit(bring_home(watcher))
-  scope <- list(mode = "lift", home = state$home)
-  f <- scoped(state)
-  result <- withCallingHandlers(
-    call_with(f, with_scoped_functions(args, scope)),
-    simpleError = explain_lifted_error
-  )
-  if (!is.null(run$refusal)) run$refusal()
-  bring_home(watcher)
-  on.exit()
-  is_data <- !holds(result, function(x) is.function(x) || is.environment(x))
-  if (is_data && run$is_replayable && identical(seed, globalenv()$.Random.seed)) {
-    if (helper("lifting.tape.finish", run$tape, lapply(values_in(result), tensor_of), call = NULL)) {
-      layout <- map_values(result, function(x) `attr<-`(x, "tensor", NULL))
-      state$recording <- list(
-        signature = with_own_tables(signature), watcher = settle(watcher), tape = run$tape, result = layout
-      )
-    }
+  cache$recording <- NULL
+  is_nested <- !is.null(the$stores) || !is.null(the$record)
+  recording <- run_in_r(state, args, inputs, tracks_gradients)
+  cache$cause <- recording$record$cause
+  if (!is.null(recording$record) && is.null(cache$cause)) {
+    cache$recording <- c(list(signature = signature, result = without_tensors(recording$result)), recording[1:2])
+  } else if (!is.null(cache$cause) && !is_nested && is.null(cache$is_told)) {
+    cache$is_told <- TRUE
+    inform_retorch(sprintf("A lifted function runs in R at every call, which is slower, since %s.", cache$cause))
   }
-  result
+  recording$result
 }
 
-# What the function has kept outside, such as a log of its values, becomes R data.
-bring_home <- function(watcher) {
-  for (reference in watcher$parts) {
-    frame <- rlang::wref_key(reference)
-    values <- if (!is.null(frame)) Filter(holds, part_values(rlang::wref_value(reference), frame))
-    for (name in names(values)) {
-      stop_recording()
-      assign(name, map_values(values[[name]], as_r_data), frame)
-    }
+without_tensors <- function(x) map_values(x, function(value) `attr<-`(value, "tensor", NULL))
+
+run_in_r <- function(state, args, inputs, tracks_gradients) {
+  run <- the$run
+  cache <- cache_of(state)
+  record <- if (is.null(the$record)) open_record(has_tape = TRUE)
+  on.exit(if (!is.null(record)) close_record(record))
+  open_stores(environment())
+  if (sum(cache$misses) >= most_misses) stop_recording("it takes another course at each point")
+  tape <- helper("lifting.tape.Tape", inputs, tracks_gradients, isTRUE(the$record$has_tape), call = NULL)
+  uploads <- utils::hashtab("address")
+  fields <- list(tape = tape, is_new = TRUE, stores = the$stores$names, earlier_uploads = cache$uploads)
+  list2env(c(fields, list(uploads = uploads)), run)
+  cache$uploads <- uploads
+  f <- scoped(state)
+  args <- scoped_arguments(args, state$f)
+  result <- withCallingHandlers(call_with(f, args), simpleError = explain_lifted_error, warning = note_warning)
+  if (!is.null(run$refusal)) run$refusal()
+  if (isTRUE(the$record$has_tape)) {
+    if (holds(result, function(x) is.function(x) || is.environment(x))) stop_recording("it gives a function or a tensor")
+    is_whole <- helper("lifting.tape.finish", tape, lapply(values_in(result), tensor_of), call = NULL)
+    if (!is_whole) stop_recording("it takes over 200,000 steps")
   }
+  list(record = if (!is.null(record)) close_record(record), tape = tape, result = result)
 }

@@ -87,24 +87,6 @@ joining <- function(name) {
   })
 }
 
-# A data.table reads the code of its subscripts, and the frame that they were written in.
-subset_table <- function(x, call, frame, f = `[`) {
-  eval(as.call(c(f, list(if (is.symbol(call[[2L]])) call[[2L]] else x), as.list(call)[-(1:2)])), frame)
-}
-
-# `[` and `[[`, on anything.
-subsetting <- function(name) {
-  original <- r_function(name)
-  covered <- with_rule(original, name, moving(name))
-  rule(always = TRUE, function(x, ...) {
-    if (inherits(x, "data.table")) {
-      return(subset_table(x, sys.call(), parent.frame(), original))
-    }
-    value <- covered(x, ...)
-    if (name == "[[") scoped_value(value, list(mode = "lift", home = the$run$home)) else value
-  })
-}
-
 assigning <- function(name) {
   original <- r_function(name)
   rule(function(x, ..., value) {
@@ -167,7 +149,7 @@ shape_rules <- function() {
     "class<-", "oldClass<-", "as.table"
   )
   c(
-    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining), rules_for(c("[", "[["), subsetting),
+    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining), rules_for(c("[", "[["), moving),
     rules_for(c("[<-", "[[<-"), assigning), rules_for(c("matrix", "array"), function(name) moving(name, "data")),
     rules_for(c("attr<-", "attributes<-"), function(name) moving(name, hands_on = TRUE)),
     rules_for(c("append", "replace", "diag<-"), function(name) rule(borrowed(r_function(name)))),

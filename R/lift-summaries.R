@@ -114,7 +114,7 @@ summary_rules <- function() {
 
 # One call for each row would be slow, so the common summaries of a matrix take one in all.
 lifted_apply <- function(X, MARGIN, FUN, ..., simplify = TRUE) {
-  FUN <- match.fun(FUN)
+  FUN <- overrides$match.fun(FUN)
   name <- the$rule_names[[original_of(FUN)]] %||% ""
   is_common <- name %in% c("sum", "mean", "prod", "min", "max", "sd", "var") && !...length() && isTRUE(simplify)
   if (is_common && is_lifted(X) && is.matrix(X) && length(X) && is.numeric(MARGIN) && isTRUE(MARGIN %in% 1:2)) {
@@ -124,14 +124,16 @@ lifted_apply <- function(X, MARGIN, FUN, ..., simplify = TRUE) {
 }
 
 lifted_vapply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
-  results <- lapply(X, match.fun(FUN), ...)
+  FUN <- overrides$match.fun(FUN)
+  results <- borrowed(lapply)(X, FUN, ...)
   if (is.character(X) && is.null(names(X))) names(results) <- X
   template <- read_values(FUN.VALUE)
   if (!holds(results, is_on_device) || !is.atomic(template)) {
     return(vapply(results, identity, template, USE.NAMES = USE.NAMES))
   }
-  results <- map_values(results, as_lifted, is_tensor)
-  rearranged(results, function(parts) vapply(parts, identity, template + 0, USE.NAMES = USE.NAMES))
+  joined <- function(results) rearranged(results, \(parts) vapply(parts, identity, template + 0, USE.NAMES = USE.NAMES))
+  if (is.null(the$run) || holds(results, is_tensor)) local_run(values_in(results, is_on_device))
+  if (holds(results, is_tensor)) rule_on_tensors(list(f = joined, name = "vapply"), list(results)) else joined(results)
 }
 
 # The function may give lifted values where the data is R's, so these always run over the rules.

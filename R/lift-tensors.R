@@ -19,11 +19,8 @@ rule_on_tensors <- function(rule, args) {
   }
   lifted <- lapply(map_values(args, as_lifted, is_tensor), function(arg) {
     # The user's function gets tensors, and one of R's own has a rule of its own.
-    if (missing(arg) || !is.function(arg) || identical(arg, identity)) {
+    if (missing(arg) || !is.function(arg) || package_of(original_of(arg)) %in% r_packages) {
       return(rlang::maybe_missing(arg))
-    }
-    if (!is.null(known <- the$rule_names[[original_of(arg)]])) {
-      return(covering(original_of(arg), "lift", known, "base"))
     }
     function(...) map_values(call_on(arg, release(given(...), TRUE)), as_lifted, is_tensor)
   })

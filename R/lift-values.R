@@ -63,7 +63,7 @@ as_lifted <- function(x, keeps_sparse = FALSE) {
   }
   run <- the$run
   if (is_tensor(x)) {
-    stop_recording()
+    off_the_tape()
     type <- r_types[[briefly("lifting.values.form", x, list(x), NULL)[[1L]]]]
     adopted <- from_tensor(helper("lifting.values.adopt", x, run$like, call = run$call), type)
     return(with_attributes(adopted, attr(x, "in_r")))
@@ -130,12 +130,13 @@ values_in <- function(x, is_wanted = is_lifted) {
 }
 
 # R data. The course of the run may now depend on it, so a replay checks it.
-read_values <- function(x) {
+read_values <- function(x, reader = the$run$name) {
   map_values(x, is_wanted = is_on_device, function(value) {
+    if (!is.null(the$run)) the$run$copies <- union(the$run$copies, reader)
     if (is_lifted(value)) {
       return(as_r_data(value, helper("lifting.tape.read", the$run$tape, tensor_of(value), call = the$run$call)))
     }
-    stop_recording()
+    off_the_tape()
     with_attributes(plain_values(value, the$run$call), attr(value, "in_r"))
   })
 }
@@ -152,11 +153,9 @@ needs_gradient <- function(x) {
 
 # What PyTorch does with it, the tape does not see.
 for_pytorch <- function(x) {
-  stop_recording()
+  off_the_tape()
   as_user_tensor(x)
 }
-
-stop_recording <- function() if (!is.null(the$run)) the$run$is_replayable <- FALSE
 
 # Methods for the rest are registered with the rules.
 
@@ -187,11 +186,11 @@ print.retorch_lifted <- function(x, ...) {
 }
 
 #' @export
-format.retorch_lifted <- function(x, ...) format(read_values(x), ...)
+format.retorch_lifted <- function(x, ...) format(read_values(x, "format"), ...)
 #' @export
 str.retorch_lifted <- function(object, ...) utils::str(read_values(object), ...)
 #' @export
-as.character.retorch_lifted <- function(x, ...) as.character(read_values(x), ...)
+as.character.retorch_lifted <- function(x, ...) as.character(read_values(x, "as.character"), ...)
 #' @export
 as.integer.retorch_lifted <- function(x, ...) as.integer(read_values(x))
 #' @export

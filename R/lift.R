@@ -91,13 +91,12 @@ lifted_function <- function(f, order, device, dtype) {
     inner <- environment(f)$.state
     return(lifted_function(inner$f, order, device %||% inner$device, dtype %||% inner$dtype))
   }
-  fields <- list(
-    f = f, order = order, device = device, dtype = dtype, home = setdiff(package_of(f), r_packages), misses = 0L,
-    is_careful = FALSE
-  )
-  frame <- list2env(list(.state = list2env(fields, parent = emptyenv()), .run = run_with_arguments), parent = baseenv())
+  state <- list2env(list(f = original_of(f), order = order, device = device, dtype = dtype), parent = baseenv())
+  # By way of `.plain`, the package future finds the variables that a worker needs.
+  plain <- as.function(list(quote(f)), state)
+  frame <- list2env(list(.state = state, .run = run_with_arguments, .plain = plain), parent = baseenv())
   arguments <- formals(args(f) %||% function(...) NULL)
-  lifted <- as.function(c(arguments, list(quote(.run(.state)))), frame)
+  lifted <- as.function(c(arguments, list(quote(.run(.state, .plain)))), frame)
   structure(lifted, class = c("retorch_lifted_function", "function"))
 }
 
@@ -106,6 +105,7 @@ print.retorch_lifted_function <- function(x, ...) {
   state <- environment(x)$.state
   what <- c("lifted function", "gradient", "Hessian")[[state$order + 1L]]
   cat("<", what, if (!is.null(state$device)) paste(" on", state$device), ">\n", sep = "")
+  show_cause(cache_of(state)$cause)
   print(state$f)
   invisible(x)
 }

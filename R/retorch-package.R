@@ -1,6 +1,6 @@
 #' @keywords internal
 #' @importFrom reticulate py_call py_get_item py_to_r py_to_r_wrapper r_to_py
-#' @importFrom rlang %||% .data list2 wref_value
+#' @importFrom rlang %||% .data list2 wref_key wref_value
 #' @importFrom stats predict
 #' @importFrom utils .DollarNames
 "_PACKAGE"
@@ -10,6 +10,7 @@ the <- new.env(parent = emptyenv())
 the$interrupted <- FALSE
 the$knows_references <- FALSE
 the$frames_lost <- 0
+the$conversions <- 0
 the$follows_print_options <- FALSE
 the$shortcuts <- new.env(parent = emptyenv())
 the$methods <- new.env(parent = emptyenv())
@@ -21,7 +22,7 @@ the$dependencies <- new.env(parent = emptyenv())
   the$boxes <- utils::hashtab()
   the$memos <- utils::hashtab()
   the$scoped <- utils::hashtab()
-  the$coverings <- list(lift = utils::hashtab("address"), method = utils::hashtab("address"))
+  the$entries <- utils::hashtab("address")
   register_operators()
   # Once reticulate's own Python runs, a new requirement is downloaded at once, so it waits for the first call.
   if (!reticulate::py_available()) declare_requirements()

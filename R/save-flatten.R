@@ -22,7 +22,7 @@ flatten_value <- function(x, state, depth) {
   if (inherits(x, "retorch_module_class")) {
     return(list(type = "class", value = each(mget(c("name", "members", "inherit"), spec_of(x)))))
   }
-  x <- unlinked(x)
+  x <- if (is.function(x)) original_of(x) else unlinked(x)
   kept <- attributes(x)
   if (is.data.frame(x)) kept$row.names <- .row_names_info(x, 0L)
   kept <- kept[setdiff(names(kept), c("srcref", "srcfile", "wholeSrcref", ".Environment", ".internal.selfref"))]

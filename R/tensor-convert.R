@@ -24,7 +24,7 @@ copying_function <- function(frame) {
     }
     if (!package %in% c("base", "stats")) break
     name <- own_name(f, deparse(sys.call(frame)[[1L]])[[1L]], package)
-    if (name %in% c(hands_on, "sapply", "vapply", "mapply", "rapply", "Reduce", "Filter", "Find", "Position")) break
+    if (name %in% c(pure_passing, impure_passing, "lapply", "Map", "do.call", "eval", "with", "tryCatch", "sapply", "vapply", "mapply", "rapply", "Reduce", "Filter", "Find", "Position")) break
     found <- list(name = sub("[.]default$", "", name), call = sys.call(frame))
   }
   if (!is.null(found) && (found$name == "as.list" || !grepl(only_looks, found$name))) found

@@ -83,7 +83,7 @@ operator <- function(symbol) {
 
 # Beside a factor, a data frame or an integer64, R would otherwise give up on the two methods.
 #' @export
-chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) TRUE
+chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) !is_lifted(y)
 
 is_foreign <- function(x) inherits(x, "python.builtin.object") && !inherits(x, "torch.Tensor")
 

@@ -1,12 +1,12 @@
-# `f` and its compiled form agree before and after `change`, and an unchanged call is replayed.
-expect_guarded <- function(f, change, info = deparse1(body(f))) {
+# `f` and its compiled form agree before and after `change`. An unchanged call is replayed, unless there is a `cause`.
+expect_guarded <- function(f, change, info = deparse1(body(f)), cause = NULL) {
   force(info)
   compiled <- pt_compile(f)
   x <- pt_ones(1)
   before <- as.vector(f(x))
-  for (i in 1:3) expect_identical(as.vector(compiled(x)), before, info = info)
-  cache <- if (inherits(f, "torch.nn.modules.module.Module")) pt_import("retorch.tracing.modules")$cache_of(compiled)
-  expect_identical((cache %||% environment(compiled)$state$python$cache)$traced, 1L, info = info)
+  said <- capture_messages(for (i in 1:3) expect_identical(as.vector(compiled(x)), before, info = info))
+  expect_identical(recordings_of(compiled), if (is.null(cause)) 1L else NA_integer_, info = paste(info, said))
+  if (!is.null(cause)) expect_match(said, cause, fixed = TRUE, info = info)
   force(change)
   expect_false(identical(as.vector(f(x)), before), info = info)
   expect_identical(as.vector(compiled(x)), as.vector(f(x)), info = info)
@@ -17,7 +17,7 @@ test_that("a Python attribute is guarded, however it is read", {
   schedule <- torch$optim$lr_scheduler$StepLR(optimizer, 1, 0.5)
   halve <- function() c(optimizer$step(), schedule$step())
   expect_guarded(function(x) x * optimizer$param_groups[[1]]$lr, halve())
-  expect_guarded(function(x) x * schedule$get_last_lr(), halve())
+  expect_guarded(function(x) x * schedule$get_last_lr(), halve(), cause = "get_last_lr")
   expect_guarded(function(x) x * schedule$last_epoch, halve())
   module <- python_module(
     "import numpy, torch, types",
@@ -59,26 +59,12 @@ test_that("the shape and dtype of a tensor from outside are guarded", {
   expect_guarded(function(x) x * w$element_size(), w$data <- w$double())
 })
 
-test_that("environments, options and the variables of methods are guarded", {
-  state <- new.env()
-  state$inner <- list(deeper = list2env(list(k = 2)))
-  state$rate <- 2
-  name <- "rate"
-  expect_guarded(function(x) x * state$rate, state$rate <- 3)
-  expect_guarded(function(x) x * state[[name]], state$rate <- 4)
-  expect_guarded(function(x) x * state$inner$deeper$k, assign("k", 3, state$inner$deeper))
-  expect_guarded(function(x) x * (state$new %||% 1), state$new <- 2)
-  account <- methods::setRefClass("Account", list(k = "numeric"), where = environment())$new(k = 2)
-  expect_guarded(function(x) x * account$k, account$k <- 3)
-  named <- local(function(x) x * get(paste0("k", 1)), list2env(list(k1 = 2), parent = baseenv()))
-  expect_guarded(named, assign("k1", 3, environment(named)))
-  withr::local_options(retorch_test_gain = 2)
-  expect_guarded(function(x) x * getOption("retorch_test_gain"), options(retorch_test_gain = 3))
+test_that("the variables of methods, hooks and inner functions are guarded", {
   rate <- 2
-  net <- pt_module(forward = function(x) x * rate, scaled = function(x) x * state$rate)()
+  net <- pt_module(forward = function(x) x * rate, scaled = function(x) x * rate)()
   expect_guarded(net, rate <- 3, "a compiled module")
   expect_guarded(function(x) net(x), rate <- 4)
-  expect_guarded(function(x) net$scaled(x), state$rate <- 5)
+  expect_guarded(function(x) net$scaled(x), rate <- 5)
   hooked <- nn$Identity()
   hooked$register_forward_hook(function(module, input, output) output * rate)
   expect_guarded(hooked, rate <- 6, "a hook")
@@ -90,29 +76,23 @@ test_that("environments, options and the variables of methods are guarded", {
     x
   }
   expect_guarded(with_local_function, rate <- 7)
-  given <- pt_compile(function(x, e) x * e$rate)
-  for (value in c(1, 1, 7)) {
-    state$rate <- value
-    expect_identical(given(pt_ones(1), state)$item(), value)
-  }
+  made <- pt_module(initialize = function(k) {
+    self$scaled <- function(x) x * k
+    self$set <- function(value) k <<- value
+  })(2)
+  expect_guarded(function(x) made$scaled(x), made$set(3))
+  handle <- NULL
+  withr::defer(handle$remove())
+  double_all <- function() nn$modules$module$register_module_forward_hook(function(module, input, output) output * 2)
+  expect_guarded(function(x) hooked(x), handle <- double_all())
 })
 
-test_that("a variable is guarded behind a formula, eval(), dots and a function's name", {
-  scope <- list2env(list(rate = 2, degree = 1, state = list2env(list(k = 2))), parent = globalenv())
-  functions <- evalq(envir = scope, {
-    model <- y ~ x * rate
-    terms <- ~ poly(wt, degree)
-    scaled <- function(x) x * rate
-    with_state <- function(x, state) x * state$k
-    list(
-      function(x) eval(model[[3]]), function(x) lapply(list(x), "scaled")[[1]],
-      function(x) x * ncol(model.matrix(terms, mtcars)), (function(...) function(x) with_state(x, ...))(state)
-    )
-  })
-  expect_guarded(functions[[1]], scope$rate <- 3)
-  expect_guarded(functions[[2]], scope$rate <- 4)
-  expect_guarded(functions[[3]], scope$degree <- 2)
-  expect_guarded(functions[[4]], assign("k", 3, scope$state))
+test_that("what the user's Python code reads from the world is not replayed", {
+  path <- withr::local_tempfile(lines = "2")
+  module <- python_module("def scaled(x, path):", "    with open(path) as file: return x * float(file.read())")
+  expect_guarded(function(x) module$scaled(x, path), writeLines("3", path), cause = "uses `open`")
+  torch$save(pt_ones(1), path)
+  expect_guarded(function(x) x * torch$load(path), torch$save(pt_zeros(1), path), cause = "`load()`")
 })
 
 test_that("a hook that keeps an activation sees each call", {
@@ -121,64 +101,42 @@ test_that("a hook that keeps an activation sees each call", {
   layer$register_forward_hook(function(module, input, output) kept$h <<- output)
   compiled <- pt_compile(function(x) layer(x * 2))
   for (i in 1:3) {
-    compiled(pt_tensor(i + 0))
+    suppressMessages(compiled(pt_tensor(i + 0)))
     expect_identical(kept$h$item(), 2 * i)
   }
 })
 
-test_that("a data.table is guarded, as a variable, an argument and a field", {
+test_that("a data.table may change in place, as a variable, an argument and a field", {
   skip_if_not_installed("data.table")
   table <- data.table::data.table(k = c(1, 1))
   raise <- function() data.table::set(table, 2L, "k", table$k[[2]] + 1)
-  expect_guarded(function(x) x * table$k, raise())
+  expect_guarded(function(x) x * table$k, raise(), cause = "`table` is an object of class data.table")
   net <- pt_module(initialize = function() self$table <- table, forward = function(x) x * self$table$k)()
-  expect_guarded(net, raise(), "a field")
+  expect_guarded(net, raise(), "a field", cause = "data.table")
   given <- pt_compile(function(x, table) x * table$k)
-  for (i in 1:3) expect_identical(as.vector(given(pt_ones(1), raise())), table$k)
+  for (i in 1:3) expect_identical(as.vector(suppressMessages(given(pt_ones(1), raise()))), table$k)
 })
 
-test_that("a function that changes what it reads is never replayed, and one that only keeps a log is", {
-  count <- 0
-  state <- list2env(list(n = 0))
-  counter <- python_module("class C:", "    n = 0", "    def up(self): self.n += 1; return self.n")$C()
-  counting <- list(
-    function(x) x * (count <<- count + 1), function(x) x * counter$up(),
-    function(x) {
-      state$n <- state$n + 1
-      x * state$n
-    }
-  )
-  for (f in lapply(counting, pt_compile)) expect_identical(replicate(3, f(pt_ones(1))$item()), c(1, 2, 3))
-  logging <- pt_compile(function(x) {
-    state$n <- state$n + 1
-    x
-  })
-  for (i in 1:3) logging(pt_ones(1))
-  expect_identical(state$n, 4)
-})
-
-test_that("what cannot be guarded is refused, with its reason as a field", {
+test_that("Python's generators, clocks, counters and large objects are not replayed", {
   numpy <- pt_import("numpy")
   generator <- numpy$random$default_rng(1)
   module <- python_module(
     "import numpy, types",
     "def noisy(x): return x * numpy.random.rand()",
     "large = types.SimpleNamespace(words=list(range(100_001)))",
-    "def uses_large(x): return x * large.words[1]"
+    "def uses_large(x): return x * large.words.pop()",
+    "class C:", "    n = 0", "    def up(self): self.n += 1; return self.n"
   )
+  counter <- module$C()
   numbers <- pt_import("itertools")$count()
-  refused <- list(
-    random_numbers = function(x) x * numpy$random$rand(), random_numbers = function(x) x * generator$normal(),
-    random_numbers = function(x) x * pt_import("random")$random(), random_numbers = function(x) module$noisy(x),
-    random_numbers = function(x) x * runif(1), unseen = function(x) x * pt_import("time")$time(),
-    unseen = function(x) x * pt_import("builtins")$`next`(numbers), too_much_state = function(x) module$uses_large(x),
-    random_numbers = function(x) x * numpy$random$default_rng()$normal(),
-    value_read = function(x) x * x$item(), dynamic_size = function(x) x$nonzero()
+  changing <- list(
+    function(x) x * numpy$random$rand(), function(x) x * generator$normal(), function(x) module$noisy(x),
+    function(x) x * pt_import("random")$random(), function(x) x$double() * pt_import("time")$perf_counter(),
+    function(x) x * pt_import("builtins")$`next`(numbers), function(x) module$uses_large(x), function(x) x * counter$up()
   )
-  for (i in seq_along(refused)) {
-    error <- expect_error(pt_compile(refused[[i]])(pt_ones(1)), class = "retorch_error_compile")
-    expect_identical(error$reason, names(refused)[[i]], info = deparse1(refused[[i]]))
+  for (f in changing) {
+    compiled <- pt_compile(f)
+    expect_message(values <- replicate(3, compiled(pt_ones(1))$item()), "runs in R", info = deparse1(f))
+    expect_length(unique(values), 3L)
   }
-  f <- function(x) x + pt_full(3, value = 0.1)
-  expect_identical(as.vector(pt_compile(f)(pt_ones(1))), as.vector(f(pt_ones(1))))
 })

@@ -49,18 +49,14 @@ test_that("convolutions, recurrent layers, attention and mixed precision are cap
 })
 
 test_that("neither R nor autograd runs after the first batch", {
+  net <- pt_module(initialize = function() self$fc <- nn$Linear(4, 1), forward = function(x) self$fc(x))
+  loss <- function(output, target) mean(abs(output - target))
   runs <- 0
-  net <- pt_module(
-    initialize = function() self$fc <- nn$Linear(4, 1),
-    forward = function(x) {
-      runs <<- runs + 1
-      self$fc(x)
-    }
-  )
-  loss <- function(output, target) {
-    runs <<- runs + 1
-    mean(abs(output - target))
-  }
+  real <- run_callback
+  local_mocked_bindings(run_callback = function(f, args, ...) {
+    runs <<- runs + any(vapply(args, inherits, TRUE, "torch.Tensor"))
+    real(f, args, ...)
+  })
   # Counts the calls of autograd's engine, by way of backward() and of grad().
   engine <- python_module(
     "import torch, unittest.mock",
@@ -139,15 +135,26 @@ test_that("a compiled fit resumes bit for bit", {
   expect_equal(train(epochs = 6, checkpoint = folder)$history, train(epochs = 6)$history, tolerance = 1e-5)
 })
 
-test_that("a bad label, a loss that is not finite and a branch on values are still errors", {
+test_that("a bad label and a loss that is not finite are still errors", {
   late_label <- pt_dataset(length = 40, batch = function(i) list(cbind(i / 40), ifelse(i == 40, 5L, 1L)))
   compiled <- function(...) quiet_fit(..., compile = TRUE, shuffle = FALSE, batch_size = 10)
   expect_error(compiled(nn$Linear(1, 2), late_label), "label 5", class = "retorch_error_argument")
   net <- nn$Linear(1, 1)
   expect_error(compiled(net, cbind(1:40), c(1:39, Inf)), "batch 4", class = "retorch_error_nan_loss")
   expect_true(all(is.finite(weights_of(net))))
-  branch <- function(output, target) if (output$sum()$item() > 0) mean(output) else -mean(output)
-  expect_error(compiled(net, cbind(1:40), 1:40 / 2, loss = branch), class = "retorch_error_compile")
+})
+
+test_that("a loss that cannot be replayed runs in R at every step", {
+  branch <- function(output, target) if (output$mean()$item() > 0.1) mean(output^2) else mean((output - 1)^2)
+  expect_same_compiled(mlp, loss = branch, epochs = 2, problem = "reads a tensor's values")
+  steps <- 0
+  warm <- function(output, target) nn$functional$cross_entropy(output, target) * (steps <<- steps + 1)
+  train <- function(epochs) {
+    steps <<- 0
+    suppressMessages(quiet_fit(mlp, flowers(), iris$Species, loss = warm, batch_size = 50, epochs = epochs, compile = TRUE))
+    steps
+  }
+  expect_identical(train(3) - train(1), 6)
 })
 
 test_that("callbacks see the latest gradients", {

@@ -3,12 +3,8 @@ as_r <- function(x) if (is.list(x)) lapply(x, as_r) else if (inherits(x, "torch.
 
 # `f` compiled, with the number of times that its R code has run in `runs()`.
 counted <- function(f) {
-  count <- 0
-  compiled <- pt_compile(function(...) {
-    count <<- count + 1
-    f(...)
-  })
-  list(f = compiled, runs = function() count)
+  compiled <- pt_compile(f)
+  list(f = compiled, runs = function() as.double(recordings_of(compiled)))
 }
 
 test_that("a replay gives what the function gives, on new values, without running R", {
@@ -182,16 +178,12 @@ test_that("a module's fields are watched also when the module itself is not call
 })
 
 test_that("a compiled module shares its state, and follows its mode and its fields", {
-  runs <- 0
   net <- pt_module(
     initialize = function() {
       self$layers <- nn$Sequential(nn$Linear(4, 3), nn$BatchNorm1d(3))
       self$gain <- 2
     },
-    forward = function(x) {
-      runs <<- runs + 1
-      self$layers(x) * self$gain
-    }
+    forward = function(x) self$layers(x) * self$gain
   )() |> pt_to("auto")
   plain <- twin_of(net)
   compiled <- pt_compile(net)
@@ -206,7 +198,7 @@ test_that("a compiled module shares its state, and follows its mode and its fiel
   agree()
   for (each in list(compiled, plain)) each$gain <- 3
   agree()
-  expect_identical(runs, 3 + 6)
+  expect_identical(recordings_of(compiled), 3L)
   expect_equal(weights_of(compiled), weights_of(plain), tolerance = 1e-5)
 })
 
@@ -218,10 +210,9 @@ test_that("a compiled module is trained, copied and saved as the original is", {
   expect_equal(predict(pt_load(path), flowers(), "raw"), as.array(twin_of(compiled)(flowers())), tolerance = 1e-6)
 })
 
-test_that("what a graph would freeze is refused", {
+test_that("what a graph would freeze runs in R, and gives the plain function's result", {
   layer <- nn$Linear(2, 2) |> pt_to("auto")
   optimizer <- torch$optim$SGD(layer$parameters())
-  counting <- pt_module(initialize = function() self$n <- 0, forward = function(x) x + (self$n <- self$n + 1))()
   frozen <- list(
     function(x) if (sum(x)$item() > 0) x else -x,
     function(x) if (as.logical(any(x > 0))) x else -x,
@@ -229,7 +220,7 @@ test_that("what a graph would freeze is refused", {
     function(x) x * x$tolist()[[1]][[1]],
     function(x) if (torch$equal(x, x$t())) x else -x,
     function(x) tryCatch(x * x$sum()$item(), error = function(error) x),
-    function(x) mean(x[x > 0]),
+    function(x) sum(x[x > 0]),
     function(x) x[x[, 1] > 0, ],
     function(x) x$nonzero(),
     function(x) x + rnorm(1),
@@ -237,12 +228,20 @@ test_that("what a graph would freeze is refused", {
     function(x) list(pt_seed(1), x),
     function(x) optimizer$step(),
     function(x) optimizer$zero_grad(),
-    function(x) counting(x),
-    function(x) torch$distributions$Normal(x, 1),
-    function(x) torch$func$grad(function(x) x$sum())(x)
+    function(x) torch$func$grad(function(x) x$square()$sum())(x)
   )
-  for (f in frozen) expect_error(pt_compile(f)(random(2, 2)), class = "retorch_error_compile", info = deparse1(f))
-  expect_identical(as.vector(pt_ones(1) + 1), 2)
+  inputs <- list(random(2, 2)$abs(), -random(2, 2)$abs())
+  results <- function(f) withr::with_seed(1, lapply(inputs, function(x) as_r(f(x))))
+  for (f in frozen) {
+    compiled <- pt_compile(f)
+    expect_length(capture_messages(got <- results(compiled)), 1L)
+    expect_equal(got, results(f), info = deparse1(f))
+    expect_output(print(compiled), "runs in R at every call")
+  }
+  counting <- pt_module(initialize = function() self$n <- 0, forward = function(x) x + (self$n <- self$n + 1))()
+  compiled <- pt_compile(counting)
+  expect_message(expect_identical(replicate(3, compiled(pt_zeros(1))$item()), c(1, 2, 3)), "assigns `self\\$n`")
+  expect_output(print(compiled), "assigns `self\\$n`")
 
   codes <- pt_compile(function(x) nn$functional$one_hot(x))
   codes(pt_tensor(0:1))

@@ -116,19 +116,87 @@ test_that("what a rule gives in a method still serves the R code around it", {
   }
 })
 
-test_that("a method that computes with a copy is warned, and one that logs it is not", {
-  x <- on_best(diag(2), requires_grad = TRUE)
+test_that("a conversion keeps the gradient, and what is stored or shown is R data", {
+  m <- matrix(c(1, 4, 9, 16), 2)
   through_variable <- function(x) {
     copy <- as.numeric(x)
-    x * copy[1]
+    sum(x * copy[1])
   }
-  for (f in c(function(x) sum(as.matrix(x)^2) + x, through_variable, function(x) sum(sapply(x, sqrt)) + x)) {
-    expect_warning(in_module(f, x), class = "retorch_warning_gradient")
+  through_field <- function(x) {
+    self$kept <- as.vector(x)
+    sum(self$kept^2)
   }
-  logging <- function(x) {
-    value <- as.numeric(sum(x))
-    self$total <- 1 + value
-    if (value * 2 > 0) list(x, as.numeric(x))
+  self <- list()
+  for (f in c(function(x) sum(as.matrix(x)^2), through_variable, through_field, function(x) sum(sapply(x, sqrt)))) {
+    x <- on_best(m, requires_grad = TRUE)
+    in_module(f, x)$backward()
+    expect_equal(as.array(x$grad), finite_differences(f, m), tolerance = tolerance_of(1e-6), info = deparse1(f))
   }
-  expect_no_warning(in_module(logging, x))
+  log <- NULL
+  state <- new.env()
+  net <- pt_module(
+    forward = function(x) {
+      value <- as.numeric(sum(x))
+      self$total <- 1 + value
+      log <<- c(log, value)
+      state$rows <- data.frame(value, twice = 2 * value)
+      if (value * 2 > 0) cat(value, MASS::fractions(as.numeric(x)[1]))
+      x
+    },
+    values = function(x) as.numeric(x), penalty = function(x) sum(as.numeric(x)^2),
+    train = function(x) {
+      loss <- sum(x^2)
+      loss$backward()
+      as.numeric(loss) / 2
+    }
+  )()
+  for (i in 1:2) expect_output(net(x), "^30 1$")
+  expect_identical(list(net$total, log, state$rows), list(31, c(30, 30), data.frame(value = 30, twice = 60)))
+  expect_identical(list(net$values(x), net$train(x)), list(c(m), sum(m^2) / 2))
+  expect_true(net$penalty(x)$requires_grad)
+})
+
+test_that("a function without a gradient is refused where the chain rule meets it", {
+  x <- on_best(c(1, 2), requires_grad = TRUE)
+  cases <- alist(besselK = besselK(x, 1), ginv = MASS::ginv(as.numeric(x)), qt = qt(0.9, sum(x)), approx = approx(x)$y)
+  for (name in names(cases)) {
+    result <- in_module(rlang::new_function(alist(x = ), bquote(sum(x) + sum(.(cases[[name]])))), x)
+    expect_identical(expect_error(result$backward(), class = "retorch_error_lift")$function_name, name)
+  }
+})
+
+test_that("a helper has the rules by name, in a field, a list, an environment or an argument, and in hooks", {
+  spread <- function(x) sd(x) + sum(pmax(x, 2))
+  parts <- list(inner = list(spread))
+  holder <- list2env(list(f = spread))
+  net <- pt_module(
+    forward = function(x) self$f(x), given = function(x, f) f(x), listed = function(x) parts$inner[[1]](x),
+    each = function(x) lapply(parts$inner, function(f) f(x))[[1]], held = function(x) holder$f(x),
+    named = function(x) do.call(paste0("spr", "ead"), list(x)), within = function(x) with(list(g = parts$inner[[1]]), g(x))
+  )()
+  net$f <- spread
+  hooked <- nn$Identity()
+  hooked$register_forward_hook(function(module, input, output) spread(output))
+  custom <- pt_module(inherit = torch$autograd$Function, forward = function(ctx, x) spread(x), backward = \(ctx, g) g)
+  expect_equal(custom$apply(on_best(c(1, 3, 4)))$item(), spread(c(1, 3, 4)), tolerance = tolerance_of(1e-8))
+  places <- list(net, \(x) net$given(x, spread), net$listed, net$each, net$held, net$named, net$within, hooked)
+  for (place in c(places, pt_compile(spread), pt_lift(spread))) {
+    x <- on_best(c(1, 3, 4), requires_grad = TRUE)
+    place(x)$backward()
+    expect_equal(as.vector(x$grad), finite_differences(spread, c(1, 3, 4)), tolerance = tolerance_of(1e-6))
+  }
+  expect_identical(net$f, spread)
+})
+
+test_that("`for` over a matrix tensor, and a tensor of numbers as an index of R data, are refused", {
+  expect_error(in_module(function(x) for (row in x) row, on_best(diag(2))), "unbind", class = "retorch_error_argument")
+  w <- c(10, 20, 30)
+  expect_error(in_module(function(i) w[i$argmax()], on_best(1:3)), "from 0 or from 1", class = "retorch_error_argument")
+  expect_identical(in_module(function(x) w[x > 1], on_best(1:3)), c(20, 30))
+})
+
+test_that("a tensor broadcasts as in PyTorch inside pt_lift() too", {
+  b <- on_best(c(1, 10, 100))
+  got <- pt_grad(function(x) sum((x * b)^2), device = pt_device(), dtype = widest_float())(matrix(1, 2, 3))
+  expect_equal(got, 2 * rbind(c(1, 100, 1e4), c(1, 100, 1e4)))
 })

@@ -70,22 +70,20 @@ test_that("control flow is R's, and right at every point", {
 
 test_that("a function is replayed until its course or what it reads changes", {
   runs <- 0
-  y <- c(1, 2)
-  settings <- new.env()
-  settings$k <- 1
-  term <- function(p) settings$k * sum(y * p^2)
-  slopes <- gradient_of(function(p, extra = 0) {
+  real <- run_in_r
+  local_mocked_bindings(run_in_r = function(...) {
     runs <<- runs + 1
-    if (p < 0) 0 else term(p) + extra * p
+    real(...)
   })
-  expect_identical(c(slopes(1), slopes(2), slopes(3), runs), c(6, 12, 18, 1))
-  expect_identical(c(slopes(-1), runs), c(0, 2))
+  y <- c(1, 2)
+  term <- function(p) sum(y * p^2)
+  value <- lift(function(p, extra = 0) if (p < 0) 0 else term(p) + extra * p)
+  expect_identical(c(value(1), value(2), value(3), runs), c(3, 12, 27, 1))
+  expect_identical(c(value(-1), runs), c(0, 2))
   y[2] <- 3
-  expect_identical(slopes(1), 8)
-  settings$k <- 2
-  expect_identical(slopes(1), 16)
+  expect_identical(value(1), 4)
   term <- function(p) p
-  expect_identical(c(slopes(1), slopes(1, 5), slopes(2, 5), runs), c(1, 6, 6, 6))
+  expect_identical(c(value(1), value(1, 5), value(2, 5), runs), c(1, 6, 12, 5))
 
   noisy <- lift(function(p) p + runif(1))
   expect_false(noisy(0) == noisy(0))
@@ -146,7 +144,7 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   expect_equal(lift(through_copies)(c(1, 2, 4)), through_copies(c(1, 2, 4)))
   cases <- alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), MASS::ginv(p), dt(1, p, 1))
   for (code in cases) {
-    f <- rlang::new_function(alist(p = ), call("sum", code))
+    f <- rlang::new_function(alist(p = ), bquote(sum(.(code)[[1]])))
     error <- expect_error(gradient_of(f)(c(1, 2, 4)), class = "retorch_error_lift")
     expect_identical(error$function_name, rlang::call_name(code))
   }
@@ -154,25 +152,10 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   expect_lifted_like_base(counted, c(1.2, 2.2, 2.7))
 })
 
-test_that("outside, a base function that cuts a gradient says so", {
-  x <- pt_tensor(c(1, 2, 4), device = pt_device(), requires_grad = TRUE)
-  for (code in alist(sd(x), backsolve(x$diag(), 1:3), apply(x$diag(), 1, sum), dist(x), outer(x, x), matrix(x))) {
-    pattern <- paste0("^`", code[[1]], "\\(\\)`.*pt_lift")
-    expect_match(unique(capture_warnings(eval(code))), pattern, label = deparse(code))
-  }
-  expect_warning(sapply(list(x), sd), "^`sd", class = "retorch_warning_gradient")
-  withr::local_pdf(NULL)
-  expect_no_warning(capture.output(
-    x, format(x), summary(x), str(x), plot(x), lines(x, x), plot(1:3, x), paste(x), as.array(x), as.numeric(x),
-    order(x), sd(as.array(x)), lapply(list(x), as.numeric), sd(x$detach()), with(torch$no_grad(), sd(x)),
-    all.equal(x, x), data.frame(x), unique(x), quantile(x)
-  ))
-})
-
 test_that("the address of a function that is remembered cannot pass to another", {
   f <- function(x) x + 1
-  in_scope(f, "lift")
-  kept <- rlang::wref_value(the$scoped[[paste("lift", rlang::obj_address(f))]])
+  in_scope(f)
+  kept <- rlang::wref_value(the$scoped[[rlang::obj_address(f)]])
   expect_identical(rlang::obj_address(kept$f), rlang::obj_address(f))
 })
 
@@ -197,8 +180,8 @@ test_that("a replay sees data behind a formula or a computed name, and a model o
 test_that("tryCatch() sees R's conditions, and cannot hide a missing gradient", {
   hidden <- function(p) tryCatch(besselK(p, 1) + p^2, error = function(error) 1e10)
   expect_error(gradient_of(hidden)(1), "besselK", class = "retorch_error_lift")
-  hidden <- function(p) if (inherits(try(lm(p ~ 1), silent = TRUE), "try-error")) 0 else sum(p)
-  expect_error(gradient_of(hidden)(1:3), "`lm", class = "retorch_error_lift")
+  hidden <- function(p) if (inherits(f <- try(ecdf(p), silent = TRUE), "try-error")) 0 else f(2)
+  expect_error(gradient_of(hidden)(1:3), "`ecdf", class = "retorch_error_lift")
   guarded <- lift(function(p) tryCatch(log(p), warning = function(warning) -99))
   expect_identical(c(guarded(1), guarded(-1), guarded(1)), c(0, -99, 0))
   stationary <- function(p) if (any(Mod(polyroot(c(1, -p))) < 1)) 1e10 else sum(p^2)

@@ -275,6 +275,20 @@ def backward_hooks(module: torch.nn.Module) -> list[int]:
     return [*_field(module, "_backward_hooks", _COMPILING), *_field(module, "_backward_pre_hooks", _COMPILING)]
 
 
+def global_hooks() -> list[int]:
+    """Those for all modules."""
+    return [key for name in _GLOBAL_HOOKS for key in optional(name, ())]
+
+
+def keeps_saved_tensors(node: Any) -> bool | None:
+    """Whether a node of autograd still has what it saved for backward(), or None if it saved nothing."""
+    try:
+        saved = [getattr(node, name[4:]) for name in dir(node) if name.startswith("_raw_saved_")]
+    except RuntimeError:
+        return False
+    return any(each is not None for each in saved) or None
+
+
 def calls_forward_alone(module: torch.nn.Module) -> bool:
     """Whether calling it runs forward(), with no hook and no compiler in between."""
     own = vars(module)

@@ -9,5 +9,5 @@ if TYPE_CHECKING:
     from retorch.tracing.recorder import Recorder
 
 recorder: Recorder | None = None
-# Set when the bridge starts. It takes an action, R's watcher or None, and a capsule: see R/compile-watch.R.
-watch_in_r: Callable[..., Any] = lambda *_: None  # noqa: E731
+# Set when the bridge starts. It takes an action, and R's record of lookups or None: see R/replay.R.
+record_in_r: Callable[..., Any] = lambda *_: None  # noqa: E731

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from retorch import recording
 from retorch.bridge import exceptions, interrupts, results, wire, workers
 from retorch.bridge.tags import Outcome
 from retorch.memory import collector
@@ -42,8 +41,6 @@ def wrap(
         values = (*args, *kwargs.values())
         labels = [""] * len(args) + list(kwargs) if kwargs else None
         workers.seed_r_once()
-        if recording.recorder and not is_own:
-            recording.recorder.see_r_value(function.box)
         is_module = bool(args) and isinstance(args[0], torch.nn.Module)
         self = selves.get(id(args[0])) if is_module else None
         written = tuple(
@@ -51,7 +48,7 @@ def wrap(
         )
         is_new_self = is_module and self is None
         with exceptions.Kept() as kept:
-            reply = function.call(written, labels, recording.recorder is not None, is_new_self)
+            reply = function.call(written, labels, is_new_self)
         if is_new_self and reply["status"] == Outcome.VALUE and len(selves) < _MOST_SELVES:
             selves[id(args[0])] = RValue(reply["first"])
         if reply["status"] == Outcome.INTERRUPT:

@@ -51,7 +51,7 @@ def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Dispatcher:
     forks.seed_from_r = in_r["draw_seed"]
     workers.set_r_seed = in_r["set_seed"]
     fields.encode_in_r = in_r["encode"]
-    recording.watch_in_r = in_r["watch"]
+    recording.record_in_r = in_r["record"]
     interrupts.install()
     compat.mend_log_handler()
     # R functions also reach PyTorch past the bridge, through reticulate::PyClass().

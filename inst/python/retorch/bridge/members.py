@@ -63,8 +63,6 @@ def r_method(method: Any, is_for_super: bool = False) -> Packet | None:
     is_direct = getattr(function, "is_direct", False) or (is_for_super and method.__name__ == "forward")
     if function is None or not is_direct or hasattr(function, "__wrapped__") or isinstance(method.__self__, type):
         return None
-    if recording.recorder:
-        recording.recorder.see_r_value(function.r_spec.capsule)
     return Packet((Reply.R_METHOD, function.r_spec.capsule))
 
 

@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
-from retorch import compat, recording
+from retorch import compat, notices, recording
 from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tensors import columns
-from retorch.tracing import ambient, refusals
+from retorch.tracing import ambient
 from retorch.tracing.recorder import Trace, record
 
 MOST_TRACES = 32
 _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
+_ARGUMENTS = (*_PLAIN, torch.Tensor, torch.nn.Module, torch.Generator)
 
 # Gives the tensors of a result, and what it takes to put the result together from them.
 Flat = tuple[Sequence[Any], Any]
@@ -28,14 +29,16 @@ OfTensors = Callable[[Sequence[torch.Tensor]], Flat]
 @dataclass
 class _Entry:
     signature: Hashable
-    trace: Trace
+    trace: Trace | None  # None if the function runs in R at every call
     layout: Any
     columns: list[int]  # the outputs that columns.py follows
 
 
 class Cache:
-    def __init__(self, backend: str = "eager") -> None:
+    def __init__(self, backend: str = "eager", checks_lookups: bool = True) -> None:
         self.traced = 0
+        self.cause: str | None = None
+        self._checks_lookups = checks_lookups
         self._backend = backend
         self._entries: list[_Entry] = []  # the latest used first
 
@@ -45,9 +48,11 @@ class Cache:
             return function(tensors)
         signature = (others, signature_of(tensors), ambient.current())
         for place, entry in enumerate(self._entries):
-            if entry.signature == signature and entry.trace.guards.hold():
+            if entry.signature == signature and (entry.trace is None or entry.trace.guards.hold()):
                 if place:
                     self._entries.insert(0, self._entries.pop(place))
+                if entry.trace is None:
+                    return function(tensors)
                 outputs = entry.trace.graph(None, *tensors, *entry.trace.held)
                 for index in entry.columns:
                     columns.mark(outputs[index])
@@ -57,7 +62,10 @@ class Cache:
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """For a function whose arguments and result are Python's: tensors, plain values, and containers of them."""
         leaves, structure = tree_flatten((args, kwargs))
-        others = [None if isinstance(each, torch.Tensor) else _key_of(each) for each in leaves]
+        if unlisted := [each for each in leaves if not isinstance(each, _ARGUMENTS)]:
+            self._tell(f"an argument is {describe(unlisted[0])}")
+            return function(*args, **kwargs)
+        others = [None if isinstance(each, torch.Tensor) else (type(each), each) for each in leaves]
         tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
 
         def of_tensors(inputs: Sequence[torch.Tensor]) -> Flat:
@@ -84,10 +92,14 @@ class Cache:
             return outputs
 
         trace, outputs = record(outputs_alone, tensors)
-        if self._backend != "eager":
-            trace.graph = _through_backend(trace.graph, self._backend)
+        if isinstance(trace, str):
+            self._tell(trace)
+        else:
+            trace.guards.lookups = trace.guards.lookups if self._checks_lookups else None
+            trace.graph = trace.graph if self._backend == "eager" else _through_backend(trace.graph, self._backend)
         marked = [index for index, each in enumerate(outputs) if id(each) in columns.marked]
-        self._entries[:] = [_Entry(signature, trace, layouts[0], marked), *self._entries[: MOST_TRACES - 1]]
+        entry = _Entry(signature, None if isinstance(trace, str) else trace, layouts[0], marked)
+        self._entries[:] = [entry, *self._entries[: MOST_TRACES - 1]]
         self.traced += 1
         if self.traced == MOST_TRACES + 1:
             cure = "Keep shapes fixed, and pass what changes, such as a learning rate or a counter, as a tensor."
@@ -95,6 +107,11 @@ class Cache:
                 f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2
             )
         return outputs, layouts[0]
+
+    def _tell(self, cause: str) -> None:
+        if self.cause is None:
+            notices.pending.append(f"Compiled code runs in R at every call, which is slower, since {cause}.")
+        self.cause = cause
 
 
 def signature_of(tensors: Sequence[torch.Tensor]) -> Hashable:
@@ -106,17 +123,11 @@ def signature_of(tensors: Sequence[torch.Tensor]) -> Hashable:
     )
 
 
-def _key_of(value: Any) -> Hashable:
-    if isinstance(value, (*_PLAIN, torch.nn.Module, torch.Generator)):
-        return (type(value), value)
-    raise refusals.unseen(f"an argument that is {describe(value)}")
-
-
 def _flat(result: object) -> Flat:
     leaves, structure = tree_flatten(result)
     for each in leaves:
-        if not isinstance(each, (*_PLAIN, torch.Tensor)):
-            raise refusals.unseen(f"a result that holds {describe(each)}")
+        if recording.recorder and not isinstance(each, (*_PLAIN, torch.Tensor)):
+            recording.recorder.cause = f"its result holds {describe(each)}"
     return leaves, structure
 
 

@@ -21,7 +21,7 @@ class Function:
     def __init__(self, in_r: RFunction, backend: str) -> None:
         """`in_r` runs the current call on the given tensors, and gives its result's layout, then its tensors."""
         self.in_r = callbacks.wrap_own(in_r)
-        self.cache = Cache(backend)
+        self.cache = Cache(backend, checks_lookups=False)
 
 
 @entry_point()

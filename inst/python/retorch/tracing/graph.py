@@ -15,9 +15,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from retorch import compat
 from retorch.rvalues import RNamedList
-from retorch.tracing import refusals
 
 _LITERALS = (type(None), bool, int, str, type(...), torch.dtype, torch.layout, torch.memory_format)
+
+
+class NotReplayableError(Exception):
+    """Its text completes "It runs in R at every call, since"."""
 
 
 class Builder:
@@ -63,10 +66,6 @@ class Builder:
         for node in reversed(self._computed()[mark:]):
             self._graph.erase_node(node)
 
-    def finish(self, outputs: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
-        self.set_outputs(outputs)
-        return self.compiled()
-
     def set_outputs(self, outputs: Sequence[Any]) -> None:
         self._graph.output(self._argument(tuple(outputs)))
         # A tensor with a weak reference to it cannot be swapped, as Module.to() may do.
@@ -92,7 +91,7 @@ class Builder:
         kind = type(value)
         if isinstance(value, torch.Tensor):
             if compat.is_transformed(value) and value not in self._nodes:
-                raise refusals.unseen("a transform of torch.func")
+                raise NotReplayableError("it uses a transform of torch.func")
             if value not in self._nodes:
                 self._nodes[value] = self._hold(value)
             return self._nodes[value]

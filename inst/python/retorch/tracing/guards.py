@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from retorch import compat, recording
-from retorch.tracing import refusals
+from retorch.tracing.graph import NotReplayableError
 from retorch.tracing.state import State
 
 # Every module has these, and members_of() and the hooks cover what matters in them.
@@ -20,23 +20,17 @@ class Guards:
         self._before: dict[torch.nn.Module, dict[str, Any]] = {}
         self._after: list[Any] = []
         self._kinds: list[Any] = []
-        self.state = State(self.add, self.add_r_value)
-        self._r_values: list[object] = []
-        self._r_watcher: object = None
-
-    def add_r_value(self, capsule: object) -> None:
-        if not any(capsule is each for each in self._r_values):
-            self._r_values.append(capsule)
-            self._r_watcher = recording.watch_in_r("add", self._r_watcher, capsule)
+        self.state = State(self.add)
+        self.lookups: object = None  # R's record of the names that its code has resolved
 
     def add(self, root: torch.nn.Module) -> None:
         if root in self._before:
             return
         for module in root.modules():
             if compat.backward_hooks(module):
-                raise refusals.unseen("a module's backward hook")
+                raise NotReplayableError("a module has a backward hook")
             if any(map(torch.nn.parameter.is_lazy, module.parameters(recurse=False))):
-                raise refusals.unseen("the first call of a lazy layer")
+                raise NotReplayableError("a lazy layer has not had its first call")
             if module not in self._before:
                 self._before[module] = _assignable(module)
                 self.state.add(
@@ -47,17 +41,14 @@ class Guards:
         for module, before in self._before.items():
             for name, value in _assignable(module).items():
                 if value is not before.get(name):
-                    raise refusals.changed_field(type(module).__name__, name)
+                    raise NotReplayableError(f"{type(module).__name__} assigns `self${name}` as it runs")
         self._after, self._kinds = self._state()
         self.state.settle()
-        self._r_values.clear()
-        if self._r_watcher is not None:
-            self._r_watcher = recording.watch_in_r("settle", self._r_watcher, None)
+        if not self.state.holds():
+            raise NotReplayableError("it changes a Python object")
 
     def hold(self) -> bool:
-        if not self.state.holds() or not (
-            self._r_watcher is None or recording.watch_in_r("check", self._r_watcher, None)
-        ):
+        if not self.state.holds() or not (self.lookups is None or recording.record_in_r("check", self.lookups)):
             return False
         if not self._before:
             return True
@@ -67,7 +58,7 @@ class Guards:
     def _state(self) -> tuple[list[Any], list[Any]]:
         """What must be the very same objects, and what must be equal."""
         same: list[Any] = []
-        equal: list[Any] = []
+        equal: list[Any] = compat.global_hooks()
         for module in self._before:
             parameters, *others = compat.members_of(module)
             for members in (vars(module), parameters, *others):

@@ -32,8 +32,12 @@ def compiled(module: torch.nn.Module, backend: str = "eager") -> torch.nn.Module
         """Copies and pickles are of the original's class."""
         return object.__new__, (cls,), self.__getstate__()
 
+    def shown(self: torch.nn.Module) -> str:
+        return cls.__repr__(self) + (f"\nIt runs in R at every call, since {cache.cause}." if cache.cause else "")
+
     # In a tuple, or the class would take the original for a method.
-    members = {"forward": forward, "__reduce_ex__": reduce, "_compiled": (module, cache), "__module__": __name__}
+    members = {"forward": forward, "__reduce_ex__": reduce, "__repr__": shown, "_compiled": (module, cache)}
+    members["__module__"] = __name__
     twin: torch.nn.Module = object.__new__(type(cls)(cls.__name__, (cls,), members))  # type: ignore[misc]
     object.__setattr__(twin, "__dict__", vars(module))
     return twin

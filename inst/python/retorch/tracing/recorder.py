@@ -10,7 +10,7 @@ import contextlib
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,28 +24,22 @@ from retorch.compat import TorchDispatchMode, tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
 from retorch.rvalues import RNamedList, ROther
-from retorch.tracing import ambient, refusals, state
-from retorch.tracing.graph import Builder
+from retorch.tracing import ambient, state
+from retorch.tracing.graph import Builder, NotReplayableError
 from retorch.tracing.guards import Guards
-from retorch.tracing.refusals import RefusalError
 from retorch.tracing.stand_ins import StandIns
 
 _READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
-_SEEDERS = frozenset({"seed", "manual_seed", "manual_seed_all", "set_rng_state"})
-_READS_THE_WORLD = ("os", "datetime", "secrets", "uuid", "pathlib")
-# Functions written in C whose result follows from their arguments. Any other may read a clock or a file.
-_PURE_MODULES = (
-    "torch",
-    "numpy",
-    "scipy",
-    "math",
-    "cmath",
-    "builtins",
-    "_operator",
-    "_functools",
-    "_collections",
-    "_warnings",
+# The Python modules whose functions and classes a recording may call from R. Any other may read a clock or a file.
+_LISTED = (
+    *("retorch", "math", "torch._C", "torch._ops", "torch._tensor", "torch.amp", "torch.autograd", "torch.functional"),
+    *("torch.distributions", "torch.nn", "torch.utils.checkpoint", "torchvision.transforms", "einops"),
 )
+_OWNERS = (torch.Tensor, torch.nn.Module, dict, list, tuple, str)
+
+
+class _ValuesReadError(Exception):
+    """Ends the first try of one of retorch's own functions, which is then recorded whole."""
 
 
 @dataclass
@@ -59,11 +53,18 @@ class Trace:
 
 def record(
     function: Callable[[Sequence[torch.Tensor]], Sequence[Any]], inputs: Sequence[torch.Tensor]
-) -> tuple[Trace, Sequence[Any]]:
+) -> tuple[Trace | str, Sequence[Any]]:
+    """The trace, or the cause why there is none; and the outputs."""
     stand_ins = StandIns(inputs)
     recorder = Recorder(stand_ins)
-    with recorder.listening():
-        outputs = function(stand_ins.tensors)
+    lookups = recording.record_in_r("open", None)
+    try:
+        with recorder.listening():
+            outputs = function(stand_ins.tensors)
+    finally:
+        verdict = recording.record_in_r("close", lookups)
+    recorder.cause = verdict if isinstance(verdict, str) else recorder.cause
+    recorder.guards.lookups = lookups if verdict is True else None
     return recorder.finish(outputs), [stand_ins.real(each) for each in outputs]
 
 
@@ -76,8 +77,9 @@ class Recorder(TorchFunctionMode):
         self._is_static = True
         # Set inside a call that is recorded whole.
         self._is_inside = self._is_own = self._has_read = False
-        # Kept, since the function may catch it and go on.
-        self._refusal: RetorchError | None = None
+        self._is_trying = False
+        # Why the recording cannot be replayed. From then on the function only runs.
+        self.cause: str | None = None
         # Objects that the function has made itself, and that later calls would make again.
         self._made: dict[int, object] = {}
 
@@ -90,7 +92,7 @@ class Recorder(TorchFunctionMode):
             return self.__torch_function__(apply.__get__(None, cls), (), args, kwargs)
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(register_optimizer_step_pre_hook(lambda *_: self._refuse(refusals.training_step())))
+            stack.enter_context(register_optimizer_step_pre_hook(lambda *_: self._stop("it steps an optimizer")))
             stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: self._see(m)))
             # No mode is told of a custom autograd function, whose backward would be lost.
             stack.callback(setattr, torch.autograd.Function, "apply", apply)
@@ -104,16 +106,14 @@ class Recorder(TorchFunctionMode):
             with self, _Operators(self._see_operator):
                 yield
 
-    def finish(self, outputs: Sequence[Any]) -> Trace:
-        if self._refusal:
-            raise self._refusal
-        self.guards.settle()
-        # One that changes what it has read holds for no second call.
-        return Trace(*self._builder.finish(outputs), self.guards, self._is_static and self.guards.hold())
+    def finish(self, outputs: Sequence[Any]) -> Trace | str:
+        self._checking(self.guards.settle)
+        self._checking(self._builder.set_outputs, outputs)
+        return self.cause or Trace(*self._builder.compiled(), self.guards, self._is_static)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if self._is_inside or compat.is_grad_mode_switch(name):
+        if self._is_inside or self.cause or compat.is_grad_mode_switch(name):
             return self._run(func, args, kwargs)
         with self._inside():
             for each in tree_leaves((args, kwargs)):
@@ -122,11 +122,14 @@ class Recorder(TorchFunctionMode):
             result = self._run(func, args, kwargs)
             has_tensors = any(isinstance(each, torch.Tensor) for each in tree_leaves(result))
             if name in _READERS or (self._has_read and not has_tensors and result is not None):
-                self._refuse(refusals.value_read(name))
+                how = "a copy to R" if name == "numpy" else f"`{name.strip('_')}()`"
+                self._stop_at_values(f"it reads a tensor's values, by {how}")
             if name == "__get__" and result is None and getattr(func.__self__, "__name__", "") == "grad":
-                self._refuse(refusals.training_step())
+                self._stop("it reads a `$grad` that is NULL")
+            if isinstance(result, RemovableHandle):
+                self._stop(f"it calls `{name}()`")
             # The rest is shapes and the like, which the signature fixes.
-            if has_tensors or isinstance(result, RemovableHandle) or (result is None and name != "__get__"):
+            if has_tensors or (result is None and name != "__get__"):
                 self._add(func, args, kwargs, result, is_checked=self._has_read)
         return result
 
@@ -144,17 +147,11 @@ class Recorder(TorchFunctionMode):
 
     def see_call(self, callee: Any, values: Sequence[Any]) -> None:
         """Any call that R makes, which may read the fields of its object and of its arguments."""
-        if self._is_inside:
+        if self._is_inside or self.cause:
             return
-        name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
-        if name in _SEEDERS:
-            self._refuse(refusals.unseen("setting a seed"))
-        if isinstance(owner, state.GENERATORS):
-            self._refuse(refusals.random_numbers())
-        home = (getattr(callee, "__module__", None) or type(owner).__module__).partition(".")[0]
-        is_opaque = isinstance(callee, types.BuiltinFunctionType) and not isinstance(owner, torch.Tensor)
-        if home in _READS_THE_WORLD or (is_opaque and home not in _PURE_MODULES):
-            self._refuse(refusals.unseen(f"`{name}()` of the Python module {home}"))
+        owner = getattr(callee, "__self__", None)
+        if not _is_listed(callee, owner):
+            self._stop(f"it calls Python's `{getattr(callee, '__name__', type(callee).__name__)}()`")
         self._see_objects(
             [owner, *values] if id(owner) in self._made or isinstance(owner, torch.Tensor) else [owner, callee, *values]
         )
@@ -173,46 +170,40 @@ class Recorder(TorchFunctionMode):
         elif id(owner) in self._made:
             self.see_result(value)
         else:
-            self._guarding(self.guards.state.add_attribute, owner, name, value)
-
-    def see_r_value(self, capsule: object) -> None:
-        """An R function or class that is about to run, and may read R's variables."""
-        if not self._is_inside and capsule is not None:
-            self.guards.add_r_value(capsule)
+            self._checking(self.guards.state.add_attribute, owner, name, value)
 
     def own(self, entry: EntryPoint, values: Sequence[Any]) -> Any:
         """One of retorch's functions: recorded call by call, or whole if it has to look at values."""
         function = entry.function
         if not entry.reads_attribute:
             self.see_call(function, values)
-        if self._is_inside or self._refusal or not entry.reads_values:
+        if self._is_inside or self.cause or not entry.reads_values:
             result = function(*values)
             if entry.makes_object:
                 self.see_result(result)
             return result
-        mark = self._builder.mark()
+        mark, self._is_trying = self._builder.mark(), True
         try:
             return function(*values)
-        except RefusalError as error:
-            if error is not self._refusal or not error.is_about_values:
-                raise
-            refusal, self._refusal = error, None
+        except _ValuesReadError as error:
+            cause = str(error)
+        finally:
+            self._is_trying = False
         self._builder.undo_to(mark)
         with self._inside(is_own=True):
             result = function(*values)
             if not isinstance(result, torch.Tensor):
-                self._refuse(refusal)
+                self._stop(cause)
             self._add(function, values, {}, result, is_checked=True)
         return result
 
     def _add(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any, is_checked: bool) -> None:
-        if is_checked or isinstance(result, RemovableHandle):
-            self._is_static = False
         if is_checked:
-            function = _checking(function, _forms(result))
+            self._is_static = False
+            function = _with_forms(function, _forms(result))
         if (now := ambient.current()) != self._ambient:
             function = ambient.within(self._ambient, now, function)
-        self._builder.call(function, args, kwargs, result)
+        self._checking(self._builder.call, function, args, kwargs, result)
 
     @contextlib.contextmanager
     def _inside(self, is_own: bool = False) -> Iterator[None]:
@@ -227,7 +218,7 @@ class Recorder(TorchFunctionMode):
 
     def _see(self, module: torch.nn.Module) -> None:
         if not self._is_inside:
-            self._guarding(self.guards.add, module)
+            self._checking(self.guards.add, module)
 
     def _see_objects(self, values: Sequence[Any]) -> None:
         for value in values:
@@ -237,33 +228,50 @@ class Recorder(TorchFunctionMode):
                 self._see(value)
             elif id(value) not in self._made and type(value).__module__ != ROther.__module__:
                 if isinstance(value, Iterator):
-                    self._refuse(refusals.unseen("taking from an iterator"))
-                self._guarding(self.guards.state.add, value.value if isinstance(value, Held) else value)
+                    self._stop("it takes from an iterator")
+                self._checking(self.guards.state.add, value.value if isinstance(value, Held) else value)
 
-    def _guarding(self, add: Callable[..., None], *what: Any) -> None:
+    def _checking(self, step: Callable[..., object], *what: Any) -> None:
         try:
-            add(*what)
-        except RefusalError as refusal:
-            self._refuse(refusal)
+            if not self.cause:
+                step(*what)
+        except NotReplayableError as error:
+            self._stop(str(error))
 
     def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
         name = compat.schema_of(operator).name.partition("::")[2]
         if not self._is_inside:
             if name != "lift_fresh" and operator.namespace != "profiler":
-                self._refuse(refusals.unseen(f"`{name}`, which ran outside PyTorch's Python API,"))
+                self._stop(f"`{name}` runs outside PyTorch's Python API")
         elif self._is_own or torch.Tag.data_dependent_output in operator.tags:
             self._has_read = True
         elif name == "index":
             if any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1]):
-                self._refuse(refusals.dynamic_size("indexing by a mask"))
+                self._stop_at_values("the size of what a mask selects depends on its values")
         elif name.lstrip("_").startswith(("nonzero", "masked_select", "unique", "argwhere")) and "static" not in name:
-            self._refuse(refusals.dynamic_size(f"`{name.strip('_2')}()`"))
+            self._stop_at_values(f"the size of the result of `{name.strip('_2')}()` depends on a tensor's values")
         elif torch.Tag.dynamic_output_shape in operator.tags:
             self._has_read = True
 
-    def _refuse(self, refusal: RetorchError) -> NoReturn:
-        self._refusal = self._refusal or refusal
-        raise refusal
+    def _stop(self, cause: str) -> None:
+        self.cause = self.cause or cause
+
+    def _stop_at_values(self, cause: str) -> None:
+        if self._is_trying and not self.cause:
+            raise _ValuesReadError(cause)
+        self._stop(cause)
+
+
+def _is_listed(callee: Any, owner: object) -> bool:
+    home, name = getattr(callee, "__module__", None) or type(owner).__module__, getattr(callee, "__name__", "")
+    is_own = isinstance(callee, types.FunctionType | types.MethodType | type) and state.is_users(callee)
+    if is_own or isinstance(callee, torch.nn.Module) or isinstance(owner, _OWNERS):
+        return True
+    if home == "builtins":
+        return name in state.PURE_BUILTINS
+    if home == "torch":
+        return isinstance(callee, types.BuiltinFunctionType | type) or name.startswith(("is_", "get_default"))
+    return not isinstance(owner, torch.Generator) and f"{home}.".startswith(tuple(f"{each}." for each in _LISTED))
 
 
 class _Operators(TorchDispatchMode):
@@ -280,13 +288,15 @@ def _forms(result: object) -> list[tuple[torch.Size, torch.dtype]]:
     return [(each.shape, each.dtype) for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
 
 
-def _checking(function: Callable[..., Any], forms: list[tuple[torch.Size, torch.dtype]]) -> Callable[..., Any]:
+def _with_forms(function: Callable[..., Any], forms: list[tuple[torch.Size, torch.dtype]]) -> Callable[..., Any]:
     """For a call that looks at values itself. What follows it relies only on the shape and dtype of its result."""
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         if _forms(result) != forms:
-            raise refusals.dynamic_size(f"`{getattr(function, '__name__', 'a call')}()`, or its dtype,")
+            name = getattr(function, "__name__", "a call")
+            message = f"The size or the dtype of the result of `{name}()` depends on a tensor's values."
+            raise RetorchError("compile", message, "Move it out of the compiled function.", reason="dynamic_size")
         return result
 
     return checked

@@ -17,7 +17,8 @@ from retorch.tensors import columns
 
 class StandIns:
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
-        made = {id(each): each.detach() for each in inputs}
+        # A view, so that one which the function keeps has its gradient.
+        made = {id(each): each.view_as(each) if each.layout == torch.strided else each.detach() for each in inputs}
         self.tensors = [made[id(each)] for each in inputs]
         for each in inputs:
             if id(each) in columns.marked:

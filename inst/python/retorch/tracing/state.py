@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import random
 import sys
@@ -16,19 +17,25 @@ import numpy as np
 import torch
 
 from retorch.rvalues import RValue
-from retorch.tracing import refusals
+from retorch.tracing.graph import NotReplayableError
 
 MOST_VALUES = 100_000
 _ABSENT = object()
 _FIXED = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size, np.generic)
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# What the user's own Python code may name.
+_PURE_MODULES = ("torch", "torchvision", "einops", "numpy", "math", "itertools", "functools", "operator", "typing")
+PURE_BUILTINS = frozenset(
+    "abs all any bool dict divmod enumerate filter float getattr hasattr int isinstance len list map max min pow "
+    "range reversed round set slice sorted str sum super tuple type zip".split()
+)
 
 
 class State:
     """Each part is noted when the trace first meets it. So a trace that changes one is not used again."""
 
-    def __init__(self, on_module: Callable[[torch.nn.Module], None], on_r_value: Callable[[object], None]) -> None:
-        self._on_module, self._on_r_value = on_module, on_r_value
+    def __init__(self, on_module: Callable[[torch.nn.Module], None]) -> None:
+        self._on_module = on_module
         self._met: dict[int, object] = {}
         self._size = 0
         self._slots: list[tuple[Any, str, Any]] = []
@@ -42,11 +49,11 @@ class State:
         waiting = [root]
         while waiting:
             value = waiting.pop()
-            if not isinstance(value, (*_FIXED, torch.Tensor)) and id(value) not in self._met:
+            if not isinstance(value, (*_FIXED, torch.Tensor, RValue)) and id(value) not in self._met:
                 self._met[id(value)] = value
                 waiting += self._parts_of(value)
                 if self._size > MOST_VALUES:
-                    raise refusals.too_much_state(type(root).__name__, MOST_VALUES)
+                    raise NotReplayableError(f"it uses a {type(root).__name__} of over {MOST_VALUES:,} values")
 
     def add_attribute(self, owner: object, name: str, value: object) -> None:
         """That attribute alone, if it is a plain one. A property may read any other."""
@@ -57,7 +64,7 @@ class State:
             return
         self._slots += [(home, name, home.get(name, _ABSENT)) for home in homes[:2]]
         # R gets a copy of these, and a reference to anything else.
-        if isinstance(value, list | tuple | dict | np.ndarray | RValue):
+        if isinstance(value, list | tuple | dict | np.ndarray):
             self.add(value)
 
     def add_tensor(self, tensor: torch.Tensor) -> None:
@@ -69,7 +76,7 @@ class State:
         self._met.clear()
         generators, self._generators = self._generators, []
         if any(_state_of(each) != before for each, before in generators):
-            raise refusals.random_numbers()
+            raise NotReplayableError("it draws NumPy's or Python's random numbers")
 
     def holds(self) -> bool:
         for tensor, form in self._tensors:
@@ -87,9 +94,7 @@ class State:
     def _parts_of(self, value: Any) -> Iterator[Any]:
         if isinstance(value, torch.nn.Module):
             self._on_module(value)
-        elif isinstance(value, RValue):
-            self._on_r_value(value.capsule)
-        elif isinstance(value, GENERATORS):
+        elif isinstance(value, _GENERATORS):
             self._generators.append((value, _state_of(value)))
         elif isinstance(value, np.ndarray):
             self._arrays.append((value, _bytes(value)))
@@ -108,7 +113,7 @@ class State:
         elif isinstance(value, types.FunctionType):
             yield from self._read_by(value)
         elif isinstance(value, type):
-            for cls in filter(_is_users, value.__mro__):
+            for cls in filter(is_users, value.__mro__):
                 members = {name: each for name, each in vars(cls).items() if not name.startswith("_abc")}
                 self._slots += [(vars(cls), name, each) for name, each in members.items() if not name.startswith("__")]
                 yield from (each for name, each in members.items() if callable(each) or not name.startswith("__"))
@@ -121,15 +126,18 @@ class State:
 
     def _read_by(self, function: types.FunctionType) -> Iterator[Any]:
         """The variables of the user's own Python code. Those of an installed library are its own affair."""
-        if not _is_users(function):
+        if not is_users(function):
             yield getattr(function, "__wrapped__", None)
             return
         for cell in function.__closure__ or ():
             self._slots.append((_Slots(cell), "cell_contents", getattr(cell, "cell_contents", _ABSENT)))
             yield self._slots[-1][2]
         names = _names_in(function.__code__)
+        for name in _globals_in(function.__code__):
+            if not _is_listed(name, function.__globals__.get(name, _ABSENT)):
+                raise NotReplayableError(f"Python's `{function.__name__}()` uses `{name}`")
         modules = [each for name in names if isinstance(each := function.__globals__.get(name), types.ModuleType)]
-        for home in (function.__globals__, *(vars(each) for each in modules if _is_users(each))):
+        for home in (function.__globals__, *(vars(each) for each in modules if is_users(each))):
             for name in names & home.keys():
                 self._slots.append((home, name, home[name]))
                 yield home[name]
@@ -148,7 +156,22 @@ def _names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _is_users(value: Any) -> bool:
+def _globals_in(code: types.CodeType) -> set[str]:
+    inner = (_globals_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    steps = dis.get_instructions(code)
+    return {each.argval for each in steps if each.opname in ("LOAD_GLOBAL", "IMPORT_NAME")}.union(*inner)
+
+
+def _is_listed(name: str, value: Any) -> bool:
+    if value is _ABSENT:
+        return name in PURE_BUILTINS or name.endswith("Error") or name.partition(".")[0] in _PURE_MODULES
+    if isinstance(value, types.ModuleType) or (callable(value) and not isinstance(value, torch.nn.Module)):
+        home = value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
+        return home.partition(".")[0] in _PURE_MODULES or is_users(value)
+    return True
+
+
+def is_users(value: Any) -> bool:
     name = value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
     if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.builtin_module_names):
         return False

@@ -120,7 +120,12 @@ class CompiledStepper(Stepper):
                 raise
             self._fall_back("it ran out of memory")
             return _Step([], [])
-        traces = [trace for trace in (modules.cache_of(self._twin).latest(), self._losses.latest()) if trace]
+        caches = (modules.cache_of(self._twin), self._losses)
+        if cause := caches[0].cause or caches[1].cause:
+            # The cache has told the user.
+            self.capture_problem = self.capture_problem or cause
+            return _Step([], [])
+        traces = [trace for each in caches if (trace := each.latest())]
         held = [p for group in self.optimizer.param_groups for p in group["params"]]
         trained = [p for p in held if p.grad is not None]
         step = _Step(traces, list(dict.fromkeys([*trained, *held, *self.model.parameters()])))

@@ -1,0 +1,193 @@
+# When a recording may be replayed. While it is made, the scope notes in a record what each name resolved to, and the
+# first thing that R/scope-lists.R does not list. Before a replay the names are resolved again.
+
+# Makes the record that is open. `has_tape` says that it is of lifted code, whose tape sees no call of PyTorch.
+open_record <- function(has_tape = FALSE) {
+  the$record <- list2env(parent = emptyenv(), list(
+    has_tape = has_tape, depth = sys.parent(), seed = globalenv()$.Random.seed, options = text_options(),
+    frames_lost = the$frames_lost, by_frame = utils::hashtab("address"), scopes = utils::hashtab("address")
+  ))
+}
+
+# It then holds frames weakly, since Python may hold the record.
+close_record <- function(record) {
+  if (identical(the$record, record)) {
+    if (!identical(record$seed, globalenv()$.Random.seed)) stop_recording("it draws random numbers")
+    utils::maphash(record$scopes, function(scope, ...) {
+      made <- Filter(function(name) exists(name, outside_scope(scope)), attr(scope, "unbound")$variables)
+      if (length(made)) stop_recording(sprintf("it assigns `%s <<- ...`", made[[1L]]))
+    })
+    the$record <- NULL
+  }
+  if (is.null(record$cause) && !is.null(record$by_frame)) {
+    utils::maphash(record$by_frame, function(frame, part) {
+      record$parts <- c(record$parts, list(rlang::new_weakref(frame, part)))
+    })
+  }
+  record$by_frame <- record$scopes <- record$seed <- NULL
+  record
+}
+
+# `cause` completes "It runs in R at every call, since".
+stop_recording <- function(cause = "it takes a derivative within") {
+  record <- the$record
+  if (!is.null(record)) {
+    the$record <- NULL
+    record$cause <- cause
+  }
+}
+
+off_the_tape <- function() if (isTRUE(the$record$has_tape)) stop_recording("it uses tensors or PyTorch directly")
+
+note_warning <- function(warning) {
+  stop_recording(sprintf("it gives the warning \"%s\"", sub("\n.*", "", conditionMessage(warning))))
+}
+
+text_options <- function() list(getOption("digits"), getOption("scipen"), getOption("OutDec"))
+
+is_current <- function(record) {
+  for (reference in record$parts) {
+    part <- wref_value(reference)
+    # A frame that is gone cannot change, unless its functions have gone on with a copy of it.
+    is_same <- if (is.null(part)) record$frames_lost == the$frames_lost else resolves_alike(part, wref_key(reference))
+    if (!is_same) {
+      return(FALSE)
+    }
+  }
+  identical(record$options, text_options())
+}
+
+resolves_alike <- function(part, frame) {
+  now <- mget(part$names, frame, part$modes, list(not_found), inherits = TRUE)
+  if (!identical(`names<-`(now, NULL), part$values, num.eq = FALSE)) {
+    return(FALSE)
+  }
+  defined <- user_names(frame)
+  is_same <- identical(defined, part$defined) || is.null(method_for_plain_data(frame, defined))
+  if (is_same) part$defined <- defined
+  is_same
+}
+
+not_found <- quote(`<not found>`)
+
+note_lookup <- function(scope, name, mode, value) {
+  frame <- outside_scope(scope)
+  if (is.null(the$record) || environmentName(frame) %in% r_packages) {
+    return()
+  }
+  part <- part_for(frame)
+  if (!any(part$names == name & part$modes == mode)) {
+    part$names <- c(part$names, name)
+    part$modes <- c(part$modes, mode)
+    part$values <- c(part$values, list(if (is.null(value) && mode == "function") not_found else value))
+    home <- home_of(frame, name)
+    is_active <- !nzchar(attr(home, "name") %||% "") && isTRUE(rlang::env_has(home, name)) && bindingIsActive(name, home)
+    if (is_active) stop_recording(sprintf("`%s` is an active binding", name))
+  }
+}
+
+part_for <- function(frame) {
+  parts <- the$record$by_frame
+  if (is.null(parts[[frame]])) {
+    defined <- user_names(frame)
+    fields <- list(names = character(), modes = character(), values = list(), defined = defined)
+    parts[[frame]] <- list2env(fields, parent = emptyenv())
+    method <- method_for_plain_data(frame, defined)
+    if (!is.null(method)) stop_recording(sprintf("R's own functions may call your method `%s()`", method))
+  }
+  parts[[frame]]
+}
+
+method_for_plain_data <- function(frame, names) {
+  classes <- c(plain_classes, "default", "numeric", "double", "integer", "logical", "character", "torch.Tensor")
+  endings <- paste0(".", classes)
+  for (name in grep(".", names, fixed = TRUE, value = TRUE)) {
+    generics <- vapply(endings[endsWith(name, endings)], sub, "", "", name, fixed = TRUE)
+    is_generic <- generics %in% c(group_generics, names(baseenv()), names(asNamespace("stats")))
+    if (any(is_generic) && exists(name, frame, mode = "function")) {
+      return(name)
+    }
+  }
+}
+
+# For the names that have no binding: R's primitives, and what was not defined when the scope was made.
+note_scope <- function(scope) {
+  scopes <- the$record$scopes
+  if (!is.null(scopes[[scope]])) {
+    return()
+  }
+  scopes[[scope]] <- TRUE
+  outside <- outside_scope(scope)
+  unbound <- attr(scope, "unbound")
+  if (is.null(unbound)) {
+    return(stop_recording("it calls a function that was loaded from a file"))
+  }
+  for (name in unbound$calls) {
+    f <- get0(name, outside, "function")
+    note_lookup(scope, name, "function", f)
+    if (!is_plain_primitive(f)) bind_functions(scope, name)
+  }
+  is_defined <- rlang::env_has(outside, unbound$variables, inherit = TRUE)
+  bind(scope, unbound$variables[is_defined], variable_binding)
+  attr(scope, "unbound")$variables <- unbound$variables[!is_defined]
+  if (unbound$dots && exists("...", outside) && !is_plain_data(eval(quote(list(...)), outside))) {
+    stop_recording("it uses the `...` of a function around it")
+  }
+}
+
+# The local variables of the recorded code are made again by each call.
+is_frame_of_record <- function(frame) any(vapply(sys.frames()[-seq_len(the$record$depth)], identical, TRUE, frame))
+
+note_value <- function(x, name = NULL) {
+  label <- function() if (is.null(name)) "it uses" else sprintf("`%s` is", name)
+  if (inherits(x, c("python.builtin.object", "retorch_module", "retorch_method"))) {
+    off_the_tape()
+  } else if (is.environment(x)) {
+    note_store(as.environment(x))
+    stop_recording(paste(label(), "an environment"))
+  } else if (is.object(x) && !all(oldClass(x) %in% plain_classes) && !identical(attr(class(x), "package"), "Matrix")) {
+    # A data.table may have changed in place.
+    if (!is.null(the$run)) the$run$earlier_uploads <- if (!inherits(x, "data.table")) the$run$earlier_uploads
+    stop_recording(sprintf("%s an object of class %s", label(), class(x)[[1L]]))
+  }
+}
+
+note_bridge_function <- function(f, name) {
+  is_exported <- !is.object(f) && isNamespace(environment(f))
+  name <- if (is_exported) own_name(f, name, "retorch")
+  if (is_exported && !name %in% pure_in_retorch) stop_recording(paste("it calls", shown_call(name))) else off_the_tape()
+}
+
+# The first call of `name` in the user's functions that are running, from the innermost.
+shown_call <- function(name) {
+  is_it <- function(code) is.call(code) && name %in% all.names(code[[1L]])[max(length(all.names(code[[1L]])), 1L)]
+  first_in <- function(code) {
+    if (is_it(code)) code else if (is.call(code)) unlist(lapply(without_gaps(as.list(code)), first_in))[[1L]]
+  }
+  running <- Filter(function(f) !is.null(scope_around(environment(f) %||% baseenv())), running_functions())
+  found <- unlist(lapply(rev(running), function(f) first_in(body(f))))[[1L]] %||% call(name)
+  sprintf("`%s`", cli::ansi_strtrim(deparse(without_values(found), nlines = 1L), 60L))
+}
+
+running_functions <- function() lapply(seq_len(sys.nframe()), sys.function)
+
+# What a lifted or compiled function remembers. R writes a weak reference as an empty one, so none of it is serialised.
+cache_of <- function(state) {
+  cache <- if (!is.null(state$cache)) wref_value(state$cache)
+  if (is.null(cache)) state$cache <- rlang::new_weakref(state, cache <- new.env(parent = emptyenv()))
+  cache
+}
+
+show_cause <- function(cause) if (!is.null(cause)) cat("It runs in R at every call, since ", cause, ".\n", sep = "")
+
+# For inst/python/retorch/tracing/guards.py.
+record_for_python <- function(action, record) {
+  switch(action,
+    open = {
+      off_the_tape()
+      open_record()
+    },
+    close = close_record(record)$cause %||% (length(record$parts) > 0L),
+    check = is_current(record)
+  )
+}

@@ -1,0 +1,66 @@
+# R arrays on the device last as long as the outermost call in the scope. What that call has stored outside itself,
+# such as a log of its values, then becomes R data.
+
+has_arrays <- function() !is.null(the$run) || !is.null(the$stores)
+
+# They are noted until `frame` returns.
+open_stores <- function(frame) {
+  if (is.null(the$stores) || !any(vapply(sys.frames(), identical, TRUE, the$stores$frame))) {
+    the$stores <- list(frame = frame, names = utils::hashtab("address"))
+    do.call(on.exit, list(as.call(list(close_stores)), TRUE), envir = frame)
+  }
+}
+
+# For an array that is made where no lifted function runs.
+note_conversion <- function() {
+  the$conversions <- the$conversions + 1
+  frame <- Find(function(frame) !is.null(scope_around(frame)), sys.frames())
+  if (!is.null(frame)) open_stores(frame)
+}
+
+# `holder` is an environment, or an object with fields. Without a name, all its variables count.
+note_store <- function(holder, name = NA) {
+  stores <- the$stores$names
+  if (!is.null(stores)) stores[[holder]] <- union(stores[[holder]], name)
+}
+
+stored_values <- function(holder, names) {
+  if (reticulate::is_py_object(holder)) {
+    return(lapply(rlang::set_names(names), member, x = holder, call = NULL))
+  }
+  names <- if (anyNA(names)) names(holder) else intersect(names, names(holder))
+  mget(names[has_value(holder, names)], holder)
+}
+
+close_stores <- function() {
+  stores <- the$stores$names
+  the$stores <- NULL
+  if (length(stores)) {
+    utils::maphash(stores, function(holder, names) {
+      values <- lapply(Filter(holds, stored_values(holder, names)), map_values, as_r_data)
+      for (name in names(values)) {
+        if (reticulate::is_py_object(holder)) holder[[name]] <- values[[name]] else assign(name, values[[name]], holder)
+      }
+    })
+  }
+}
+
+# Runs `code`, and puts back the variables that the current run has stored to.
+without_stores <- function(code) {
+  before <- list()
+  utils::maphash(the$run$stores %||% utils::hashtab(), function(holder, names) {
+    if (!reticulate::is_py_object(holder)) before[[length(before) + 1L]] <<- list(holder, stored_values(holder, names))
+  })
+  on.exit(for (each in before) {
+    is_free <- !rlang::env_binding_are_locked(each[[1L]], intersect(names(each[[2L]]), names(each[[1L]])))
+    list2env(each[[2L]][!names(each[[2L]]) %in% names(which(!is_free))], each[[1L]])
+  })
+  code
+}
+
+# A method's result, for a caller outside the scope. An explicit conversion is R data there, and so is a table.
+for_console <- function(x) {
+  is_data <- function(x) isTRUE(attr(x, "is_conversion")) || (is.list(x) && is.object(x))
+  x <- map_values(x, function(part) map_values(part, as_r_data), is_data)
+  map_values(x, as_user_tensor)
+}
