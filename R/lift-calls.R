@@ -195,6 +195,10 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
   if (.rule$name %in% c(takes_several, "mean")) {
     .args <- lapply(.args, function(x) if (are_tensors(x)) do.call(c, unname(x)) else x)
   }
+  if (.rule$name %in% c("[<-", "[[<-") && any_is(.args, is_tensor) && !reticulate::is_py_object(.args[[1L]])) {
+    inner <- -c(1L, length(.args))
+    .args[inner] <- read_subscripts(.args[inner], assignment_call(sub("<-", "", .rule$name)))
+  }
   has_tensors <- any_is(.args, function(x) is_tensor(x) || (.rule$deep && is.object(x) && holds(x, is_tensor)))
   if (has_tensors) off_the_tape()
   if (has_tensors && .rule$name %in% conversions && !has_r_class(.args[[1L]])) {
@@ -258,7 +262,10 @@ tensor_uses <- c(
   list(`[<-` = assigned_in, `[[<-` = assigned_in, c = function(args) {
     # `c(NULL, x)` and `c(a = 1, b = x)` are ways to make a list of tensors.
     is_list <- (!is.null(names(args)) || !length(args[[1L]])) && !any_is(args, has_r_form)
-    if (is_list || !all(vapply(Filter(Negate(is.null), args), is_numbers, TRUE))) "reference" else "numbers"
+    if (is_list || !all(vapply(Filter(Negate(is.null), args), is_numbers, TRUE))) {
+      return("reference")
+    }
+    if (any_is(args, has_r_form)) "numbers" else "code"
   })
 )
 
