@@ -90,6 +90,9 @@ joining <- function(name) {
   original <- r_function(name)
   rule(function(...) {
     args <- list(...)
+    if (name == "c" && any_is(args, is_tensor)) {
+      return(c.torch.Tensor(...))
+    }
     is_setting <- rlang::names2(args) %in% c("recursive", "use.names", "deparse.level")
     if (name == "c" && !isTRUE(args$recursive) && any(vapply(args, function(x) is.list(x) || is.function(x), TRUE))) {
       return(call_on(c, lapply(args, function(x) if (is_lifted(x)) as.list(x) else x)))

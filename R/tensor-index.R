@@ -30,7 +30,7 @@ is_by_name <- function(x, ...) !is.null(attr(x, "in_r")) && any_is(given(...), i
       if (is_by_name(x, ...)) {
         return(subset_data("[", x, given(..., drop = drop), generic_call("[")))
       }
-      return(helper("tensors.indexing.get", x, indices, drop, call = generic_call("[")))
+      return(helper("tensors.indexing.get", x, for_tensor(indices), drop, call = generic_call("[")))
     }
   }
   briefly("tensors.indexing.get", x, list(x, indices, drop), generic_call("["))
@@ -43,7 +43,7 @@ is_by_name <- function(x, ...) !is.null(attr(x, "in_r")) && any_is(given(...), i
   } else if (is_by_name(x, ...)) {
     subset_data("[[", x, given(...), generic_call("[["))
   } else {
-    helper("tensors.indexing.get_one", x, subscripts(...), call = generic_call("[["))
+    helper("tensors.indexing.get_one", x, for_tensor(subscripts(...)), call = generic_call("[["))
   }
 }
 
@@ -53,7 +53,7 @@ is_by_name <- function(x, ...) !is.null(attr(x, "in_r")) && any_is(given(...), i
     return(NextMethod())
   }
   name <- if (.Generic == "[<-") "[" else "[["
-  indices <- subscripts(...)
+  indices <- for_tensor(subscripts(...))
   if (is_by_name(x, ...)) indices <- list(c(subset_data(name, positions_of(x), given(...), assignment_call(name))))
   changed <- helper("tensors.indexing.put", x, indices, value, name == "[[", call = assignment_call(name))
   `attr<-`(changed, "in_r", attr(x, "in_r"))
@@ -94,8 +94,11 @@ subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
 
 read_subscripts <- function(indices, call) {
   for (index in values_in(indices, is_tensor)) helper("tensors.subscripts.check_mask", index, call = call)
-  read_values(indices)
+  read_values(indices, "[")
 }
+
+# An R array on the device counts from 1, so it must not reach a tensor as a tensor.
+for_tensor <- function(indices) if (has_arrays()) map_values(indices, read_values) else indices
 
 #' A slice with computed bounds
 #'

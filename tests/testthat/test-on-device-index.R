@@ -142,7 +142,8 @@ test_that("base R's errors about subscripts hold for an R array on the device", 
 test_that("a tensor of numbers is no subscript for any data, and a logical one is a mask", {
   i <- pt_tensor(1L, device = pt_device())
   w <- c(a = 10, b = 20)
-  for (f in c(\(x) x[i], \(x) x[[i]], \(x) w[i], \(x) w[[i]], \(x) `[<-`(x, i, value = 0), \(x) `[<-`(w, i, value = x))) {
+  uses <- alist(x[i], x[[i]], w[i], w[[i]], as.list(w)[[i]], x[i] <- 0, w[i] <- x[1], w[[i]] <- 0, w[i] <- i)
+  for (f in lapply(uses, rlang::new_function, args = alist(x = ), env = environment())) {
     expect_error(pt_lift(f)(w), "as.array(i) + 1", fixed = TRUE, class = "retorch_error_argument")
   }
   mask <- pt_tensor(c(FALSE, TRUE), device = pt_device())
@@ -167,4 +168,24 @@ test_that("a class's own way of subsetting holds on the device", {
   expect_equal(pt_lift(f)(c(1, 2, 3)), f(c(1, 2, 3)))
   series <- ts(c(1, 4, 9, 16), start = 2000)
   expect_equal(pt_lift(\(p) diff(series * p, 2))(2), diff(series * 2, 2))
+})
+
+test_that("an R array on the device is a subscript of a tensor, from 1", {
+  x <- vector_of_four()
+  f <- function(i) c(x[i], x[[i[1]]], `[<-`(x, i, value = 0))
+  expect_equal(as.vector(pt_lift(f)(c(2, 4))), c(20, 40, 20, 10, 0, 30, 0))
+})
+
+test_that("c() keeps a tensor's whole numbers exact wherever it stands", {
+  ids <- pt_tensor(2^53, dtype = "int64", device = pt_device())$add(1L)
+  joined <- pt_module(forward = function(ids) c(0L, ids))()(ids)
+  expect_true(torch$equal(joined[2], ids))
+})
+
+test_that("NA in a logical tensor moves with its elements, and is no subscript", {
+  x <- pt_tensor(c(1, NA, 3), device = pt_device())
+  expect_identical(as.vector(c(rev(x > 2)[2:3], TRUE)), c(NA, FALSE, TRUE))
+  expect_error(x[x > 2], "!is.na", fixed = TRUE, class = "retorch_error_missing_value")
+  x[x < 2] <- 0
+  expect_identical(is.na(as.vector(x)), c(FALSE, TRUE, FALSE))
 })
