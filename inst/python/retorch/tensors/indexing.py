@@ -46,8 +46,8 @@ def pick(tensor: Tensor, block: Block, drop: bool) -> Tensor:
     for dim, where in enumerate(block.along):
         if isinstance(where, Tensor):
             # index_select() is the quicker, unless it would first copy all of the tensor.
-            is_whole = dim == 0 or picked.is_contiguous()
-            picked = picked.index_select(dim, where) if is_whole else picked[(*[_ALL] * dim, where)]
+            key: tuple[slice | Tensor, ...] = (_ALL,) * dim + (where,)
+            picked = picked.index_select(dim, where) if dim == 0 or picked.is_contiguous() else picked[key]
     return picked.squeeze() if drop else picked
 
 
