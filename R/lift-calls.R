@@ -78,7 +78,7 @@ entry_for <- function(f, name = NULL, package = package_of(f)) {
     f
   } else if (!is.null(overrides[[key]])) {
     overrides[[key]]
-  } else if (key %in% c("lapply", "Map")) {
+  } else if (key == "Map") {
     borrowed(f)
   } else if (!is.null(the$rules[[key]])) {
     covered <- with_rule(f, key, the$rules[[key]])
@@ -126,10 +126,10 @@ given <- function(...) {
   `names<-`(args, ...names())
 }
 
-call_on <- function(f, args) {
+call_on <- function(f, args, frame = environment()) {
   is_code <- vapply(args, function(arg) !missing(arg) && is.language(arg), TRUE)
   args[is_code] <- lapply(args[is_code], enquote)
-  do.call(f, args)
+  do.call(f, args, envir = frame)
 }
 
 any_is <- function(args, test) {
@@ -169,7 +169,9 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
       return(ORIGINAL(...))
     }
     .args <- given(...)
-    if (any_is(.args, .needs_rule)) {
+    if (has_user_method(.rule$name, .args, parent.frame())) {
+      call_on(ORIGINAL, .args, parent.frame())
+    } else if (any_is(.args, .needs_rule)) {
       follow_rule(.rule, .args, sys.call(), parent.frame(), ...)
     } else if (.rule$always) {
       .rule$f(...)
@@ -180,6 +182,12 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
   has_method <- in_scope && has_tensor_method(name) && !name %in% conversions
   rule <- c(rule, list(name = name, original = f, has_method = has_method))
   named_wrapper(name, f, code, list(.rule = rule, .needs_rule = .needs_rule, .has_method = has_method))
+}
+
+# Such a method is found, and is in the scope, only if the generic is called from the user's frame.
+has_user_method <- function(name, args, frame) {
+  classes <- if (length(args) && is.object(args[[1L]]) && !is_on_device(args[[1L]])) oldClass(args[[1L]])
+  length(classes) && any(paste0(name, ".", classes) %in% settings_of(parent.env(scope_around(frame) %||% topenv()))$calls)
 }
 
 # As from structure(), which can give any class.

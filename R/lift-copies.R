@@ -28,6 +28,9 @@ reading <- function(f, name) {
   }
   code <- quote({
     .args <- given(...)
+    if (has_user_method(.name, .args, parent.frame())) {
+      return(call_on(ORIGINAL, .args, parent.frame()))
+    }
     if (!any_is(.args, .is_copied)) {
       return(ORIGINAL(...))
     }
@@ -62,9 +65,10 @@ unlisted <- function(f, name) {
 
 may_be_lifted <- function(x) is_lifted(x) || (rlang::is_closure(x) && !is.null(scope_around(environment(x))))
 
-# A function, such as an integrand, may give a lifted value.
+# A function, such as an integrand, may give a lifted value. Those of base only look at the functions that they get.
 copied <- function(x, name, is_copied = is_lifted) {
-  is_function <- function(x) is.function(x) && !is.object(x) && may_be_lifted(x) && !is.null(the$run)
+  calls_functions <- !is.null(the$run) && !exists(name, baseenv(), inherits = FALSE)
+  is_function <- function(x) calls_functions && is.function(x) && !is.object(x) && may_be_lifted(x)
   x <- map_values(x, function(f) function(...) copy_for(name, f(...)), is_function)
   map_values(x, function(value) read_values(value, name), is_copied)
 }

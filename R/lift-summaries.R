@@ -125,7 +125,7 @@ lifted_apply <- function(X, MARGIN, FUN, ..., simplify = TRUE) {
 
 lifted_vapply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
   FUN <- overrides$match.fun(FUN)
-  results <- borrowed(lapply)(X, FUN, ...)
+  results <- overrides$lapply(X, FUN, ...)
   if (is.character(X) && is.null(names(X))) names(results) <- X
   template <- read_values(FUN.VALUE)
   if (!holds(results, is_on_device) || !is.atomic(template)) {

@@ -111,9 +111,30 @@ scope_for <- function(frame) {
   Find(function(each) !is.null(each) && !each$package %in% r_packages, lapply(rev(sys.frames()), settings_of))
 }
 
-# A data.table reads the code of its subscripts, and the frame that they were written in.
-subset_as_written <- function(f, x, call, frame) {
-  eval(as.call(c(f, list(if (is.symbol(call[[2L]])) call[[2L]] else x), as.list(call)[-(1:2)])), frame)
+# Calls `f` from the user's `frame`, where their methods are, with the code that they wrote and `x` as it was evaluated.
+dispatch_from <- function(frame, f, x, call) {
+  parts <- as.list(call)[-1L]
+  if (!is.symbol(parts[[1L]])) parts[[1L]] <- if (is.language(x)) enquote(x) else x
+  do.call(f, parts, envir = frame)
+}
+
+# A data.table and `x$py` read the code of their subscripts.
+reads_subscripts <- c("torch.Tensor", "python.builtin.object", "data.table", "retorch_python_view", "retorch_lifted")
+
+subsetting <- function(name) {
+  f <- .Primitive(name)
+  function(x, ...) {
+    value <- if (is.object(x) && inherits(x, reads_subscripts) && !identical(sys.call()[[2L]], quote(...))) {
+      dispatch_from(parent.frame(), f, x, sys.call())
+    } else if (any_is(indices <- given(...), is_on_device)) {
+      subset_data(name, x, indices)
+    } else if (is.object(x)) {
+      call_on(f, c(list(x), indices), parent.frame())
+    } else {
+      f(x, ...)
+    }
+    if (missing(value)) rlang::missing_arg() else if (name == "[") value else scoped_value(value, scope_for(parent.frame()))
+  }
 }
 
 # Evaluates a call of R's own `f` in `frame`, and past the bindings of the scope, which are no variables.
@@ -132,23 +153,16 @@ overrides <- c(control_flow, list(
   `$` = function(x, name) {
     name <- as.character(substitute(name))
     if (is.object(x) && endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, sys.call())
-    if (!is.null(the$record) && is_on_device(x)) off_the_tape()
-    scoped_value(do.call(`$`, list(quote(x), name)), scope_for(parent.frame()), name)
+    value <- if (is.object(x)) dispatch_from(parent.frame(), `$`, x, call("$", substitute(x), name)) else
+      do.call(`$`, list(quote(x), name))
+    scoped_value(value, scope_for(parent.frame()), name)
   },
-  `[` = function(x, ...) {
-    if (inherits(x, c("retorch_lifted", "torch.Tensor", "retorch_python_view"))) {
-      return(x[...])
-    }
-    if (inherits(x, "data.table")) {
-      return(subset_as_written(`[`, x, sys.call(), parent.frame()))
-    }
-    indices <- given(...)
-    if (any_is(indices, is_on_device) && !inherits(x, "python.builtin.object")) subset_data("[", x, indices) else x[...]
-  },
-  `[[` = function(x, ...) {
-    is_data <- !inherits(x, c("retorch_lifted", "python.builtin.object"))
-    value <- if (is_data && any_is(indices <- given(...), is_on_device)) subset_data("[[", x, indices) else x[[...]]
-    if (missing(value)) rlang::missing_arg() else scoped_value(value, scope_for(parent.frame()))
+  `[` = subsetting("["), `[[` = subsetting("[["),
+  lapply = function(X, FUN, ...) {
+    FUN <- overrides$match.fun(FUN)
+    frame <- parent.frame()
+    if (is_on_device(X)) X <- entry_for(as.list)$stand_in(X)
+    lapply(if (is.list(X)) lapply(X, scoped_value, scope_for(frame)) else X, FUN, ...)
   },
   with = function(data, expr, ...) {
     if (!is.list(data) || inherits(data, "python.builtin.object")) {
