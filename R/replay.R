@@ -43,7 +43,7 @@ note_warning <- function(warning) {
   stop_recording(sprintf("it gives the warning \"%s\"", sub("\n.*", "", conditionMessage(warning))))
 }
 
-text_options <- function() list(getOption("digits"), getOption("scipen"), getOption("OutDec"))
+text_options <- function() list(.Options$digits, .Options$scipen, .Options$OutDec)
 
 is_current <- function(record) {
   for (reference in record$parts) {

@@ -152,10 +152,18 @@ overrides <- c(control_flow, list(
   `::` = from_package(getExportedValue), `:::` = from_package(function(package, name) get(name, asNamespace(package))),
   `$` = function(x, name) {
     name <- as.character(substitute(name))
-    if (is.object(x) && endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, sys.call())
-    value <- if (is.object(x)) dispatch_from(parent.frame(), `$`, x, call("$", substitute(x), name)) else
-      do.call(`$`, list(quote(x), name))
-    scoped_value(value, scope_for(parent.frame()), name)
+    if (is.object(x)) {
+      written <- substitute(x)
+      if (endsWith(name, "_")) refuse_changing_copy(written, x, name, sys.call())
+      # As dispatch_from() does, without its cost.
+      value <- do.call(`$`, list(if (is.symbol(written)) written else if (is.language(x)) enquote(x) else x, name),
+                       envir = parent.frame())
+    } else {
+      value <- do.call(`$`, list(quote(x), name))
+    }
+    is_idle <- is.null(the$record) && is.null(the$stores)
+    if (is_idle && (!is.function(value) || is.environment(attr(value, "py_object")))) value else
+      scoped_value(value, scope_for(parent.frame()), name)
   },
   `[` = subsetting("["), `[[` = subsetting("[["),
   lapply = function(X, FUN, ...) {
