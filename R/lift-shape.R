@@ -7,6 +7,8 @@ positions_of <- function(x, before = 0L) {
   `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), kept)
 }
 
+has_class <- function(x) !is.null(attributes_of(x)[["class"]])
+
 # Python has made `result` as `f` would make it of `x`, and knows no attribute but `dim`. An empty array is R's.
 with_names <- function(result, x, f) {
   is_bare <- is.null(attributes_of(x)) || (identical(names(attributes_of(x)), "dim") && length(dim(x)) > 1L)
@@ -88,6 +90,9 @@ joining <- function(name) {
   original <- r_function(name)
   rule(function(...) {
     args <- list(...)
+    if (name == "c" && any_is(args, is_tensor)) {
+      return(c.torch.Tensor(...))
+    }
     is_setting <- rlang::names2(args) %in% c("recursive", "use.names", "deparse.level")
     if (name == "c" && !isTRUE(args$recursive) && any(vapply(args, function(x) is.list(x) || is.function(x), TRUE))) {
       return(call_on(c, lapply(args, function(x) if (is_lifted(x)) as.list(x) else x)))
@@ -99,33 +104,16 @@ joining <- function(name) {
     }
     join <- function(parts) call_on(original, c(parts, args[is_setting]))
     parts <- args[!is_setting]
-    is_plain <- function(x) is.null(x) || ((is_lifted(x) || is.atomic(x)) && is_numbers(x) && !is.object(positions_of(x)))
+    is_plain <- function(x) is.null(x) || (!has_class(x) && is_numbers(x))
     if (length(parts) == 1L || !all(vapply(parts, is_plain, TRUE))) {
       return(rearranged(parts, join))
     }
     # Bytes stand in for the numbers, and Python gives the warnings.
-    blank <- suppressWarnings(join(lapply(parts, function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x)))))
+    blank <- function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x))
+    kept <- attributes(suppressWarnings(join(lapply(parts, blank))))
     parts <- lapply(Filter(Negate(is.null), unname(parts)), as_lifted)
     joined <- compute("generics.reshaping.join", parts, name, type = widest_type(vapply(parts, type_of, "")))
-    `attr<-`(joined, "kept", attributes(blank))
-  })
-}
-
-# A data.table reads the code of its subscripts, and the frame that they were written in.
-subset_table <- function(x, call, frame, f = `[`) {
-  eval(as.call(c(f, list(if (is.symbol(call[[2L]])) call[[2L]] else x), as.list(call)[-(1:2)])), frame)
-}
-
-# `[` and `[[`, on anything.
-subsetting <- function(name) {
-  original <- r_function(name)
-  rule(always = TRUE, function(x, ...) {
-    if (inherits(x, "data.table")) {
-      return(subset_table(x, sys.call(), parent.frame(), original))
-    }
-    if (is_tensor(x)) x <- as_lifted(x)
-    value <- if (any_is(given(x, ...), is_on_device)) subset_data(name, x, given(...), sys.call()) else original(x, ...)
-    if (name == "[[") scoped_value(value, list(mode = "lift", home = the$run$home)) else value
+    `attr<-`(joined, "kept", kept)
   })
 }
 
@@ -155,15 +143,6 @@ assigning <- function(name) {
   })
 }
 
-lifted_transpose <- function(x) {
-  if (!is.matrix(x)) {
-    return(rearranged(x, t))
-  }
-  kept <- attributes_of(x)
-  kept[c("dim", "dimnames")] <- list(rev(dim(x)), rev(dimnames(x)))
-  with_attributes(compute("generics.reshaping.transpose", x, type = type_of(x)), kept)
-}
-
 lifted_diag <- function(x = 1, ...) {
   settings <- read_values(list(...))
   if (!is_lifted(x) || (length(x) == 1L && !is.matrix(x) && !length(settings))) {
@@ -186,7 +165,7 @@ shape_rules <- function() {
     "class<-", "oldClass<-", "as.table"
   )
   c(
-    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining), rules_for(c("[", "[["), subsetting),
+    rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining),
     rules_for(c("[<-", "[[<-"), assigning), rules_for(c("matrix", "array"), function(name) moving(name, "data")),
     rules_for(c("attr<-", "attributes<-"), function(name) moving(name, hands_on = TRUE)),
     rules_for(c("append", "replace", "diag<-"), function(name) rule(borrowed(r_function(name)))),
@@ -197,7 +176,7 @@ shape_rules <- function() {
       unlist = moving("unlist", deep = TRUE), simplify2array = moving("simplify2array", deep = TRUE),
       na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),
-      t = rule(lifted_transpose), diag = rule(lifted_diag),
+      t = rule(t.torch.Tensor), diag = rule(lifted_diag),
       `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(diff.torch.Tensor, "x")
     )
   )
