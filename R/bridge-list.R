@@ -1,5 +1,5 @@
-# R lists that came from a dict or a named tuple. The attribute "python" holds what R's names cannot: the types of
-# the keys, a state dict's metadata, or the object whose methods `$` still reaches.
+# R lists that came from a dict or a named tuple. The attribute "python" holds what R's names cannot, if anything: the
+# types of the keys, a state dict's metadata, or the object whose methods `$` still reaches.
 
 #' @export
 `$.retorch_list` <- function(x, name) {

@@ -190,7 +190,7 @@ test_that("amounts, round numbers and an explicit float32 are rounded", {
     pt_tensor(populations)$sub(67749633), nn$Linear(2, 1)(cbind(populations, 1)), nn$Linear(2, 1)(c(331893745, 2)),
     x * 1e10, x / 331893745, x$mul(331893745), x + 1e11, x$masked_fill(x > 0, -2^32 + 1), replace(x, 1, -1e9),
     pt_tensor(seconds, dtype = "float32"), torch$tensor(seconds, dtype = "float32"),
-    pt_to(seconds, dtype = "float32"), pt_full(2, value = seconds[[1]], dtype = "float32")
+    nn$Linear(1, 1)(331893745), pt_to(seconds, dtype = "float32"), pt_full(2, value = seconds[[1]], dtype = "float32")
   )
   for (code in ways) expect_identical(dtype_of(expect_no_warning(eval(code))), "float32", label = deparse1(code))
 })

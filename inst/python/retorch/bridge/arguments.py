@@ -302,7 +302,7 @@ def _check_storable(value: object, label: str) -> None:
 
 def _stands_for_numbers(tensor: torch.Tensor, want: Want) -> bool:
     """Whether PyTorch takes only numbers here, and not this tensor. A module makes one of a size, as of any vector."""
-    if want.tensor or want.open or want.other or tensor.ndim > 1:
+    if want.tensor or want.open or want.other or tensor.ndim > 1 or tensor.dtype == torch.bool:
         return False
     if tensor.ndim == 1 and want.item:
         return want.item.number and not (want.item.tensor or want.item.open)

@@ -30,8 +30,8 @@ def has_too_many_digits(number: float) -> bool:
 
 
 def check_number(number: float, label: str, among: torch.Tensor | None = None) -> None:
-    """One number may be rounded if it is to stand `among` amounts of its size."""
-    if not has_too_many_digits(number):
+    """One number may be rounded if it is to stand `among` amounts of its size, or to meet a model's weights."""
+    if not has_too_many_digits(number) or isinstance(among, torch.nn.Parameter):
         return
     if among is not None and among.is_floating_point() and among.layout == torch.strided and among.numel():
         known = among.detach().nan_to_num()
