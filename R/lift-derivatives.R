@@ -11,31 +11,73 @@ run_with_arguments <- function(state) {
       args[name] <- list(frame[[name]])
     }
   }
-  run_lifted(state, args, sys.call(sys.parent()))
+  call <- sys.call(sys.parent())
+  if (state$order && length(args) > 1L) args <- parameters_first(args, sys.function(sys.parent()), call, parent.frame(2L))
+  run_lifted(state, args, call)
+}
+
+# optim() passes the parameters first and without a name, so R gives them to the first argument that is left over.
+# An integer or the element of an apply function, as in `sapply(times, gradient, p = estimates)`, is data.
+parameters_first <- function(args, f, call, caller) {
+  written <- match.call(function(...) NULL, call, envir = caller)
+  if (nzchar(rlang::names2(written)[[2L]]) || rlang::is_call(call, c("FUN", ".f"))) {
+    return(args)
+  }
+  written[[2L]] <- marker <- quote(.parameters)
+  name <- names(Filter(function(arg) identical(arg, marker), as.list(match.call(f, written))))
+  if (!name %in% setdiff(names(args), "") || is.integer(args[[name]])) args else args[order(names(args) != name)]
 }
 
 derivatives_at <- function(state, args, call) {
-  is_nested <- !is.null(the$run$tape) && holds(args)
   stop_recording()
-  given_tensors <- values_in(args, is_on_device)
-  run <- new_run(state, given_tensors, call)
-  rlang::local_bindings(run = run, .env = the)
-  args <- c(list(as_parameters(if (length(args)) args[[1L]], call)), args[-1L]) |> `names<-`(names(args))
-  inputs <- lapply(values_in(args[[1L]]), tensor_of)
-  run$call <- NULL
-  gives_tensors <- length(given_tensors) > 0L
-  run$differentiates <- TRUE
-  repeat {
-    run$is_careful <- state$is_careful
-    value <- tensor_of(single_value(run_or_replay(state, args, inputs, TRUE), call))
-    slopes <- helper("lifting.derivatives.differentiate", value, inputs, state$order, gives_tensors, call = call)
-    # The quick chain rule has met 0 * NaN.
-    if (!slopes[[2L]] || state$is_careful) break
-    state$is_careful <- TRUE
+  if (!length(args)) as_parameters(NULL, call)
+  refuse_one_argument_each(state$f, args, call)
+  seed <- globalenv()$.Random.seed
+  point <- differentiated(state, args, call)
+  slopes <- checked_slopes(state, point, args, seed, call)
+  shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point$parameters, state$order)
+  if (holds(args, is_tensor) && !holds(args) && is.null(the$run$tape)) map_values(shaped, as_user_tensor) else shaped
+}
+
+# stats4::mle() gives the function one argument for each parameter, but its gradient a single vector.
+refuse_one_argument_each <- function(f, args, call) {
+  named <- c(names(args[[1L]]), sub("[0-9]+$", "", names(args[[1L]])))
+  others <- setdiff(names(formals(f)), names(args))
+  if (length(others) && any(named %in% names(formals(f))) &&
+        "stats4" %in% vapply(seq_len(sys.nframe()), function(i) package_of(sys.function(i)), "")) {
+    abort_retorch(
+      "argument", "`mle()` has one argument for each parameter, but derivatives are taken in a single argument.",
+      "Wrap the function: `gr = pt_grad(function(p) do.call(f, as.list(p)))`.", call = call
+    )
   }
-  slopes <- from_tensor(slopes[[1L]])
-  shaped <- in_shape_of(if (gives_tensors) slopes else as_r_data(slopes), args[[1L]], state$order)
-  if (gives_tensors && !is_nested) map_values(shaped, as_user_tensor) else shaped
+}
+
+# One run of the function. Without a device of its own, it follows its arguments, or else the run around it.
+evaluated <- function(state, args, call) {
+  outer <- the$run
+  run <- new_run(state, c(values_in(args, is_on_device), outer$like), call)
+  rlang::local_bindings(run = run, .env = the)
+  args[[1L]] <- as_parameters(args[[1L]], call)
+  inputs <- lapply(values_in(args[[1L]]), tensor_of)
+  rlang::env_bind(run, call = NULL, differentiates = TRUE, is_careful = state$is_careful || isTRUE(outer$is_careful))
+  value <- single_value(run_or_replay(state, args, inputs, TRUE), call)
+  list(run = run, tape = run$tape %||% state$recording$tape, parameters = args[[1L]], inputs = inputs, value = value)
+}
+
+# Derivatives stay on the device for those who gave it values, and where the code around needs their gradient.
+differentiated <- function(state, args, call) {
+  point <- evaluated(state, args, call)
+  value <- tensor_of(point$value)
+  is_enclosed <- !is.null(the$run) || any(vapply(sys.frames(), function(frame) is_scope(parent.env(frame)), TRUE))
+  keeps_graph <- holds(args, is_on_device) || (is_enclosed && needs_gradient(point$value) &&
+                                                 helper("lifting.derivatives.has_other_sources", value, point$inputs))
+  slopes <- helper("lifting.derivatives.differentiate", value, point$inputs, state$order, keeps_graph, call = call)
+  outcome <- helper("lifting.tape.outcome", point$tape, value, point$inputs, slopes, call = call)
+  if (outcome[[1L]] && !point$run$is_careful) {
+    state$is_careful <- TRUE
+    return(differentiated(state, args, call))
+  }
+  c(point, list(slopes = from_tensor(slopes), keeps_graph = keeps_graph, key = outcome[[2L]], cuts = outcome[[3L]]))
 }
 
 as_parameters <- function(x, call) {

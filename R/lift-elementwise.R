@@ -11,6 +11,7 @@ math_functions <- c(
 # The result has the attributes `kept`, and the length of the longest operand.
 elementwise <- function(name, operands, kept, type = "double", flags = list(), size = common_size(operands)) {
   if (!all(vapply(operands, is_numbers, TRUE))) not_covered("arguments that are not numbers")
+  lapply(operands, require_plain_class)
   if (size == 0L) {
     return(`attributes<-`(vector(type, 0L), if (!is.null(kept[["dim"]]) && prod(kept$dim) == 0L) kept))
   }
@@ -26,6 +27,28 @@ elementwise <- function(name, operands, kept, type = "double", flags = list(), s
     warning(simpleWarning("NaNs produced", the$run$call))
   }
   `attr<-`(result, "kept", if (length(kept)) kept)
+}
+
+# A class may have arithmetic of its own, as dates have. These have that of their numbers, once series are aligned.
+plain_classes <- c("ts", "integer64", "haven_labelled")
+
+require_plain_class <- function(x) {
+  classes <- if (is_lifted(x)) attributes_of(x)[["class"]] else if (!isS4(x)) oldClass(x)
+  if (length(classes) && !classes[[1L]] %in% plain_classes) {
+    methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), setdiff(classes, plain_classes), paste, sep = ".")
+    is_method <- function(name) exists(name, globalenv()) || exists(name, baseenv()$.__S3MethodsTable__., inherits = FALSE)
+    if (any(vapply(methods, is_method, TRUE))) not_covered(sprintf("values of class `%s`", classes[[1L]]))
+  }
+}
+
+# R's own method decides which times and columns of two series meet.
+aligned <- function(operands) {
+  if (!all(vapply(operands, function(x) "ts" %in% attributes_of(x)[["class"]], TRUE))) {
+    return(operands)
+  }
+  where <- lapply(operands, positions_of)
+  Map(function(x, where) taken(where, list(x), length(x)), lapply(operands, as_lifted),
+      list(where[[1L]] + 0L * where[[2L]], 0L * where[[1L]] + where[[2L]]))
 }
 
 common_size <- function(operands) {
@@ -47,8 +70,8 @@ operator_rule <- function(symbol) {
       return(if (symbol == "-") unary("negative", e1, whole_unless_double(e1)) else e1)
     }
     if (is.data.frame(e1) || is.data.frame(e2)) not_covered("a data frame, which `as.matrix()` would make numbers")
-    operands <- list(as_operand(e1), as_operand(e2))
     if (!is_numbers(e1) || !is_numbers(e2)) not_covered("arguments that are not numbers")
+    operands <- aligned(list(as_operand(e1), as_operand(e2)))
     type <- switch(symbol,
       `/` = ,
       `^` = "double",
@@ -79,7 +102,7 @@ joined_attributes <- function(x, y, keeps_only_shape) {
   kept <- c(if (length(x) == size) attributes_of(x), if (length(y) == size) attributes_of(y))
   kept <- kept[!duplicated(names(kept))]
   if (!is.null(kept[["dim"]])) kept[["names"]] <- NULL
-  if (keeps_only_shape) kept[names(kept) %in% c("dim", "dimnames", "names")] else kept
+  if (keeps_only_shape) kept[names(kept) %in% c("dim", "dimnames", "names", if (!is.null(kept$tsp)) c("tsp", "class"))] else kept
 }
 
 math_rule <- function(name) {

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
@@ -29,15 +30,29 @@ def as_parameter(tensor: Tensor) -> Tensor:
 
 
 @entry_point()
-def differentiate(value: Tensor, parameters: list[Tensor], order: int, keeps_graph: bool) -> tuple[Tensor, bool]:
-    """The gradient as one vector in R's order, or the Hessian; and whether it has a NaN though the value is finite."""
+def differentiate(value: Tensor, parameters: list[Tensor], order: int, keeps_graph: bool) -> Tensor:
+    """The gradient as one vector in R's order, or the Hessian."""
     with torch.enable_grad():
         result = _gradient(value.sum(), parameters, keeps_graph or order == 2)
         if order == 2 and len(result):
             result = torch.stack([_gradient(each, parameters, keeps_graph) for each in result])
             result = (result + result.T) / 2
         result = torch.where(value.isnan().any(), math.nan, result)
-    return result if keeps_graph else result.detach(), bool(result.isnan().any() & value.isfinite().all())
+    return result if keeps_graph else result.detach()
+
+
+@entry_point(repeatable=True)
+def has_other_sources(value: Tensor, parameters: list[Tensor]) -> bool:
+    """Whether a gradient would also flow from `value` to something that is not among `parameters`."""
+    seen = {get_gradient_edge(each).node for each in parameters}
+    waiting = [get_gradient_edge(value).node]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            if not node.next_functions:
+                return True
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions if each is not None]
+    return False
 
 
 def _gradient(value: Tensor, parameters: Sequence[Tensor], keeps_graph: bool) -> Tensor:

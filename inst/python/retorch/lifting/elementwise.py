@@ -18,6 +18,7 @@ from retorch.tensors import operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled
 
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
 
 
@@ -44,12 +45,12 @@ def apply(
         function = partial(_by_keyword, _BY_KEYWORD[name], labels, flags)
     else:
         function = partial(_own(name), *flags)
-    tensors = [_recycled(each, shape) if isinstance(each, Tensor) else like.new_full((), each) for each in operands]
+    tensors = [recycled_to(each, shape) if isinstance(each, Tensor) else like.new_full((), each) for each in operands]
     result = with_strong_zeros(function, tensors) if is_careful else function(*tensors)
     return result if result.ndim else result.expand(shape)
 
 
-def _recycled(tensor: Tensor, shape: list[int]) -> Tensor:
+def recycled_to(tensor: Tensor, shape: list[int]) -> Tensor:
     if tensor.numel() == 1:
         return tensor.reshape(())
     if list(tensor.shape) == shape:
@@ -67,7 +68,7 @@ def _by_keyword(function: Callable[..., Tensor], labels: list[str], flags: list[
 def _own(name: str) -> Callable[..., Tensor]:
     if name in _OWN:
         return _OWN[name]
-    if name in ("==", "!=", "<", "<=", ">", ">="):
+    if name in COMPARISONS:
         return lambda x, y: _logical(operators.ON_FLOATS[name](x, y), x, x.isnan() | y.isnan())
     if name in operators.ON_FLOATS:
         return operators.ON_FLOATS[name]

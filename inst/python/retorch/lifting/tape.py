@@ -17,6 +17,8 @@ from retorch import entry_points, recording
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+from retorch.lifting import ties
+from retorch.lifting.elementwise import COMPARISONS
 from retorch.tensors import to_r
 from retorch.tracing.graph import Builder
 
@@ -37,6 +39,11 @@ class Tape:
         self.varying = WeakIdKeyDictionary(dict.fromkeys(inputs, True))
         self.steps = 0
         self.graph: tuple[Callable[..., Any], list[Any]] | None = None
+        # What tells this run from one whose derivatives have been checked: a hash of its steps, and a number for each
+        # step that may tie and each value that R reads. A gradient may be lost in a read, or in a comparison.
+        self.course = 0
+        self.marks: list[Tensor] = []
+        self.cuts: set[str] = set()
 
     def grad_mode(self) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(
@@ -63,14 +70,20 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
     with tape.grad_mode():
         result = _with_dimensions(function(*args))
     tape.builder = builder
-    tape.add(partial(_repeat, function, _shapes(result)), args, result)
+    tape.course = hash((tape.course, path, *(each for each in args if isinstance(each, str))))
+    marks = tape.marks if tape.tracks_gradients and _mark(tape.marks, path, args, result) else None
+    if marks and isinstance(args[0], str) and args[0] in COMPARISONS:
+        tape.cuts.add(args[0])
+    tape.add(partial(_repeat, function, _shapes(result), marks, path), args, result)
     return result
 
 
 @entry_point(repeatable=True)
 def read(tape: Tape | None, tensor: Tensor) -> Any:
     if tape is not None:
-        tape.add(partial(_check, tensor.detach().clone()), [tensor], None)
+        tape.marks.append(tensor.detach().real.nansum())
+        tape.cuts.add("read")
+        tape.add(partial(_check, tensor.detach().clone(), tape.marks, tape.marks[-1]), [tensor], None)
     return to_r.array_or_order(tensor)
 
 
@@ -84,12 +97,23 @@ def finish(tape: Tape, outputs: list[Tensor]) -> bool:
 
 
 @entry_point(repeatable=True)
+def outcome(tape: Tape, value: Tensor, inputs: list[Tensor], slopes: Tensor) -> tuple[bool, str, list[str]]:
+    """In one read: whether 0 * NaN may have spoilt the derivatives, a key to the kind of point, and the tape's cuts."""
+    # A parameter of 0 hides the terms that it multiplies.
+    zeros = [((each == 0).reshape(-1).cumsum(0)).sum() for each in inputs]
+    marks = [slopes.isnan().any() & value.isfinite().all(), *zeros, *tape.marks]
+    numbers = torch.stack([each.to(slopes) for each in marks]).tolist()
+    return bool(numbers[0]), str(hash((tape.course, str(numbers)))), sorted(tape.cuts)
+
+
+@entry_point(repeatable=True)
 def replay(tape: Tape, inputs: list[Tensor]) -> tuple[Tensor, ...] | None:
     """None if R has to run the function."""
     if recording.recorder or tape.builder is None:
         return None
     # Not before, since many functions are called only once.
     graph, held = tape.graph = tape.graph or tape.builder.compiled()
+    tape.marks.clear()
     try:
         with tape.grad_mode():
             return tuple(graph(None, *inputs, *held))
@@ -109,13 +133,22 @@ def _shapes(result: Any) -> Any:
     return (result.shape, result.dtype) if isinstance(result, Tensor) else result and tuple(map(_shapes, result))
 
 
-def _repeat(function: Callable[..., Any], shapes: Any, *args: Any) -> Any:
+def _mark(marks: list[Tensor], path: str, args: Sequence[Any], result: Any) -> bool:
+    if (count := ties.count(path, args, result)) is not None:
+        marks.append(count)
+    return count is not None
+
+
+def _repeat(function: Callable[..., Any], shapes: Any, marks: list[Tensor] | None, path: str, *args: Any) -> Any:
     result = _with_dimensions(function(*args))
     if _shapes(result) != shapes:
         raise DivergedError
+    if marks is not None:
+        _mark(marks, path, args, result)
     return result
 
 
-def _check(expected: Tensor, tensor: Tensor) -> None:
+def _check(expected: Tensor, marks: list[Tensor], mark: Tensor, tensor: Tensor) -> None:
+    marks.append(mark)
     if not ((tensor == expected) | (tensor.isnan() & expected.isnan())).all():
         raise DivergedError
