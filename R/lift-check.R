@@ -4,87 +4,123 @@
 checked_slopes <- function(state, point, args, seed, call) {
   # Nested code makes its function anew at each call.
   memory <- if (point$keeps_graph) the else state
-  key <- paste(point$key, if (point$keeps_graph) deparse1(call("f", state$order, body(state$f))))
+  key <- paste(point$key, if (point$keeps_graph) paste(state$order, deparse1(body(state$f))))
   if (key %in% memory$checked || !is.finite(as_r_data(point$value))) {
     return(point$slopes)
   }
-  mended <- unheard(mended_slopes(state, point, args, seed, call))
+  mended <- unheard(mended_slopes(new_probe(state, point, args, seed, call), point, state$order, call))
   if (is.null(mended)) memory$checked <- utils::head(c(key, memory$checked), 100L)
   mended %||% point$slopes
 }
 
-# NULL if the derivatives stand.
-mended_slopes <- function(state, point, args, seed, call) {
-  order <- state$order
-  tolerance <- if (endsWith(state$label, "float32")) 1e-2 else 1e-4
+# Evaluates the function with its parameters moved `by` a vector. An error gives NULL.
+new_probe <- function(state, point, args, seed, call) {
   start <- map_values(point$parameters, as_r_data)
+  # With states of their own, so that the user's function keeps its recording.
+  spares <- lapply(1:2, function(order) environment(lifted_function(state$f, order, state$device, state$dtype))$.state)
+  lifted <- function(run, by, order = state$order) {
+    args[[1L]] <- shifted(if (holds(args[[1L]], is_on_device)) point$parameters else start, by)
+    without_trace(point$run, seed, run(spares[[order]], args, call))
+  }
+  in_r <- without_trace(point$run, seed, read_values(args))
+  plain <- function(by) {
+    without_trace(point$run, seed, call_with(state$f, replace(in_r, 1L, list(shifted(start, by)))))
+  }
+  on_device <- function(by) lifted(function(...) as_r_data(evaluated(...)$value), by)
+  x <- unlist(start, use.names = FALSE)
   value <- as.vector(as_r_data(point$value))
-  slopes <- as_r_data(point$slopes)
-  direction <- test_direction(unlist(start, use.names = FALSE), if (order == 1L) slopes else diag(slopes), value, order)
-  weights <- if (order == 1L) direction else outer(direction, direction)
-  along <- function(slopes) sum(weights * as_r_data(slopes))
-
-  # The user's function keeps its own recording.
-  spare <- environment(lifted_function(state$f, order, state$device, state$dtype))$.state
-  at <- function(t, f, x = if (holds(args[[1L]], is_on_device)) point$parameters else start, given = args) {
-    without_trace(point$run, seed, f(spare, replace(given, 1L, list(shifted(x, t * direction))), call))
+  tolerance <- if (endsWith(state$label, "float32")) 1e-2 else 1e-4
+  # Code that calls PyTorch cannot run on R data, and code that keeps a state may not give the same value again.
+  for (f in c(plain, on_device, function(by) NaN)) {
+    if (is.double(level <- f(0 * x)) && isTRUE(abs(level - value) <= tolerance / 100 * abs(value))) break
   }
-  plain_args <- without_trace(point$run, seed, read_values(args))
-  plain <- function(t) at(t, function(state, args, call) call_with(state$f, args), start, plain_args)
-  lifted <- function(t) at(t, function(...) as_r_data(evaluated(...)$value))
-  is_repeated <- function(x) is.double(x) && isTRUE(abs(x - value) <= tolerance / 100 * abs(value))
-  f <- if (is_repeated(level <- plain(0))) plain else if (is_repeated(level <- lifted(0))) lifted
-  if (is.null(f)) {
-    return(NULL)
-  }
-  known <- utils::hashtab()
-  change <- function(t) known[[t]] <- known[[t]] %||% c(if (is.double(y <- f(t))) y - level, NaN)[[1L]]
-
-  claimed <- along(point$slopes)
-  size <- sum(abs(weights * slopes), na.rm = TRUE)
-  found <- disagreement(change, order, claimed, if (is.finite(size)) size else 0, abs(value), tolerance)
-  # A function that keeps a state may have moved on since.
-  again <- if (!is.null(found)) at(0, differentiated)
-  if (is.null(again) || !isTRUE(all.equal(along(again$slopes), claimed, tolerance))) {
-    return(NULL)
-  }
-  limit <- limit_of(function(t) at(t, differentiated)$slopes, along, found)
-  # Without a cut, the steps are the function's own, as those of round() are. So are those that are wide.
-  agrees <- function(side) isTRUE(abs(one_sided(change, side * 2^-17, order)[[1L]] - claimed) < found$gap / 10)
-  if (is.null(limit) && is.finite(claimed) && length(again$cuts) && !any(vapply(found$sides, agrees, TRUE))) {
-    abort_lost_gradient(c(again$run$copies, setdiff(again$cuts, "read")), call)
-  }
-  limit
-}
-
-abort_lost_gradient <- function(steps, call) {
-  steps <- unique(c(setdiff(steps, names(control_flow)), steps, if (!length(steps)) "if"))
-  abort_retorch(
-    "lift", sprintf("The derivative disagrees with finite differences. It is lost in %s.", toString(sprintf("`%s`", steps))),
-    c(
-      "What comes back from text or a cache, or is found by comparisons as in bisection, has no gradient.",
-      "Compute it from the parameters at each call, or end a search with two Newton steps."
-    ),
-    function_name = steps[[1L]], call = call
-  )
-}
-
-# Each parameter moves by about its own size, and less if it would drown the others or swamp the value. All move up
-# from 0 or else towards it, which keeps weights and correlations within their bounds on one side.
-test_direction <- function(x, slopes, value, order) {
-  sizes <- ifelse(x == 0 | !is.finite(x), 1, -x)
-  effects <- ifelse(is.finite(slopes), abs(slopes * sizes^order), 0)
-  wanted <- max(min(effects[effects > 0], if (value != 0) abs(value), Inf), abs(value) / 1000)
-  as.vector(sizes * pmin(wanted / effects, 1)^(1 / order) * (1 + (seq_along(x)^2 * sqrt(2)) %% 1) / 2)
+  change <- function(by) if (is.double(moved <- f(by))) as.vector(moved - level) else NaN
+  list(x = x, value = abs(value), tolerance = tolerance, change = change, lifted = lifted)
 }
 
 shifted <- function(x, by) {
   before <- 0L
-  rapply(list(x), function(part) part + by[(before <<- before + length(part)) - length(part) + seq_along(part)],
-         how = "replace")[[1L]]
+  shift <- function(part) part + by[(before <<- before + length(part)) - length(part) + seq_along(part)]
+  rapply(list(x), shift, how = "replace")[[1L]]
 }
 
-# The derivative from a polynomial through four steps to one side, and its error. NULL beyond a bound or a jump.
+# NULL if the derivatives stand.
+mended_slopes <- function(probe, point, order, call) {
+  slopes <- as_r_data(point$slopes)
+  directions <- test_directions(probe$x, if (order == 1L) slopes else diag(slopes), probe$value, order)
+  # Second differences are too coarse to show a small term, or a search that ends within a tolerance.
+  if (order == 2L && (point$read != 0 || may_search(point))) {
+    refusal <- probe$lifted(function(...) rlang::catch_cnd(derivatives_at(...), "retorch_error_lift"), 0 * probe$x, 1L)
+    if (!is.null(refusal)) stop(refusal)
+  }
+  mended <- if (order == 2L && point$has_ties) hessian_beside(probe, slopes, directions[[1L]])
+  for (direction in directions) mended <- mended %||% mended_along(probe, point, direction, order, call)
+  mended
+}
+
+# Each parameter moves by about its own size, and less if it would drown the others or swamp the value. All move up
+# from 0 or else towards it, which keeps weights and correlations within their bounds on one side. Those that seem to
+# have no effect also move alone, since nothing tells their scale.
+test_directions <- function(x, slopes, value, order) {
+  spread <- (1 + (seq_along(x)^2 * sqrt(2)) %% 1) / 2
+  sizes <- ifelse(x == 0 | !is.finite(x), 1, -x)
+  effects <- ifelse(is.finite(slopes), abs(slopes * sizes^order), 0)
+  wanted <- max(min(effects[effects > 0], if (value > 0) value, Inf), value / 1000)
+  together <- sizes * pmin(wanted / effects, 1)^(1 / order)
+  alone <- (effects == 0) * sign(sizes) * pmax(abs(sizes), 1)
+  unique(lapply(Filter(function(each) any(each != 0), list(together, alone)), function(each) as.vector(each * spread)))
+}
+
+# The Hessian just beside a tie, if it is the same on both sides and not the one that the chain rule has given.
+hessian_beside <- function(probe, claimed, direction) {
+  sides <- lapply(c(0, 1, -2) * 2^-30, function(t) probe$lifted(differentiated, t * direction)$slopes)
+  values <- lapply(sides, function(side) if (is.null(side)) claimed * NaN else as_r_data(side))
+  scale <- sqrt(abs(diag(values[[2L]])))
+  is_near <- function(x, y) isTRUE(all(x == y | abs(x - y) <= probe$tolerance / 100 * outer(scale, scale)))
+  if (is_near(values[[1L]], claimed) && is_near(values[[2L]], values[[3L]]) && !is_near(values[[2L]], claimed)) {
+    (2 * sides[[2L]] + sides[[3L]]) / 3
+  }
+}
+
+mended_along <- function(probe, point, direction, order, call) {
+  weights <- if (order == 1L) direction else outer(direction, direction)
+  known <- utils::hashtab()
+  change <- function(t) known[[t]] <- known[[t]] %||% probe$change(t * direction)
+  terms <- weights * as_r_data(point$slopes)
+  found <- disagreement(change, order, sum(terms), sum(abs(terms[is.finite(terms)])), probe$value, probe$tolerance)
+  again <- if (!is.null(found)) probe$lifted(differentiated, 0 * direction)
+  if (is.null(again) || !isTRUE(all.equal(sum(weights * as_r_data(again$slopes)), sum(terms), probe$tolerance))) {
+    return(NULL)
+  }
+  beside <- function(t) probe$lifted(differentiated, t * direction)
+  reads_differ <- any(vapply(found$t * found$sides, function(t) !identical(beside(t)$read, again$read), TRUE))
+  # Only a choice can make a special case that is wider than a point.
+  has_choice <- reads_differ || again$has_ties || length(again$comparisons)
+  limit <- limit_of(function(t) beside(t)$slopes, weights, found, c(28, if (has_choice) c(21, 15, 12, 9, 7, 5, 3, 1)))
+  # A function may really rise in steps: by round(), or in steps that short differences can see.
+  agrees <- function(side) isTRUE(abs(one_sided(change, side * 2^-17, order)[[1L]] - sum(terms)) < found$gap / 10)
+  is_lost <- is.null(limit) && is.finite(sum(terms)) && (reads_differ || may_search(again))
+  if (is_lost && !any(vapply(found$sides, agrees, TRUE))) abort_lost_gradient(again, call)
+  limit
+}
+
+# Fewer comparisons cannot make steps too short to see.
+may_search <- function(point) length(point$comparisons) >= 16L
+
+abort_lost_gradient <- function(point, call) {
+  copies <- point$run$copies
+  steps <- unique(c(setdiff(copies, names(control_flow)), copies, point$comparisons, if (!length(copies)) "if"))
+  shown <- paste0("`", steps, "`", collapse = " or ")
+  hints <- c(
+    "What comes back from text or a cache, or is found by comparisons as in bisection, has no gradient.",
+    "Compute it from the parameters at each call, or end a search with two Newton steps."
+  )
+  message <- sprintf("The derivative disagrees with finite differences. Part of it is lost in %s.", shown)
+  abort_retorch("lift", message, hints, function_name = steps[[1L]], call = call)
+}
+
+# From a polynomial through four steps to one side: the derivative, its error, and the largest change.
+# NULL beyond a bound or a jump.
 one_sided <- function(change, t, order) {
   steps <- 2^-(0:3)
   changes <- vapply(t * steps, change, 0)
@@ -94,38 +130,36 @@ one_sided <- function(change, t, order) {
   }
 }
 
-# NULL unless the differences settle, on every side that has any, and leave no room for `claimed` between the sides.
+# NULL unless the differences settle, on each side that has any, and leave no room for `claimed` between the sides.
+# Those of a noisy function never settle.
 disagreement <- function(change, order, claimed, size, value, tolerance) {
   central <- (change(2^-8) + (-1)^order * change(-2^-8)) * order / 2 * 2^(8 * order)
-  if (isTRUE(abs(central - claimed) <= tolerance * size)) {
-    return(NULL)
-  }
-  for (t in 2^-seq(5, 29, by = 2)) {
+  for (t in if (!isTRUE(abs(central - claimed) <= tolerance * size)) 2^-seq(5, 45, by = 2)) {
     sides <- cbind(`1` = one_sided(change, t, order), `-1` = one_sided(change, -t, order))
     if (!any(sides[3L, ] > 0)) next
-    gap <- if (is.finite(claimed)) max(min(sides[1L, ]) - claimed, claimed - max(sides[1L, ])) else max(abs(sides[1L, ]))
-    slack <- tolerance * (size + max(abs(sides[1L, ]), if (order == 1L) sides[3L, ] / t))
+    slopes <- sides[1L, ]
+    gap <- if (is.finite(claimed)) max(min(slopes) - claimed, claimed - max(slopes)) else max(abs(slopes))
+    slack <- tolerance * (size + max(abs(slopes), if (order == 1L) sides[3L, ] / t))
     error <- max(sides[2L, ])
     if (gap <= slack + 1e-12 * value / t^order) break
     if (gap > 300 * error) {
-      return(list(slope = mean(sides[1L, ]), sides = as.double(colnames(sides)), gap = gap, slack = slack, error = error))
+      return(list(t = t, sides = as.double(colnames(sides)), slope = mean(slopes), gap = gap, slack = slack + error))
     }
   }
 }
 
 # The derivatives as the point is approached from its sides, if they have a limit that the differences bear out. The
 # nearest points may lie within a special case, or lose their digits to it.
-limit_of <- function(slopes_at, along, found) {
+limit_of <- function(slopes_at, weights, found, halvings) {
   mean_at <- function(t) Reduce(`+`, lapply(t * found$sides, function(t) slopes_at(t) %||% NaN)) / length(found$sides)
   best <- list(spread = 10 * found$slack)
-  for (t in 2^-c(33, 26, 20, 17, 14, 12, 10, 8, 6)) {
+  for (t in found$t * 2^-halvings) {
     if (!is_lifted(near <- mean_at(t)) || !is_lifted(far <- mean_at(2 * t))) next
     limit <- near + (near - far) / (2^length(found$sides) - 1)
-    spread <- abs(along(near) - along(far))
-    if (isTRUE(spread < best$spread && abs(along(limit) - found$slope) < min(found$slack + found$error, found$gap / 10))) {
-      best <- list(spread = spread, limit = limit)
-    }
-    if (best$spread < found$slack / 1000) break
+    spread <- sum(abs(weights * as_r_data(near - far)))
+    miss <- abs(sum(weights * as_r_data(limit)) - found$slope)
+    if (isTRUE(spread < best$spread && miss < min(found$slack, found$gap / 10))) best <- mget(c("spread", "limit"))
+    if (best$spread < found$slack / 1e4) break
   }
   best$limit
 }
@@ -156,5 +190,3 @@ unheard <- function(code) {
   })
   suppressMessages(suppressWarnings(code))
 }
-
-without_stores <- function(code) code

@@ -36,7 +36,7 @@ derivatives_at <- function(state, args, call) {
   point <- differentiated(state, args, call)
   slopes <- checked_slopes(state, point, args, seed, call)
   shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point$parameters, state$order)
-  if (holds(args, is_tensor) && !holds(args) && is.null(the$run$tape)) map_values(shaped, as_user_tensor) else shaped
+  if (holds(args, is_tensor) && !holds(args)) map_values(shaped, as_user_tensor) else shaped
 }
 
 # stats4::mle() gives the function one argument for each parameter, but its gradient a single vector.
@@ -73,11 +73,11 @@ differentiated <- function(state, args, call) {
                                                  helper("lifting.derivatives.has_other_sources", value, point$inputs))
   slopes <- helper("lifting.derivatives.differentiate", value, point$inputs, state$order, keeps_graph, call = call)
   outcome <- helper("lifting.tape.outcome", point$tape, value, point$inputs, slopes, call = call)
-  if (outcome[[1L]] && !point$run$is_careful) {
+  if (outcome$has_nan && !point$run$is_careful) {
     state$is_careful <- TRUE
     return(differentiated(state, args, call))
   }
-  c(point, list(slopes = from_tensor(slopes), keeps_graph = keeps_graph, key = outcome[[2L]], cuts = outcome[[3L]]))
+  c(point, outcome, list(slopes = from_tensor(slopes), keeps_graph = keeps_graph))
 }
 
 as_parameters <- function(x, call) {

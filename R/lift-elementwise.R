@@ -41,9 +41,11 @@ require_plain_class <- function(x) {
   }
 }
 
+times_of <- function(x) attributes_of(x)[["tsp"]]
+
 # R's own method decides which times and columns of two series meet.
 aligned <- function(operands) {
-  if (!all(vapply(operands, function(x) "ts" %in% attributes_of(x)[["class"]], TRUE))) {
+  if (is.null(times_of(operands[[1L]])) || is.null(times_of(operands[[2L]]))) {
     return(operands)
   }
   where <- lapply(operands, positions_of)
@@ -143,6 +145,7 @@ parallel_rule <- function(name) {
   rule(data = "...", function(..., na.rm = FALSE) {
     parts <- lapply(list(...), as_operand)
     if (!all(vapply(parts, is_numbers, TRUE))) not_covered("arguments that are not numbers")
+    if (sum(lengths(unique(lapply(parts, times_of))) > 0L) > 1L) not_covered("series of different times")
     kept <- if (!endsWith(name, "int") && length(parts[[1L]]) == common_size(parts)) attributes_of(parts[[1L]])
     Reduce(x = parts, function(x, y) {
       size <- common_size(parts)

@@ -39,11 +39,12 @@ class Tape:
         self.varying = WeakIdKeyDictionary(dict.fromkeys(inputs, True))
         self.steps = 0
         self.graph: tuple[Callable[..., Any], list[Any]] | None = None
-        # What tells this run from one whose derivatives have been checked: a hash of its steps, and a number for each
-        # step that may tie and each value that R reads. A gradient may be lost in a read, or in a comparison.
+        # What tells the run from one whose derivatives have been checked: a hash of the steps, a sum of what R has read,
+        # and the ties of each step.
         self.course = 0
-        self.marks: list[Tensor] = []
-        self.cuts: set[str] = set()
+        self.read: Tensor | int = 0
+        self.ties: list[Tensor] = []
+        self.comparisons: list[str] = []
 
     def grad_mode(self) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(
@@ -71,19 +72,18 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
         result = _with_dimensions(function(*args))
     tape.builder = builder
     tape.course = hash((tape.course, path, *(each for each in args if isinstance(each, str))))
-    marks = tape.marks if tape.tracks_gradients and _mark(tape.marks, path, args, result) else None
-    if marks and isinstance(args[0], str) and args[0] in COMPARISONS:
-        tape.cuts.add(args[0])
-    tape.add(partial(_repeat, function, _shapes(result), marks, path), args, result)
+    counts = tape.ties if tape.tracks_gradients and _count_ties(tape.ties, path, args, result) else None
+    if counts and isinstance(args[0], str) and args[0] in COMPARISONS:
+        tape.comparisons.append(args[0])
+    tape.add(partial(_repeat, function, _shapes(result), counts, path), args, result)
     return result
 
 
 @entry_point(repeatable=True)
 def read(tape: Tape | None, tensor: Tensor) -> Any:
     if tape is not None:
-        tape.marks.append(tensor.detach().real.nansum())
-        tape.cuts.add("read")
-        tape.add(partial(_check, tensor.detach().clone(), tape.marks, tape.marks[-1]), [tensor], None)
+        tape.read = tape.read + (tensor.detach().real.nan_to_num(0, 0, 0).sum() + 1) * (tape.course % 1009 + 1)
+        tape.add(partial(_check, tensor.detach().clone()), [tensor], None)
     return to_r.array_or_order(tensor)
 
 
@@ -97,13 +97,19 @@ def finish(tape: Tape, outputs: list[Tensor]) -> bool:
 
 
 @entry_point(repeatable=True)
-def outcome(tape: Tape, value: Tensor, inputs: list[Tensor], slopes: Tensor) -> tuple[bool, str, list[str]]:
-    """In one read: whether 0 * NaN may have spoilt the derivatives, a key to the kind of point, and the tape's cuts."""
+def outcome(tape: Tape, value: Tensor, inputs: list[Tensor], slopes: Tensor) -> dict[str, object]:
+    """In one read: whether 0 * NaN may have spoilt the derivatives, and a key to the kind of point."""
     # A parameter of 0 hides the terms that it multiplies.
-    zeros = [((each == 0).reshape(-1).cumsum(0)).sum() for each in inputs]
-    marks = [slopes.isnan().any() & value.isfinite().all(), *zeros, *tape.marks]
-    numbers = torch.stack([each.to(slopes) for each in marks]).tolist()
-    return bool(numbers[0]), str(hash((tape.course, str(numbers)))), sorted(tape.cuts)
+    zeros = [(each == 0).reshape(-1).cumsum(0).sum() for each in inputs]
+    parts = [slopes.isnan().any() & value.isfinite().all(), *tape.ties, *zeros, value.new_zeros(()) + tape.read]
+    numbers = torch.stack([each.to(slopes) for each in parts]).tolist()
+    return {
+        "has_nan": bool(numbers[0]),
+        "has_ties": any(numbers[1 : 1 + len(tape.ties)]),
+        "read": numbers[-1],
+        "comparisons": tape.comparisons[:16],
+        "key": str(hash((tape.course, str(numbers)))),
+    }
 
 
 @entry_point(repeatable=True)
@@ -113,7 +119,7 @@ def replay(tape: Tape, inputs: list[Tensor]) -> tuple[Tensor, ...] | None:
         return None
     # Not before, since many functions are called only once.
     graph, held = tape.graph = tape.graph or tape.builder.compiled()
-    tape.marks.clear()
+    tape.ties.clear()
     try:
         with tape.grad_mode():
             return tuple(graph(None, *inputs, *held))
@@ -133,22 +139,21 @@ def _shapes(result: Any) -> Any:
     return (result.shape, result.dtype) if isinstance(result, Tensor) else result and tuple(map(_shapes, result))
 
 
-def _mark(marks: list[Tensor], path: str, args: Sequence[Any], result: Any) -> bool:
+def _count_ties(counts: list[Tensor], path: str, args: Sequence[Any], result: Any) -> bool:
     if (count := ties.count(path, args, result)) is not None:
-        marks.append(count)
+        counts.append(count)
     return count is not None
 
 
-def _repeat(function: Callable[..., Any], shapes: Any, marks: list[Tensor] | None, path: str, *args: Any) -> Any:
+def _repeat(function: Callable[..., Any], shapes: Any, counts: list[Tensor] | None, path: str, *args: Any) -> Any:
     result = _with_dimensions(function(*args))
     if _shapes(result) != shapes:
         raise DivergedError
-    if marks is not None:
-        _mark(marks, path, args, result)
+    if counts is not None:
+        _count_ties(counts, path, args, result)
     return result
 
 
-def _check(expected: Tensor, marks: list[Tensor], mark: Tensor, tensor: Tensor) -> None:
-    marks.append(mark)
+def _check(expected: Tensor, tensor: Tensor) -> None:
     if not ((tensor == expected) | (tensor.isnan() & expected.isnan())).all():
         raise DivergedError
