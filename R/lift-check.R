@@ -3,7 +3,7 @@
 
 checked_slopes <- function(state, point, args, seed, call) {
   # Nested code makes its function anew at each call.
-  memory <- if (point$keeps_graph) the else state
+  memory <- if (point$keeps_graph) the else cache_of(state)
   key <- paste(point$key, if (point$keeps_graph) paste(state$order, deparse1(body(state$f))))
   if (key %in% memory$checked || !is.finite(as_r_data(point$value))) {
     return(point$slopes)
@@ -20,16 +20,18 @@ new_probe <- function(state, point, args, seed, call) {
   spares <- lapply(1:2, function(order) environment(lifted_function(state$f, order, state$device, state$dtype))$.state)
   lifted <- function(run, by, order = state$order) {
     args[[1L]] <- shifted(if (holds(args[[1L]], is_on_device)) point$parameters else start, by)
-    without_trace(point$run, seed, run(spares[[order]], args, call))
+    without_trace(seed, run(spares[[order]], args, call))
   }
-  in_r <- without_trace(point$run, seed, read_values(args))
+  in_r <- without_trace(seed, read_values(args))
   plain <- function(by) {
-    without_trace(point$run, seed, call_with(state$f, replace(in_r, 1L, list(shifted(start, by)))))
+    moved <- replace(in_r, 1L, list(shifted(start, by)))
+    # In the scope, which sees what it stores. R's own functions compute there, since all is R data.
+    without_trace(seed, call_with(scoped(state), scoped_arguments(moved, state$f)))
   }
   on_device <- function(by) lifted(function(...) as_r_data(evaluated(...)$value), by)
   x <- unlist(start, use.names = FALSE)
   value <- as.vector(as_r_data(point$value))
-  tolerance <- if (endsWith(state$label, "float32")) 1e-2 else 1e-4
+  tolerance <- if (endsWith(cache_of(state)$label, "float32")) 1e-2 else 1e-4
   # Code that calls PyTorch cannot run on R data, and code that keeps a state may not give the same value again.
   for (f in c(plain, on_device, function(by) NaN)) {
     if (is.double(level <- f(0 * x)) && isTRUE(abs(level - value) <= tolerance / 100 * abs(value))) break
@@ -109,7 +111,7 @@ may_search <- function(point) length(point$comparisons) >= 16L
 
 abort_lost_gradient <- function(point, call) {
   copies <- point$run$copies
-  steps <- unique(c(setdiff(copies, names(control_flow)), copies, point$comparisons, if (!length(copies)) "if"))
+  steps <- unique(c(setdiff(copies, c("if", "while")), copies, point$comparisons, if (!length(copies)) "ifelse"))
   shown <- paste0("`", steps, "`", collapse = " or ")
   hints <- c(
     "What comes back from text or a cache, or is found by comparisons as in bisection, has no gradient.",
@@ -164,15 +166,10 @@ limit_of <- function(slopes_at, weights, found, halvings) {
   best$limit
 }
 
-# Runs `code` from R's random state `seed`, and puts back what `run` keeps outside. An error gives NULL.
-without_trace <- function(run, seed, code) {
-  outer <- the$run
-  rlang::local_bindings(run = run, .env = the)
+# Runs `code` from R's random state `seed`, and puts back what it has changed. An error gives NULL.
+without_trace <- function(seed, code) {
   rlang::local_bindings(.Random.seed = seed %||% rlang::zap(), .env = globalenv())
-  without_stores({
-    the$run <- outer
-    tryCatch(code, error = function(error) NULL, finally = the$run <- run)
-  })
+  without_stores(tryCatch(code, error = function(error) NULL))
 }
 
 # Shows nothing, and leaves PyTorch's generators as they were.

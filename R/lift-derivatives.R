@@ -1,7 +1,7 @@
 # One call of a gradient or a Hessian.
 
 # Hands on the arguments that its caller was given. The function works out its own defaults.
-run_with_arguments <- function(state) {
+run_with_arguments <- function(state, ...) {
   frame <- parent.frame()
   args <- list()
   for (name in names(formals(sys.function(sys.parent())))) {
@@ -12,20 +12,21 @@ run_with_arguments <- function(state) {
     }
   }
   call <- sys.call(sys.parent())
-  if (state$order && length(args) > 1L) args <- parameters_first(args, sys.function(sys.parent()), call, parent.frame(2L))
+  if (state$order && length(args) > 1L) args <- parameters_first(args, state$f, call, parent.frame(2L))
   run_lifted(state, args, call)
 }
 
 # optim() passes the parameters first and without a name, so R gives them to the first argument that is left over.
 # An integer or the element of an apply function, as in `sapply(times, gradient, p = estimates)`, is data.
-parameters_first <- function(args, f, call, caller) {
+parameters_first <- function(given, f, call, caller) {
   written <- match.call(function(...) NULL, call, envir = caller)
   if (nzchar(rlang::names2(written)[[2L]]) || rlang::is_call(call, c("FUN", ".f"))) {
-    return(args)
+    return(given)
   }
   written[[2L]] <- marker <- quote(.parameters)
-  name <- names(Filter(function(arg) identical(arg, marker), as.list(match.call(f, written))))
-  if (!name %in% setdiff(names(args), "") || is.integer(args[[name]])) args else args[order(names(args) != name)]
+  matched <- as.list(match.call(args(f) %||% function(...) NULL, written))
+  name <- rlang::names2(matched)[vapply(matched, identical, TRUE, marker)]
+  if (!nzchar(name) || is.integer(given[[name]])) given else given[order(names(given) != name)]
 }
 
 derivatives_at <- function(state, args, call) {
@@ -35,6 +36,7 @@ derivatives_at <- function(state, args, call) {
   seed <- globalenv()$.Random.seed
   point <- differentiated(state, args, call)
   slopes <- checked_slopes(state, point, args, seed, call)
+  if (point$keeps_graph && !holds(args, is_tensor)) note_conversion()
   shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point$parameters, state$order)
   if (holds(args, is_tensor) && !holds(args)) map_values(shaped, as_user_tensor) else shaped
 }
@@ -59,9 +61,10 @@ evaluated <- function(state, args, call) {
   rlang::local_bindings(run = run, .env = the)
   args[[1L]] <- as_parameters(args[[1L]], call)
   inputs <- lapply(values_in(args[[1L]]), tensor_of)
-  rlang::env_bind(run, call = NULL, differentiates = TRUE, is_careful = state$is_careful || isTRUE(outer$is_careful))
+  run$call <- NULL
+  run$is_careful <- isTRUE(cache_of(state)$is_careful) || isTRUE(outer$is_careful)
   value <- single_value(run_or_replay(state, args, inputs, TRUE), call)
-  list(run = run, tape = run$tape %||% state$recording$tape, parameters = args[[1L]], inputs = inputs, value = value)
+  list(run = run, parameters = args[[1L]], inputs = inputs, value = value)
 }
 
 # Derivatives stay on the device for those who gave it values, and where the code around needs their gradient.
@@ -72,9 +75,9 @@ differentiated <- function(state, args, call) {
   keeps_graph <- holds(args, is_on_device) || (is_enclosed && needs_gradient(point$value) &&
                                                  helper("lifting.derivatives.has_other_sources", value, point$inputs))
   slopes <- helper("lifting.derivatives.differentiate", value, point$inputs, state$order, keeps_graph, call = call)
-  outcome <- helper("lifting.tape.outcome", point$tape, value, point$inputs, slopes, call = call)
+  outcome <- helper("lifting.tape.outcome", point$run$tape, value, point$inputs, slopes, call = call)
   if (outcome$has_nan && !point$run$is_careful) {
-    state$is_careful <- TRUE
+    assign("is_careful", TRUE, cache_of(state))
     return(differentiated(state, args, call))
   }
   c(point, outcome, list(slopes = from_tensor(slopes), keeps_graph = keeps_graph))

@@ -30,12 +30,12 @@ elementwise <- function(name, operands, kept, type = "double", flags = list(), s
 }
 
 # A class may have arithmetic of its own, as dates have. These have that of their numbers, once series are aligned.
-plain_classes <- c("ts", "integer64", "haven_labelled")
+number_classes <- c("ts", "integer64", "haven_labelled")
 
 require_plain_class <- function(x) {
   classes <- if (is_lifted(x)) attributes_of(x)[["class"]] else if (!isS4(x)) oldClass(x)
-  if (length(classes) && !classes[[1L]] %in% plain_classes) {
-    methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), setdiff(classes, plain_classes), paste, sep = ".")
+  if (length(classes) && !classes[[1L]] %in% number_classes) {
+    methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), setdiff(classes, number_classes), paste, sep = ".")
     is_method <- function(name) exists(name, globalenv()) || exists(name, baseenv()$.__S3MethodsTable__., inherits = FALSE)
     if (any(vapply(methods, is_method, TRUE))) not_covered(sprintf("values of class `%s`", classes[[1L]]))
   }
