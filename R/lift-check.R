@@ -50,14 +50,14 @@ shifted <- function(x, by) {
 mended_slopes <- function(probe, point, order, call) {
   slopes <- as_r_data(point$slopes)
   directions <- test_directions(probe$x, if (order == 1L) slopes else diag(slopes), probe$value, order)
-  # Second differences are too coarse to show a small term, or a search that ends within a tolerance.
+  # Second differences are too coarse for a search that ends within a tolerance, so the gradient is checked too.
   if (order == 2L && (point$read != 0 || may_search(point))) {
     refusal <- probe$lifted(function(...) rlang::catch_cnd(derivatives_at(...), "retorch_error_lift"), 0 * probe$x, 1L)
     if (!is.null(refusal)) stop(refusal)
   }
-  mended <- if (order == 2L && point$has_ties) hessian_beside(probe, slopes, directions[[1L]])
+  mended <- NULL
   for (direction in directions) mended <- mended %||% mended_along(probe, point, direction, order, call)
-  mended
+  mended %||% if (order == 2L && point$has_ties) hessian_beside(probe, slopes, directions[[1L]])
 }
 
 # Each parameter moves by about its own size, and less if it would drown the others or swamp the value. All move up
@@ -73,7 +73,8 @@ test_directions <- function(x, slopes, value, order) {
   unique(lapply(Filter(function(each) any(each != 0), list(together, alone)), function(each) as.vector(each * spread)))
 }
 
-# The Hessian just beside a tie, if it is the same on both sides and not the one that the chain rule has given.
+# The Hessian just beside a tie, if it is the same on both sides and not the chain rule's. That shows a term which is
+# too small for second differences.
 hessian_beside <- function(probe, claimed, direction) {
   sides <- lapply(c(0, 1, -2) * 2^-30, function(t) probe$lifted(differentiated, t * direction)$slopes)
   values <- lapply(sides, function(side) if (is.null(side)) claimed * NaN else as_r_data(side))

@@ -96,7 +96,7 @@ run_in_r <- function(state, args, inputs, tracks_gradients) {
   if (sum(cache$misses) >= most_misses) stop_recording("it takes another course at each point")
   tape <- helper("lifting.tape.Tape", inputs, tracks_gradients, isTRUE(the$record$has_tape), call = NULL)
   uploads <- utils::hashtab("address")
-  fields <- list(tape = tape, is_new = TRUE, stores = the$stores$names, earlier_uploads = cache$uploads)
+  fields <- list(tape = tape, earlier_uploads = cache$uploads)
   list2env(c(fields, list(uploads = uploads)), run)
   cache$uploads <- uploads
   f <- scoped(state)

@@ -21,6 +21,9 @@ note_conversion <- function() {
 # `holder` is an environment, or an object with fields. Without a name, all its variables count.
 note_store <- function(holder, name = NA) {
   stores <- the$stores$names
+  if (!is.null(undo <- the$stores$undo) && !reticulate::is_py_object(holder) && !name %in% stores[[holder]]) {
+    undo$steps <- c(list(list(holder = holder, names = names(holder), values = stored_values(holder, name))), undo$steps)
+  }
   if (!is.null(stores)) stores[[holder]] <- union(stores[[holder]], name)
 }
 
@@ -45,15 +48,13 @@ close_stores <- function() {
   }
 }
 
-# Runs `code`, and puts back the variables that the current run has stored to.
+# Runs `code`, and puts back each variable that it stores to from the scope.
 without_stores <- function(code) {
-  before <- list()
-  utils::maphash(the$run$stores %||% utils::hashtab(), function(holder, names) {
-    if (!reticulate::is_py_object(holder)) before[[length(before) + 1L]] <<- list(holder, stored_values(holder, names))
-  })
-  on.exit(for (each in before) {
-    is_free <- !rlang::env_binding_are_locked(each[[1L]], intersect(names(each[[2L]]), names(each[[1L]])))
-    list2env(each[[2L]][!names(each[[2L]]) %in% names(which(!is_free))], each[[1L]])
+  undo <- new.env(parent = emptyenv())
+  rlang::local_bindings(stores = list(frame = environment(), names = utils::hashtab("address"), undo = undo), .env = the)
+  on.exit(after = FALSE, add = TRUE, for (each in undo$steps) {
+    rm(list = setdiff(names(each$holder), each$names), envir = each$holder)
+    list2env(each$values[!rlang::env_binding_are_locked(each$holder, names(each$values))], each$holder)
   })
   code
 }

@@ -2,6 +2,7 @@
 
 gradient_of <- function(f, ...) pt_grad(f, device = pt_device(), ...)
 hessian_of <- function(f, ...) pt_hessian(f, device = pt_device(), ...)
+withr::local_options(retorch.quiet = TRUE)
 design <- cbind(1, mtcars$wt, mtcars$hp)
 
 logistic <- function(softplus, x = design) {
@@ -137,8 +138,14 @@ test_that("the check leaves no trace", {
   draws <- withr::with_seed(1, runif(2))
   withr::local_seed(1)
   seen <- evaluate_promise(pt_grad(f, device = "cpu")(3))
-  expect_equal(seen, list(result = 6 * draws[[1L]] + 1, output = "out", warnings = "warned", messages = "said\n"))
+  expect_equal(seen[1:3], list(result = 6 * draws[[1L]] + 1, output = "out", warnings = "warned"))
+  expect_identical(sum(seen$messages == "said\n"), 1L)
   expect_identical(c(calls, runif(1)), c(1, draws[[2L]]))
+
+  # Only the points beside this one take the branch that stores.
+  log <- new.env()
+  guarded <- function(p) if (p > 0) (log$last <- calls <<- p) else p
+  expect_identical(list(gradient_of(guarded)(0), calls, ls(log)), list(1, 1, character()))
 
   torch$manual_seed(1)
   draws <- c(torch$rand(1)$item(), torch$rand(1)$item())
@@ -165,7 +172,8 @@ test_that("derivatives nest when the inner function reads its enclosure", {
   # An inner problem of its own still gives R data, which optim() needs.
   fitted <- function(p) {
     f <- function(u) (u - 2)^2
-    p * optim(0, f, pt_grad(f), method = "BFGS")$par
+    gradient <- pt_grad(f)
+    p * optim(0, f, gradient, method = "BFGS")$par
   }
   expect_equal(gradient_of(fitted)(1), 2)
 

@@ -113,6 +113,7 @@ test_that("dropped elements add nothing to a gradient", {
   expect_lifted_like_base(function(b) mean((y - exp(x %*% b))^2, na.rm = TRUE), c(0.1, 0.2), order = 2L)
   expect_lifted_like_base(function(p) sum(dnorm(y, p[1], p[2], log = TRUE), na.rm = TRUE), c(1, 2), order = 2L)
   suppressWarnings(expect_lifted_like_base(function(p) sum(ifelse(p > 0, sqrt(p), p)), c(-1, 4), order = 2L))
+  suppressWarnings(expect_lifted_like_base(function(p) sum(pmax(sqrt(p), 0, na.rm = TRUE)), c(-1, 4)))
   expect_identical(pt_grad(sqrt)(0), Inf)
   expect_identical(pt_grad(function(p) sum(y * p))(1), NaN)
 })

@@ -101,6 +101,11 @@ def _round(is_significant: bool, digits: float, x: Tensor) -> Tensor:
     return elementwise.round_to(x.detach(), digits, is_significant)
 
 
+def _parallel(extreme: Callable[[Tensor, Tensor], Tensor], na_rm: bool, x: Tensor, y: Tensor) -> Tensor:
+    # fmax() may send the gradient to the NaN that it drops.
+    return extreme(torch.where(x.isnan(), y, x), torch.where(y.isnan(), x, y)) if na_rm else extreme(x, y)
+
+
 _OWN: dict[str, Callable[..., Tensor]] = {
     "!": _not,
     "&": _and,
@@ -110,6 +115,6 @@ _OWN: dict[str, Callable[..., Tensor]] = {
     "round": partial(_round, False),
     "signif": partial(_round, True),
     "ifelse": lambda test, yes, no: torch.where(test.isnan(), math.nan, torch.where(test != 0, yes, no)),
-    "pmin": lambda na_rm, x, y: torch.fmin(x, y) if na_rm else torch.minimum(x, y),
-    "pmax": lambda na_rm, x, y: torch.fmax(x, y) if na_rm else torch.maximum(x, y),
+    "pmin": partial(_parallel, torch.minimum),
+    "pmax": partial(_parallel, torch.maximum),
 }
