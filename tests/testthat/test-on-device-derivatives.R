@@ -2,7 +2,6 @@
 
 gradient_of <- function(f, ...) pt_grad(f, device = pt_device(), ...)
 hessian_of <- function(f, ...) pt_hessian(f, device = pt_device(), ...)
-withr::local_options(retorch.quiet = TRUE)
 design <- cbind(1, mtcars$wt, mtcars$hp)
 
 logistic <- function(softplus, x = design) {
