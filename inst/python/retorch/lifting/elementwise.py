@@ -17,6 +17,7 @@ from retorch.tensors import operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, shaped
 
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
 
 
@@ -43,12 +44,12 @@ def apply(
         function = partial(_by_keyword, _BY_KEYWORD[name], labels, flags)
     else:
         function = partial(_own(name), *flags)
-    tensors = [_recycled(each, shape) if isinstance(each, Tensor) else like.new_full((), each) for each in operands]
+    tensors = [recycled_to(each, shape) if isinstance(each, Tensor) else like.new_full((), each) for each in operands]
     result = with_strong_zeros(function, tensors) if is_careful else function(*tensors)
     return result if result.ndim else result.expand(shape)
 
 
-def _recycled(tensor: Tensor, shape: list[int]) -> Tensor:
+def recycled_to(tensor: Tensor, shape: list[int]) -> Tensor:
     if tensor.numel() == 1:
         return tensor.reshape(())
     if list(tensor.shape) == shape:
@@ -66,7 +67,7 @@ def _by_keyword(function: Callable[..., Tensor], labels: list[str], flags: list[
 def _own(name: str) -> Callable[..., Tensor]:
     if name in _OWN:
         return _OWN[name]
-    if name in ("==", "!=", "<", "<=", ">", ">="):
+    if name in COMPARISONS:
         return lambda x, y: _logical(operators.ON_FLOATS[name](x, y), x, x.isnan() | y.isnan())
     if name in operators.ON_FLOATS:
         return operators.ON_FLOATS[name]
@@ -99,6 +100,11 @@ def _round(is_significant: bool, digits: float, x: Tensor) -> Tensor:
     return elementwise.round_to(x.detach(), digits, is_significant)
 
 
+def _parallel(extreme: Callable[[Tensor, Tensor], Tensor], na_rm: bool, x: Tensor, y: Tensor) -> Tensor:
+    # fmax() may send the gradient to the NaN that it drops.
+    return extreme(torch.where(x.isnan(), y, x), torch.where(y.isnan(), x, y)) if na_rm else extreme(x, y)
+
+
 _OWN: dict[str, Callable[..., Tensor]] = {
     "!": _not,
     "&": _and,
@@ -108,6 +114,6 @@ _OWN: dict[str, Callable[..., Tensor]] = {
     "round": partial(_round, False),
     "signif": partial(_round, True),
     "ifelse": lambda test, yes, no: torch.where(test.isnan(), math.nan, torch.where(test != 0, yes, no)),
-    "pmin": lambda na_rm, x, y: torch.fmin(x, y) if na_rm else torch.minimum(x, y),
-    "pmax": lambda na_rm, x, y: torch.fmax(x, y) if na_rm else torch.maximum(x, y),
+    "pmin": partial(_parallel, torch.minimum),
+    "pmax": partial(_parallel, torch.maximum),
 }
