@@ -5,9 +5,6 @@ gives_one_number <- c("sum", "prod", "min", "max", "mean", "var", "sd", "cov", "
 rule_on_tensors <- function(rule, args) {
   tensors <- values_in(args, is_tensor)
   is_scalar <- rule$name %in% gives_one_number || all(vapply(tensors, function(x) is.null(dim(x)), TRUE))
-  if (rule$name == "ifelse" || isTRUE(args[["na.rm"]])) {
-    for (x in tensors) helper("tensors.strong_zeros.guard", x, call = the$run$call)
-  }
   reading <- reading_of(rule, args)
   if (isTRUE(rule$is_elementwise)) {
     is_array <- vapply(args, function(x) !missing(x) && (is_tensor(x) || (is.array(x) && is_numbers(x))), TRUE)
@@ -30,6 +27,15 @@ rule_on_tensors <- function(rule, args) {
     function(...) map_values(call_on(arg, release(given(...), TRUE)), as_lifted, is_tensor)
   })
   release(call_on(rule$f, lifted), is_scalar, reading)
+}
+
+# What ifelse() or `na.rm` drops must add no NaN to the gradient. A lifted function's tape sees to that itself.
+guard_dropped <- function(name, args) {
+  if (is.null(the$run$tape) && (name == "ifelse" || isTRUE(args[["na.rm"]]))) {
+    for (x in values_in(args, is_on_device)) {
+      helper("tensors.strong_zeros.guard", if (is_lifted(x)) tensor_of(x) else x, call = the$run$call)
+    }
+  }
 }
 
 # How a summary of margins is read beside a matrix: see inst/python/retorch/tensors/readings.py.

@@ -21,6 +21,9 @@ test_that("a column from R's side and a vector of its length combine element by 
   for (column in columns) expect_values(expect_no_warning(tensor(y) - eval(column)), y - eta, info = deparse1(column))
   expect_values(tensor(y) - eta, y - eta)
   expect_values(x %*% b - y - tensor(y), eta - 2 * y)
+  expect_values(tensor(y)$to(x %*% b), y)
+  slope <- suppressMessages(pt_grad(function(b) sum((tensor(y) - tall %*% b)^2), "auto", widest_float())(b))
+  expect_values(slope, c(-2 * crossprod(tall, y - eta)))
   uses <- list(
     function(y, eta) pmax(eta, y), function(y, eta) ifelse(eta > y, y, eta) - y, function(y, eta) (eta > y) * y,
     function(y, eta) sum(dnorm(y, eta, log = TRUE))

@@ -35,12 +35,15 @@ test_that("a NaN that is not dropped stays in the gradient", {
   expect_equal(as.vector(x$grad), c(NaN, 0.25))
 })
 
-test_that("na.rm, torch.func and checkpoints have the guard too", {
+test_that("na.rm, masks, R arrays, torch.func and checkpoints have the guard too", {
   f <- in_method(function(x) sum(ifelse(x > 0, sqrt(x), 0)))
   for (run in list(
     function(x) sum(sqrt(x), na.rm = TRUE), function(x) torch$func$vmap(f)(x$unsqueeze(1))$sum(),
     function(x) torch$utils$checkpoint$checkpoint(f, x, use_reentrant = FALSE),
-    in_method(function(x) sum(rowSums(cbind(sqrt(x), 1), na.rm = TRUE)))
+    in_method(function(x) sum(rowSums(cbind(sqrt(x), 1), na.rm = TRUE))),
+    in_method(function(x) sum(pmax(sqrt(x), 0, na.rm = TRUE))), function(x) sum(sqrt(x)[x > 0]),
+    in_method(function(x) sum(ifelse(as.numeric(x) > 0, as.numeric(sqrt(x)), 0))),
+    in_method(function(x) sum(ifelse(as.numeric(x) > 0, sqrt(as.numeric(x)), 0)))
   )) {
     x <- tensor(c(-1, 4))$requires_grad_()
     run(x)$backward()

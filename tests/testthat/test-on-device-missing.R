@@ -23,6 +23,7 @@ test_that("a comparison with NA is NA for R's functions, also in a replay", {
   expect_identical(c(any(x > 9), all(x > -1), any(x > 2), all(x != 9, na.rm = TRUE)), c(NA, NA, TRUE, TRUE))
   expect_identical(as.vector(x > 2), values > 2)
   expect_identical(as.vector(pt_to(x > 2, "cpu")), values > 2)
+  expect_identical(as.vector(pt_tensor(x > 2)), values > 2)
   expect_identical(as.vector(sum(x > 2)), NA_integer_)
   expect_identical(as.vector(in_method(function(x) which(x != 3))(x)), which(values != 3))
   expect_output(print(x > 2), "FALSE +NA +TRUE")

@@ -116,3 +116,14 @@ test_that("after an unread NaN, an interrupt reports it, and buffers and the opt
   expect_identical(stopped$ending, "interrupt")
   expect_true(all(is.finite(suppressWarnings(fit(1:80 / 80))$history$loss)))
 })
+
+test_that("comparisons, their counts and ifelse()'s gradient do not read the device", {
+  x <- pt_tensor(c(1, NA, 3), device = "auto", requires_grad = TRUE)
+  piecewise <- pt_module(forward = function(x) sum(ifelse(x > 2, sqrt(x - 2), 0)))()
+  reads <- reads_during({
+    mask <- x > 2 & !(x == 3)
+    list(sum(mask), mean(mask), mask * x, mask[1:2], sum(mask, na.rm = TRUE))
+    piecewise(x)$backward()
+  })
+  expect_identical(reads, 0L)
+})

@@ -23,7 +23,7 @@ test_that("base functions under vmap() and grad() give what they give one by one
 
 test_that("what has no single answer for a batch is refused", {
   batch <- pt_tensor(rbind(c(1, NA), c(2, 3)))
-  for (call in alist(any(x > 1), as.vector(x), anyNA(x), sum(x, na.rm = TRUE), sort(x), x[x > 1])) {
+  for (call in alist(any(x > 1), as.vector(x), anyNA(x), sum(x, na.rm = TRUE), sort(x), x[is.na(x)])) {
     expect_error(torch$func$vmap(function(x) eval(call))(batch), "vmap", class = "retorch_error", info = deparse1(call))
   }
   singular <- torch$stack(list(pt_eye(2), pt_ones(2, 2)))

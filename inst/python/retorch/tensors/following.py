@@ -21,10 +21,8 @@ from retorch.tensors import readings
 _DEEPEST = 4
 _CONTAINERS = (list, tuple, dict, RNamedList, Distribution)
 # Elementwise, though PyTorch does not tag them so.
-_UNTAGGED = re.compile(
-    r"detach|to|type_as|float|double|half|long|int|bool|cpu|cuda|contiguous"
-    r"|subtract|multiply|divide|clip|softplus|log_?sigmoid"
-)
+_UNTAGGED = re.compile(r"subtract|multiply|divide|clip|softplus|log_?sigmoid")
+_COPIES = re.compile(r"detach|to|type_as|float|double|half|long|int|bool|cpu|cuda|contiguous")
 # These broadcast and then reduce, so their result does not show it.
 _REDUCES = re.compile(r".*_loss|kl_div|dist|allclose|cosine_similarity|pairwise_distance|linalg_vecdot")
 # These take a vector for another purpose, and may give a square by chance.
@@ -82,6 +80,8 @@ def _clash(tensors: list[Tensor]) -> tuple[Tensor, Tensor] | None:
 
 
 def _follow(name: str, tensors: list[Tensor], result: Any) -> Any:
+    if _COPIES.fullmatch(name):
+        return readings.inherit(result, tensors[:1])
     if is_elementwise(name) and not name.endswith("_") and isinstance(result, Tensor):
         return readings.inherit(result, tensors)
     if shapes := [each.shape[-2:] for each in tensors if readings.of(each) == readings.COLUMN]:

@@ -32,10 +32,10 @@ def with_na(result: Tensor, mask: Tensor | None) -> Tensor:
     """For a new tensor. A float gets NaN."""
     if mask is None:
         return result
-    mask = mask.to(result.device)
+    mask = mask if mask.device == result.device else mask.to(result.device)
     if dtypes.is_inexact(result.dtype):
         return torch.where(mask, math.nan, result)
-    mask = mask if mask.shape == result.shape else mask.expand(result.shape)
+    mask = mask.expand_as(result)
     masks[id(result)] = mask, compat.version_of(result), weakref.ref(result, partial(masks.pop, id(result)))
     return result
 

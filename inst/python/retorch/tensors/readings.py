@@ -54,7 +54,9 @@ def from_r(value: _T, vector: str | None = EITHER, matrix: str | None = None) ->
 
 
 def is_column(value: object) -> bool:
-    return isinstance(value, Tensor) and not value.is_nested and value.ndim > 1 and value.shape[-1] == 1
+    width = value.shape[-1] if isinstance(value, Tensor) and not value.is_nested and value.ndim > 1 else 0
+    # Under torch.jit.trace() it is a tensor, whose comparison would warn.
+    return (width.__index__() if isinstance(width, Tensor) else width) == 1
 
 
 def inherit(result: _T, operands: Iterable[Any]) -> _T:
@@ -68,6 +70,10 @@ def inherit(result: _T, operands: Iterable[Any]) -> _T:
     if len(found) > 1:
         return mark(result, DOWN if found == {DOWN, EITHER} else ALONG if found == {ALONG, None} else EITHER)
     return mark(result, found.pop() if found else None)
+
+
+def copied(copy: Tensor, source: Tensor) -> Tensor:
+    return mark(missing.with_na(copy, missing.of(source)), of(source))
 
 
 def aligned(operands: Sequence[Any]) -> list[Any]:
@@ -132,7 +138,7 @@ def _aligned(vector: Tensor, operands: Sequence[Any]) -> Tensor:
             raise refusal(vector, array)
         if is_down:
             ndim = max(ndim, array.ndim)
-        elif is_column(array) and array.shape == (*vector.shape, 1) and array.shape[0] > 1 and not compat.is_view(array):
+        elif is_column(array) and array.shape[:-1] == vector.shape != (1,) and not compat.is_view(array):
             # Both are PyTorch's, whose answer it is. Only a column from unsqueeze() or its kin shows that it is meant.
             message = f"A vector of {array.shape[0]} and a one-column matrix broadcast to a square."
             warnings.warn(f"{message} {' '.join(_FOR_COLUMNS)}", stacklevel=2)

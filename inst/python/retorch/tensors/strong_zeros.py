@@ -29,7 +29,7 @@ _HAS_NO_SLOPE = ("add", "sub", "neg", "where", "clone")
 def guard(tensor: Tensor) -> Tensor:
     # A trace records this call whole, and so guards each replay.
     if has_torch_function((tensor,)) and tensor.requires_grad:
-        return handle_torch_function(guard, (tensor,), tensor)  # type: ignore[no-any-return]
+        return handle_torch_function(guard, (tensor,), tensor)
     nodes: list[Any] = [tensor.grad_fn, compat.unwrapped(tensor).grad_fn]
     while nodes:
         node = nodes.pop()
