@@ -229,6 +229,7 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
     run$name <- .rule$name
     on.exit(run$call <- run$name <- NULL, add = TRUE, after = FALSE)
   }
+  guard_dropped(.rule$name, .args)
   is_moved <- function(x) .rule$heavy && !is_lifted(x) && is_heavy(x)
   tryCatch(
     if (use == "numbers") {

@@ -31,7 +31,7 @@ test_that("tensors broadcast in methods, and code that worked gives the same", {
   x <- on_best(m)
   expect_equal(as.array(in_module(function(x) x - colMeans(x), x)), sweep(m, 2, colMeans(m)))
   expect_equal(as.array(in_module(function(x) pmax(x, x[1, ] * 1.5), x)), pmax(m, rbind(c(1.5, 6), c(1.5, 6))))
-  expect_warning(in_module(function(x) dnorm(x[, 1], x %*% c(1, 1)), x), "broadcast")
+  expect_equal(as.vector(in_module(function(x) dnorm(x[, 1], x %*% c(1, 1)), x)), dnorm(m[, 1], rowSums(m)))
   expect_identical(dim(in_module(function(x) rowSums(x[1, , drop = FALSE]), x)), 1L)
   expect_identical(as.character(in_module(function(x) sd(x), x$float())$dtype), "torch.float32")
   kept <- function(x) {

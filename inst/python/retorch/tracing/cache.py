@@ -13,7 +13,7 @@ from retorch import compat, notices, recording
 from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
-from retorch.tensors import columns
+from retorch.tensors import readings, strong_zeros
 from retorch.tracing import ambient
 from retorch.tracing.recorder import Trace, record
 
@@ -31,7 +31,7 @@ class _Entry:
     signature: Hashable
     trace: Trace | None  # None if the function runs in R at every call
     layout: Any
-    columns: list[int]  # the outputs that columns.py follows
+    marks: Any  # those of the outputs
 
 
 class Cache:
@@ -46,18 +46,17 @@ class Cache:
         """`function` takes `tensors`, and `others` stands for its other arguments."""
         if recording.recorder:
             return function(tensors)
-        signature = (others, signature_of(tensors), ambient.current())
+        inputs, marks = readings.flatten(tensors)
+        signature = (others, marks, signature_of(inputs), ambient.current())
         for place, entry in enumerate(self._entries):
             if entry.signature == signature and (entry.trace is None or entry.trace.guards.hold()):
                 if place:
                     self._entries.insert(0, self._entries.pop(place))
                 if entry.trace is None:
                     return function(tensors)
-                outputs = entry.trace.graph(None, *tensors, *entry.trace.held)
-                for index in entry.columns:
-                    columns.mark(outputs[index])
-                return outputs, entry.layout
-        return self._trace(function, signature, tensors)
+                outputs = entry.trace.graph(None, *inputs, *entry.trace.held)
+                return readings.unflatten(outputs, entry.marks), entry.layout
+        return self._trace(lambda given: function(readings.unflatten(given, marks)), signature, inputs)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """For a function whose arguments and result are Python's: tensors, plain values, and containers of them."""
@@ -88,7 +87,8 @@ class Cache:
 
         def outputs_alone(inputs: Sequence[torch.Tensor]) -> Sequence[Any]:
             outputs, layout = function(inputs)
-            layouts.append(layout)
+            outputs, marks = readings.flatten(outputs)
+            layouts.extend([layout, marks])
             return outputs
 
         trace, outputs = record(outputs_alone, tensors)
@@ -96,9 +96,10 @@ class Cache:
             self._tell(trace)
         else:
             trace.guards.lookups = trace.guards.lookups if self._checks_lookups else None
-            trace.graph = trace.graph if self._backend == "eager" else _through_backend(trace.graph, self._backend)
-        marked = [index for index, each in enumerate(outputs) if id(each) in columns.marked]
-        entry = _Entry(signature, None if isinstance(trace, str) else trace, layouts[0], marked)
+            # A backend would fuse the steps that the guard of ifelse() hooks.
+            if self._backend != "eager" and not any(each is strong_zeros.guard for each in trace.held):
+                trace.graph = _through_backend(trace.graph, self._backend)
+        entry = _Entry(signature, None if isinstance(trace, str) else trace, *layouts)
         self._entries[:] = [entry, *self._entries[: MOST_TRACES - 1]]
         self.traced += 1
         if self.traced == MOST_TRACES + 1:
@@ -106,7 +107,7 @@ class Cache:
             warnings.warn(
                 f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2
             )
-        return outputs, layouts[0]
+        return readings.unflatten(outputs, layouts[1]), layouts[0]
 
     def _tell(self, cause: str) -> None:
         if self.cause is None:

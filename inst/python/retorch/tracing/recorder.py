@@ -10,6 +10,7 @@ import contextlib
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,11 @@ from torch.utils.hooks import RemovableHandle
 
 from retorch import compat, recording
 from retorch.bridge.wire import Held
-from retorch.compat import TorchDispatchMode, tree_leaves
+from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
 from retorch.rvalues import RNamedList, ROther
+from retorch.tensors import missing, readings
 from retorch.tracing import ambient, state
 from retorch.tracing.graph import Builder, NotReplayableError
 from retorch.tracing.guards import Guards
@@ -194,7 +196,9 @@ class Recorder(TorchFunctionMode):
             result = function(*values)
             if not isinstance(result, torch.Tensor):
                 self._stop(cause)
-            self._add(function, values, {}, result, is_checked=True)
+            leaves, structure = tree_flatten(values)
+            (inputs, marks), (outputs, _) = readings.flatten(leaves), readings.flatten([result])
+            self._add(_with_marks(function, structure, marks, len(outputs) > 1), inputs, {}, outputs, is_checked=True)
         return result
 
     def _add(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any, is_checked: bool) -> None:
@@ -282,6 +286,19 @@ class _Operators(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._see(func, args)
         return func(*args, **(kwargs or {}))
+
+
+def _with_marks(function: Callable[..., Any], structure: Any, marks: Any, gives_mask: bool) -> Callable[..., Any]:
+    """The tensors of a replay have no marks, which one of retorch's functions would read."""
+
+    @wraps(function)
+    def run(*flat: Any) -> Any:
+        result = function(*tree_unflatten(readings.unflatten(flat, marks), structure))
+        if (mask := missing.of(result)) is not None:
+            return [result, mask]
+        return [result, torch.zeros_like(result, dtype=torch.bool)] if gives_mask else [result]
+
+    return run
 
 
 def _forms(result: object) -> list[tuple[torch.Size, torch.dtype]]:

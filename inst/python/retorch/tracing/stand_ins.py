@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from retorch.compat import tree_leaves, tree_map
-from retorch.tensors import columns
 
 
 class StandIns:
@@ -20,9 +19,6 @@ class StandIns:
         # A view, so that one which the function keeps has its gradient.
         made = {id(each): each.view_as(each) if each.layout == torch.strided else each.detach() for each in inputs}
         self.tensors = [made[id(each)] for each in inputs]
-        for each in inputs:
-            if id(each) in columns.marked:
-                columns.mark(made[id(each)])
         self._real = {id(made[id(each)]): each for each in inputs}
 
     def real(self, value: Any) -> Any:
