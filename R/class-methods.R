@@ -39,18 +39,21 @@ bound_r_method <- function(spec, name, self) {
   frame$.call_method <- call_method
   assign(name, with_self(spec$members[[name]], spec, self), envir = frame)
   # It is called by its own name, for the sake of messages.
-  body <- substitute(.call_method(method, base::substitute(list(...)), method(...), ...), list(method = as.name(name)))
+  body <- quote(.call_method(method, base::substitute(list(...)), method(...), base::parent.frame(), ...))
+  body <- do.call(substitute, list(body, list(method = as.name(name))))
   as.function(list(... = rlang::missing_arg(), body), frame)
 }
 
-call_method <- function(.method, .written, .as_written, ...) {
+call_method <- function(.method, .written, .as_written, .caller, ...) {
   is_spliced <- has_splice(.written)
   args <- if (is_spliced) list2(...) else list(...)
   if (!is.null(the$record) && !is.null(scope <- scope_around(environment(.method)))) note_scope(scope)
   scoped <- scoped_arguments(args, .method)
   conversions <- the$conversions
   result <- withVisible(if (is_spliced || !identical(scoped, args)) call_with(.method, scoped) else .as_written)
-  value <- if (the$conversions != conversions && is.null(the$stores)) for_console(result$value) else result$value
+  value <- result$value
+  has_more <- the$conversions != conversions || any_is(if (is.list(value)) unclass(value) else list(value), is.function)
+  if (has_more && is.null(scope_around(.caller))) value <- for_console(value)
   if (result$visible) value else invisible(value)
 }
 

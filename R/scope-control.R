@@ -17,7 +17,7 @@ signal_from <- function(signal, make) {
   function(..., call. = TRUE) { # nolint: object_name_linter.
     if (!call. || ...length() != sum(!nzchar(...names() %||% character(...length()))) ||
           (...length() == 1L && inherits(..1, "condition"))) {
-      return(signal(..., call. = call.))
+      return(if (call.) signal(...) else signal(..., call. = FALSE))
     }
     signal(make(.makeMessage(...), sys.call(sys.parent())))
   }

@@ -62,5 +62,5 @@ without_stores <- function(code) {
 for_console <- function(x) {
   is_data <- function(x) isTRUE(attr(x, "is_conversion")) || (is.list(x) && is.object(x))
   x <- map_values(x, function(part) map_values(part, as_r_data), is_data)
-  map_values(x, as_user_tensor)
+  map_values(map_values(x, as_user_tensor), original_of, is.function)
 }

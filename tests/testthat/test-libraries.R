@@ -34,7 +34,7 @@ test_that("a model of transformers compiles, and is recorded once", {
     ids <- pt_tensor(matrix(i:(i + 3L), 2))
     expect_equal(as.array(compiled(ids)), as.array(model(ids)$last_hidden_state), tolerance = 1e-5)
   }
-  expect_identical(environment(compiled)$state$python$cache$traced, 1L)
+  expect_identical(recordings_of(compiled), 1L)
 })
 
 test_that("whole labels mean the task that the model and their shape say", {
