@@ -1,32 +1,32 @@
 # The chain rule differentiates the steps of one run. That is not the function's derivative where the run has met a tie
 # or a special case, or has lost a gradient through R. So each kind of point is compared with finite differences once.
 
-checked_slopes <- function(state, point, args, seed, call) {
+checked_slopes <- function(state, point, args, call) {
   # Nested code makes its function anew at each call.
   memory <- if (point$keeps_graph) the else cache_of(state)
   key <- paste(point$key, if (point$keeps_graph) paste(state$order, deparse1(body(state$f))))
   if (key %in% memory$checked || !is.finite(as_r_data(point$value))) {
     return(point$slopes)
   }
-  mended <- unheard(mended_slopes(new_probe(state, point, args, seed, call), point, state$order, call))
+  mended <- unheard(mended_slopes(new_probe(state, point, args, call), point, state$order, call))
   if (is.null(mended)) memory$checked <- utils::head(c(key, memory$checked), 100L)
   mended %||% point$slopes
 }
 
 # Evaluates the function with its parameters moved `by` a vector. An error gives NULL.
-new_probe <- function(state, point, args, seed, call) {
+new_probe <- function(state, point, args, call) {
   start <- map_values(point$parameters, as_r_data)
   # With states of their own, so that the user's function keeps its recording.
   spares <- lapply(1:2, function(order) environment(lifted_function(state$f, order, state$device, state$dtype))$.state)
   lifted <- function(run, by, order = state$order) {
     args[[1L]] <- shifted(if (holds(args[[1L]], is_on_device)) point$parameters else start, by)
-    without_trace(seed, run(spares[[order]], args, call))
+    without_trace(point$seed, run(spares[[order]], args, call))
   }
-  in_r <- without_trace(seed, read_values(args))
+  in_r <- without_trace(point$seed, read_values(args))
   plain <- function(by) {
     moved <- replace(in_r, 1L, list(shifted(start, by)))
     # In the scope, which sees what it stores. R's own functions compute there, since all is R data.
-    without_trace(seed, call_with(scoped(state), scoped_arguments(moved, state$f)))
+    without_trace(point$seed, call_with(scoped(state), scoped_arguments(moved, state$f)))
   }
   on_device <- function(by) lifted(function(...) as_r_data(evaluated(...)$value), by)
   x <- unlist(start, use.names = FALSE)
@@ -88,7 +88,7 @@ hessian_beside <- function(probe, claimed, direction) {
 mended_along <- function(probe, point, direction, order, call) {
   weights <- if (order == 1L) direction else outer(direction, direction)
   known <- utils::hashtab()
-  change <- function(t) known[[t]] <- known[[t]] %||% probe$change(t * direction)
+  change <- function(t) utils::sethash(known, t, known[[t]] %||% probe$change(t * direction))
   terms <- weights * as_r_data(point$slopes)
   found <- disagreement(change, order, sum(terms), sum(abs(terms[is.finite(terms)])), probe$value, probe$tolerance)
   again <- if (!is.null(found)) probe$lifted(differentiated, 0 * direction)
@@ -112,14 +112,14 @@ may_search <- function(point) length(point$comparisons) >= 16L
 
 abort_lost_gradient <- function(point, call) {
   copies <- point$run$copies
-  steps <- unique(c(setdiff(copies, c("if", "while")), copies, point$comparisons, if (!length(copies)) "ifelse"))
-  shown <- paste0("`", steps, "`", collapse = " or ")
+  steps <- unique(c(setdiff(copies, c("if", "while")), point$comparisons, copies))
+  shown <- if (length(steps)) paste0("`", steps, "`", collapse = " or ") else "a copy to R"
   hints <- c(
     "What comes back from text or a cache, or is found by comparisons as in bisection, has no gradient.",
     "Compute it from the parameters at each call, or end a search with two Newton steps."
   )
   message <- sprintf("The derivative disagrees with finite differences. Part of it is lost in %s.", shown)
-  abort_retorch("lift", message, hints, function_name = steps[[1L]], call = call)
+  abort_retorch("lift", message, hints, function_name = steps[1L], call = call)
 }
 
 # From a polynomial through four steps to one side: the derivative, its error, and the largest change.

@@ -33,20 +33,18 @@ derivatives_at <- function(state, args, call) {
   stop_recording()
   if (!length(args)) as_parameters(NULL, call)
   refuse_one_argument_each(state$f, args, call)
-  seed <- globalenv()$.Random.seed
   point <- differentiated(state, args, call)
-  slopes <- checked_slopes(state, point, args, seed, call)
+  slopes <- checked_slopes(state, point, args, call)
   if (point$keeps_graph && !holds(args, is_tensor)) note_conversion()
   shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point$parameters, state$order)
-  if (holds(args, is_tensor) && !holds(args)) map_values(shaped, as_user_tensor) else shaped
+  if (point$keeps_graph && holds(args, is_tensor) && !holds(args)) map_values(shaped, as_user_tensor) else shaped
 }
 
 # stats4::mle() gives the function one argument for each parameter, but its gradient a single vector.
 refuse_one_argument_each <- function(f, args, call) {
-  named <- c(names(args[[1L]]), sub("[0-9]+$", "", names(args[[1L]])))
-  others <- setdiff(names(formals(f)), names(args))
-  if (length(others) && any(named %in% names(formals(f))) &&
-        "stats4" %in% vapply(seq_len(sys.nframe()), function(i) package_of(sys.function(i)), "")) {
+  labels <- if (length(formals(f)) > length(args)) names(args[[1L]])
+  is_named <- length(labels) && any(c(labels, sub("[0-9]+$|[.].*", "", labels)) %in% names(formals(f)))
+  if (is_named && "stats4" %in% vapply(running_functions(), package_of, "")) {
     abort_retorch(
       "argument", "`mle()` has one argument for each parameter, but derivatives are taken in a single argument.",
       "Wrap the function: `gr = pt_grad(function(p) do.call(f, as.list(p)))`.", call = call
@@ -69,19 +67,23 @@ evaluated <- function(state, args, call) {
 
 # Derivatives stay on the device for those who gave it values, and where the code around needs their gradient.
 differentiated <- function(state, args, call) {
+  seed <- globalenv()$.Random.seed
   point <- evaluated(state, args, call)
   value <- tensor_of(point$value)
-  is_enclosed <- !is.null(the$run) || any(vapply(sys.frames(), function(frame) is_scope(parent.env(frame)), TRUE))
-  keeps_graph <- holds(args, is_on_device) || (is_enclosed && needs_gradient(point$value) &&
+  keeps_graph <- holds(args, is_on_device) || (is_enclosed() && needs_gradient(point$value) &&
                                                  helper("lifting.derivatives.has_other_sources", value, point$inputs))
-  slopes <- helper("lifting.derivatives.differentiate", value, point$inputs, state$order, keeps_graph, call = call)
-  outcome <- helper("lifting.tape.outcome", point$run$tape, value, point$inputs, slopes, call = call)
-  if (outcome$has_nan && !point$run$is_careful) {
+  tape <- point$run$tape
+  found <- helper("lifting.tape.derivatives", tape, value, point$inputs, state$order, keeps_graph, call = call)
+  # The quick chain rule has met 0 * NaN.
+  if (found$has_nan && !point$run$is_careful) {
     assign("is_careful", TRUE, cache_of(state))
+    rlang::env_bind(globalenv(), .Random.seed = seed %||% rlang::zap())
     return(differentiated(state, args, call))
   }
-  c(point, outcome, list(slopes = from_tensor(slopes), keeps_graph = keeps_graph))
+  c(point, found, list(slopes = from_tensor(found$tensor), keeps_graph = keeps_graph, seed = seed))
 }
+
+is_enclosed <- function() has_arrays() || any(vapply(lapply(sys.frames(), parent.env), is_scope, TRUE))
 
 as_parameters <- function(x, call) {
   if (is_collection(x) && length(x)) {

@@ -36,8 +36,8 @@ require_plain_class <- function(x) {
   classes <- if (is_lifted(x)) attributes_of(x)[["class"]] else if (!isS4(x)) oldClass(x)
   if (length(classes) && !classes[[1L]] %in% number_classes) {
     methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), setdiff(classes, number_classes), paste, sep = ".")
-    is_method <- function(name) exists(name, globalenv()) || exists(name, baseenv()$.__S3MethodsTable__., inherits = FALSE)
-    if (any(vapply(methods, is_method, TRUE))) not_covered(sprintf("values of class `%s`", classes[[1L]]))
+    is_known <- methods %in% names(baseenv()$.__S3MethodsTable__.) | rlang::env_has(globalenv(), methods, TRUE)
+    if (any(is_known)) not_covered(sprintf("values of class `%s`", classes[[1L]]))
   }
 }
 
@@ -104,7 +104,8 @@ joined_attributes <- function(x, y, keeps_only_shape) {
   kept <- c(if (length(x) == size) attributes_of(x), if (length(y) == size) attributes_of(y))
   kept <- kept[!duplicated(names(kept))]
   if (!is.null(kept[["dim"]])) kept[["names"]] <- NULL
-  if (keeps_only_shape) kept[names(kept) %in% c("dim", "dimnames", "names", if (!is.null(kept$tsp)) c("tsp", "class"))] else kept
+  is_shape <- names(kept) %in% c("dim", "dimnames", "names")
+  if (keeps_only_shape && is.null(kept[["tsp"]])) kept[is_shape] else kept
 }
 
 math_rule <- function(name) {

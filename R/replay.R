@@ -127,12 +127,17 @@ note_scope <- function(scope) {
     note_lookup(scope, name, "function", f)
     if (!is_plain_primitive(f)) bind_functions(scope, name)
   }
-  is_defined <- rlang::env_has(outside, unbound$variables, inherit = TRUE)
-  bind(scope, unbound$variables[is_defined], variable_binding)
-  attr(scope, "unbound")$variables <- unbound$variables[!is_defined]
+  bind_new_variables(scope)
   if (unbound$dots && exists("...", outside) && !is_plain_data(eval(quote(list(...)), outside))) {
     stop_recording("it uses the `...` of a function around it")
   }
+}
+
+bind_new_variables <- function(scope) {
+  names <- as.character(attr(scope, "unbound")$variables)
+  is_defined <- rlang::env_has(outside_scope(scope), names, inherit = TRUE)
+  bind(scope, names[is_defined], variable_binding)
+  if (any(is_defined)) attr(scope, "unbound")$variables <- names[!is_defined]
 }
 
 # The local variables of the recorded code are made again by each call.

@@ -22,7 +22,8 @@ note_conversion <- function() {
 note_store <- function(holder, name = NA) {
   stores <- the$stores$names
   if (!is.null(undo <- the$stores$undo) && !reticulate::is_py_object(holder) && !name %in% stores[[holder]]) {
-    undo$steps <- c(list(list(holder = holder, names = names(holder), values = stored_values(holder, name))), undo$steps)
+    before <- list(holder = holder, names = names(holder), values = stored_values(holder, name))
+    undo$steps <- c(list(before), undo$steps)
   }
   if (!is.null(stores)) stores[[holder]] <- union(stores[[holder]], name)
 }
@@ -51,7 +52,8 @@ close_stores <- function() {
 # Runs `code`, and puts back each variable that it stores to from the scope.
 without_stores <- function(code) {
   undo <- new.env(parent = emptyenv())
-  rlang::local_bindings(stores = list(frame = environment(), names = utils::hashtab("address"), undo = undo), .env = the)
+  stores <- list(frame = environment(), names = utils::hashtab("address"), undo = undo)
+  rlang::local_bindings(stores = stores, .env = the)
   on.exit(after = FALSE, add = TRUE, for (each in undo$steps) {
     rm(list = setdiff(names(each$holder), each$names), envir = each$holder)
     list2env(each$values[!rlang::env_binding_are_locked(each$holder, names(each$values))], each$holder)

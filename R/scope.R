@@ -36,6 +36,7 @@ in_scope <- function(f, home = package_of(f)) {
     (is.null(the$record) || is_scope(outside) || is_frame_of_record(outside))
   scoped <- if (is_ready) f else known$scoped %||% with_new_scope(f, home)
   if (!is.null(the$record)) note_scope(scope_around(environment(scoped)))
+  if (!is.null(the$stores$undo)) bind_new_variables(scope_around(environment(scoped)))
   scoped
 }
 

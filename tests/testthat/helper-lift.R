@@ -28,7 +28,9 @@ expect_float32_like_base <- function(f, x, ..., order) {
 }
 
 # Other numbers in the same order, with the same zeros and signs, so that most functions take the same course.
-nearby <- function(x) rapply(list(x), function(part) if (is.double(part)) part * (1 - 2^-10) else part, how = "replace")[[1L]]
+nearby <- function(x) {
+  rapply(list(x), function(part) if (is.double(part)) part * (1 - 2^-10) else part, how = "replace")[[1L]]
+}
 
 # The value, with its attributes, at a first call and at a replay on other numbers; and the derivatives of a weighted
 # sum of its numbers in the first argument.
@@ -40,7 +42,7 @@ expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
   lifted <- pt_lift(f, device = pt_device())
   testthat::expect_equal(lifted(x, ...), f(x, ...), tolerance = tolerance, label = label)
   other <- nearby(x)
-  testthat::expect_equal(lifted(other, ...), f(other, ...), tolerance = tolerance, label = paste("the replay of", label))
+  testthat::expect_equal(lifted(other, ...), f(other, ...), tolerance = tolerance, label = paste("a replay of", label))
   total <- weighted_sum_of(f)
   gradient <- pt_grad(total, device = pt_device())
   if (order >= 1L) {

@@ -141,6 +141,10 @@ test_that("the check leaves no trace", {
   expect_identical(sum(seen$messages == "said\n"), 1L)
   expect_identical(c(calls, runif(1)), c(1, draws[[2L]]))
 
+  withr::defer(rm("retorch_last_point", envir = globalenv()))
+  gradient_of(function(p) (retorch_last_point <<- as.numeric(paste(p))) * 0 + p)(1)
+  expect_identical(retorch_last_point, 1)
+
   # Only the points beside this one take the branch that stores.
   log <- new.env()
   guarded <- function(p) if (p > 0) (log$last <- calls <<- p) else p

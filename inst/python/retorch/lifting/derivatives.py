@@ -29,7 +29,6 @@ def as_parameter(tensor: Tensor) -> Tensor:
         return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
 
 
-@entry_point()
 def differentiate(value: Tensor, parameters: list[Tensor], order: int, keeps_graph: bool) -> Tensor:
     """The gradient as one vector in R's order, or the Hessian."""
     with torch.enable_grad():

@@ -18,6 +18,7 @@ from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.lifting import ties
+from retorch.lifting.derivatives import differentiate
 from retorch.lifting.elementwise import COMPARISONS
 from retorch.tensors import to_r
 from retorch.tracing.graph import Builder
@@ -39,8 +40,8 @@ class Tape:
         self.varying = WeakIdKeyDictionary(dict.fromkeys(inputs, True))
         self.steps = 0
         self.graph: tuple[Callable[..., Any], list[Any]] | None = None
-        # What tells the run from one whose derivatives have been checked: a hash of the steps, a sum of what R has read,
-        # and the ties of each step.
+        # What tells the run from one whose derivatives have been checked: a hash of the steps, a checksum of what R has
+        # read, and the ties of each step.
         self.course = 0
         self.read: Tensor | int = 0
         self.ties: list[Tensor] = []
@@ -96,14 +97,16 @@ def finish(tape: Tape, outputs: list[Tensor]) -> bool:
     return tape.builder is not None
 
 
-@entry_point(repeatable=True)
-def outcome(tape: Tape, value: Tensor, inputs: list[Tensor], slopes: Tensor) -> dict[str, object]:
-    """In one read: whether 0 * NaN may have spoilt the derivatives, and a key to the kind of point."""
+@entry_point()
+def derivatives(tape: Tape, value: Tensor, inputs: list[Tensor], order: int, keeps_graph: bool) -> dict[str, object]:
+    """With what R needs to know of them, in one read. `key` stands for the kind of point."""
+    slopes = differentiate(value, inputs, order, keeps_graph)
     # A parameter of 0 hides the terms that it multiplies.
     zeros = [(each == 0).reshape(-1).cumsum(0).sum() for each in inputs]
     parts = [slopes.isnan().any() & value.isfinite().all(), *tape.ties, *zeros, value.new_zeros(()) + tape.read]
     numbers = torch.stack([each.to(slopes) for each in parts]).tolist()
     return {
+        "tensor": slopes,
         "has_nan": bool(numbers[0]),
         "has_ties": any(numbers[1 : 1 + len(tape.ties)]),
         "read": numbers[-1],

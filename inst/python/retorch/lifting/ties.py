@@ -24,7 +24,8 @@ def count(path: str, args: Sequence[Any], result: Any) -> Tensor | None:
     if path.endswith(".summary") and words & {"min", "max", "range"}:
         return sum(((part.reshape(-1, 1) == result).sum() for part in args[1]), result.new_full((), -len(result)))
     if path.endswith(".along") and words & {"min", "max"}:
-        return (args[0] == (result[:, None] if args[3] else result)).sum() - len(result)
+        is_extreme: Tensor = args[0] == (result[:, None] if args[3] else result)
+        return is_extreme.sum() - len(result)
     return None
 
 
