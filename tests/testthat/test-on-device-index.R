@@ -189,3 +189,16 @@ test_that("NA in a logical tensor moves with its elements, and is no subscript",
   x[x < 2] <- 0
   expect_identical(is.na(as.vector(x)), c(FALSE, TRUE, FALSE))
 })
+
+test_that("a traced assignment is right at its own size, and fails at another", {
+  net <- pt_module(forward = function(x) `[<-`(x, , 2, value = 0))()
+  traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
+  expect_identical(as.vector(traced(pt_ones(2, 2, device = "cpu") * 3)), c(3, 3, 0, 0))
+  expect_error(traced(pt_ones(3, 2, device = "cpu")), "invalid for input")
+})
+
+test_that("a traced cbind() takes any number of rows", {
+  net <- pt_module(forward = function(x) cbind(x, x))()
+  traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
+  expect_identical(dim(traced(pt_ones(3, 2, device = "cpu"))), c(3L, 4L))
+})

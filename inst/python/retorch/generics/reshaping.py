@@ -80,9 +80,9 @@ def join(parts: list[Any], name: str) -> Tensor:
         return combine(parts)
     by_column = name == "cbind"
     tensors, (across, along) = _as_tensors(parts), (0, 1) if by_column else (1, 0)
-    extents = {tensor.shape[across] for tensor in tensors if tensor.dim() == 2}
-    if len(extents) > 1:
-        message = f"The matrices have different numbers of {'rows' if by_column else 'columns'}: {sorted(extents)}."
+    extents = [tensor.shape[across] for tensor in tensors if tensor.dim() == 2]
+    if any(extent != extents[0] for extent in extents[1:]):
+        message = f"The matrices have different numbers of {'rows' if by_column else 'columns'}: {extents}."
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
     extent = extents.pop() if extents else max(tensor.numel() for tensor in tensors)
     blocks = []

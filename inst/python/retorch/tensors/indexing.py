@@ -133,6 +133,8 @@ def _put(tensor: Tensor, indices: list[Any], value: object, is_single: bool) -> 
         # In R the last of several assignments to one place wins. On a GPU any of them could.
         where, from_end = np.unique(where[::-1], return_index=True)
         values = values[_on(tensor, len(values) - 1 - from_end)]
+    # The positions hold for these sizes alone, so under torch.jit.trace any others have to fail.
+    tensor = tensor.reshape([int(extent) for extent in tensor.shape]) if tensor.ndim > 1 else tensor
     return put_at(tensor, _on(tensor, where), values).contiguous()
 
 
