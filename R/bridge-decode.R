@@ -17,6 +17,7 @@ decode <- function(reply, call, name = NULL) {
     integer64 = decode_integer64(body, reply[[3L]], call),
     tensors = put_together(body$value, reply[-(1:2)]),
     order = filled_array(body, reply[[3L]], call),
+    with_na = replace(decode(body, call), reply[[3L]], NA),
     method = structure(body, class = "retorch_method_found"),
     r_method = structure(list(body$value), class = "retorch_r_method_found"),
     r_value = body$value,

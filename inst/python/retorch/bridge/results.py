@@ -20,7 +20,7 @@ from retorch.bridge import containers
 from retorch.bridge.tags import Reply
 from retorch.memory import collector
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RObject, RValue
-from retorch.tensors.to_r import Integer64, Order, exact
+from retorch.tensors.to_r import Integer64, Order, WithNA, exact
 
 _DEEPEST = 64
 _CHANGEABLE = (list, dict, UserDict)
@@ -88,6 +88,8 @@ def write(value: Any, within: tuple[int, ...] = (), is_live: bool = False) -> An
         return (Reply.OBJECT, value) if isinstance(value, torch.nn.Module) else (Reply.REFERENCE, Reference(value))
     if kind is Integer64:
         return (Reply.INTEGER64, value.bits, None)
+    if kind is WithNA:
+        return (Reply.WITH_NA, write(value.values), value.mask)
     if kind is Order:
         return (Reply.ORDER, value.tensor, list(value.tensor.shape))
     if kind is np.ndarray and value.dtype.kind in "iu":

@@ -28,7 +28,16 @@ from retorch.tensors import fallback, following, operators, readings
 from retorch.tensors.rounding import LARGEST_EXACT_FLOAT
 
 _TENSORS = frozenset({Tensor, torch.nn.Parameter})
-_ORDINARY = (RuntimeError, SystemError, NotImplementedError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
+_ORDINARY = (
+    RuntimeError,
+    SystemError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    IndexError,
+    AttributeError,
+    OverflowError,
+)
 _HOMES = ("torch", "torch.nn.functional", "torch._C._nn", "torch._C._linalg", "torch._C._special")
 raised: list[Exception] = []
 

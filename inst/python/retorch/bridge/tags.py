@@ -29,6 +29,7 @@ class Reply:
     INTEGER64 = "integer64"
     TENSORS = "tensors"
     ORDER = "order"
+    WITH_NA = "with_na"
     METHOD = "method"
     R_METHOD = "r_method"
     R_VALUE = "r_value"

@@ -14,7 +14,7 @@ from retorch.conditions import MissingArgumentError, RetorchError
 from retorch.devices import selection
 from retorch.entry_points import entry_point
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RNamedList, RVector, as_vector, describe, flag
-from retorch.tensors import dtypes
+from retorch.tensors import dtypes, missing, readings
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.transfer import held_tensors
 
@@ -76,6 +76,7 @@ def tensor(data: object, dtype: object, device: object, requires_grad: object, l
         wanted = wanted or (place.precision if data.is_floating_point() else None)
         layout = torch.contiguous_format if data.layout == torch.strided else torch.preserve_format
         made = dtypes.converted(data.detach(), place.device, wanted, copy=True, memory_format=layout)
+        made = readings.copied(made, data) if data.ndim != 1 else missing.with_na(made, missing.of(data))
     else:
         made = to_tensor(data, "x", place, wanted)
     return made.requires_grad_() if flag(requires_grad, "requires_grad") else made

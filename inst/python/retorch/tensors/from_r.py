@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from retorch import recording
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
-from retorch.tensors import columns, dtypes, element_names, rounding
+from retorch.tensors import dtypes, element_names, readings, rounding
 
 _EXACT_DTYPES = {
     "integer": torch.int64,
@@ -54,9 +54,7 @@ def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None 
         tensor = recording.recorder.constant(lambda: _to_tensor(data, label, place, dtype))
     else:
         tensor = _to_tensor(data, label, place, dtype)
-    if isinstance(data, RVector) and data.values.ndim == 2:
-        columns.mark(tensor)
-    return tensor
+    return readings.from_r(tensor, vector=None) if isinstance(data, RVector | RFrame) else tensor
 
 
 def _to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None) -> torch.Tensor:

@@ -11,7 +11,7 @@ from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
-from retorch.tensors import dtypes
+from retorch.tensors import dtypes, readings
 from retorch.tensors.from_r import Place, to_tensor
 
 _DEEPEST = 64
@@ -22,7 +22,7 @@ def move(value: object, device: object, dtype: object) -> object:
     """Moves one thing. A dtype applies to a tensor or to R data whatever their type."""
     target, wanted = _target(device), dtypes.resolve(dtype)
     if isinstance(value, torch.Tensor):
-        return dtypes.converted(value, target, wanted)
+        return readings.copied(dtypes.converted(value, target, wanted), value)
     if as_vector(value) or isinstance(value, str | ROther | RFrame | RSparse):
         return to_tensor(value, "x", Place(target, may_round=wanted is not None), wanted)
     if not isinstance(value, torch.optim.Optimizer | Mapping | list | tuple) and not hasattr(value, "to"):
@@ -42,7 +42,7 @@ def move_part(value: Any, device: object, dtype: object, depth: int = 0) -> Any:
         value = to_tensor(value, "x", Place(target, precision, wanted is not None), None if precision else wanted)
     if isinstance(value, torch.Tensor):
         keeps_dtype = wanted is not None and dtypes.is_inexact(wanted) and not value.is_floating_point()
-        return dtypes.converted(value, target, None if keeps_dtype else wanted)
+        return readings.copied(dtypes.converted(value, target, None if keeps_dtype else wanted), value)
     if isinstance(value, torch.nn.Module):
         return dtypes.converted(value, target, wanted)
     if isinstance(value, torch.optim.Optimizer):
