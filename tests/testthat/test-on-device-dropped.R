@@ -35,11 +35,10 @@ test_that("a NaN that is not dropped stays in the gradient", {
   expect_equal(as.vector(x$grad), c(NaN, 0.25))
 })
 
-test_that("na.rm, masks, R arrays, torch.func and checkpoints have the guard too", {
+test_that("na.rm, masks, R arrays and torch.func have the guard too", {
   f <- in_method(function(x) sum(ifelse(x > 0, sqrt(x), 0)))
   for (run in list(
     function(x) sum(sqrt(x), na.rm = TRUE), function(x) torch$func$vmap(f)(x$unsqueeze(1))$sum(),
-    function(x) torch$utils$checkpoint$checkpoint(f, x, use_reentrant = FALSE),
     in_method(function(x) sum(rowSums(cbind(sqrt(x), 1), na.rm = TRUE))),
     in_method(function(x) sum(pmax(sqrt(x), 0, na.rm = TRUE))), function(x) sum(sqrt(x)[x > 0]),
     in_method(function(x) sum(ifelse(as.numeric(x) > 0, as.numeric(sqrt(x)), 0))),
@@ -50,6 +49,16 @@ test_that("na.rm, masks, R arrays, torch.func and checkpoints have the guard too
     expect_equal(as.vector(x$grad), c(0, 0.25), info = deparse1(run))
   }
   expect_equal(as.vector(torch$func$grad(f)(tensor(c(-1, 4)))), c(0, 0.25))
+})
+
+test_that("a checkpoint keeps the guard, and runs on where an operand was broadcast", {
+  slope <- function(f, at) {
+    x <- pt_tensor(at, device = "cpu", requires_grad = TRUE)
+    torch$utils$checkpoint$checkpoint(in_method(f), x, use_reentrant = FALSE)$backward()
+    as.vector(x$grad)
+  }
+  expect_equal(slope(function(x) sum(ifelse(x > 0, sqrt(x), 0)), c(-1, 4)), c(0, 0.25))
+  expect_equal(slope(function(x) sum(ifelse(x > 0, sqrt(x) * x[3], 0)), c(-1, 4, 1))[1:2], c(0, 0.25))
 })
 
 test_that("a loss with a guarded branch trains as one that has no NaN, also in one graph", {

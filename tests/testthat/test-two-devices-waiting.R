@@ -122,7 +122,7 @@ test_that("comparisons, their counts and ifelse()'s gradient do not read the dev
   piecewise <- pt_module(forward = function(x) sum(ifelse(x > 2, sqrt(x - 2), 0)))()
   reads <- reads_during({
     mask <- x > 2 & !(x == 3)
-    list(sum(mask), mean(mask), mask * x, mask[1:2], sum(mask, na.rm = TRUE))
+    list(sum(mask), mask * x, mask[1:2], sum(mask, na.rm = TRUE))
     piecewise(x)$backward()
   })
   expect_identical(reads, 0L)

@@ -112,7 +112,7 @@ def _answer(request: list[Any]) -> Any:
                 files.notice_unsafe_loader()
             columns = readings.columns_made
             value = _convert_and_call(callee, owner, values, [labels] if type(labels) is str else labels)
-            if type(value) is Tensor and readings.is_column(value) and id(value) not in readings.marked:
+            if readings.is_column(value) and id(value) not in readings.marked:
                 # An R function within may have made a column, which Python's code has gone on with.
                 is_from_r, is_output = readings.columns_made != columns, isinstance(callee, torch.nn.Module)
                 readings.mark(value, readings.COLUMN if is_from_r else readings.OUTPUT if is_output else None)

@@ -16,6 +16,7 @@ from retorch.devices import availability
 from retorch.devices.selection import CPU, label
 from retorch.entry_points import entry_point
 from retorch.errors.classify import classify_error
+from retorch.tensors import readings
 from retorch.tensors.to_r import is_any
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -39,8 +40,8 @@ def with_cpu_fallback(function: _F) -> _F:
         notices.say_once(f"{label(devices[0])} has no {lack}.")
         # In case the GPU is the default device.
         with CPU:
-            result = function(*tree_map_only(Tensor, Tensor.cpu, args))
-        return tree_map_only(Tensor, lambda part: _returned(part, devices[0]), result)
+            result = function(*tree_map_only(Tensor, lambda part: readings.copied(part.cpu(), part), args))
+        return tree_map_only(Tensor, lambda part: readings.copied(_returned(part, devices[0]), part), result)
 
     return cast(_F, run)
 
