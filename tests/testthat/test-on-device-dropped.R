@@ -52,6 +52,7 @@ test_that("na.rm, masks, R arrays and torch.func have the guard too", {
 })
 
 test_that("a checkpoint keeps the guard, and runs on where an operand was broadcast", {
+  skip_if(is_simulated(), "checkpoints ask the device about autocasting")
   slope <- function(f, at) {
     x <- pt_tensor(at, device = "cpu", requires_grad = TRUE)
     torch$utils$checkpoint$checkpoint(in_method(f), x, use_reentrant = FALSE)$backward()
