@@ -67,6 +67,7 @@ OPTIONAL = {
     "torch._C._functorch.is_functorch_wrapped_tensor": (lambda: within_vmap(compat.is_transformed), True, False),
     "torch._C._get_privateuse1_backend_name": (compat.plugin_name, "privateuseone", ""),
     "torch._C._jit_get_schemas_for_operator": (lambda: bool(compat.operator_schemas("add")), True, False),
+    "torch._C._len_torch_dispatch_stack": (compat.may_have_dispatch_mode, False, True),
     "torch._C._len_torch_function_stack": (compat.may_have_function_mode, False, True),
     "torch._dynamo.exc.BackendCompilerFailed": (lambda: compat.is_backend_failure(backend_failure()), True, False),
     "torch._foreach_add_": (lambda: callable(compat.foreach_add()), True, False),

@@ -28,7 +28,11 @@ test_that("a column from R's side and a vector of its length combine element by 
     function(y, eta) pmax(eta, y), function(y, eta) ifelse(eta > y, y, eta) - y, function(y, eta) (eta > y) * y,
     function(y, eta) sum(dnorm(y, eta, log = TRUE))
   )
-  for (f in uses) expect_values(in_method(f)(tensor(y), x %*% b), f(y, eta), info = deparse1(f))
+  for (f in uses) {
+    for (given in list(list(tensor(y), x %*% b), list(y, x %*% b), list(tensor(y), eta))) {
+      expect_values(in_method(function() f(given[[1]], given[[2]]))(), f(y, eta), info = deparse1(f))
+    }
+  }
 })
 
 test_that("under `$` such a pair is refused, by any route", {

@@ -48,7 +48,7 @@ test_that("na.rm, masks, R arrays and torch.func have the guard too", {
     run(x)$backward()
     expect_equal(as.vector(x$grad), c(0, 0.25), info = deparse1(run))
   }
-  expect_equal(as.vector(torch$func$grad(f)(tensor(c(-1, 4)))), c(0, 0.25))
+  expect_equal(as.vector(torch$func$jacrev(torch$func$grad(f))(tensor(c(-1, 4)))), c(0, 0, 0, -1 / 32))
 })
 
 test_that("a checkpoint keeps the guard, and runs on where an operand was broadcast", {
@@ -64,7 +64,10 @@ test_that("a checkpoint keeps the guard, and runs on where an operand was broadc
 
 test_that("a loss with a guarded branch trains as one that has no NaN, also in one graph", {
   fit <- function(loss, ...) {
-    suppressWarnings(pt_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, epochs = 3, seed = 1, verbose = FALSE, ...))
+    suppressWarnings(expect_no_warning(
+      pt_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, epochs = 3, seed = 1, verbose = FALSE, ...),
+      message = "not captured"
+    ))
   }
   guarded <- function(output, target) ifelse(output > target, sqrt(output - target), (output - target)^2)
   safe <- function(output, target) ifelse(output > target, sqrt(abs(output - target)), (output - target)^2)

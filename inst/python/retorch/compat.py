@@ -42,6 +42,7 @@ FEATURES = {
     "torch._C._functorch.is_functorch_wrapped_tensor": "printing and checking tensors inside `torch$func` transforms",
     "torch._C._get_privateuse1_backend_name": "finding devices that other libraries add",
     "torch._C._jit_get_schemas_for_operator": _NUMBERS,
+    "torch._C._len_torch_dispatch_stack": "the quicker search for NaN on the CPU",
     "torch._C._len_torch_function_stack": "the quicker check of the default device",
     "torch._dynamo.compiled_autograd._enable": "gradients in a forked child on a machine that has a GPU",
     "torch._dynamo.exc.BackendCompilerFailed": "the advice when a compiler backend fails",
@@ -163,11 +164,14 @@ def is_transformed(tensor: torch.Tensor) -> bool:
     return bool(optional("torch._C._functorch.is_functorch_wrapped_tensor", lambda _: False)(tensor))
 
 
+def levels(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensor as each transform around it sees it, from the innermost."""
+    return [tensor, *(levels(required("torch._C._functorch.get_unwrapped")(tensor)) if is_transformed(tensor) else ())]
+
+
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     """Inside vmap(), the values of the whole batch, which can be read."""
-    while is_transformed(tensor):
-        tensor = required("torch._C._functorch.get_unwrapped")(tensor)
-    return tensor
+    return levels(tensor)[-1]
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -186,6 +190,10 @@ def current_autograd_node() -> Any:
 
 def may_have_function_mode() -> bool:
     return bool(optional("torch._C._len_torch_function_stack", lambda: 1)())
+
+
+def may_have_dispatch_mode() -> bool:
+    return bool(optional("torch._C._len_torch_dispatch_stack", lambda: 1)())
 
 
 def is_profiling() -> bool:

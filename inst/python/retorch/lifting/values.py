@@ -47,7 +47,8 @@ def upload(data: Any, like: Tensor) -> Tensor:
     vector = gather(data, "x")
     dtype = like.dtype.to_complex() if vector.type == "complex" else like.dtype
     # In R's own order in memory, so that neither the copy nor a later as.vector() has to transpose.
-    return reverse_dims(to_tensor(replace(vector, values=vector.values.T, as_is=True, names=None), "x", place, dtype))
+    tensor = to_tensor(replace(vector, values=vector.values.T, as_is=True, names=None), "x", place, dtype)
+    return readings.from_r(reverse_dims(tensor), vector=None)
 
 
 @entry_point(repeatable=True)

@@ -5,6 +5,7 @@ Such a tensor holds what PyTorch would, which is all that `$` sees. A mask besid
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 import weakref
@@ -51,8 +52,7 @@ def nan_in(value: object) -> Tensor | None:
     """On the CPU a look is quicker than a mask. A GPU must not be waited for, and a trace holds for any values."""
     if not (isinstance(value, Tensor) and dtypes.is_inexact(value.dtype)):
         return torch.tensor(True) if type(value) is float and math.isnan(value) else None
-    is_traced = compat.may_have_function_mode() or compat.is_transformed(value) or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    if value.is_cpu and not is_traced and not value.is_nested and (total := value.detach().sum().item()) == total:
+    if value.is_cpu and not value.is_nested and not _is_traced(value) and not cmath.isnan(value.detach().sum().item()):
         return None
     return value.isnan()
 
@@ -75,3 +75,8 @@ def moved(function: Callable[[list[Any]], Tensor], parts: Sequence[Any]) -> Tens
         return function(list(parts))
     result = function([each if of(each) is None else each.detach() for each in parts])
     return with_na(result, function([as_numbers(each) for each in parts]).isnan())
+
+
+def _is_traced(tensor: Tensor) -> bool:
+    has_mode = compat.may_have_function_mode() or compat.may_have_dispatch_mode()
+    return has_mode or compat.is_transformed(tensor) or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]

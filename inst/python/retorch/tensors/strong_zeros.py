@@ -30,7 +30,7 @@ def guard(tensor: Tensor) -> Tensor:
     # A trace records this call whole, and so guards each replay.
     if has_torch_function((tensor,)) and tensor.requires_grad:
         return handle_torch_function(guard, (tensor,), tensor)
-    nodes: list[Any] = [tensor.grad_fn, compat.unwrapped(tensor).grad_fn]
+    nodes: list[Any] = [each.grad_fn for each in compat.levels(tensor)]
     while nodes:
         node = nodes.pop()
         if node is None or __name__ in node.metadata or _LAYER.search(name := type(node).__name__):
