@@ -28,7 +28,7 @@ new_probe <- function(state, point, args, call) {
     # In the scope, which sees what it stores. R's own functions compute there, since all is R data.
     without_trace(point$seed, call_with(scoped(state), scoped_arguments(moved, state$f)))
   }
-  on_device <- function(by) lifted(function(...) as_r_data(evaluated(...)$value), by)
+  on_device <- function(by) lifted(function(...) as_r_data(forward_pass(...)$value), by)
   x <- unlist(start, use.names = FALSE)
   value <- as.vector(as_r_data(point$value))
   tolerance <- if (endsWith(cache_of(state)$label, "float32")) 1e-2 else 1e-4
@@ -56,7 +56,10 @@ mended_slopes <- function(probe, point, order, call) {
     if (!is.null(refusal)) stop(refusal)
   }
   mended <- NULL
-  for (direction in directions) mended <- mended %||% mended_along(probe, point, direction, order, call)
+  # The Hessian at the tip of a cone is not finite, though it is along each line.
+  for (direction in if (order == 1L || all(is.finite(slopes))) directions) {
+    mended <- mended %||% mended_along(probe, point, direction, order, call)
+  }
   mended %||% if (order == 2L && point$has_ties) hessian_beside(probe, slopes, directions[[1L]])
 }
 
@@ -80,7 +83,8 @@ hessian_beside <- function(probe, claimed, direction) {
   values <- lapply(sides, function(side) if (is.null(side)) claimed * NaN else as_r_data(side))
   scale <- sqrt(abs(diag(values[[2L]])))
   is_near <- function(x, y) isTRUE(all(x == y | abs(x - y) <= probe$tolerance / 100 * outer(scale, scale)))
-  if (is_near(values[[1L]], claimed) && is_near(values[[2L]], values[[3L]]) && !is_near(values[[2L]], claimed)) {
+  is_repeated <- isTRUE(all.equal(values[[1L]], claimed, probe$tolerance))
+  if (is_repeated && is_near(values[[2L]], values[[3L]]) && !is_near(values[[2L]], claimed)) {
     (2 * sides[[2L]] + sides[[3L]]) / 3
   }
 }

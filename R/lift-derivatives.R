@@ -53,7 +53,7 @@ refuse_one_argument_each <- function(f, args, call) {
 }
 
 # One run of the function. Without a device of its own, it follows its arguments, or else the run around it.
-evaluated <- function(state, args, call) {
+forward_pass <- function(state, args, call) {
   outer <- the$run
   run <- new_run(state, c(values_in(args, is_on_device), outer$like), call)
   rlang::local_bindings(run = run, .env = the)
@@ -68,7 +68,7 @@ evaluated <- function(state, args, call) {
 # Derivatives stay on the device for those who gave it values, and where the code around needs their gradient.
 differentiated <- function(state, args, call) {
   seed <- globalenv()$.Random.seed
-  point <- evaluated(state, args, call)
+  point <- forward_pass(state, args, call)
   value <- tensor_of(point$value)
   keeps_graph <- holds(args, is_on_device) || (is_enclosed() && needs_gradient(point$value) &&
                                                  helper("lifting.derivatives.has_other_sources", value, point$inputs))
