@@ -105,6 +105,8 @@ test_that("Python's ways to change a part in place are refused, not ignored", {
 test_that("an R array on the device is indexed, assigned and joined as in base R, in a replay too", {
   withr::local_seed(1)
   dtype <- if (has_float64()) "float64" else "float32"
+  # In float32, NA is NaN.
+  expect_same <- if (has_float64()) expect_identical else expect_equal
   cases <- alist(
     x[c(3, 1, 3), ], x[, 2], x[2, 3], x[-1, c(TRUE, FALSE, TRUE)], x[2, , drop = FALSE], x[c(1, NA), ], x[0, ],
     x[integer(), 1], x[-9, 2:3], x[c(0, 2), 1], x[x[, 1] > 0, ], x[, 1][c(2, 9)], x[, 1][[2]], x[, 1][cbind(1:2)],
@@ -120,7 +122,7 @@ test_that("an R array on the device is indexed, assigned and joined as in base R
       lifted <- pt_lift(f, device = pt_device(), dtype = dtype)
       for (pass in 1:2) {
         x <- matrix(sample(12) / 16, 4, dimnames = labels)
-        expect_identical(suppressMessages(lifted(x)), f(x), label = deparse1(code))
+        expect_same(suppressMessages(lifted(x)), f(x), label = deparse1(code))
       }
     }
   }
