@@ -33,15 +33,16 @@ lift_rules <- function() {
   if (is.null(the$rules)) {
     # Base R's own code is put in its scope here, which no record need see.
     rlang::local_bindings(record = NULL, .env = the)
-    rules <- c(
-      elementwise_rules(), summary_rules(), algebra_rules(), multivariate_rules(), decomposition_rules(), qr_rules(),
-      shape_rules(), type_rules(), applying_rules()
-    )
+    numeric <- c(elementwise_rules(), summary_rules(), algebra_rules(), multivariate_rules(), decomposition_rules())
+    rules <- c(numeric, qr_rules(), shape_rules(), type_rules(), applying_rules())
+    for (name in c(names(numeric), "as.double", "matrix", "t")) rules[[name]]$is_numeric <- TRUE
     the$rule_names <- utils::hashtab("address")
     for (name in names(rules)) the$rule_names[[r_function(name)]] <- name
     the$rules <- rules
     for (name in c(lifted_generics, math_functions)) {
-      registerS3method(name, "retorch_lifted", with_rule(r_function(name), name, rules[[name]], FALSE), baseenv())
+      method <- with_rule(r_function(name), name, rules[[name]], FALSE)
+      registerS3method(name, "retorch_lifted", method, baseenv())
+      if (name %in% names(numeric)) registerS3method(name, "retorch_results", method, baseenv())
     }
   }
   the$rules
@@ -82,7 +83,7 @@ entry_for <- function(f, name = NULL, package = package_of(f)) {
     borrowed(f)
   } else if (!is.null(the$rules[[key]])) {
     covered <- with_rule(f, key, the$rules[[key]])
-    if (key == "ifelse") lazy_ifelse(covered) else covered
+    switch(key, ifelse = lazy_ifelse(covered), unlist = , simplify2array = simplifying(covered, key != "unlist"), covered)
   } else if (key %in% c(pure_reading, impure_reading)) {
     reading(f, name)
   }
@@ -161,7 +162,7 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
     return(rule$f)
   }
   .needs_rule <- function(x) {
-    is_on_device(x) || (rule$heavy && is_heavy(x)) || (name %in% c(takes_several, "mean") && are_tensors(x)) ||
+    is_on_device(x) || (rule$heavy && is_heavy(x)) || (isTRUE(rule$is_numeric) && are_results(x)) ||
       (rule$deep && is.list(x) && (is.object(x) || has_arrays()) && holds(x, has_r_form))
   }
   code <- quote({
@@ -198,11 +199,30 @@ plain_result <- function(x) {
 
 takes_several <- c("sum", "prod", "min", "max", "range")
 
-follow_rule <- function(.rule, .args, .call, .frame, ...) {
-  # What sapply() gives for tensors is a list.
-  if (.rule$name %in% c(takes_several, "mean")) {
-    .args <- lapply(.args, function(x) if (are_tensors(x)) do.call(c, unname(x)) else x)
+# sapply() and unlist() give tensors in a list, as PyTorch's functions want. Arithmetic reads it as R's vector or matrix.
+simplifying <- function(f, as_columns) {
+  function(...) {
+    x <- f(...)
+    if (are_tensors(x)) structure(x, as_columns = as_columns, class = c("retorch_results", "list")) else x
   }
+}
+
+are_results <- function(x) are_tensors(if (inherits(x, "retorch_results")) unclass(x) else x)
+
+simplified <- function(x) {
+  if (!are_results(x)) {
+    return(x)
+  }
+  parts <- lapply(unname(x), c)
+  is_matrix <- isTRUE(attr(x, "as_columns")) && length(unique(lengths(parts))) == 1L && length(parts[[1L]]) > 1L
+  do.call(if (is_matrix) cbind else c, parts)
+}
+
+#' @export
+`[.retorch_results` <- function(x, i, ...) if (...length()) simplified(x)[i, ...] else NextMethod()
+
+follow_rule <- function(.rule, .args, .call, .frame, ...) {
+  if (isTRUE(.rule$is_numeric) && any_is(.args, are_results)) .args <- lapply(.args, simplified)
   has_tensors <- any_is(.args, function(x) is_tensor(x) || (.rule$deep && is.object(x) && holds(x, is_tensor)))
   if (has_tensors) off_the_tape()
   if (has_tensors && .rule$name %in% conversions && !has_r_class(.args[[1L]])) {
@@ -220,7 +240,7 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
   run <- the$run
   # The outermost call is the user's.
   if (is.null(run$call)) {
-    is_method <- is.symbol(.call[[1L]]) && endsWith(as.character(.call[[1L]]), "lifted")
+    is_method <- is.symbol(.call[[1L]]) && grepl(".retorch_", .call[[1L]], fixed = TRUE)
     run$call <- if (is_method) `[[<-`(.call, 1L, as.name(.rule$name)) else .call
     run$name <- .rule$name
     on.exit(run$call <- run$name <- NULL, add = TRUE, after = FALSE)

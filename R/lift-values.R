@@ -175,6 +175,8 @@ is.array.retorch_lifted <- function(x) !is.null(dim(x))
 is.numeric.retorch_lifted <- function(x) type_of(x) %in% c("integer", "double")
 #' @export
 chooseOpsMethod.retorch_lifted <- function(x, y, mx, my, cl, reverse) TRUE
+#' @export
+chooseOpsMethod.retorch_results <- chooseOpsMethod.retorch_lifted
 
 #' @export
 `$.retorch_lifted` <- function(x, name) do.call(`$`, list(for_pytorch(x), name))

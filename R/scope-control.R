@@ -96,9 +96,7 @@ from_package <- function(get) {
   function(package, name) {
     name <- as.character(substitute(name))
     value <- get(as.character(substitute(package)), name)
-    scope <- settings_of(parent.frame())
-    if (is.function(value)) scoped_function(value, scope, name, isTRUE(scope$package %in% r_packages)) else
-      scoped_value(value, scope, name)
+    scoped_value(value, settings_of(parent.frame()), name)
   }
 }
 
@@ -128,7 +126,7 @@ subsetting <- function(name) {
       dispatch_from(parent.frame(), f, x, sys.call())
     } else if (any_is(indices <- given(...), is_on_device)) {
       subset_data(name, x, indices)
-    } else if (is.object(x)) {
+    } else if (is.object(x) || any(vapply(indices, rlang::is_missing, TRUE))) {
       call_on(f, c(list(x), indices), parent.frame())
     } else {
       f(x, ...)

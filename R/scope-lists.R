@@ -13,7 +13,8 @@ pure_passing <- c(
   "seq_along", "dim", "names", "dimnames", "nrow", "ncol", "NROW", "NCOL", "rownames", "colnames", "row", "col",
   "lower.tri", "upper.tri", "levels", "nlevels", "is.null", "is.list", "is.function", "is.character", "is.numeric",
   "is.matrix", "is.array", "is.factor", "is.data.frame", "is.ts", "is.environment", "as.character", "as.integer",
-  "xtfrm", "magrittr::%>%", "reticulate::%as%", "rlang::%||%", "rlang::list2"
+  "xtfrm", "gaussian", "binomial", "poisson", "Gamma", "make.link",
+  "magrittr::%>%", "reticulate::%as%", "rlang::%||%", "rlang::list2"
 )
 
 # These look at frames or code, which a wrapper would disturb, or keep or show what they are given.
@@ -60,5 +61,5 @@ plain_classes <- c(
   "factor", "ordered", "data.frame", "tbl_df", "tbl", "spec_tbl_df", "Date", "POSIXct", "POSIXt", "difftime", "table",
   "xtabs", "ts", "mts", "matrix", "array", "AsIs", "dist", "integer64", "list", "qr", "eigen", "det", "prcomp", "rle",
   "hclust", "poly", "relistable", "family", "retorch_lifted", "retorch_list", "retorch_live", "retorch_pairs",
-  "retorch_python_view", "retorch_super"
+  "retorch_python_view", "retorch_super", "retorch_results", "link-glm"
 )

@@ -134,9 +134,7 @@ call_binding <- function(frame, name) {
     }
     scope <- attr(frame, "retorch_scope")
     note_lookup(frame, name, "function", f)
-    # R's own code is judged by the function that the user has called.
-    is_trusted <- isTRUE(scope$package %in% r_packages) && identical(f, get0(name, asNamespace("stats"), "function"))
-    found <- if (!is.null(f)) scoped_function(f, scope, name, is_trusted)
+    found <- if (!is.null(f)) scoped_function(f, scope, name)
     if (is_idle && (is.primitive(f) || isNamespace(environment(f)))) {
       seen <<- f
       stand_in <<- found
@@ -181,7 +179,7 @@ scoped_value <- function(x, scope, name = NULL) {
   x
 }
 
-scoped_function <- function(f, scope, name = NULL, is_trusted = FALSE) {
+scoped_function <- function(f, scope, name = NULL) {
   if (inherits(f, "refMethodDef")) f <- as.function(c(formals(f), list(body(f))), environment(f))
   if (inherits(f, "retorch_lifted_function")) {
     return(f)
@@ -199,7 +197,11 @@ scoped_function <- function(f, scope, name = NULL, is_trusted = FALSE) {
     return(in_scope(f, scope$home %||% package))
   }
   entry <- entry_for(f, name, package)
-  if (!entry$is_pure && !is_trusted && !is.null(the$record)) stop_recording(paste("it calls", shown_call(entry$name)))
+  if (!entry$is_pure && !is.null(the$record)) {
+    # What R's own code calls by name is part of the function that the user has called.
+    is_part <- isTRUE(scope$package %in% r_packages) && identical(name, entry$name)
+    if (!is_part) stop_recording(paste("it calls", shown_call(entry$name)))
+  }
   # Where there can be no R array on the device, nothing has to be copied.
   if (entry$is_unlisted && !has_arrays() && !length(scope$conversions)) f else entry$stand_in
 }

@@ -83,7 +83,7 @@ operator <- function(symbol) {
 
 # Beside a factor, a data frame or an integer64, R would otherwise give up on the two methods.
 #' @export
-chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) !is_lifted(y)
+chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) !inherits(y, c("retorch_lifted", "retorch_results"))
 
 is_foreign <- function(x) inherits(x, "python.builtin.object") && !inherits(x, "torch.Tensor")
 

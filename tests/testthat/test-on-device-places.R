@@ -5,11 +5,13 @@ forms <- list(
     exp(M / 4), M * M, M - S, M / (2 + abs(S)), M + R, M / (1 + R^2), R * M, t(t(M) * 2), pmax(M, S), pmin(M, R),
     ifelse(M > 0, sqrt(M), M), ifelse(M > R, M, 0), dnorm(M, R, log = TRUE), M * (M > 0.25), sweep(M, 2, colSums(M)),
     matrix(as.numeric(M), nrow(x)), as.matrix(M) * 2, M %*% crossprod(M) / 9, along_rows(M, C), prop.table(exp(M), 1),
-    M[rev(seq_len(nrow(x))), , drop = FALSE], log1p(M^2), plogis(M), if (isTRUE(S > 0)) M else -M
+    M[rev(seq_len(nrow(x))), , drop = FALSE], log1p(M^2), t(sapply(seq_len(nrow(x)), function(i) M[i, ]^2)), plogis(M),
+    if (isTRUE(S > 0)) M else -M
   ),
   rows = alist(
     rowSums(M), rowMeans(M, na.rm = TRUE), apply(M, 1, max), apply(M, 1, function(row) sum(row^2)), M[, 1],
-    drop(M %*% b), R - R, tanh(R), c(R - M %*% b), c(M[, 1, drop = FALSE] * R), cumsum(R), rev(R)
+    drop(M %*% b), R - R, tanh(R), c(R - M %*% b), c(M[, 1, drop = FALSE] * R), cumsum(R), rev(R),
+    R * sapply(seq_len(nrow(x)), function(i) sum(M[i, ]))
   ),
   columns = alist(colMeans(M), colSums(M), M[1, ]),
   number = alist(
