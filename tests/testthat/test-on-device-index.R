@@ -196,7 +196,7 @@ test_that("a traced assignment is right at its own size, and fails at another", 
   net <- pt_module(forward = function(x) `[<-`(x, , 2, value = 0))()
   traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
   expect_identical(as.vector(traced(pt_ones(2, 2, device = "cpu") * 3)), c(3, 3, 0, 0))
-  expect_error(traced(pt_ones(3, 2, device = "cpu")), "invalid for input")
+  expect_error(traced(pt_ones(3, 2, device = "cpu")), "TorchScript interpreter")
 })
 
 test_that("a traced cbind() takes any number of rows", {
