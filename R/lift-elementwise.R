@@ -11,6 +11,7 @@ math_functions <- c(
 # The result has the attributes `kept`, and the length of the longest operand.
 elementwise <- function(name, operands, kept, type = "double", flags = list(), size = common_size(operands)) {
   if (!all(vapply(operands, is_numbers, TRUE))) not_covered("arguments that are not numbers")
+  lapply(operands, require_plain_class)
   if (size == 0L) {
     return(`attributes<-`(vector(type, 0L), if (!is.null(kept[["dim"]]) && prod(kept$dim) == 0L) kept))
   }
@@ -26,6 +27,30 @@ elementwise <- function(name, operands, kept, type = "double", flags = list(), s
     warning(simpleWarning("NaNs produced", the$run$call))
   }
   `attr<-`(result, "kept", if (length(kept)) kept)
+}
+
+# A class may have arithmetic of its own, as dates have. These have that of their numbers, once series are aligned.
+number_classes <- c("ts", "integer64", "haven_labelled")
+
+require_plain_class <- function(x) {
+  classes <- if (is_lifted(x)) attributes_of(x)[["class"]] else if (!isS4(x)) oldClass(x)
+  if (length(classes) && !classes[[1L]] %in% number_classes) {
+    methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), setdiff(classes, number_classes), paste, sep = ".")
+    is_known <- methods %in% names(baseenv()$.__S3MethodsTable__.) | rlang::env_has(globalenv(), methods, TRUE)
+    if (any(is_known)) not_covered(sprintf("values of class `%s`", classes[[1L]]))
+  }
+}
+
+times_of <- function(x) attributes_of(x)[["tsp"]]
+
+# R's own method decides which times and columns of two series meet.
+aligned <- function(operands) {
+  if (is.null(times_of(operands[[1L]])) || is.null(times_of(operands[[2L]]))) {
+    return(operands)
+  }
+  where <- lapply(operands, positions_of)
+  Map(function(x, where) taken(where, list(x), length(x)), lapply(operands, as_lifted),
+      list(where[[1L]] + 0L * where[[2L]], 0L * where[[1L]] + where[[2L]]))
 }
 
 common_size <- function(operands) {
@@ -47,8 +72,8 @@ operator_rule <- function(symbol) {
       return(if (symbol == "-") unary("negative", e1, whole_unless_double(e1)) else e1)
     }
     if (is.data.frame(e1) || is.data.frame(e2)) not_covered("a data frame, which `as.matrix()` would make numbers")
-    operands <- list(as_operand(e1), as_operand(e2))
     if (!is_numbers(e1) || !is_numbers(e2)) not_covered("arguments that are not numbers")
+    operands <- aligned(list(as_operand(e1), as_operand(e2)))
     type <- switch(symbol,
       `/` = ,
       `^` = "double",
@@ -79,7 +104,8 @@ joined_attributes <- function(x, y, keeps_only_shape) {
   kept <- c(if (length(x) == size) attributes_of(x), if (length(y) == size) attributes_of(y))
   kept <- kept[!duplicated(names(kept))]
   if (!is.null(kept[["dim"]])) kept[["names"]] <- NULL
-  if (keeps_only_shape) kept[names(kept) %in% c("dim", "dimnames", "names")] else kept
+  is_shape <- names(kept) %in% c("dim", "dimnames", "names")
+  if (keeps_only_shape && is.null(kept[["tsp"]])) kept[is_shape] else kept
 }
 
 math_rule <- function(name) {
@@ -120,6 +146,7 @@ parallel_rule <- function(name) {
   rule(data = "...", function(..., na.rm = FALSE) {
     parts <- lapply(list(...), as_operand)
     if (!all(vapply(parts, is_numbers, TRUE))) not_covered("arguments that are not numbers")
+    if (sum(lengths(unique(lapply(parts, times_of))) > 0L) > 1L) not_covered("series of different times")
     kept <- if (!endsWith(name, "int") && length(parts[[1L]]) == common_size(parts)) attributes_of(parts[[1L]])
     Reduce(x = parts, function(x, y) {
       size <- common_size(parts)
