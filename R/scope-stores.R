@@ -61,6 +61,13 @@ without_stores <- function(code) {
   code
 }
 
+writers <- c("cat", "write", "writeLines", "write.table")
+
+# A line that is added to a file cannot be put back, so it is not written.
+without_log <- function(f) {
+  function(...) if (!isTRUE(list(...)$append) && !any_is(list(...), function(x) inherits(x, "connection"))) f(...)
+}
+
 # A method's result, for a caller outside the scope. An explicit conversion is R data there, and so is a table.
 for_console <- function(x) {
   is_data <- function(x) isTRUE(attr(x, "is_conversion")) || (is.list(x) && is.object(x))

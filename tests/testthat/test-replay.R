@@ -93,6 +93,10 @@ test_that("a log, output and warnings come at every call", {
     logged <- place(function(x) x * length(log <<- c(log, "x")))
     suppressMessages(for (i in 1:3) logged(1))
     expect_length(log, 3L)
+    path <- withr::local_tempfile()
+    written <- place(function(x) x * length(list(cat("line\n", file = path, append = TRUE))))
+    suppressMessages(for (i in 1:3) written(1))
+    expect_length(readLines(path), 3L)
     loud <- place(function(x) x * length(list(cat("here"))))
     warns <- place(function(x) x * length(sqrt(-1)))
     for (i in 1:2) {
