@@ -15,8 +15,8 @@ test_that("a column from R's side and a vector of its length combine element by 
   compiled(tensor(b))
   columns <- alist(
     x %*% b, x %*% tensor(b), tensor(eta), (x %*% b)[, 1, drop = FALSE], log(exp(x %*% b)), (x %*% b)$clone(),
-    -(x %*% -b), cbind(c(x %*% b)), compiled(tensor(b)), nn$Sequential(in_method(function(x) x %*% b), nn$Identity())(x),
-    torch$distributions$Normal(x %*% b, 1)$mean, pt_to(x %*% b, "auto")
+    -(x %*% -b), cbind(c(x %*% b)), compiled(tensor(b)), torch$distributions$Normal(x %*% b, 1)$mean,
+    nn$Sequential(in_method(function(x) x %*% b), nn$Identity())(x), pt_to(x %*% b, "auto")
   )
   for (column in columns) expect_values(expect_no_warning(tensor(y) - eval(column)), y - eta, info = deparse1(column))
   expect_values(tensor(y) - eta, y - eta)
@@ -82,7 +82,9 @@ test_that("a logistic likelihood gives the estimates of glm(), or is refused", {
 
 test_that("a loss pairs its target with a vector", {
   loss_of <- function(loss, ...) {
-    fit <- suppressWarnings(pt_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, epochs = 2, seed = 1, verbose = FALSE, ...))
+    fit <- suppressWarnings(
+      pt_fit(nn$Linear, mpg ~ wt, mtcars, loss = loss, epochs = 2, seed = 1, verbose = FALSE, ...)
+    )
     fit$history$loss
   }
   expected <- loss_of(function(output, target) mean((output - target)^2))
@@ -96,7 +98,9 @@ test_that("what PyTorch has made keeps PyTorch's reading", {
   x <- tensor(square)
   v <- tensor(1:3)
   along <- sweep(square, 2, 1:3)
-  for (got in list(x - v, x - exp(log(v)), x - v * c(1, 1, 1), x$sub(c(v)), x - nn$Parameter(v))) expect_values(got, along)
+  for (got in list(x - v, x - exp(log(v)), x - v * c(1, 1, 1), x$sub(c(v)), x - nn$Parameter(v))) {
+    expect_values(got, along)
+  }
   expect_values(x / x$sum(1), sweep(square, 2, rowSums(square), "/"))
   expect_values(expect_no_warning(v$unsqueeze(1) - v), outer(1:3, 1:3, "-"))
   expect_warning(got <- x$sum(1, keepdim = TRUE) + x$sum(1), "square")

@@ -13,7 +13,7 @@ from torch import Tensor
 from retorch.entry_points import entry_point
 from retorch.generics import densities, elementwise, probabilities, special
 from retorch.lifting.derivatives import power, with_strong_zeros
-from retorch.tensors import operators
+from retorch.tensors import missing, operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, shaped
 
@@ -67,10 +67,8 @@ def _by_keyword(function: Callable[..., Tensor], labels: list[str], flags: list[
 def _own(name: str) -> Callable[..., Tensor]:
     if name in _OWN:
         return _OWN[name]
-    if name in COMPARISONS:
-        return lambda x, y: _logical(operators.ON_FLOATS[name](x, y), x, x.isnan() | y.isnan())
-    if name in operators.ON_FLOATS:
-        return operators.ON_FLOATS[name]
+    if name in ("&", "|", *operators.ON_FLOATS):
+        return lambda x, y: _as_numbers(operators.apply(name, x, y), x)
     if name.startswith("is."):
         return lambda x: elementwise.test(x, name).to(x.real.dtype)
     if name in ("Re", "Im", "Mod", "Arg", "Conj"):
@@ -78,22 +76,8 @@ def _own(name: str) -> Callable[..., Tensor]:
     return lambda x: elementwise.math_function(x, name)
 
 
-def _logical(truth: Tensor, like: Tensor, is_missing: Tensor) -> Tensor:
-    return torch.where(is_missing, math.nan, truth.to(like.real.dtype))
-
-
-def _and(x: Tensor, y: Tensor) -> Tensor:
-    is_false = (x == 0) | (y == 0)
-    return _logical(~is_false, x, (x.isnan() | y.isnan()) & ~is_false)
-
-
-def _not(x: Tensor) -> Tensor:
-    return _logical(x == 0, x, x.isnan())
-
-
-def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
-    # PyTorch has no derivative for it, though that is zero.
-    return operators.ON_FLOATS["%/%"](x.detach(), y.detach())
+def _as_numbers(result: Tensor, like: Tensor) -> Tensor:
+    return missing.with_na(result.to(like.real.dtype), missing.of(result)) if result.dtype == torch.bool else result
 
 
 def _round(is_significant: bool, digits: float, x: Tensor) -> Tensor:
@@ -106,10 +90,7 @@ def _parallel(extreme: Callable[[Tensor, Tensor], Tensor], na_rm: bool, x: Tenso
 
 
 _OWN: dict[str, Callable[..., Tensor]] = {
-    "!": _not,
-    "&": _and,
-    "|": lambda x, y: _not(_and(_not(x), _not(y))),
-    "%/%": _floor_divide,
+    "!": lambda x: _as_numbers(operators.unary(x, "!"), x),
     "negative": torch.neg,
     "round": partial(_round, False),
     "signif": partial(_round, True),
