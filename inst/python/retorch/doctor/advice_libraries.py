@@ -8,6 +8,9 @@ from retorch.doctor.findings import Finding, Fix
 from retorch.doctor.snapshot import Snapshot
 
 _SERVER_PATH = "`rsession-ld-library-path` in /etc/rstudio/rserver.conf, or R's etc/ldpaths"
+_FRESH_ENVIRONMENT = Fix(
+    "Install PyTorch's own wheels into an environment of their own, and use that Python:", "pt_install()"
+)
 
 
 def right_library(finding: Finding, facts: Snapshot) -> Fix:
@@ -16,26 +19,26 @@ def right_library(finding: Finding, facts: Snapshot) -> Fix:
     is_from_variable = bool(folder) and not folder.startswith(("/usr/lib", "/lib"))
     is_on_path = finding.cause != "old_libstdcxx" and is_from_variable
     if facts.system.os != "Linux":
-        return _fresh_environment(finding, facts)
+        return _FRESH_ENVIRONMENT
     if commands.is_served(facts):
-        return _right_library_on_server(finding, facts, folder if is_on_path else "")
+        return _right_library_on_server(finding, folder if is_on_path else "")
     if is_on_path:
         words = f"Take {folder} off LD_LIBRARY_PATH in your shell's profile; R cannot change it while it runs. For now:"
         return Fix(words, commands.without_library_path(facts))
     if finding.remedy:
         command = commands.starting_with("LD_PRELOAD", finding.remedy, facts)
         return Fix("Start R with the right library loaded first:", command)
-    return _fresh_environment(finding, facts)
+    return _FRESH_ENVIRONMENT
 
 
-def _right_library_on_server(finding: Finding, facts: Snapshot, folder: str) -> Fix:
+def _right_library_on_server(finding: Finding, folder: str) -> Fix:
     ask = f"Ask the server's administrator to take {folder} off {_SERVER_PATH}. " if folder else ""
     # The server's R has loaded these before any code of the user's runs.
     if finding.remedy and finding.cause not in ("old_libstdcxx", "second_openmp"):
         return Fix(
             f"{ask}To load the right library yourself, restart R and first run:", commands.loading(finding.remedy)
         )
-    return Fix(ask.strip()) if ask else _fresh_environment(finding, facts)
+    return Fix(ask.strip()) if ask else _FRESH_ENVIRONMENT
 
 
 def late_library_path(finding: Finding, facts: Snapshot) -> Fix:
@@ -75,14 +78,9 @@ def cpp_runtime(_: Finding, facts: Snapshot) -> Fix:
     return Fix(words, *installing.cpp_runtime(facts.system.machine))
 
 
-def _fresh_environment(_: Finding, facts: Snapshot) -> Fix:
-    words = "Install PyTorch's own wheels into an environment of their own, and use that Python:"
-    return Fix(words, "pt_install()")
-
-
 def blas(_: Finding, facts: Snapshot) -> Fix:
     if facts.python.kind == "conda" or facts.system.os != "Linux":
-        return _fresh_environment(_, facts)
+        return _FRESH_ENVIRONMENT
     return Fix(
         "Give R another BLAS, such as OpenBLAS, and restart it. On Debian and Ubuntu:",
         f"sudo update-alternatives --config {shells.for_posix(f'libblas.so.3-{facts.system.machine}-linux-gnu')}",
