@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from retorch import shells
+from retorch import installing, shells
 from retorch.conditions import RetorchError
-from retorch.doctor import advice_libraries, builds, commands, matrix
+from retorch.doctor import advice_libraries, builds, matrix
 from retorch.doctor.findings import Finding, Fix, found_cuda
 from retorch.doctor.snapshot import Snapshot
 
@@ -105,7 +105,16 @@ def _install_torch(finding: Finding, facts: Snapshot) -> Fix:
     if is_foreign or not plan.admits_python(facts.probe.python_version):
         wish = shells.r_text(plan.build) if plan.index else ""
         return Fix(f"{words} into an environment of its own, and restart R:", f"pt_install({wish})")
-    return Fix(f"{words} from a terminal, and restart R:", *commands.pip_torch(facts, plan))
+    is_missing = facts.probe.problem == "missing"
+    # PyTorch's index has numpy too. Without --force-reinstall, pip keeps another build of the same version.
+    wanted = [plan.requirement, "numpy"] if is_missing else ["--force-reinstall", plan.requirement]
+    index = ["--index-url", plan.index] if plan.index else []
+    return Fix(f"{words} from a terminal, and restart R:", *_pip(facts, *wanted, *index))
+
+
+def _pip(facts: Snapshot, *arguments: str) -> shells.Command:
+    """Installs into the very Python that R uses."""
+    return installing.pip(facts.system.os, facts.python.path, facts.python.installer, *arguments)
 
 
 def _no_mps(finding: Finding, facts: Snapshot) -> Fix:
@@ -202,9 +211,9 @@ _BY_MACHINE: dict[str, Callable[[Finding, Snapshot], Fix]] = {
         lambda _, facts: Fix("Ask for a job with a GPU:", _JOBS.get(facts.system.scheduler, "")),
     ),
     "container_without_gpu": lambda _, facts: _CONTAINERS.get(facts.system.container, _CONTAINERS["Docker"]),
-    "no_numpy": lambda _, facts: Fix("Install it, and restart R:", *commands.pip(facts, "numpy")),
+    "no_numpy": lambda _, facts: Fix("Install it, and restart R:", *_pip(facts, "numpy")),
     "numpy_mismatch": lambda _, facts: Fix(
-        "Install it again, and restart R:", *commands.pip(facts, "--force-reinstall", "numpy")
+        "Install it again, and restart R:", *_pip(facts, "--force-reinstall", "numpy")
     ),
     "late_library_path": advice_libraries.late_library_path,
     "second_openmp": advice_libraries.one_openmp,

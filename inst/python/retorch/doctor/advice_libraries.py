@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from retorch import installing, shells
-from retorch.doctor import commands
 from retorch.doctor.findings import Finding, Fix
 from retorch.doctor.snapshot import Snapshot
 
@@ -20,13 +19,13 @@ def right_library(finding: Finding, facts: Snapshot) -> Fix:
     is_on_path = finding.cause != "old_libstdcxx" and is_from_variable
     if facts.system.os != "Linux":
         return _FRESH_ENVIRONMENT
-    if commands.is_served(facts):
+    if _is_served(facts):
         return _right_library_on_server(finding, folder if is_on_path else "")
     if is_on_path:
         words = f"Take {folder} off LD_LIBRARY_PATH in your shell's profile; R cannot change it while it runs. For now:"
-        return Fix(words, commands.without_library_path(facts))
+        return Fix(words, f"env -u LD_LIBRARY_PATH {_launcher(facts)}")
     if finding.remedy:
-        command = commands.starting_with("LD_PRELOAD", finding.remedy, facts)
+        command = f"LD_PRELOAD={shells.for_posix(finding.remedy)} {_launcher(facts)}"
         return Fix("Start R with the right library loaded first:", command)
     return _FRESH_ENVIRONMENT
 
@@ -35,16 +34,16 @@ def _right_library_on_server(finding: Finding, folder: str) -> Fix:
     ask = f"Ask the server's administrator to take {folder} off {_SERVER_PATH}. " if folder else ""
     # The server's R has loaded these before any code of the user's runs.
     if finding.remedy and finding.cause not in ("old_libstdcxx", "second_openmp"):
-        return Fix(
-            f"{ask}To load the right library yourself, restart R and first run:", commands.loading(finding.remedy)
-        )
+        # The loader then hands out this copy to whoever asks for one of its name.
+        command = f"dyn.load({shells.r_text(finding.remedy)}, local = FALSE)"
+        return Fix(f"{ask}To load the right library yourself, restart R and first run:", command)
     return Fix(ask.strip()) if ask else _FRESH_ENVIRONMENT
 
 
 def late_library_path(finding: Finding, facts: Snapshot) -> Fix:
-    if commands.is_served(facts):
+    if _is_served(facts):
         return Fix(f"If it is needed, ask the server's administrator to add it to {_SERVER_PATH}.")
-    command = commands.starting_with("LD_LIBRARY_PATH", finding.remedy, facts)
+    command = f"LD_LIBRARY_PATH={shells.for_posix(finding.remedy)} {_launcher(facts)}"
     return Fix("If it is needed, set it before R starts:", command)
 
 
@@ -65,7 +64,7 @@ def in_rstudio(_: Finding, facts: Snapshot) -> Fix:
     if facts.system.os == "Windows":
         words = "Use R outside RStudio, or update RStudio, whose C++ runtime is too old for torch. Close it, and run:"
         return Fix(words, "winget upgrade --exact --id Posit.RStudio")
-    who = "ask the server's administrator to update it" if commands.is_served(facts) else "update it"
+    who = "ask the server's administrator to update it" if _is_served(facts) else "update it"
     words = f"Restart R. If that does not help, RStudio's libraries are too old for this torch: {who}, or install "
     return Fix(words + "PyTorch's own wheels, which ask for less:", "pt_install()")
 
@@ -85,3 +84,12 @@ def blas(_: Finding, facts: Snapshot) -> Fix:
         "Give R another BLAS, such as OpenBLAS, and restart it. On Debian and Ubuntu:",
         f"sudo update-alternatives --config {shells.for_posix(f'libblas.so.3-{facts.system.machine}-linux-gnu')}",
     )
+
+
+def _is_served(facts: Snapshot) -> bool:
+    """Whether a server starts R, so that the user cannot give it variables."""
+    return facts.r.front_end == "RStudio Server"
+
+
+def _launcher(facts: Snapshot) -> str:
+    return {"RStudio": "rstudio", "Positron": "positron"}.get(facts.r.front_end, "R")
