@@ -34,10 +34,8 @@ def start_driver(probe: Probe) -> None:
         for index in range(availability.count("cuda")):
             card = torch.cuda.get_device_properties(index)
             facts = Card(card.name, f"GPU-{card.uuid}", f"{card.major}.{card.minor}", card.total_memory)
-            facts.held_bytes, facts.peak_bytes = (
-                torch.cuda.memory_reserved(index),
-                torch.cuda.max_memory_reserved(index),
-            )
+            facts.held_bytes = torch.cuda.memory_reserved(index)
+            facts.peak_bytes = torch.cuda.max_memory_reserved(index)
             probe.cards.append(facts)
     probe.cudnn = compat.cudnn_version()
 

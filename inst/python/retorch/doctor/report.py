@@ -30,10 +30,9 @@ def diagnose(facts: Snapshot) -> dict[str, Any]:
             # That the session agrees, or that a proof failed, would contradict or repeat the finding.
             context = [lines[topic]] if topic in lines and topic in _TOPICS[:9] else []
             rows.append(_row(topic, own[0].status, [*(finding.evidence for finding in own), *context], own, facts))
-        elif evidence.proof_failed(facts, topic):
-            rows.append(_row(topic, "fail", [lines[topic]], [], facts))
         elif topic in lines:
-            rows.append(_row(topic, "ok", [lines[topic]], [], facts))
+            status = "fail" if evidence.proof_failed(facts, topic) else "ok"
+            rows.append(_row(topic, status, [lines[topic]], [], facts))
     rows.sort(key=lambda row: ("fail", "note", "ok").index(row["status"]))
     return {
         "verdict": _verdict(facts, root),

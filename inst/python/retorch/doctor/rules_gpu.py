@@ -41,16 +41,15 @@ def _host_has_card(facts: Snapshot) -> bool:
 def driver(facts: Snapshot) -> Iterator[Finding]:
     probe, reported = facts.probe, facts.driver
     error, kind = gpu_error(facts), kind_of(gpu_error(facts))
+    compat = next((path for path in probe.libraries if "/compat/" in path), "")
     if reported.hung or (probe.ending == "timeout" and probe.stage in ("driver", "proofs")):
         yield Finding("driver_hangs", "driver", "The GPU driver did not answer within the time limit.")
     elif gpu_works(facts) or probe.hip:
         return
     elif re.search("Error 804|forward compatibility", error):
-        compat = next((path for path in probe.libraries if "/compat/" in path), "")
         evidence = f"Error 804: {compat or 'the loaded libcuda'} is newer than the kernel's driver, "
         yield Finding("error_804", "driver", evidence + "and this card has no forward compatibility.", culprit=compat)
     elif re.search("Error 803|driver combination", error) or "version mismatch" in reported.error.lower():
-        compat = next((path for path in probe.libraries if "/compat/" in path), "")
         module = f" ({facts.system.kernel_module})" if facts.system.kernel_module else ""
         evidence = f"Error 803: {compat or 'the NVIDIA library'} and the kernel's driver{module} differ in version."
         yield Finding("error_803", "driver", evidence, culprit=compat)
@@ -59,7 +58,8 @@ def driver(facts: Snapshot) -> Iterator[Finding]:
     elif re.search("Error 999|unknown error", error, re.IGNORECASE):
         yield Finding("error_999", "driver", "Error 999: the driver reports an unknown error, as after a suspend.")
     elif kind == "driver_too_old":
-        found, needed = found_cuda(facts), suitability.oldest_driver(_major(probe.cuda), facts.system)
+        major = next(iter(matrix.numbers(probe.cuda)), 0)
+        found, needed = found_cuda(facts), suitability.oldest_driver(major, facts.system)
         evidence = f"The NVIDIA driver{' ' + reported.version if reported.version else ''} is too old"
         evidence += ": it supports CUDA {}.{}".format(*found) if found else ""
         evidence += f", and torch is built for CUDA {probe.cuda}" + (
@@ -222,7 +222,3 @@ def session(facts: Snapshot) -> Iterator[Finding]:
 
 def _listed(cards: list[Card]) -> str:
     return " and ".join(f"{card.name} ({card.uuid[:12]})" for card in cards) or "no card"
-
-
-def _major(version: str) -> int:
-    return (matrix.numbers(version) or (0,))[0]
