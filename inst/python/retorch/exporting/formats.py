@@ -1,4 +1,4 @@
-"""The two kinds of file: how each is made from a traced program, and how it is run."""
+"""The two kinds of file: how each is made from a traced program, how it is run, and its LIMITS for when that fails."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import importlib.util
 import io
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -15,14 +15,6 @@ from retorch import compat, installing
 from retorch.conditions import RetorchError
 
 Runner = Callable[[Sequence[Tensor]], Sequence[Tensor]]
-
-
-class Format(Protocol):
-    LIMITS: str  # what to know when a program cannot be written
-
-    def write(self, program: Any, inputs: list[str], outputs: list[str], metadata: dict[str, Any]) -> bytes: ...
-
-    def read(self, content: bytes) -> Runner: ...
 
 
 class Onnx:
@@ -119,5 +111,5 @@ class Pt2:
         return run
 
 
-def of_path(path: str) -> Format:
+def of_path(path: str) -> Onnx | Pt2:
     return Onnx() if path.lower().endswith(".onnx") else Pt2()

@@ -32,7 +32,7 @@ class Job:
     units: Sequence[float]  # for each output, the size of an ordinary value
 
 
-def write(job: Job, form: formats.Format, path: str) -> None:
+def write(job: Job, form: formats.Onnx | formats.Pt2, path: str) -> None:
     batches = [some_rows(job.example, count) for count in (max(len(job.example[0]), 9), 2, 1)]
     # First, so that an ordinary fault of the model or of the example is reported as itself.
     expected = [job.expected([part.clone() for part in batch]) for batch in batches]
