@@ -53,15 +53,10 @@ def _refuse(misfit: str, into: object, where: str) -> None:
         raise RetorchError("file", f"{where} does not fit this {type(into).__name__}: {misfit}.", "It is unchanged.")
 
 
-def _filling(targets: Iterable[object], change: Callable[[], object]) -> Callable[[], None]:
+def _filling(targets: Iterable[object], change: Callable[[], object]) -> Callable[[], object]:
     """The state fits, so what fails now is the device that `targets` are on."""
     device = next((each.device for each in targets if isinstance(each, torch.Tensor) and not each.is_cpu), None)
-
-    def fill_on_device() -> None:
-        with placing.on(device):
-            change()
-
-    return fill_on_device
+    return placing.on(device)(change)
 
 
 def _cast(value: Any, own: object) -> Any:
