@@ -72,7 +72,7 @@ def read(path: str, device: torch.device | None) -> dict[str, torch.Tensor]:
 @cache
 def _code_of(dtype: torch.dtype) -> str | None:
     """The format's name for it, as the library writes it."""
-    library = _library()
+    library = importlib.import_module("safetensors.torch")
     try:
         sample = library.save({"x": torch.empty(1, dtype=dtype, device=CPU)})
     except Exception:
@@ -80,8 +80,3 @@ def _code_of(dtype: torch.dtype) -> str | None:
     entry = json.loads(sample[8 : 8 + int.from_bytes(sample[:8], "little")])["x"]
     # A packed dtype has another shape in the file.
     return str(entry["dtype"]) if entry["shape"] == [1] else None
-
-
-def _library() -> Any:
-    importlib.import_module("safetensors")
-    return importlib.import_module("safetensors.torch")
