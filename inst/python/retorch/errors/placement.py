@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -35,10 +35,7 @@ def mismatch_facts(owner: object, arguments: list[Any]) -> dict[str, object]:
     follows_parameters = any(place.role == "state" for place in found)
     target = devices[0] if follows_parameters else next(device for device in devices if device != "cpu")
     distinct = {(place.slot, place.role, place.device): place for place in reversed(found)}
-    placements = [
-        {"slot": place.slot, "role": place.role, "device": place.device, "part": place.part}
-        for place in sorted(distinct.values(), key=found.index)
-    ]
+    placements = [asdict(place) for place in sorted(distinct.values(), key=found.index)]
     return {"devices": devices, "target_device": target, "placements": placements}
 
 
