@@ -27,6 +27,7 @@ from retorch.tensors.from_r import Place, as_array, gather, to_numpy, to_tensor
 
 _R_DATA = (RVector, RFrame, RSparse)
 _DEVICE_SPELLINGS = (str, int, float, torch.device, RVector, ROther)
+_NO_CALLEE = Signature([], is_torch=False)
 _PLAIN_ITEM = wants.FLOAT | wants.OPEN
 _GIVES_ARRAYS = wants.by_name("loader")
 _TOKENS = wants.sequence(wants.WHOLE_IS_INT | wants.sequence(wants.WHOLE_IS_INT) | wants.OPEN)
@@ -273,16 +274,14 @@ class Converter:
         return as_array(make)
 
 
-def convert_value(value: Any, want: Want, label: str, beside: object = None, uses_torch: bool = True) -> Any:
+def convert_value(value: Any, want: Want, label: str, beside: object = None) -> Any:
     """Converts one value that is not an argument: an attribute, an item or a result."""
-    signature = Signature([], uses_torch=uses_torch, is_torch=False)
-    return Converter(signature, beside, [value]).convert(value, want, label)
+    return Converter(_NO_CALLEE, beside, [value]).convert(value, want, label)
 
 
 def convert_returned(value: Any, arguments: Sequence[Any], want: Want = _PLAIN_ITEM) -> Any:
     """Converts what an R function returns to Python. Several values are a tuple, as hooks require."""
-    signature = Signature([], is_torch=False)
-    returned = Converter(signature, None, [value, *arguments]).convert(value, want, "the function's result")
+    returned = Converter(_NO_CALLEE, None, [value, *arguments]).convert(value, want, "the function's result")
     return tuple(returned) if type(value) is list and type(returned) is list and not want.item else returned
 
 
