@@ -142,14 +142,14 @@ def _from_python(callee: Any, qualified: str, torch_module: str | None) -> Overl
         namespace = getattr(sys.modules.get(getattr(source, "__module__", None) or ""), "__dict__", {})
         takes_positions = not overload.positional
         for parameter in parameters:
+            if parameter.kind == parameter.VAR_KEYWORD:
+                continue
             want = _parameter(parameter, namespace, qualified, torch_module)
             if parameter.kind == parameter.VAR_POSITIONAL:
                 overload.rest = (parameter.name, want)
-            elif (
-                parameter.kind != parameter.KEYWORD_ONLY and parameter.kind != parameter.VAR_KEYWORD and takes_positions
-            ):
+            elif parameter.kind != parameter.KEYWORD_ONLY and takes_positions:
                 overload.positional.append((parameter.name, want))
-            elif parameter.kind != parameter.VAR_KEYWORD and parameter.name not in dict(overload.positional):
+            elif parameter.name not in dict(overload.positional):
                 overload.keywords.setdefault(parameter.name, want)
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             break
