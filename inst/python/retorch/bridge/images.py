@@ -18,10 +18,6 @@ def takes_array(callee: Any) -> bool:
     return _transform_name(callee) in _TAKES_ARRAY
 
 
-def is_transform(callee: Any) -> bool:
-    return _transform_name(callee) is not None
-
-
 def is_channels_last(value: object) -> bool:
     shape = value.values.shape if isinstance(value, RVector) else ()
     return len(shape) == 3 and shape[2] in _CHANNELS and shape[0] not in _CHANNELS
@@ -33,14 +29,14 @@ def is_channels_first(value: object) -> bool:
 
 
 def with_images(callee: Any, values: list[Any]) -> list[Any]:
-    """The arguments of a transform, with an image among them marked to stay an array."""
+    """The arguments of a call, with an image that a transform reads as an array marked to stay one."""
     if takes_array(callee):
         # An array that can only be channels first has been a tensor, and is one again.
         return [AsArray(each) if _is_image(each) else each for each in values]
-    if values and is_channels_last(values[0]):
+    if is_channels_last(values[0]) and (name := _transform_name(callee)):
         raise RetorchError(
             "shape",
-            f"This array has its channels last, but {_transform_name(callee)} reads them from the first dimension.",
+            f"This array has its channels last, but {name} reads them from the first dimension.",
             "Begin the transforms with `ToImage()` or `ToTensor()`, which move them to the front.",
         )
     return values

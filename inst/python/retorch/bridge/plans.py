@@ -44,7 +44,7 @@ def converted(callee: Any, owner: object, values: list[Any], labels: list[str] |
         for index, step in steps:
             values[index] = step(values[index])
         return values
-    if any(type(each) is RVector and each.is_array for each in values) and images.is_transform(callee):
+    if any(type(each) is RVector and each.is_array for each in values):
         values = images.with_images(callee, values)
     converter = arguments.Converter(signature, owner, values)
     made: list[Any] = retry.run(converter.convert_all, [labels or [""] * len(values)], is_repeatable=True)
