@@ -1,5 +1,8 @@
 # Python moves the numbers of both kinds of value. These methods are also the rules for R arrays on the device.
 moved <- function(name, path, x, ..., type = type_of(x), call = generic_call(name, sys.call(sys.parent()))) {
+  if (!...length() && is_tensor(x)) {
+    return(briefly("generics.reshaping.on_tensors", x, list(path, x), call))
+  }
   if (!is_lifted(x)) {
     return(helper("generics.reshaping.on_tensors", path, x, ..., call = call))
   }

@@ -45,9 +45,9 @@ def pick(tensor: Tensor, block: Block, drop: bool) -> Tensor:
     picked = tensor[tuple(where if isinstance(where, slice) else _ALL for where in block.along)]
     for dim, where in enumerate(block.along):
         if isinstance(where, Tensor):
-            # index_select() is the quicker, unless it would first copy all of the tensor.
+            # index_select() is the quicker only on a tensor that lies in memory by row.
             key: tuple[slice | Tensor, ...] = (_ALL,) * dim + (where,)
-            picked = picked.index_select(dim, where) if dim == 0 or picked.is_contiguous() else picked[key]
+            picked = picked.index_select(dim, where) if picked.is_contiguous() else picked[key]
     return picked.squeeze() if drop else picked
 
 
