@@ -219,7 +219,7 @@ simplified <- function(x) {
 }
 
 #' @export
-`[.retorch_results` <- function(x, i, ...) if (...length()) simplified(x)[i, ...] else NextMethod()
+`[.retorch_results` <- function(x, ...) if (...length() > 1L) call_on(`[`, c(list(simplified(x)), given(...))) else NextMethod()
 
 follow_rule <- function(.rule, .args, .call, .frame, ...) {
   if (isTRUE(.rule$is_numeric) && any_is(.args, are_results)) .args <- lapply(.args, simplified)

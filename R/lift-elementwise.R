@@ -29,15 +29,18 @@ elementwise <- function(name, operands, kept, type = "double", flags = list(), s
   `attr<-`(result, "kept", if (length(kept)) kept)
 }
 
-# A class may have arithmetic of its own, as dates have. These have that of their numbers, once series are aligned.
-number_classes <- c("ts", "integer64", "haven_labelled")
+# A class may have arithmetic of its own, as dates have. These have that of their numbers, as have aligned series.
+number_classes <- c("integer64", "haven_labelled")
+
+has_own_arithmetic <- function(classes) {
+  methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), classes, paste, sep = ".")
+  any(methods %in% names(baseenv()$.__S3MethodsTable__.) | rlang::env_has(globalenv(), methods, TRUE))
+}
 
 require_plain_class <- function(x) {
   classes <- if (is_lifted(x)) attributes_of(x)[["class"]] else if (!isS4(x)) oldClass(x)
-  if (length(classes) && !classes[[1L]] %in% number_classes) {
-    methods <- outer(c("Ops", "Math", "+", "-", "*", "=="), setdiff(classes, number_classes), paste, sep = ".")
-    is_known <- methods %in% names(baseenv()$.__S3MethodsTable__.) | rlang::env_has(globalenv(), methods, TRUE)
-    if (any(is_known)) not_covered(sprintf("values of class `%s`", classes[[1L]]))
+  if (length(classes) && !any(classes %in% c(number_classes, "ts")) && has_own_arithmetic(classes)) {
+    not_covered(sprintf("values of class `%s`", classes[[1L]]))
   }
 }
 

@@ -36,15 +36,10 @@ check_operand <- function(x, symbol, call) {
         call = call
       )
     }
-  } else if (!inherits(x, c("integer64", "haven_labelled")) && has_operator(x, symbol)) {
+  } else if (!inherits(x, number_classes) && has_own_arithmetic(class(x))) {
     message <- sprintf("`%s` has rules of its own for class %s, which a tensor cannot follow.", symbol, class(x)[[1L]])
     abort_retorch("dtype", message, "To pair the numbers by position, use `as.numeric()` on that side.", call = call)
   }
-}
-
-has_operator <- function(x, symbol) {
-  names <- outer(c(symbol, "Ops"), class(x), paste, sep = ".")
-  any(vapply(names, function(name) exists(name, globalenv()) || exists(name, baseenv()$.__S3MethodsTable__.), TRUE))
 }
 
 # Each operator is registered by itself: another package's `+.torch.Tensor` would beat an Ops method.

@@ -7,10 +7,8 @@
 \description{
 Every error from retorch inherits \code{retorch_error}, and most have a class \verb{retorch_error_<kind>} as well. Python's
 warnings are R warnings of class \code{retorch_warning}. A condition from your own R code, in a function that PyTorch
-calls, comes out with its own class. Reading a list that a Python object has changed since you took it is a
-\code{retorch_warning_outdated}, and taking a position that is also a dict's int key is a \code{retorch_warning_position}.
-A base function whose copy of a tensor cuts a gradient gives a \code{retorch_warning_gradient}. An object that
-\code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a \code{retorch_warning_pack}.
+calls, comes out with its own class. Taking a position that is also a dict's int key is a
+\code{retorch_warning_position}. An object that \code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a \code{retorch_warning_pack}.
 }
 \section{Kinds}{
 
@@ -44,7 +42,7 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
 another R process: see \code{\link[=pt_pack]{pt_pack()}}), \code{setup} (Python, torch or another module is missing or unusable), \code{file},
 \code{nan_loss} (from \code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}), \code{lift} (from
-\code{\link[=pt_grad]{pt_grad()}}) and \code{export} (from \code{\link[=pt_export]{pt_export()}}).
+\code{\link[=pt_grad]{pt_grad()}}), \code{gradient} (a function would copy a tensor that needs gradients) and \code{export} (from \code{\link[=pt_export]{pt_export()}}).
 An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
@@ -83,7 +81,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{epoch}, \code{batch} \tab \code{nan_loss} \tab Where the loss was not finite, counted from 1 \cr
    \code{reason} \tab \code{compile} \tab One word for what could not be recorded: see \code{\link[=pt_compile]{pt_compile()}} \cr
    \code{reason} \tab \code{export} \tab One word for why the file was refused, such as \code{"value_read"} or \code{"mismatch"} \cr
-   \code{function_name} \tab \code{lift} \tab The function that has no gradient \cr
+   \code{function_name} \tab \code{lift}, \code{gradient} \tab The function that has no gradient \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr
 }
 }
