@@ -27,4 +27,4 @@ articles:
     contents: [gpu, migrating, training, tidymodels, deploying, lifting, images-and-text, reports, performance]
   - title: Rules
     navbar: Rules
-    contents: [rules, tensors]
+    contents: [meaning, rules, tensors]

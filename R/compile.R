@@ -8,39 +8,13 @@
 #' autocast are on; and the training mode, fields and hooks of each module that is used. The 32 latest signatures
 #' are kept. Pass data, and numbers that change, as tensors.
 #'
-#' Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
-#' and so still calls R if it is written in R. Distributions do not check their arguments.
+#' Gradients flow as before, PyTorch's random operators stay random, and a change in place to a tensor or a weight is
+#' seen. A custom autograd function is replayed whole, and so still calls R if it is written in R. Distributions do not
+#' check their arguments.
 #'
-#' @section What it reads from outside:
-#' | The function or module uses | Later calls |
-#' |---|---|
-#' | A tensor or a module's weight | See changes in place, and record again once its shape, dtype or device differs |
-#' | A variable, also through your other functions, methods and hooks | Record again once it has another value |
-#' | The content of an environment or a data.table, or `getOption("name")` | Likewise |
-#' | An attribute of a Python object, or a variable of your own Python code | Likewise |
-#' | A value that it changes and reads, such as a counter; or the clock | Record every time, which is right but slow |
-#' | A variable outside in which it keeps a tensor, as a hook may | Likewise |
-#' | `cat()`, a count or a log that it only writes, or another side effect | Do not repeat it |
-#'
-#' A function that uses `eval()`, or `get()` of a computed name, is recorded again when any variable around it changes.
-#' It cannot see a file, or the inner state of an installed package, such as pyro's store of parameters. Pass what comes
-#' from those as an argument.
-#'
-#' @section What is refused:
-#' Whatever else a graph would freeze is a `retorch_error_compile`, whose field `reason` is one of these:
-#'
-#' | `reason` | The function |
-#' |---|---|
-#' | `"value_read"` | Reads a tensor's values, as in `if (x$item() > 0)`, `as.array(x)` or `print(x)` |
-#' | `"dynamic_size"` | Makes a size that depends on values, as in `x[x > 0]` |
-#' | `"random_numbers"` | Draws R's, NumPy's or Python's random numbers |
-#' | `"training_step"` | Steps an optimizer. To capture a whole training step, use `pt_fit(compile = TRUE)`. |
-#' | `"changed_field"` | Runs a module that assigns its own fields |
-#' | `"too_much_state"` | Uses Python objects that hold over 100,000 values, which each call would have to check |
-#' | `"unseen"` | Does something else that cannot be recorded, such as setting a seed or taking from an iterator |
-#'
-#' A base function such as `sort()`, or `sum(na.rm = TRUE)`, looks at the values each time, and fails if the size of its
-#' result changes.
+#' A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
+#' every call, and says why. `vignette("meaning")` has that rule. A base function such as `sort()` looks at the values
+#' at each replay, and is a `retorch_error_compile` if the size of its result changes.
 #'
 #' @param f A function of tensors, which returns a tensor or a list; or a module.
 #' @param backend `"eager"` replays PyTorch's own operators, and needs no compiler. `"inductor"` hands the graph to

@@ -71,7 +71,7 @@
 #' | `position` | `missing_value` | The place of the first NA, counted by column from 1 |
 #' | `column` | errors about a data frame | The column's name |
 #' | `epoch`, `batch` | `nan_loss` | Where the loss was not finite, counted from 1 |
-#' | `reason` | `compile` | One word for what could not be recorded: see [pt_compile()] |
+#' | `reason` | `compile` | `"dynamic_size"`, or `"backend"` if the compiler has failed |
 #' | `reason` | `export` | One word for why the file was refused, such as `"value_read"` or `"mismatch"` |
 #' | `function_name` | `lift`, `gradient` | The function that has no gradient |
 #' | `python` | `setup` | The interpreter's path |

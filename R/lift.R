@@ -1,13 +1,13 @@
 #' Run plain R code on a device, and take its derivatives
 #'
 #' `pt_lift()` makes a function that is written in plain R run on tensors, on the CPU or a GPU. `pt_grad()` and
-#' `pt_hessian()` give its exact derivatives in its first argument, in the form that [optim()] and [nlminb()] take. The
-#' function needs no change, and your own functions that it calls are lifted too. `vignette("lifting")` is a guide.
+#' `pt_hessian()` give its exact derivatives, in the form that [optim()] and [nlminb()] take. The function needs no
+#' change, and your own functions that it calls are lifted too. `vignette("lifting")` is a guide, and
+#' `vignette("meaning")` has the rules for values, gradients and replay.
 #'
-#' Inside the function, R's rules hold: recycling, names, `NA`, indexing, assignment, `if` and loops. The arguments of
-#' `pt_lift()` that are doubles move to the device, as do the parameters of `pt_grad()`. Other data stays in R until it
-#' meets such a value, or is a matrix of at least 10,000 numbers in a product, a decomposition or a row sum. It moves
-#' once, and again when it has changed.
+#' The arguments of `pt_lift()` that are doubles or tensors move to the device, as do the parameters of `pt_grad()`.
+#' Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
+#' decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is not replayed.
 #'
 #' @section What is covered:
 #' - Arithmetic: Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na`.
@@ -28,34 +28,12 @@
 #' `function_name` names it. The same holds for `ncp`, `qr(LAPACK = TRUE)` and `chol(pivot = TRUE)`.
 #' You can also use PyTorch's own functions, as in `torch$special$i0(x)`.
 #'
-#' @section Replay:
-#' The first call runs your R code and records its steps, and later calls replay them, which is much quicker. R runs
-#' again when an argument has another shape, a variable that the function reads has changed, or a value that R has
-#' looked at, as in an `if`, comes out differently. It always runs if the function prints, draws random numbers, reads
-#' a file, calls another package, keeps a computed value outside itself, or takes over 200,000 steps. A counter that
-#' the function only adds to is not counted up by a replay.
+#' For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
+#' are good to about 5 digits, and Hessians to 3. A count in a density has derivatives of 0.
 #'
-#' @section Where it differs from R:
-#' - Sums are taken in another order, so the last digits may differ, and so may the signs of eigenvectors.
-#' - Only a `tryCatch()` that asks for warnings is told that `NaN` was produced. `NA` may come back as `NaN`, and
-#'   integers do not overflow.
-#' - What has been turned into text, or kept from an earlier call as in a cache, is a constant.
-#' - An element that `ifelse()` or `na.rm` drops adds nothing to a derivative, even if it is `NaN`. For that, zero times
-#'   infinity counts as zero in the chain rule, so the gradient of `sqrt(x)^2` at exactly 0 is 0.
-#' - At a kink, such as `abs(0)` or a tie in `max()`, the gradient is the mean of the two sides. A distance of 0 in
-#'   `dist()` has derivatives of 0, and so has a count in a density.
-#' - For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
-#'   are good to about 5 digits, and Hessians to 3.
-#'
-#' @section In modules and losses:
-#' The methods of [pt_module()] and [pt_class()], and a loss of [pt_fit()], have these functions without `pt_lift()`,
-#' and `if` and `for` take tensors, lists of layers and loaders there. Values are ordinary tensors, which broadcast as
-#' in PyTorch: write `sweep(x, 1, rowSums(x), "/")` for R's `x / rowSums(x)`. There `as.numeric()` and `as.matrix()`
-#' copy to R, with a warning if you compute with the copy, and `sapply()`, `unlist()` and `c(NULL, x)` give lists of
-#' tensors, which `sum()` and `mean()` accept.
-#'
-#' @param f A function. For derivatives it gives one number, and its first argument is a vector, a matrix, or a list of
-#'   those.
+#' @param f A function. For derivatives it gives one number, and its parameters are a vector, a matrix, or a list of
+#'   those. They are the argument that [optim()] would fill: the first that the call gives without a name, or else the
+#'   function's first.
 #' @param device Where to compute, such as `"auto"`: see [pt_device()]. `NULL` is the device of the tensors among the
 #'   arguments, or else the default device.
 #' @param dtype `"float64"` or `"float32"`. If you leave it out, tensor arguments keep their own precision, and R's

@@ -18,7 +18,7 @@
 #' `NA` becomes `NaN` in a float dtype. In any other it is an error that gives its position, as is a value outside
 #' the dtype's range. A value too large for a float dtype becomes `Inf`, with a warning. An integer dtype cuts
 #' fractions off, as `as.integer()` does. Timestamps and identifiers that float32 would round are an error, unless
-#' `dtype` is given: see `vignette("rules")`.
+#' `dtype` is given: see `vignette("meaning")`.
 #'
 #' @param x A vector, array, data frame, sparse Matrix, list or tensor.
 #' @param dtype A dtype, as a name such as `"float64"` or as `torch$float64`.
