@@ -17,6 +17,7 @@ decode <- function(reply, call, name = NULL) {
     integer64 = decode_integer64(body, reply[[3L]], call),
     tensors = put_together(body$value, reply[-(1:2)]),
     order = filled_array(body, reply[[3L]], call),
+    with_na = replace(decode(body, call), reply[[3L]], NA),
     method = structure(body, class = "retorch_method_found"),
     r_method = structure(list(body$value), class = "retorch_r_method_found"),
     r_value = body$value,
@@ -51,11 +52,11 @@ unbox <- function(box) reticulate::py_get_attr(box, "value")
 decode_named <- function(values, labels, origin, call) {
   values <- lapply(values, decode, call)
   names(values) <- as.character(labels)
-  if (!length(origin)) {
+  if (is.null(origin)) {
     return(values)
   }
   origin <- lapply(origin, function(fact) if (reticulate::is_py_object(fact)) unbox(fact) else fact)
-  structure(values, python = origin, class = c("retorch_list", "list"))
+  structure(values, python = if (length(origin)) origin, class = c("retorch_list", "list"))
 }
 
 # `lone` is the Python int itself, when `bits` is a single number and not an array.

@@ -225,5 +225,3 @@ note_error <- function(error) {
   stop_recording("it catches an error")
   if (inherits(error, "simpleError") && !is.null(the$run)) explain_lifted_error(error)
 }
-
-subset_data <- function(name, x, indices) call_on(r_function(name), c(list(x), read_values(indices)))

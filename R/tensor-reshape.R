@@ -1,23 +1,34 @@
-#' @export
-`dim<-.torch.Tensor` <- function(x, value) {
-  helper("generics.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
+# Python moves the numbers of both kinds of value. These methods are also the rules for R arrays on the device.
+moved <- function(name, path, x, ..., type = type_of(x), call = generic_call(name, sys.call(sys.parent()))) {
+  if (!is_lifted(x)) {
+    return(helper("generics.reshaping.on_tensors", path, x, ..., call = call))
+  }
+  f <- function(x) r_function(name)(x, ...)
+  # The method of a class may move them in its own way.
+  if (has_class(x) && name != "diff") rearranged(x, f) else with_names(compute(path, x, ..., type = type), x, f)
 }
 
 #' @export
-t.torch.Tensor <- function(x) helper("generics.reshaping.transpose", x, call = generic_call("t"))
+`dim<-.torch.Tensor` <- function(x, value) {
+  moved("dim<-", "generics.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
+}
+
+#' @export
+t.torch.Tensor <- function(x) moved("t", "generics.reshaping.transpose", x)
 
 #' @export
 aperm.torch.Tensor <- function(a, perm = NULL, resize = TRUE, ...) {
-  helper("generics.reshaping.permute", a, perm, resize, call = generic_call("aperm"))
+  if (is.character(perm) && is_lifted(a)) perm <- match(perm, names(dimnames(a)))
+  moved("aperm", "generics.reshaping.permute", a, perm, resize)
 }
 
 #' @export
-rev.torch.Tensor <- function(x) helper("generics.reshaping.reverse", x, call = generic_call("rev"))
+rev.torch.Tensor <- function(x) moved("rev", "generics.reshaping.reverse", x)
 
 #' @export
 diff.torch.Tensor <- function(x, lag = 1L, differences = 1L, ...) {
   refuse_python_arguments(list(...), "diff", generic_call("diff"))
-  helper("generics.reshaping.diff", x, lag, differences, call = generic_call("diff"))
+  moved("diff", "generics.reshaping.diff", x, lag, differences, type = whole_unless_double(x))
 }
 
 # nolint start: object_name_linter.
@@ -32,17 +43,17 @@ c.torch.Tensor <- function(..., recursive = FALSE, use.names = TRUE) {
   if (any(vapply(list(...), is_collection, TRUE))) {
     return(do.call(c, c(list(NULL), lapply(list(...), function(part) if (is.list(part)) part else list(part)))))
   }
-  helper("generics.reshaping.combine", unname(list(...)), call = quote(c(...)))
+  moved("c", "generics.reshaping.join", unname(list(...)), "c", call = quote(c(...)))
 }
 
 #' @export
 cbind.torch.Tensor <- function(..., deparse.level = 1) {
-  helper("generics.reshaping.bind", unname(list(...)), TRUE, call = quote(cbind(...)))
+  moved("cbind", "generics.reshaping.join", unname(list(...)), "cbind", call = quote(cbind(...)))
 }
 
 #' @export
 rbind.torch.Tensor <- function(..., deparse.level = 1) {
-  helper("generics.reshaping.bind", unname(list(...)), FALSE, call = quote(rbind(...)))
+  moved("rbind", "generics.reshaping.join", unname(list(...)), "rbind", call = quote(rbind(...)))
 }
 
 # nolint end
@@ -76,13 +87,11 @@ unique.torch.Tensor <- function(x, incomparables = FALSE, MARGIN = 1, ...) { # n
 
 # The default methods would hand a tensor back unchanged.
 without_missing <- function(object, generic) {
-  object <- with_dim(object)
   if (length(dim(object)) > 2L) {
     return(object)
   }
-  omitted <- attr(generic(ifelse(is.na(object), NA, 0)), "na.action")
-  kept <- setdiff(seq_len(nrow(object)), omitted)
-  structure(if (is.matrix(object)) object[kept, , drop = FALSE] else object[kept, drop = FALSE], na.action = omitted)
+  is_missing <- read_values(is.na(object))
+  rearranged(object, function(positions) generic(replace(positions, is_missing, NA)))
 }
 
 #' @exportS3Method stats::na.omit

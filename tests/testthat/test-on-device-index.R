@@ -101,3 +101,104 @@ test_that("Python's ways to change a part in place are refused, not ignored", {
   expect_identical(as.array(layer$weight), matrix(c(3, 2, 1, 2), 2))
   expect_true(two_by_two()[1, ]$requires_grad_()$requires_grad)
 })
+
+test_that("an R array on the device is indexed, assigned and joined as in base R, in a replay too", {
+  withr::local_seed(1)
+  dtype <- if (has_float64()) "float64" else "float32"
+  cases <- alist(
+    x[c(3, 1, 3), ], x[, 2], x[2, 3], x[-1, c(TRUE, FALSE, TRUE)], x[2, , drop = FALSE], x[c(1, NA), ], x[0, ],
+    x[integer(), 1], x[-9, 2:3], x[c(0, 2), 1], x[x[, 1] > 0, ], x[, 1][c(2, 9)], x[, 1][[2]], x[, 1][cbind(1:2)],
+    array(x, 12)[2:3], array(x, 12)[2], array(x, c(2, 3, 2))[, 2, ], as.table(x)[1:2, ], (x > 0.5)[, 1],
+    `[<-`(x, 2, , value = x[1, ]), `[<-`(x, c(1, 1), 2, value = 1:2), `[<-`(x, , 1:2, value = x[, 3]),
+    `[<-`(x, 14, value = 1), `[[<-`(x, 2, 2, value = 0), c(x, a = 1, NULL), c(x > 0.5, 2L), cbind(1, x, b = x[, 1]),
+    rbind(x[1, ], NULL, x), cbind(x, numeric()), rev(x), rev(x[, 1]), aperm(x), aperm(x, resize = FALSE), diff(x),
+    diff(x[, 1] > 0.5), diff(x, 9), na.omit(x * c(1, NA)), na.omit(x[, 1] * c(1, NA)), na.omit(x)
+  )
+  for (labels in list(NULL, list(row = letters[1:4], column = LETTERS[1:3]))) {
+    for (code in c(cases, if (length(labels)) alist(x["b", -1], aperm(x, c("column", "row"))))) {
+      f <- rlang::new_function(alist(x = ), code, globalenv())
+      lifted <- pt_lift(f, device = pt_device(), dtype = dtype)
+      for (pass in 1:2) {
+        x <- matrix(sample(12) / 16, 4, dimnames = labels)
+        expect_identical(suppressMessages(lifted(x)), f(x), label = deparse1(code))
+      }
+    }
+  }
+})
+
+test_that("rows, columns and joins of an R array on the device need no index of its elements", {
+  local_mocked_bindings(device_index = function(where) stop("An index was made."))
+  f <- function(x) list(x[c(3, 1), ], x[2, ], cbind(x, 1), rbind(x, x), rev(x), aperm(x), diff(x))
+  x <- matrix(1:12 / 4, 4)
+  expect_equal(pt_lift(f)(x), f(x))
+})
+
+test_that("base R's errors about subscripts hold for an R array on the device", {
+  for (f in c(\(x) x[5, ], \(x) x[c(-1, 1), ], \(x) x["a", ], \(x) x[1, 1, 1], \(x) `[<-`(x, 1, , value = 1:3))) {
+    expect_error(pt_lift(f)(diag(2)), tryCatch(f(diag(2)), error = conditionMessage), fixed = TRUE)
+  }
+})
+
+test_that("a tensor of numbers is no subscript for any data, and a logical one is a mask", {
+  i <- pt_tensor(1L, device = pt_device())
+  w <- c(a = 10, b = 20)
+  uses <- alist(x[i], x[[i]], w[i], w[[i]], as.list(w)[[i]], x[i] <- 0, w[i] <- x[1], w[[i]] <- 0, w[i] <- i)
+  for (f in lapply(uses, rlang::new_function, args = alist(x = ), env = environment())) {
+    expect_error(pt_lift(f)(w), "as.array(i) + 1", fixed = TRUE, class = "retorch_error_argument")
+  }
+  mask <- pt_tensor(c(FALSE, TRUE), device = pt_device())
+  expect_equal(pt_lift(\(x) c(x[mask], w[mask]))(w), c(b = 20, b = 20))
+})
+
+test_that("text subscripts work on a tensor that carries R's names", {
+  x <- two_by_two()
+  attr(x, "in_r") <- list(dimnames = list(c("a", "b"), c("u", "v")))
+  expect_identical(as.vector(x["b", ]), c(2, 4))
+  expect_identical(dim(x["b", , drop = FALSE]), 1:2)
+  expect_null(dim(x["b", ]["v"]))
+  expect_identical(as.vector(x[["a", "v"]]), 3)
+  x[, "u"] <- 0
+  expect_identical(as.vector(x["a", ]), c(0, 3))
+  expect_error(x["c", ], class = "retorch_error_argument")
+})
+
+test_that("a class's own way of subsetting holds on the device", {
+  registerS3method("[", "backwards", function(x, i) unclass(x)[length(x) + 1L - i], baseenv())
+  f <- function(x) list(structure(x, class = "backwards")[1:2], rev(structure(x, class = "backwards")))
+  expect_equal(pt_lift(f)(c(1, 2, 3)), f(c(1, 2, 3)))
+  series <- ts(c(1, 4, 9, 16), start = 2000)
+  expect_equal(pt_lift(\(p) diff(series * p, 2))(2), diff(series * 2, 2))
+})
+
+test_that("an R array on the device is a subscript of a tensor, from 1", {
+  x <- vector_of_four()
+  f <- function(i) c(x[i], x[[i[1]]], `[<-`(x, i, value = 0))
+  expect_equal(as.vector(pt_lift(f)(c(2, 4))), c(20, 40, 20, 10, 0, 30, 0))
+})
+
+test_that("c() keeps a tensor's whole numbers exact wherever it stands", {
+  ids <- pt_tensor(2^53, dtype = "int64", device = pt_device())$add(1L)
+  joined <- pt_module(forward = function(ids) c(0L, ids))()(ids)
+  expect_true(torch$equal(joined[2], ids))
+})
+
+test_that("NA in a logical tensor moves with its elements, and is no subscript", {
+  x <- pt_tensor(c(1, NA, 3), device = pt_device())
+  expect_identical(as.vector(c(rev(x > 2)[2:3], TRUE)), c(NA, FALSE, TRUE))
+  expect_error(x[x > 2], "!is.na", fixed = TRUE, class = "retorch_error_missing_value")
+  x[x < 2] <- 0
+  expect_identical(is.na(as.vector(x)), c(FALSE, TRUE, FALSE))
+})
+
+test_that("a traced assignment is right at its own size, and fails at another", {
+  net <- pt_module(forward = function(x) `[<-`(x, , 2, value = 0))()
+  traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
+  expect_identical(as.vector(traced(pt_ones(2, 2, device = "cpu") * 3)), c(3, 3, 0, 0))
+  expect_error(traced(pt_ones(3, 2, device = "cpu")), "invalid for input")
+})
+
+test_that("a traced cbind() takes any number of rows", {
+  net <- pt_module(forward = function(x) cbind(x, x))()
+  traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
+  expect_identical(dim(traced(pt_ones(3, 2, device = "cpu"))), c(3L, 4L))
+})

@@ -17,6 +17,9 @@ from retorch import entry_points, recording
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+from retorch.lifting import ties
+from retorch.lifting.derivatives import differentiate
+from retorch.lifting.elementwise import COMPARISONS
 from retorch.tensors import to_r
 from retorch.tracing.graph import Builder
 
@@ -37,6 +40,12 @@ class Tape:
         self.varying = WeakIdKeyDictionary(dict.fromkeys(inputs, True))
         self.steps = 0
         self.graph: tuple[Callable[..., Any], list[Any]] | None = None
+        # What tells the run from one whose derivatives have been checked: a hash of the steps, a checksum of what R has
+        # read, and the ties of each step.
+        self.course = 0
+        self.read: Tensor | int = 0
+        self.ties: list[Tensor] = []
+        self.comparisons: list[str] = []
 
     def grad_mode(self) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(
@@ -63,13 +72,18 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
     with tape.grad_mode():
         result = _with_dimensions(function(*args))
     tape.builder = builder
-    tape.add(partial(_repeat, function, _shapes(result)), args, result)
+    tape.course = hash((tape.course, path, *(each for each in args if isinstance(each, str))))
+    counts = tape.ties if tape.tracks_gradients and _count_ties(tape.ties, path, args, result) else None
+    if counts and isinstance(args[0], str) and args[0] in COMPARISONS:
+        tape.comparisons.append(args[0])
+    tape.add(partial(_repeat, function, _shapes(result), counts, path), args, result)
     return result
 
 
 @entry_point(repeatable=True)
 def read(tape: Tape | None, tensor: Tensor) -> Any:
     if tape is not None:
+        tape.read = tape.read + (tensor.detach().real.nan_to_num(0, 0, 0).sum() + 1) * (tape.course % 1009 + 1)
         tape.add(partial(_check, tensor.detach().clone()), [tensor], None)
     return to_r.array_or_order(tensor)
 
@@ -83,6 +97,24 @@ def finish(tape: Tape, outputs: list[Tensor]) -> bool:
     return tape.builder is not None
 
 
+@entry_point()
+def derivatives(tape: Tape, value: Tensor, inputs: list[Tensor], order: int, keeps_graph: bool) -> dict[str, object]:
+    """With what R needs to know of them, in one read. `key` stands for the kind of point."""
+    slopes = differentiate(value, inputs, order, keeps_graph)
+    # A parameter of 0 hides the terms that it multiplies.
+    zeros = [(each == 0).reshape(-1).cumsum(0).sum() for each in inputs]
+    parts = [slopes.isnan().any() & value.isfinite().all(), *tape.ties, *zeros, value.new_zeros(()) + tape.read]
+    numbers = torch.stack([each.to(slopes) for each in parts]).tolist()
+    return {
+        "tensor": slopes,
+        "has_nan": bool(numbers[0]),
+        "has_ties": any(numbers[1 : 1 + len(tape.ties)]),
+        "read": numbers[-1],
+        "comparisons": tape.comparisons[:16],
+        "key": str(hash((tape.course, str(numbers)))),
+    }
+
+
 @entry_point(repeatable=True)
 def replay(tape: Tape, inputs: list[Tensor]) -> tuple[Tensor, ...] | None:
     """None if R has to run the function."""
@@ -90,6 +122,7 @@ def replay(tape: Tape, inputs: list[Tensor]) -> tuple[Tensor, ...] | None:
         return None
     # Not before, since many functions are called only once.
     graph, held = tape.graph = tape.graph or tape.builder.compiled()
+    tape.ties.clear()
     try:
         with tape.grad_mode():
             return tuple(graph(None, *inputs, *held))
@@ -109,10 +142,18 @@ def _shapes(result: Any) -> Any:
     return (result.shape, result.dtype) if isinstance(result, Tensor) else result and tuple(map(_shapes, result))
 
 
-def _repeat(function: Callable[..., Any], shapes: Any, *args: Any) -> Any:
+def _count_ties(counts: list[Tensor], path: str, args: Sequence[Any], result: Any) -> bool:
+    if (count := ties.count(path, args, result)) is not None:
+        counts.append(count)
+    return count is not None
+
+
+def _repeat(function: Callable[..., Any], shapes: Any, counts: list[Tensor] | None, path: str, *args: Any) -> Any:
     result = _with_dimensions(function(*args))
     if _shapes(result) != shapes:
         raise DivergedError
+    if counts is not None:
+        _count_ties(counts, path, args, result)
     return result
 
 
