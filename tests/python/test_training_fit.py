@@ -16,7 +16,8 @@ from retorch.training.batches import Batch
 from retorch.training.config import Config, Data, Target
 from retorch.training.datasets import Examples
 from retorch.training.fit import Fit
-from retorch.training.predict import predict
+from retorch.training.pipeline import Pipeline
+from retorch.training.predict import Stages, predict
 
 GENERATOR = torch.Generator().manual_seed(1)
 X = torch.randn(60, 2, dtype=torch.float64, generator=GENERATOR) * 10 + 50
@@ -47,8 +48,8 @@ def train(model, data, **settings):
 
 
 def predictions(result):
-    pipeline = {"scalings": records.write(result.scalings), "outcomes": records.write(result.outcomes)}
-    return predict(result.model, pipeline, examples(None), 16, "prob")
+    record = {"scalings": records.write(result.scalings), "outcomes": records.write(result.outcomes)}
+    return predict(result.model, Stages(records.read(Pipeline, record)), examples(None), 16, "prob")
 
 
 def categories(result):

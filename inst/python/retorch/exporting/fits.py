@@ -23,7 +23,7 @@ from retorch.training.batches import Batch
 from retorch.training.checks import Checks, Judge
 from retorch.training.datasets import Examples
 from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs
-from retorch.training.predict import predict
+from retorch.training.predict import Stages, predict
 
 # With a mean this many standard deviations from 0, float32 rounds a value by up to 0.0003 of one.
 _FARTHEST = 5000
@@ -126,14 +126,13 @@ def _too_large(pipeline: Pipeline, layout: Layout, outputs: list[str]) -> list[s
     return far + [name for name, each in zip(outputs, pipeline.outcomes, strict=True) if any(are_far(each.scaling))]
 
 
-def _expected(model: nn.Module, record: RNamedList, graph: Graph, matrix: Tensor) -> list[Tensor]:
-    values = predict(model, record, Examples(graph.batch_of(matrix)), len(matrix), "prob")
+def _expected(model: nn.Module, pipeline: Pipeline, graph: Graph, matrix: Tensor) -> list[Tensor]:
+    values = predict(model, Stages(pipeline), Examples(graph.batch_of(matrix)), len(matrix), "prob")
     if graph.names == [""] and isinstance(values, dict | list | tuple):
         hint = "Name an outcome for each result, or export the module alone, as `fit$model`."
         raise refusals.refusal("outputs", "the model gives several results for one outcome", hint)
     parts = [values[name] if name else values for name in graph.names]
-    outcomes = records.read(Pipeline, record).outcomes
-    return [as_in_r(torch.from_numpy(part), outcome) for part, outcome in zip(parts, outcomes, strict=True)]
+    return [as_in_r(torch.from_numpy(part), outcome) for part, outcome in zip(parts, pipeline.outcomes, strict=True)]
 
 
 def _with_gap(matrix: Tensor) -> Tensor:
@@ -178,7 +177,7 @@ def export(
             inputs=["input"],
             outputs=outputs,
             metadata={"version": 1, "dtype": dtype, **metadata},
-            expected=lambda batch: _expected(model, record, graph, batch[0]),
+            expected=lambda batch: _expected(model, pipeline, graph, batch[0]),
             oracle="predict()",
             units=[max(each.scaling.scale) if each.scaling else 1.0 for each in pipeline.outcomes],
         )

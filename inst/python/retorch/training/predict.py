@@ -32,29 +32,26 @@ class Stages:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.standardise = StandardiseInputs(pipeline.scalings)
-        self.links = nn.ModuleList(map(Link, pipeline.outcomes))
+        self.links = [Link(each) for each in pipeline.outcomes]
 
 
-class Predictor(nn.Module):
+class Predictor:
     """A whole fit: from unscaled inputs to predictions, as doubles on the CPU. Several outcomes give a dict."""
 
-    def __init__(self, model: nn.Module, pipeline: Pipeline | Stages, kind: str = "prob") -> None:
+    def __init__(self, model: nn.Module, stages: Stages, kind: str) -> None:
         """`kind` is "raw" for the model's own output, and "class" for labels in place of a sequence's probabilities."""
-        super().__init__()
-        stages = pipeline if isinstance(pipeline, Stages) else Stages(pipeline)
-        self.model, self.standardise, self.links = model, stages.standardise, stages.links
-        self._outcomes, self._kind = stages.pipeline.outcomes, kind
+        self.model, self._stages, self._kind = model, stages, kind
         self._call = calling.Caller(model, place_of(model).device or CPU)
 
-    def forward(self, inputs: batches.Inputs, offset: Tensor | None = None) -> Any:
-        rows, names = batches.rows_of(inputs), [each.name for each in self._outcomes]
-        output = self._call(self.model, self.standardise(inputs))
+    def __call__(self, inputs: batches.Inputs, offset: Tensor | None) -> Any:
+        rows, names = batches.rows_of(inputs), [each.name for each in self._stages.pipeline.outcomes]
+        output = self._call(self.model, self._stages.standardise(inputs))
         output = _each_tensor(lambda part: part.to(CPU).double(), output)
         if self._kind == "raw" or (names == [""] and not isinstance(output, Tensor)):
             return _with_rows(output, rows)
         predictions = {}
-        for outcome, link, head in zip(self._outcomes, self.links, calling.heads_of(output, names, rows), strict=True):
-            values = link(_with_rows(head, rows), offset)
+        for link, head in zip(self._stages.links, calling.heads_of(output, names, rows), strict=True):
+            outcome, values = link.outcome, link(_with_rows(head, rows), offset)
             wants_labels = self._kind == "class" and outcome.kind == "classes" and values.dim() > 2
             predictions[outcome.name] = (
                 {"labels": values.argmax(outcome.class_dim).double()} if wants_labels else values
@@ -83,7 +80,7 @@ def _with_rows(output: Any, rows: int) -> Any:
 
 
 @entry_point()
-def stages_of(record: RNamedList | dict[str, Any]) -> Stages:
+def stages_of(record: RNamedList) -> Stages:
     return Stages(records.read(Pipeline, record))
 
 
@@ -95,11 +92,8 @@ def predict_table(model: nn.Module, stages: Stages, table: object, offset: objec
 
 
 @entry_point()
-def predict(
-    model: nn.Module, record: Stages | RNamedList | dict[str, Any], data: object, batch_size: int, kind: str
-) -> Any:
+def predict(model: nn.Module, stages: Stages, data: object, batch_size: int, kind: str) -> Any:
     """A row of doubles for each row of `data`, NaN where it has one."""
-    stages = record if isinstance(record, Stages) else stages_of(record)
     predictor = Predictor(model, stages, kind)
     pieces, most_rows = [], math.inf
     with in_mode(model, is_training=False), torch.no_grad():
