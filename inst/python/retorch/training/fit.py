@@ -155,7 +155,7 @@ class Fit:
         assert loop
         loop.run()
         loop.keep_best()
-        review = Review(loop.stepper, self._sources[0], self._sources[1] if len(self._sources) > 1 else None)
+        review = Review(loop.stepper, self._sources)
         with without_effect(loop.stepper.model, self._device), torch.no_grad():
             self._center_risks(review)
             try:

@@ -26,15 +26,15 @@ _MARGIN = 0.01
 
 
 class Review:
-    def __init__(self, stepper: Stepper, training: Source, validation: Source | None) -> None:
+    def __init__(self, stepper: Stepper, sources: list[Source]) -> None:
         self._stepper, self._objective = stepper, stepper.objective
-        self._sources = {"training": training, "validation": validation}
+        self._sources = dict(zip(("training", "validation"), sources, strict=False))
         self.notes: list[Note] = []
 
     def beats_constant(self, could_standardise: bool) -> bool | None:
         """None if the rows that can be held at once do not stand for the rest."""
         for most in _ROWS:
-            samples = {name: self._sample(source, most) for name, source in self._sources.items() if source}
+            samples = {name: self._sample(source, most) for name, source in self._sources.items()}
             if most == _ROWS[0]:
                 self._check_repeats(samples["training"][0].pieces[0])
                 self.notes += own_link.notes_on(self._objective, samples["training"][0].pieces[0])
@@ -45,8 +45,7 @@ class Review:
                 break
         assert found
         rows, name, loss, constant = found
-        source = self._sources[rows]
-        if not (samples[rows][1] or (source and source.is_indexed)):
+        if not (samples[rows][1] or self._sources[rows].is_indexed):
             return None
         if rows == "validation":
             cure = "It has probably overfitted: set `patience`, or use a smaller model."
@@ -69,7 +68,7 @@ class Review:
             ]
         return [total / rows for total in totals]
 
-    def _scored(self, source: Any) -> Iterator[Scored]:
+    def _scored(self, source: Source) -> Iterator[Scored]:
         alone = Source(source.data, source.batch_size)
         for share in alone.shares(0 if alone.is_indexed else None):
             yield from self._stepper.outputs(share)
@@ -115,7 +114,7 @@ class Review:
 
     def _check_repeats(self, first: Scored) -> None:
         training = self._sources["training"]
-        if not (training and training.whole):
+        if not training.whole:
             return
         pairs = zip(tree_leaves(first.output), tree_leaves(next(self._scored(training)).output), strict=True)
         if not all(torch.allclose(a, b, 1e-2, 1e-3, equal_nan=True) for a, b in pairs if isinstance(a, Tensor)):
