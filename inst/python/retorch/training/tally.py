@@ -120,9 +120,7 @@ class Tally:
 
     def _value(self, name: str, whole: Scored) -> float:
         if name == "loss":
-            shares = self._objective.shares(len(parts_of(whole.target)[0]), whole)
-            loss, factor, below = read([self._objective(*whole, self._is_training), *shares])
-            return _ratio(loss * factor, below)
+            return self._objective.mean_loss([whole])
         metric = self._columns[name]
         if isinstance(metric, BuiltIn):
             return metrics.auc(*self._head(metric, whole))
