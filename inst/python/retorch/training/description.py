@@ -11,11 +11,12 @@ from torch import nn
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.tensors.creation import place_of
-from retorch.training.pipeline import Outcome, Scaling
+from retorch.training.pipeline import Outcome, Scaling, Standardise
 from retorch.training.predict import Stages, predict
 from retorch.training.probe import without_effect
 
 _LINKS = (nn.Sigmoid, nn.LogSigmoid, nn.Softmax, nn.LogSoftmax)
+_UNSCALED = Scaling([0.0], [1.0])
 
 
 @entry_point()
@@ -53,16 +54,10 @@ def coefficients(model: nn.Module, stages: Stages) -> Any:
         return None
     slopes = layer.weight.detach().to(CPU).double().T
     intercept = slopes.new_zeros(layer.out_features) if layer.bias is None else layer.bias.detach().to(CPU).double()
-    center, scale = _as_tensors(scalings[0])
-    slopes = slopes / scale[:, None]
-    intercept = intercept - (slopes * center[:, None]).sum(0)
-    center, scale = _as_tensors(outcomes[0].scaling)
-    return torch.cat([(intercept * scale + center)[None], slopes * scale]).numpy()
-
-
-def _as_tensors(scaling: Scaling | None) -> tuple[torch.Tensor, ...]:
-    pair = (scaling.center, scaling.scale) if scaling else ([0.0], [1.0])
-    return tuple(torch.tensor(each, dtype=torch.float64, device=CPU) for each in pair)
+    inputs, outcome = Standardise(scalings[0] or _UNSCALED), Standardise(outcomes[0].scaling or _UNSCALED)
+    slopes = slopes / inputs.scale[:, None]
+    intercept = intercept - (slopes * inputs.center[:, None]).sum(0)
+    return torch.cat([outcome.inverse(intercept)[None], slopes * outcome.scale]).numpy()
 
 
 def _only_linear(model: nn.Module, outcome: Outcome) -> nn.Linear | None:
