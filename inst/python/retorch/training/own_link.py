@@ -17,18 +17,15 @@ LossAt = Callable[[Tensor, Tensor], float]
 
 def notes_on(objective: Objective, scored: Scored) -> list[Note]:
     notes = []
+    outputs, targets = objective.heads(scored.output), parts_of(scored.target)
     for index, criterion in enumerate(objective.criteria):
-        output, target, outcome = (
-            objective.heads(scored.output)[index],
-            parts_of(scored.target)[index],
-            criterion.outcome,
-        )
+        output, target, outcome = outputs[index], targets[index], criterion.outcome
         if not (criterion.is_own and outcome.classes and outcome.output == "scores" and output.dim() < 3):
             continue
 
         def loss_at(values: Tensor, labels: Tensor, index: int = index) -> float:
-            targets = [labels if place == index else each for place, each in enumerate(parts_of(scored.target))]
-            batch = scored._replace(target=like(scored.target, targets), offset=None)
+            changed = [labels if place == index else each for place, each in enumerate(targets)]
+            batch = scored._replace(target=like(scored.target, changed), offset=None)
             return objective.mean_loss([objective.with_head(batch, index, values)])
 
         if _takes_probabilities(loss_at, output, target, criterion.indicators(output, target).reshape(output.shape)):
