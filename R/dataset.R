@@ -43,14 +43,15 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
   check_count(length)
   fetch <- function(rows) {
     parts <- as_parts(list(batch(as.vector(rows))))
-    list(parts, outcome_levels(parts), is.ordered(outcome_part(parts)), is_survival_part(outcome_part(parts)))
+    outcome <- if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
+    list(parts, I(as.character(attr(outcome, "levels"))), is.ordered(outcome), is_survival_part(outcome))
   }
   helper("training.datasets.from_function", as.integer(length), fetch, call = call)
 }
 
 array_dataset <- function(parts, call) {
   parts <- as_parts(parts)
-  helper("training.datasets.from_arrays", parts, outcome_levels(parts), codings_of(parts), call = call)
+  helper("training.datasets.from_arrays", parts, codings_of(parts), call = call)
 }
 
 # For inst/python/retorch/training/coding.py.
@@ -97,10 +98,6 @@ outcome_place <- function(names) {
   named <- if (all(nzchar(names))) match(c("y", "labels", "label", "target", "targets"), names)
   c(named[!is.na(named)], length(names))[[1L]]
 }
-
-outcome_part <- function(parts) if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
-
-outcome_levels <- function(parts) I(as.character(attr(outcome_part(parts), "levels")))
 
 # Whether Python can take batches from `x` as it is.
 is_dataset <- function(x) reticulate::is_py_object(x) && !inherits(x, c("torch.Tensor", "numpy.ndarray"))

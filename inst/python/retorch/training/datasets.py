@@ -22,11 +22,9 @@ from retorch.training.sparse import SparseRows
 
 
 class Batched(Dataset[Any]):
-    """`names` are those of the parts, if all have one. `levels` are those of the outcome, if it is a factor."""
+    """`names` are those of the parts, if all have one."""
 
     names: list[str]
-    levels: list[str]
-    is_ordered = is_survival = False
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -45,13 +43,9 @@ class Batched(Dataset[Any]):
 
 class Arrays(Batched):
     def __init__(
-        self,
-        parts: Sequence[torch.Tensor],
-        names: Sequence[str] = (),
-        levels: Sequence[str] = (),
-        codings: Sequence[Coding] = (),
+        self, parts: Sequence[torch.Tensor], names: Sequence[str] = (), codings: Sequence[Coding] = ()
     ) -> None:
-        self.parts, self.names, self.levels, self.codings = list(parts), list(names), list(levels), list(codings)
+        self.parts, self.names, self.codings = list(parts), list(names), list(codings)
 
     def __len__(self) -> int:
         return self.parts[0].shape[0]
@@ -63,7 +57,7 @@ class Arrays(Batched):
         return [_rows_of(part, rows) for part in self.parts]
 
     def with_parts(self, parts: Sequence[torch.Tensor]) -> Arrays:
-        return Arrays(parts, self.names, self.levels, self.codings)
+        return Arrays(parts, self.names, self.codings)
 
 
 class Examples:
@@ -92,6 +86,10 @@ def _rows_of(part: torch.Tensor | SparseRows, rows: torch.Tensor | slice) -> tor
 
 
 class FromR(Batched):
+    # Of the outcome, as the batches have shown it.
+    levels: list[str]
+    is_ordered = is_survival = False
+
     def __init__(self, rows: int, fetch: Callable[..., Any]) -> None:
         self._rows, self._fetch = rows, fetch
         self.names, self.levels = [], []
@@ -132,10 +130,10 @@ class FromR(Batched):
 
 
 @entry_point()
-def from_arrays(given: object, levels: object, codings: str) -> Arrays:
+def from_arrays(given: object, codings: str) -> Arrays:
     names, parts = _parts(given, "the data")
     _check_rows(parts, names, len(parts[0]), "the first has")
-    return Arrays(parts, names, texts(levels), coding.read(codings))
+    return Arrays(parts, names, coding.read(codings))
 
 
 @entry_point()

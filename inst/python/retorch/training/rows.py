@@ -16,7 +16,7 @@ from retorch.rvalues import RNamedList, RSparse, as_vector
 from retorch.training import batches, records
 from retorch.training.batches import Batch
 from retorch.training.coding import Coding
-from retorch.training.datasets import Arrays, Batched, Examples, as_tensor, texts
+from retorch.training.datasets import Arrays, Examples, FromR, as_tensor, texts
 from retorch.training.sources import Source, Weighted, innermost, simplified
 from retorch.training.sparse import SparseRows
 
@@ -37,9 +37,9 @@ def targets_of(data: object) -> tuple[dict[str, Any], ...]:
     target, inner = batches.split(Source(data, 2).first_batch()).target, innermost(data)
     if isinstance(target, dict):
         return tuple({"name": str(name)} for name in target)
-    if isinstance(inner, Arrays) and inner.codings:
+    if isinstance(inner, Arrays):
         return (records.write(_target_among(inner)) | {"name": ""},)
-    if isinstance(inner, Batched):
+    if isinstance(inner, FromR):
         if getattr(data, "num_workers", 0):
             # A worker has seen the levels, and this process has not.
             inner.take(slice(0, 2))
