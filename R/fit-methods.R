@@ -108,11 +108,12 @@ why_not_fitted <- function(fit, training) {
 fitted_cases <- function(fit, sides, places) {
   withr::local_preserve_seed()
   model <- .subset2(fit, "model")
-  is_double <- any(lengths(fit$scalings)) || fit_helper("training.entry.holds_doubles", model)
   size <- as.integer(max(fit$batch_size, if (is.null(fit$frame)) 256L else 1024L))
   values <- lapply(sides, function(rows) {
-    rows <- rows_for_python(replace(rows, c("outcomes", "weights"), list(NULL)), is_double)
-    values <- as_record(fit_helper("training.description.fitted", model, stages_of(fit), rows, size))
+    values <- as_record(fit_helper(
+      "training.description.fitted", model, stages_of(fit), unname(rows$inputs), rlang::names2(rows$inputs),
+      rows$offset, size
+    ))
     if (nzchar(fit$outcomes[[1L]]$name)) unname(values) else list(values)
   })
   if (!all(vapply(values[[1L]], function(part) is.numeric(part) && length(dim(part)) <= 2L, TRUE))) {

@@ -57,12 +57,11 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
 predicted_values <- function(fit, model, rows, batch_size, kind) {
   stages <- stages_of(fit)
   size <- as.integer(batch_size)
-  table <- if (length(rows$inputs) == 1L && is.null(names(rows$inputs))) rows$inputs[[1L]]
-  as_record(if (is.matrix(table) && is.double(table) && !is.null(.subset2(fit, "frame"))) {
-    fit_helper("training.predict.predict_table", model, stages, table, rows$offset, size, kind)
+  as_record(if (is.null(rows$stream)) {
+    names <- rlang::names2(rows$inputs)
+    fit_helper("training.predict.predict_arrays", model, stages, unname(rows$inputs), names, rows$offset, size, kind)
   } else {
-    is_double <- any(lengths(fit$scalings)) || fit_helper("training.entry.holds_doubles", model)
-    fit_helper("training.predict.predict", model, stages, rows_for_python(rows, is_double), size, kind)
+    fit_helper("training.predict.predict", model, stages, rows$stream, size, kind)
   })
 }
 

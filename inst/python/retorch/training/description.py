@@ -12,7 +12,7 @@ from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.tensors.creation import place_of
 from retorch.training.pipeline import Outcome, Scaling, Standardise
-from retorch.training.predict import Stages, predict
+from retorch.training.predict import Stages, predict_arrays
 from retorch.training.probe import without_effect
 
 _LINKS = (nn.Sigmoid, nn.LogSigmoid, nn.Softmax, nn.LogSoftmax)
@@ -77,7 +77,7 @@ def _in_sequence(model: nn.Module) -> Iterator[nn.Module]:
 
 
 @entry_point()
-def fitted(model: nn.Module, stages: Stages, data: object, batch_size: int) -> Any:
+def fitted(model: nn.Module, stages: Stages, inputs: Any, names: object, offset: object, batch_size: int) -> Any:
     """As predict(), but leaves the random numbers and the model's buffers as training left them."""
     with without_effect(model, place_of(model).device or CPU):
-        return predict(model, stages, data, batch_size, "class")
+        return predict_arrays(model, stages, inputs, names, offset, batch_size, "class")

@@ -85,10 +85,12 @@ def stages_of(record: RNamedList) -> Stages:
 
 
 @entry_point()
-def predict_table(model: nn.Module, stages: Stages, table: object, offset: object, batch_size: int, kind: str) -> Any:
-    """For the one matrix that a data frame becomes, in a single call."""
+def predict_arrays(
+    model: nn.Module, stages: Stages, inputs: Any, names: object, offset: object, batch_size: int, kind: str
+) -> Any:
+    """For data in memory, in a single call."""
     is_double = any(stages.pipeline.scalings) or place_of(model).precision == torch.float64
-    return predict(model, stages, examples([table], "", None, None, offset, is_double), batch_size, kind)
+    return predict(model, stages, examples(inputs, names, None, None, offset, is_double), batch_size, kind)
 
 
 @entry_point()
