@@ -94,7 +94,7 @@ config_record <- function(settings, drawn_seed, reporter) {
   ))
 }
 
-data_record <- function(prepared, settings, earlier, holds_doubles, is_version_1) {
+data_record <- function(prepared, settings, earlier, holds_doubles) {
   blueprint <- prepared$blueprint
   is_frame <- !is.null(blueprint$frame)
   is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
@@ -108,7 +108,7 @@ data_record <- function(prepared, settings, earlier, holds_doubles, is_version_1
   for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double)
   list(
     training = for_python(prepared$training), validation = for_python(prepared$validation), targets = blueprint$targets,
-    is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set) && !is_version_1,
+    is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set),
     coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
     standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
     scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = blueprint$frame$mlp

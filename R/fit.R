@@ -256,7 +256,7 @@ run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope
   load <- function() {
     prepared <- fit_data(given, earlier, session)
     holds_doubles <- is_module(model) && fit_helper("training.entry.holds_doubles", model)
-    record <- data_record(prepared, settings, earlier, holds_doubles, session$is_version_1)
+    record <- data_record(prepared, settings, earlier, holds_doubles)
     fit_helper("training.entry.load", session$fit, c(record, list(original = original)))
     prepared
   }

@@ -79,6 +79,7 @@ class Data:
     is_same_data: bool = False
     original: Any = None  # the earlier fit's model, if this fit trains a copy of it
     design: Design | None = None  # for pt_mlp(), whose inputs may hold NaN
+    is_version_1: bool = False  # whether the outcome is scaled as it was for a checkpoint of that format
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Fit:
                 determinism.request(until)
 
     def load(self, data: Data) -> None:
-        self._data = data
+        self._data = replace(data, has_labels=False, is_version_1=True) if self.is_version_1 else data
         given = (data.training, data.validation)
         self._sources = [Source(each, self._config.batch_size, self.world) for each in given if each is not None]
         if self._checkpoint or self.world.world_size > 1:
@@ -98,7 +98,7 @@ class Fit:
         if self._checkpoint:
             self._checkpoint.check(self._identity)
 
-        planner = planning.Planner(config, data, self._sources, model, self.is_version_1)
+        planner = planning.Planner(config, data, self._sources, model)
         self._pipeline, objective = planner.plan(self._checkpoint.pipeline() if self._checkpoint else None)
         self._notes += planner.notes
         for source in self._sources:

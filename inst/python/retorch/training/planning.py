@@ -46,10 +46,8 @@ def losses_for(config: Config, targets: list[Target]) -> tuple[list[Loss | None]
 class Planner:
     """Standardises the data of `sources` as it goes, so that no step has to."""
 
-    def __init__(self, config: Config, data: Data, sources: list[Source], model: nn.Module, is_version_1: bool) -> None:
-        """Under `is_version_1`, the outcome is scaled as it was for a checkpoint of that format."""
+    def __init__(self, config: Config, data: Data, sources: list[Source], model: nn.Module) -> None:
         self._config, self._data, self._sources, self._model = config, data, sources, model
-        self._is_version_1 = is_version_1
         place = place_of(model)
         self._device = place.device or CPU
         self._precision = place.precision or torch.get_default_dtype()
@@ -147,7 +145,7 @@ class Planner:
         if choice is False or not (is_own or isinstance(loss, losses.DISTANCES)):
             return None
         standard = scaling.of_outcome(head.all_targets, self._check_in_memory()[0])
-        if self._is_version_1 and choice is None:
+        if self._data.is_version_1 and choice is None:
             return None if is_own else standard
         if is_own and not choice and not self._wants_units(index, standard, decided):
             return None
