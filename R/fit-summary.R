@@ -78,11 +78,10 @@ first_factor <- function(frame, names) {
     # A label has backticks around an odd name, and a type has none.
     type <- types[[label]] %||% types[[gsub("^`|`$", "", label)]]
     if (!length(type$levels)) next
-    levels <- levels(with_two_levels(factor(type$levels, type$levels)))
     for (spelling in c(label, deparse(as.name(label), backtick = TRUE))) {
-      columns <- paste0(spelling, levels)
+      columns <- paste0(spelling, levels(stand_in_factor(type)))
       if (all(columns %in% names)) {
-        return(c(type, list(label = spelling, columns = columns, all_levels = levels)))
+        return(c(type, list(label = spelling, columns = columns)))
       }
     }
   }
@@ -97,7 +96,7 @@ with_contrasts <- function(table, first, frame) {
     return(table)
   }
   withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
-  contrasts <- stats::contrasts(factor(first$all_levels, first$all_levels, ordered = isTRUE(first$is_ordered)))
+  contrasts <- stats::contrasts(stand_in_factor(first))
   table[c(1L, places[-1L]), ] <- solve(cbind(1, contrasts), means)
   rownames(table)[places[-1L]] <- paste0(first$label, colnames(contrasts) %||% seq_len(ncol(contrasts)))
   table[-places[[1L]], , drop = FALSE]
