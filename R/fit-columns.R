@@ -52,7 +52,7 @@ has_missing <- function(parts, count) {
       is_missing[part@i[is.na(part@x)] + 1L] <- TRUE
     } else if (is.data.frame(part)) {
       is_missing <- is_missing | has_missing(part, count)
-    } else if (is.atomic(part) && (is.object(part) || anyNA(part))) {
+    } else if (is.atomic(part)) {
       gaps <- is.na(part)
       is_missing <- is_missing | if (length(gaps) > count) rowSums(matrix(gaps, count)) > 0 else as.vector(gaps)
     }
@@ -145,7 +145,7 @@ odd_text <- function(values) quoted(c(values[is.na(suppressWarnings(as.numeric(v
 code_columns <- function(columns, types, unseen, is_coded = FALSE) {
   code <- function(column, type, name) {
     # A column of nothing but NA may have been read as any type.
-    if (is_coded && is.null(dim(column)) && all(is.na(column))) column <- missing_like(type, length(column))
+    if (is_coded && is.null(dim(column)) && all(is.na(column))) column <- rep(missing_like(type), length(column))
     switch(type$kind %||% "numbers",
       levels = code_levels(column, type, name, unseen, is_coded),
       text = as.character(column),

@@ -111,7 +111,7 @@ mlp_of <- function(model, earlier) {
   if (is_network || isTRUE(earlier$is_fit)) earlier$frame$mlp
 }
 
-for_mlp <- function(given, mlp, earlier, is_unvalidated) {
+for_mlp <- function(given, mlp, is_unvalidated) {
   if (is.null(given$data)) {
     if (!is.matrix(given[["x"]])) {
       abort_argument("x", "a formula, a data frame or a dense matrix for `pt_mlp()`", given[["x"]])
@@ -165,14 +165,12 @@ without_unseen <- function(rows, given, coded) {
   if (any(is_unseen)) take_rows(rows, which(!is_unseen)) else rows
 }
 
-missing_like <- function(type, count) {
-  if (is.null(type)) {
-    return(rep(NA_real_, count))
-  }
-  switch(type$kind,
-    duration = .difftime(rep(NA_real_, count), type$units),
+missing_like <- function(type) {
+  switch(type$kind %||% "numbers",
+    numbers = NA_real_,
+    duration = .difftime(NA_real_, type$units),
     date = ,
-    time = .POSIXct(rep(NA_real_, count), "UTC"),
-    rep(NA_character_, count)
+    time = .POSIXct(NA_real_, "UTC"),
+    NA_character_
   )
 }
