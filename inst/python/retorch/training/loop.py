@@ -108,8 +108,7 @@ class Loop:
         stepper = self.stepper
         lr = float(stepper.optimizer.param_groups[0]["lr"])
         row = {"epoch": number, **self._train(number), **self._validate(), "lr": lr}
-        if self.scheduler is not None:
-            optimizers.end_epoch(self.scheduler, row.get("valid_loss", row["loss"]))
+        optimizers.end_epoch(self.scheduler, row.get("valid_loss", row["loss"]))
         self.history.append(row)
         if self._keeps_best and self.monitor.is_best(row):
             self.best_weights, self.best_loss_weights = _copied(stepper.model), _copied(stepper.objective.modules)

@@ -53,9 +53,8 @@ def _target_among(data: Arrays) -> Coding:
     return data.codings[data.names.index(name) if name else -1]
 
 
-def holds_labels(target: object) -> bool:
-    is_whole = isinstance(target, torch.Tensor) and not target.is_floating_point() and target.dtype != torch.bool
-    return is_whole and isinstance(target, torch.Tensor) and target.numel() == len(target)
+def holds_labels(target: torch.Tensor) -> bool:
+    return not target.is_floating_point() and target.dtype != torch.bool and target.numel() == len(target)
 
 
 def _class_names(data: object) -> list[str]:
