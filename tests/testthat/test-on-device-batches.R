@@ -51,3 +51,13 @@ test_that("parts that do not match are refused", {
     expect_error(eval(call), class = "retorch_error_argument")
   }
 })
+
+test_that("data that is read batch by batch is predicted as it is in memory, with or without its outcome", {
+  x <- as.matrix(iris[1:4])
+  fit <- standing_fit(nn$Linear, x, iris$Species, seed = 1)
+  streams <- list(
+    torch$utils$data$DataLoader(pt_dataset(x), 7L),
+    pt_dataset(length = 150, batch = function(i) list(x[i, ], iris$Species[i]))
+  )
+  for (stream in streams) expect_equal(predict(fit, stream, "prob"), predict(fit, x, "prob"), tolerance = 1e-5)
+})
