@@ -82,7 +82,7 @@ decomposition_rules <- function() {
       data = c("l", "x"), heavy = TRUE
     ),
     chol2inv = rule(lifted_chol2inv, "x", heavy = TRUE),
-    norm = rule(lifted_norm, "x"),
+    norm = rule(lifted_norm, "x", gives_number = TRUE),
     fft = fourier_rule(FALSE),
     mvfft = fourier_rule(TRUE)
   )

@@ -168,7 +168,7 @@ lazy_ifelse <- function(eager) {
 }
 
 ifelse_rule <- function() {
-  rule(function(test, yes, no) {
+  rule(wrap = lazy_ifelse, function(test, yes, no) {
     if (!is_numbers(yes) || !is_numbers(no) || !length(yes) || !length(no)) not_covered("values that are not numbers")
     operands <- lapply(list(test, yes, no), as_operand)
     type <- widest_type(vapply(operands[-1L], type_of, ""))

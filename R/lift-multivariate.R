@@ -32,10 +32,11 @@ covariance <- function(x, y, use, method, correlate) {
 }
 
 covariance_rule <- function(correlate) {
-  rule(data = c("x", "y"), heavy = TRUE, function(x, y = NULL, use = "everything", method = "pearson") {
+  f <- function(x, y = NULL, use = "everything", method = "pearson") {
     if (is.null(y) && length(dim(x)) != 2L) abort_in_rule("shape", "Supply both `x` and `y`, or a matrix as `x`.")
     covariance(x, y, use, method, correlate)
-  })
+  }
+  rule(f, c("x", "y"), heavy = TRUE, gives_number = TRUE)
 }
 
 lifted_var <- function(x, y = NULL, na.rm = FALSE, use = if (as_flag(na.rm)) "na.or.complete" else "everything") {
@@ -75,13 +76,13 @@ lifted_rank <- function(x, na.last = TRUE, ties.method = "average") {
 multivariate_rules <- function() {
   components <- borrowed(utils::getS3method("prcomp", "default", envir = asNamespace("stats")))
   list(
-    var = rule(lifted_var, c("x", "y"), heavy = TRUE),
-    sd = rule(borrowed(stats::sd)),
+    var = rule(lifted_var, c("x", "y"), heavy = TRUE, gives_number = TRUE),
+    sd = borrowing("sd", gives_number = TRUE),
     cov = covariance_rule(FALSE),
     cor = covariance_rule(TRUE),
-    cov2cor = rule(borrowed(stats::cov2cor)),
+    cov2cor = borrowing("cov2cor"),
     dist = rule(lifted_dist, "x", heavy = TRUE),
-    mahalanobis = rule(borrowed(stats::mahalanobis), heavy = TRUE),
+    mahalanobis = borrowing("mahalanobis", heavy = TRUE),
     rank = rule(lifted_rank, "x"),
     prcomp = rule(heavy = TRUE, function(x, ...) {
       if (missing(x) || !is_numbers(x)) not_covered("a formula")

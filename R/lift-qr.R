@@ -112,10 +112,10 @@ lifted_lm_wfit <- function(x, y, w, offset = NULL, method = "qr", tol = 1e-07, s
 qr_rules <- function() {
   c(
     rules_for(c("qr", "qr.default"), function(name) rule(lifted_qr, "x", heavy = TRUE)),
-    rules_for(c("qr.Q", "qr.R", "qr.X", "solve.qr"), function(name) rule(borrowed(r_function(name)), deep = TRUE)),
+    rules_for(c("qr.Q", "qr.R", "qr.X", "solve.qr"), borrowing, deep = TRUE),
     list(
       qr.solve = rule(borrowed(qr.solve), heavy = TRUE, deep = TRUE),
-      is.qr = rule(function(x) inherits(x, "qr"), always = TRUE),
+      is.qr = rule(function(x) inherits(x, "qr"), always = TRUE, tensors = "code"),
       qr.qy = rotation_rule(FALSE),
       qr.qty = rotation_rule(TRUE),
       qr.coef = rule(function(qr, y) least_squares(qr, y)$coefficients, deep = TRUE),

@@ -71,24 +71,33 @@ taken <- function(where, parts, count) {
 
 device_index <- function(where) helper("lifting.arrays.index", I(as.vector(where)), the$run$like, call = the$run$call)
 
-# Moves the elements of its first argument, and reads the others. `hands_on` leaves those on the device.
-moving <- function(name, first = "x", hands_on = FALSE, deep = FALSE) {
+# Moves the elements of its first argument, and reads the others. One that `sets_attributes` leaves those on the device.
+moving <- function(name, first = "x", sets_attributes = FALSE, deep = FALSE, ...) {
   original <- r_function(name)
-  rule(deep = deep, function(...) {
+  rule(deep = deep, ..., f = function(...) {
     args <- given(...)
     place <- match(first, names(args), nomatch = match("", rlang::names2(args), nomatch = 0L))
     x <- if (place && !identical(args[[place]], rlang::missing_arg())) args[[place]]
     others <- setdiff(seq_along(args), place)
     is_structural <- any(c(names(args), unlist(Filter(rlang::is_string, args))) %in% c("dim", "names", "dimnames"))
-    if (!hands_on || is_structural) args[others] <- read_values(args[others])
+    if (!sets_attributes || is_structural) args[others] <- read_values(args[others])
     on <- function(x) call_on(original, `[<-`(args, place, list(x)))
     if (is_lifted(x) || (deep && holds(x))) rearranged(x, on) else call_on(original, args)
   })
 }
 
+# `c(NULL, x)` and `c(a = 1, b = x)` are ways to make a list of tensors.
+tensors_in_c <- function(args) {
+  is_list <- (!is.null(names(args)) || !length(args[[1L]])) && !any_is(args, has_r_form)
+  if (is_list || !all(vapply(Filter(Negate(is.null), args), is_numbers, TRUE))) {
+    return("reference")
+  }
+  if (any_is(args, has_r_form)) "numbers" else "code"
+}
+
 joining <- function(name) {
   original <- r_function(name)
-  rule(function(...) {
+  rule(tensors = if (name == "c") tensors_in_c else "numbers", function(...) {
     args <- list(...)
     if (name == "c" && any_is(args, is_tensor)) {
       return(c.torch.Tensor(...))
@@ -119,7 +128,8 @@ joining <- function(name) {
 
 assigning <- function(name) {
   original <- r_function(name)
-  rule(function(x, ..., value) {
+  tensors <- function(args) if (is_numbers(args[[1L]]) && !is.list(args[[1L]])) "numbers" else "reference"
+  rule(tensors = tensors, function(x, ..., value) {
     indices <- read_values(given(...))
     assign_in <- function(x, value) call_on(original, c(list(x), indices, list(value = value)))
     if ((is.list(x) || is.environment(x)) || (is.null(x) && name == "[[<-" && length(value) > 1L)) {
@@ -161,19 +171,21 @@ lifted_seq <- function(from, to, by, length.out, ...) {
 shape_rules <- function() {
   of_x <- c(
     "rep", "rep_len", "rep.int", "drop", "as.matrix", "as.array", "as.list", "dim<-", "names<-", "dimnames<-",
-    "rownames<-", "colnames<-", "length<-", "head", "tail", "split", "asplit", "toeplitz", "embed", "unclass",
-    "class<-", "oldClass<-", "as.table"
+    "rownames<-", "colnames<-", "length<-", "head", "tail", "split", "asplit", "toeplitz", "embed", "as.table"
   )
   c(
     rules_for(of_x, moving), rules_for(c("c", "cbind", "rbind"), joining),
-    rules_for(c("[<-", "[[<-"), assigning), rules_for(c("matrix", "array"), function(name) moving(name, "data")),
-    rules_for(c("attr<-", "attributes<-"), function(name) moving(name, hands_on = TRUE)),
-    rules_for(c("append", "replace", "diag<-"), function(name) rule(borrowed(r_function(name)))),
+    rules_for(c("[<-", "[[<-"), assigning), rules_for(c("matrix", "array"), moving, "data"),
+    rules_for(c("unclass", "class<-", "oldClass<-"), moving, tensors = "reference"),
+    rules_for(c("attr<-", "attributes<-"), moving, sets_attributes = TRUE, tensors = "reference"),
+    rules_for(c("append", "replace"), borrowing, tensors = "code"),
     list(
       aperm = rule(aperm.torch.Tensor, "a"), rev = rule(rev.torch.Tensor),
       unname = moving("unname", "obj"), setNames = moving("setNames", "object"),
-      relist = moving("relist", "flesh"), structure = moving("structure", ".Data", hands_on = TRUE),
-      unlist = moving("unlist", deep = TRUE), simplify2array = moving("simplify2array", deep = TRUE),
+      relist = moving("relist", "flesh"), `diag<-` = borrowing("diag<-"),
+      structure = moving("structure", ".Data", sets_attributes = TRUE, tensors = "reference"),
+      unlist = moving("unlist", deep = TRUE, tensors = "reference", wrap = function(f) simplifying(f, FALSE)),
+      simplify2array = moving("simplify2array", deep = TRUE, tensors = "reference", wrap = simplifying),
       na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),
       t = rule(t.torch.Tensor), diag = rule(lifted_diag),
@@ -201,9 +213,10 @@ type_rules <- function() {
   real_part <- function(x) if (type_of(x) == "complex") Re(x) else x
   set_mode <- rule(data = "x", function(x, value) with_attributes(as_mode(x, value), attributes_of(x)))
   c(
-    rules_for(questions, function(name) rule(function(x, ...) r_function(name)(stand_in(x), ...))),
+    rules_for(questions, \(name) rule(function(x, ...) r_function(name)(stand_in(x), ...), tensors = "reference")),
     list(
-      attributes = rule(function(x) attributes_of(x)), attr = rule(function(x, ...) attr(positions_of(x), ...)),
+      attributes = rule(function(x) attributes_of(x), tensors = "reference"),
+      attr = rule(function(x, ...) attr(positions_of(x), ...), tensors = "reference"),
       as.vector = rule(as_mode), as.logical = rule(function(x, ...) as_mode(x, "logical")),
       as.double = rule(deep = TRUE, function(x, ...) {
         as_mode(if (is.list(x)) rearranged(x, as.double) else x, "double")

@@ -1,8 +1,10 @@
 # Summaries, functions that apply others, and the linear algebra that tensors have as well.
 # nolint start: object_name_linter.
 
+group_summaries <- c("sum", "prod", "min", "max", "range")
+
 group_summary_rule <- function(name) {
-  rule(data = "...", function(..., na.rm = FALSE, finite = FALSE) {
+  rule(data = "...", gives_number = name != "range", function(..., na.rm = FALSE, finite = FALSE) {
     parts <- Filter(Negate(is.null), list(...))
     if (!all(vapply(parts, is_numbers, TRUE))) not_covered("values that are not numbers")
     parts <- lapply(unname(parts), as_lifted)
@@ -35,7 +37,7 @@ extreme_rule <- function(is_largest) {
 
 margin_rule <- function(name) {
   is_by_row <- startsWith(name, "row")
-  rule(data = "x", heavy = TRUE, function(x, na.rm = FALSE, dims = 1L) {
+  rule(data = "x", heavy = TRUE, reading = if (is_by_row) "down" else "along", function(x, na.rm = FALSE, dims = 1L) {
     if (length(dim(x)) < 2L || !dims %in% seq_len(length(dim(x)) - 1L)) {
       hint <- "`x[, j, drop = FALSE]` stays a matrix."
       abort_retorch("shape", "`x` must be an array with more dimensions than `dims`.", hint, call = the$run$call)
@@ -93,14 +95,14 @@ lifted_scale <- function(x, center = TRUE, scale = TRUE) {
 summary_rules <- function() {
   in_plain_r <- c("prop.table", "proportions", "marginSums", "mad", "IQR", "dmultinom", "cov.wt", "convolve")
   c(
-    rules_for(takes_several, group_summary_rule), rules_for(c("any", "all"), logical_summary_rule),
+    rules_for(group_summaries, group_summary_rule), rules_for(c("any", "all"), logical_summary_rule),
     rules_for(c("rowSums", "colSums", "rowMeans", "colMeans"), margin_rule),
-    rules_for(in_plain_r, function(name) rule(borrowed(r_function(name)))),
+    rules_for(in_plain_r, borrowing),
     list(
       anyNA = rule(function(x, ...) read_values(compute("lifting.arrays.any_of", x, TRUE, type = "logical")[2L])),
       which.max = extreme_rule(TRUE), which.min = extreme_rule(FALSE),
       which = rule(data = NULL, function(x, arr.ind = FALSE, useNames = TRUE) which(x, arr.ind, useNames)),
-      mean = rule(data = "x", function(x, trim = 0, na.rm = FALSE, ...) {
+      mean = rule(data = "x", gives_number = TRUE, function(x, trim = 0, na.rm = FALSE, ...) {
         compute("generics.summaries.mean", as_lifted(x), trim, na.rm)
       }),
       median = rule(data = "x", function(x, na.rm = FALSE, ...) compute("generics.summaries.median", x, na.rm)),
@@ -122,6 +124,12 @@ lifted_apply <- function(X, MARGIN, FUN, ..., simplify = TRUE) {
   borrowed(apply)(X, read_values(MARGIN), FUN, ..., simplify = simplify)
 }
 
+reading_of_apply <- function(args) {
+  given <- call_on(function(X, MARGIN, ...) list(dims = length(dim(X)), margins = read_values(MARGIN)), args)
+  is_last <- isTRUE(given$margins == given$dims)
+  if (all(given$margins == seq_along(given$margins))) "down" else if (is_last) "along" else "either"
+}
+
 lifted_vapply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
   FUN <- overrides$match.fun(FUN)
   results <- overrides$lapply(X, FUN, ...)
@@ -130,20 +138,21 @@ lifted_vapply <- function(X, FUN, FUN.VALUE, ..., USE.NAMES = TRUE) {
   if (!holds(results, is_on_device) || !is.atomic(template)) {
     return(vapply(results, identity, template, USE.NAMES = USE.NAMES))
   }
-  joined <- function(results) rearranged(results, \(parts) vapply(parts, identity, template + 0, USE.NAMES = USE.NAMES))
+  joined <- function(x) rearranged(x, \(parts) vapply(parts, identity, template + 0, USE.NAMES = USE.NAMES))
   if (is.null(the$run) || holds(results, is_tensor)) local_run(values_in(results, is_on_device))
-  if (holds(results, is_tensor)) rule_on_tensors(list(f = joined, name = "vapply"), list(results)) else joined(results)
+  if (holds(results, is_tensor)) rule_on_tensors(rule(joined), list(results)) else joined(results)
 }
 
 # The function may give lifted values where the data is R's, so these always run over the rules.
 applying_rules <- function() {
-  applying <- c(
-    "sapply", "mapply", "rapply", "replicate", "Reduce", "Filter", "Find", "Position", "Vectorize", "sweep", "tapply",
-    "ave"
-  )
+  in_plain_r <- c("sapply", "mapply", "rapply", "replicate", "Reduce", "Filter", "Find", "Position", "Vectorize")
   c(
-    rules_for(applying, function(name) rule(borrowed(r_function(name)), always = TRUE)),
-    list(apply = rule(lifted_apply, always = TRUE), vapply = rule(lifted_vapply, always = TRUE))
+    rules_for(in_plain_r, borrowing, always = TRUE, tensors = "code"),
+    rules_for(c("sweep", "tapply", "ave"), borrowing, always = TRUE),
+    list(
+      apply = rule(lifted_apply, always = TRUE, reading = reading_of_apply),
+      vapply = rule(lifted_vapply, always = TRUE, tensors = "code")
+    )
   )
 }
 

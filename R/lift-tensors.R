@@ -1,11 +1,9 @@
 # A rule that is given tensors gives tensors.
 
-gives_one_number <- c("sum", "prod", "min", "max", "mean", "var", "sd", "cov", "cor", "norm")
-
 rule_on_tensors <- function(rule, args) {
   tensors <- values_in(args, is_tensor)
-  is_scalar <- rule$name %in% gives_one_number || all(vapply(tensors, function(x) is.null(dim(x)), TRUE))
-  reading <- reading_of(rule, args)
+  is_scalar <- rule$gives_number || all(vapply(tensors, function(x) is.null(dim(x)), TRUE))
+  reading <- trait_for(rule$reading, args)
   if (isTRUE(rule$is_elementwise)) {
     is_array <- vapply(args, function(x) !missing(x) && (is_tensor(x) || (is.array(x) && is_numbers(x))), TRUE)
     arrays <- lapply(args[is_array], function(x) if (is_tensor(x)) x else tensor_of(upload(x)))
@@ -36,16 +34,6 @@ guard_dropped <- function(name, args) {
       helper("tensors.strong_zeros.guard", if (is_lifted(x)) tensor_of(x) else x, call = the$run$call)
     }
   }
-}
-
-# How a summary of margins is read beside a matrix: see inst/python/retorch/tensors/readings.py.
-reading_of <- function(rule, args) {
-  if (rule$name == "apply") {
-    given <- call_on(function(X, MARGIN, ...) list(dim(X), read_values(MARGIN)), args) # nolint: object_name_linter.
-    is_last <- isTRUE(given[[2L]] == length(given[[1L]]))
-    return(if (all(given[[2L]] == seq_along(given[[2L]]))) "down" else if (is_last) "along" else "either")
-  }
-  switch(rule$name, rowSums = , rowMeans = "down", colSums = , colMeans = "along", "either")
 }
 
 as_user_tensor <- function(x, is_scalar = length(x) == 1L, dtype = NULL, reading = "either") {

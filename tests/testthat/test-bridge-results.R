@@ -198,7 +198,7 @@ test_that("a call gives the same the hundredth time, when it takes a shortcut, a
     expect_error(x$mm(pt_ones(3, 3)), class = "retorch_error_shape")
     expect_error(x + stale, class = "retorch_error_stale")
     expect_error(stale$mm(x), class = "retorch_error_stale")
-    expect_warning(column + c(column), "broadcast", class = "retorch_warning")
+    expect_warning(column + pt_ones(2), "broadcast", class = "retorch_warning")
     expect_warning(column[1]$std(), "degrees of freedom", class = "retorch_warning")
   }
 })
