@@ -38,7 +38,7 @@ encode <- function(x, call, depth = 0L) {
   } else if (inherits(x, "retorch_module")) {
     list(kind = "module", name = attr(x, "module"))
   } else if (is_lifted(x)) {
-    for_pytorch(x)
+    helper("tensors.r_arrays.send", for_pytorch(x), call = call)
   } else if (inherits(x, "retorch_batch")) {
     encode(batch_value(x), call, depth)
   } else if (is.list(x) && !inherits(x, "POSIXlt")) {

@@ -57,7 +57,7 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
   has_tensors <- any_is(.args, function(x) is_tensor(x) || (.rule$deep && is.object(x) && holds(x, is_tensor)))
   if (has_tensors) off_the_tape()
   if (has_tensors && .rule$name %in% conversions && !has_r_class(.args[[1L]])) {
-    return(converted(.rule$original, .args, .frame))
+    return(converted(.rule$original, .args, .call, .frame))
   }
   use <- if (has_tensors) tensor_use(.rule, .args) else "array"
   if (use == "reference") {

@@ -1,16 +1,15 @@
 # Functions that have no rule get copies in R. The chain rule is an error at what they have computed from those.
 
-conversions <- c("as.double", "as.numeric", "as.vector", "as.matrix", "as.list")
+conversions <- c("as.double", "as.numeric", "as.complex", "as.vector", "as.matrix", "as.list")
 
 # A tensor that has a gradient to lose becomes an R array on the device.
-converted <- function(original, args, frame) {
+converted <- function(original, args, call, frame) {
   x <- args[[1L]]
   if (!helper("lifting.copies.has_gradient", x, call = NULL)) {
     return(call_on(original, args))
   }
   note_conversion()
-  # The function whose argument this is needs R's own numbers.
-  if (!is.null(the$copying) && identical(the$copying$frame, frame)) {
+  if (is_for_unlisted(call, frame)) {
     the$copying$sources <- c(the$copying$sources, list(x))
     return(call_on(original, c(list(x$detach()), args[-1L])))
   }
@@ -19,9 +18,18 @@ converted <- function(original, args, frame) {
   map_values(value, function(part) `attr<-`(part, "is_conversion", TRUE))
 }
 
+# Whether a conversion is written in the arguments of a function without a rule, which needs R's own numbers. Not where
+# they could take another way out than that function's result.
+is_for_unlisted <- function(call, frame) {
+  code <- the$copying$call
+  has_call <- function(code) identical(code, call) || (is.call(code) && any_is(as.list(code), has_call))
+  is_passed <- any(conversions %in% all.names(code)) && identical(topenv(frame, NULL), the$copying$home)
+  !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && (is_passed || has_call(code))
+}
+
 # For one of the listed functions that read their arguments.
 reading <- function(f, name) {
-  takes_tensors <- has_tensor_method(name) || name == "identical"
+  takes_tensors <- name %in% c("identical", "unique")
   .is_copied <- function(x) {
     if (is.list(x)) (is.object(x) || has_arrays()) && holds(x, has_r_form) else
       is_lifted(x) || (!takes_tensors && is_tensor(x)) || has_r_class(x)
@@ -43,7 +51,9 @@ reading <- function(f, name) {
 as_written <- function(f, written) {
   label <- function(code) if (is.symbol(code) && nzchar(code)) as.character(code) else "x"
   labels <- make.unique(vapply(as.list(written)[-1L], label, ""))
-  function(...) do.call(f, `names<-`(lapply(labels, as.name), ...names()), envir = list2env(`names<-`(given(...), labels)))
+  function(...) {
+    do.call(f, `names<-`(lapply(labels, as.name), ...names()), envir = list2env(`names<-`(given(...), labels)))
+  }
 }
 
 # A tensor that a rule has made keeps the attributes that it would have in R, such as those of a `dist`.
@@ -88,7 +98,8 @@ with_copies <- function(f, name, call, frame) {
   used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
   values <- Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
   copies <- copied(values, name)
-  copying <- list2env(list(frame = frame, sources = values_in(values)), parent = emptyenv())
+  copying <- list(frame = frame, call = call, home = environment(f), sources = values_in(values))
+  copying <- list2env(copying, parent = emptyenv())
   if (length(copying$sources) || (length(copies) && !is.null(the$run))) {
     copying$frame <- list2env(c(copies, rlang::set_names(list(f), name)), parent = frame)
   }
@@ -135,10 +146,25 @@ without_gradient <- function(value, sources, name, what = NULL) {
   })
 }
 
-no_gradient_text <- function(name, what) {
+# pt_tensor() of a tensor may be meant as a cast, or as a copy of its present values.
+refusing_copy <- function(copy, sources) {
+  sources <- Filter(function(x) helper("lifting.copies.has_gradient", x, call = NULL), sources)
+  if (!length(sources) || copy$requires_grad || !copy$is_floating_point()) {
+    return(copy)
+  }
+  text <- no_gradient_text("pt_tensor", "a tensor", "`pt_to()` converts a tensor, and `torch$stack()` joins several.")
+  helper("lifting.derivatives.refusing", copy, sources, "pt_tensor", as.list(text), call = NULL)
+}
+
+# PyTorch's own ways to R count as reads too, so that the check of derivatives can name them.
+note_read <- function(x, reader) {
+  if (!is.null(the$run$tape) && is_on_device(x) && needs_gradient(x)) read_values(as_lifted(x), reader)
+}
+
+no_gradient_text <- function(name, what, cure = NULL) {
   c(
     sprintf("`%s()` has no gradient%s.", name, if (is.null(what)) "" else paste0(", for ", what)),
-    "Write that step with the functions that `?pt_lift` lists, or in PyTorch's own, as `torch$special$i0(x)`.",
+    cure %||% "Write that step with the functions that `?pt_lift` lists, or in PyTorch's, as `torch$special$i0(x)`.",
     "If no gradient is meant to pass through it, give it `x$detach()`."
   )
 }

@@ -60,7 +60,7 @@ forward_pass <- function(state, args, call) {
   args[[1L]] <- as_parameters(args[[1L]], call)
   inputs <- lapply(values_in(args[[1L]]), tensor_of)
   run$call <- NULL
-  run$is_careful <- isTRUE(cache_of(state)$is_careful) || isTRUE(outer$is_careful)
+  run$has_strong_zeros <- isTRUE(cache_of(state)$has_strong_zeros) || isTRUE(outer$has_strong_zeros)
   value <- single_value(run_or_replay(state, args, inputs, TRUE), call)
   list(run = run, parameters = args[[1L]], inputs = inputs, value = value)
 }
@@ -75,8 +75,8 @@ differentiated <- function(state, args, call) {
   tape <- point$run$tape
   found <- helper("lifting.tape.derivatives", tape, value, point$inputs, state$order, keeps_graph, call = call)
   # The quick chain rule has met 0 * NaN.
-  if (found$has_nan && !point$run$is_careful) {
-    assign("is_careful", TRUE, cache_of(state))
+  if (found$has_nan && !point$run$has_strong_zeros) {
+    assign("has_strong_zeros", TRUE, cache_of(state))
     rlang::env_bind(globalenv(), .Random.seed = seed %||% rlang::zap())
     return(differentiated(state, args, call))
   }

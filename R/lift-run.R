@@ -22,7 +22,7 @@ value_at <- function(state, args, call) {
   rlang::local_bindings(run = run, .env = the)
   args <- lapply(args, lifted_argument)
   run$call <- NULL
-  run$is_careful <- gives_tensors <- length(given_tensors) > 0L
+  run$has_strong_zeros <- gives_tensors <- length(given_tensors) > 0L
   result <- run_or_replay(state, args, lapply(values_in(args), tensor_of), if (!gives_tensors) FALSE)
   result <- map_values(result, as_lifted, function(x) !gives_tensors && is_tensor(x))
   map_values(result, if (gives_tensors) as_user_tensor else as_r_data)
@@ -60,7 +60,7 @@ most_misses <- 5L
 
 run_or_replay <- function(state, args, inputs, tracks_gradients) {
   cache <- cache_of(state)
-  signature <- list(without_tensors(args), tracks_gradients, the$run$is_careful)
+  signature <- list(without_tensors(args), tracks_gradients, the$run$has_strong_zeros)
   last <- cache$recording
   # A record that is open has to see each lookup.
   if (!is.null(last) && is.null(the$record) && identical(signature, last$signature) && is_current(last$record)) {

@@ -161,7 +161,7 @@ product_rule <- function(name) {
     sides <- list(x, y %||% x)
     if (!all(vapply(sides, is_numbers, TRUE))) not_covered("values that are not numbers")
     sides <- lapply(sides, function(side) as_lifted(side, name == "%*%" && inherits(side, "sparseMatrix")))
-    result <- compute("lifting.arrays.product", name, sides[[1L]], sides[[2L]], isTRUE(the$run$is_careful))
+    result <- compute("lifting.arrays.product", name, sides[[1L]], sides[[2L]], isTRUE(the$run$has_strong_zeros))
     labels <- function(side, margin) if (is.matrix(side)) dimnames(side)[margin] %||% list(NULL) else list(NULL)
     rows <- labels(sides[[1L]], if (name == "crossprod") 2L else 1L)
     with_labels(result, c(rows, labels(sides[[2L]], if (name == "tcrossprod") 1L else 2L)))

@@ -160,8 +160,11 @@ overrides <- c(control_flow, list(
       value <- do.call(`$`, list(quote(x), name))
     }
     is_idle <- is.null(the$record) && is.null(the$stores)
-    if (is_idle && (!is.function(value) || is.environment(attr(value, "py_object")))) value else
-      scoped_value(value, scope_for(parent.frame()), name)
+    if (is_idle && (!is.function(value) || is.environment(attr(value, "py_object")))) {
+      return(value)
+    }
+    if (name %in% c("item", "tolist", "numpy")) note_read(x, paste0("$", name, "()"))
+    scoped_value(value, scope_for(parent.frame()), name)
   },
   `[` = subsetting("["), `[[` = subsetting("[["),
   lapply = function(X, FUN, ...) {

@@ -44,7 +44,9 @@ pure_reading <- c(
   outer(c("d", "p", "q"), distributions, paste0)
 )
 
-impure_reading <- c("cat", "message", "summary", "max.col", "sample", "sample.int", paste0("r", distributions))
+impure_reading <- c(
+  "cat", "message", "summary", "max.col", "sample", "sample.int", "methods::as", paste0("r", distributions)
+)
 
 # Of the functions in `overrides`.
 impure_overrides <- c("warning", "get", "get0", "exists", "eval", "assign", ":::")

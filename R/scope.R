@@ -47,7 +47,7 @@ with_new_scope <- function(f, home) {
   is_defined <- rlang::env_has(outside, used$variables, inherit = TRUE)
   # These have to be called straight from the function.
   direct <- c(used$calls[is_direct], if (any(c("UseMethod", "NextMethod") %in% used$calls)) "if")
-  scope <- list(home = home, package = package_of(f), conversions = intersect(used$calls, conversions))
+  scope <- list(home = home, package = package_of(f), conversions = intersect(conversions, unlist(used)))
   calls <- c(setdiff(c(used$calls, "[["), direct), user_methods(outside, used$calls))
   frame <- fill_scope(new.env(FALSE, outside), c(scope, list(calls = calls)))
   frame <- fill_scope(new.env(FALSE, frame), c(scope, list(variables = used$variables[is_defined])))

@@ -1,5 +1,6 @@
 tensor_values <- function(x, generic, has_gradient = TRUE) {
   if (has_gradient) refuse_cut_gradient(x, sys.parent())
+  note_read(x, generic)
   helper("tensors.to_r.array_or_order", x, call = generic_call(generic, sys.call(sys.parent())))
 }
 

@@ -33,7 +33,8 @@
 #' pt_tensor(factor(c("b", "a", "b")))
 #' @export
 pt_tensor <- function(x, dtype = NULL, device = NULL, requires_grad = FALSE, like = NULL) {
-  helper("tensors.creation.tensor", x, dtype, device, requires_grad, like)
+  made <- helper("tensors.creation.tensor", x, dtype, device, requires_grad, like)
+  if (is.atomic(x) || is.null(scope_around(parent.frame()))) made else refusing_copy(made, values_in(x, is_tensor))
 }
 
 #' Make a tensor of a given shape

@@ -87,7 +87,7 @@ test_that("pyro's distributions take R's values, and can be inherited from", {
   expect_equal(trace$log_prob_sum()$item(), dnorm(3, 1, 10, log = TRUE), tolerance = 1e-6)
   eta <- pt_ones(3, 2) %*% pt_ones(2)
   traced <- pyro$poutine$trace(function() pyro$sample("y", d$Normal(eta, 1), obs = pt_ones(3)))
-  expect_warning(traced$get_trace(), "3 x 3", class = "retorch_warning")
+  expect_error(traced$get_trace(), "c(m)", fixed = TRUE, class = "retorch_error_shape")
 })
 
 test_that("an R image acts as the NumPy one does", {

@@ -106,6 +106,10 @@ test_that("an expression has base R's value and gradient in every place, or is r
     }
 
     lifted <- values_of_tensor(pt_lift(f), m, other)
+    if (!is.list(lifted)) {
+      fail(paste("lifted code refuses", info))
+      next
+    }
     expect_equal(lifted$value, in_r(f), info = paste("lifted", info))
     if (!has_nan) {
       expect_gradient(lifted$gradient, f, m, paste("lifted", info))

@@ -33,7 +33,7 @@ from retorch.devices import determinism, names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
 from retorch.storage import files
-from retorch.tensors import element_names, fallback, following, readings
+from retorch.tensors import element_names, fallback, following, r_arrays, readings
 from retorch.tensors.creation import whole_number
 
 _FINITE_GENERATORS = frozenset(
@@ -157,6 +157,8 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
             if not isinstance(each, Tensor) or each.ndim < 2:
                 values = plans.converted(callee, owner, values, labels)
                 break
+        if r_arrays.sent:
+            callee = r_arrays.keeping_gradient(callee, values)
     if labels is None:
         return _call(callee, owner, values, {}) if readings.marked else retry.run(callee, values)
     return _call(callee, owner, *plans.by_name(labels, values))

@@ -64,14 +64,14 @@ def place_of_extreme(tensor: Tensor, is_largest: bool) -> Tensor:
 
 
 @base_function
-def product(name: str, left: Tensor, right: Tensor, is_careful: bool) -> Tensor:
+def product(name: str, left: Tensor, right: Tensor, has_strong_zeros: bool) -> Tensor:
     """`%*%`, crossprod() or tcrossprod()."""
 
     def multiply(x: Tensor, y: Tensor) -> Tensor:
         return operators.product(x, y) if name == "%*%" else linear_algebra.cross_product(x, y, name != "crossprod")
 
     result = multiply(left, right)
-    if not (is_careful and result.requires_grad) or left.is_sparse or right.is_sparse:
+    if not (has_strong_zeros and result.requires_grad) or left.is_sparse or right.is_sparse:
         return result
     # A row with an NA gives NA, which may be dropped later. It must then add nothing to the gradient.
     known = multiply(*(torch.where(each.isfinite(), each, 0) for each in (left, right)))

@@ -28,13 +28,13 @@ def names_by_keyword() -> list[str]:
 
 @base_function
 def apply(
-    name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], is_careful: bool
+    name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], has_strong_zeros: bool
 ) -> Tensor:
     """`labels` name the operands and then the flags, for a function that takes them by keyword."""
     like = next(each for each in operands if isinstance(each, Tensor))
     function: Callable[..., Tensor]
-    if name == "^" and is_careful:
-        function, is_careful = power, False
+    if name == "^" and has_strong_zeros:
+        function, has_strong_zeros = power, False
     elif name == "^" and type(operands[1]) is float:
         # Far quicker than the general power.
         function, operands = partial(torch.pow, exponent=operands[1]), operands[:1]
@@ -45,7 +45,7 @@ def apply(
     else:
         function = partial(_own(name), *flags)
     tensors = [recycled_to(each, shape) if isinstance(each, Tensor) else like.new_full((), each) for each in operands]
-    result = with_strong_zeros(function, tensors) if is_careful else function(*tensors)
+    result = with_strong_zeros(function, tensors) if has_strong_zeros else function(*tensors)
     return result if result.ndim else result.expand(shape)
 
 

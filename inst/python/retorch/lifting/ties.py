@@ -38,6 +38,6 @@ def _elementwise(result: Tensor, name: str, shape: list[int], operands: list[Any
         return ties.sum()
     if name in _AT_ZERO:
         return (result == 0).sum()
-    # Any other such point has an infinite slope. That gives NaN, and then a careful run.
-    is_careful = settings[-1]
-    return (result.isinf() | (result == 0) & (name in ("^", "acos", "acosh"))).sum() if is_careful else None
+    # Any other such point has an infinite slope. That gives NaN, and then a run with strong zeros.
+    has_strong_zeros = settings[-1]
+    return (result.isinf() | (result == 0) & (name in ("^", "acos", "acosh"))).sum() if has_strong_zeros else None

@@ -14,7 +14,7 @@ from retorch.conditions import MissingArgumentError, RetorchError
 from retorch.devices import selection
 from retorch.entry_points import entry_point
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RNamedList, RVector, as_vector, describe, flag
-from retorch.tensors import dtypes, missing, readings
+from retorch.tensors import dtypes, missing, r_arrays, readings
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.transfer import held_tensors
 
@@ -70,12 +70,14 @@ def tensor(data: object, dtype: object, device: object, requires_grad: object, l
     if isinstance(data, np.ndarray):
         data = torch.from_numpy(np.array(data, order="C")).to(place.device or torch.get_default_device())
     items = data.values if isinstance(data, RNamedList) else data
+    keeps_gradient = not flag(requires_grad, "requires_grad") and r_arrays.are_among(items)
     if isinstance(items, list) and items and all(isinstance(item, torch.Tensor) for item in items):
         data = torch.stack(items)
     if isinstance(data, torch.Tensor):
         wanted = wanted or (place.precision if data.is_floating_point() else None)
         layout = torch.contiguous_format if data.layout == torch.strided else torch.preserve_format
-        made = dtypes.converted(data.detach(), place.device, wanted, copy=True, memory_format=layout)
+        source = data if keeps_gradient else data.detach()
+        made = dtypes.converted(source, place.device, wanted, copy=True, memory_format=layout)
         made = readings.copied(made, data) if data.ndim != 1 else missing.with_na(made, missing.of(data))
     else:
         made = to_tensor(data, "x", place, wanted)
