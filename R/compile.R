@@ -14,7 +14,8 @@
 #'
 #' A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
 #' every call, and says why. `vignette("meaning")` has that rule. A base function such as `sort()` looks at the values
-#' at each replay, and is a `retorch_error_compile` if the size of its result changes.
+#' at each replay. If the size of its result changes, the function runs in R from then on. That call is a
+#' `retorch_error_compile` if the function also writes to tensors or draws random numbers, which cannot be undone.
 #'
 #' @param f A function of tensors, which returns a tensor or a list; or a module.
 #' @param backend `"eager"` replays PyTorch's own operators, and needs no compiler. `"inductor"` hands the graph to
@@ -42,7 +43,7 @@ pt_compile <- function(f, backend = "eager") {
   state <- list2env(list(f = original_of(f), backend = backend), parent = baseenv())
   # By way of `plain`, the package future finds the variables that a worker needs.
   frame <- list2env(list(state = state, plain = as.function(list(quote(f)), state)), parent = topenv())
-  compiled <- as.function(alist(... = , run_compiled(state, list2(...), sys.call(), plain)), frame)
+  compiled <- as.function(c(alist(... = ), quote(run_compiled(state, list2(...), sys.call(), plain))), frame)
   structure(compiled, class = c("retorch_compiled", "function"))
 }
 
@@ -98,7 +99,7 @@ number_of <- function(layout, cache) {
     }
   }
   cache$count <- sum(cache$count, 1L)
-  cache$others <- c(list(list(layout, cache$count)), utils::head(cache$others, 31L))
+  cache$others <- c(list(list(as_recorded(layout), cache$count)), utils::head(cache$others, 31L))
   cache$count
 }
 

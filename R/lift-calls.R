@@ -27,7 +27,7 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
     } else if (.rule$always) {
       .rule$f(...)
     } else {
-      plain_result(ORIGINAL(...))
+      plain_result(ORIGINAL(...), parent.frame())
     }
   })
   has_method <- in_scope && has_tensor_method(name) && !name %in% conversions
@@ -42,11 +42,8 @@ has_user_method <- function(name, args, frame) {
     any(paste0(name, ".", classes) %in% settings_of(parent.env(scope_around(frame) %||% topenv()))$calls)
 }
 
-# As from structure(), which can give any class.
-plain_result <- function(x) {
-  if (is.object(x) && !is.null(the$record)) note_value(x)
-  x
-}
+# structure() can give any class, and attr() any value.
+plain_result <- function(x, frame) if (is.atomic(x) && !is.object(x)) x else scoped_value(x, scope_for(frame))
 
 follow_rule <- function(.rule, .args, .call, .frame, ...) {
   if (isTRUE(.rule$is_numeric) && any_is(.args, are_results)) .args <- lapply(.args, simplified)
@@ -84,7 +81,7 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
     } else if (any_is(.args, is_moved)) {
       call_on(.rule$f, lapply(.args, function(x) if (is_moved(x)) as_lifted(x) else rlang::maybe_missing(x)))
     } else {
-      plain_result(.rule$f(...))
+      plain_result(.rule$f(...), .frame)
     },
     retorch_not_covered = function(condition) {
       through_copy(.rule$original, .args, .rule$name, condition$what, is_on_device)

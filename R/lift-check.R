@@ -8,7 +8,12 @@ checked_slopes <- function(state, point, args, call) {
   if (key %in% memory$checked || !is.finite(as_r_data(point$value))) {
     return(point$slopes)
   }
-  mended <- unheard(mended_slopes(new_probe(state, point, args, call), point, state$order, call))
+  mended <- unheard({
+    probe <- new_probe(state, point, args, call)
+    # A last run at the point itself puts back a file that each run overwrites.
+    restore <- function() if (!is.null(cache_of(state)$cause)) probe$change(0 * probe$x)
+    tryCatch(mended_slopes(probe, point, state$order, call), finally = restore())
+  })
   if (is.null(mended)) memory$checked <- utils::head(c(key, memory$checked), 100L)
   mended %||% point$slopes
 }

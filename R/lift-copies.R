@@ -5,7 +5,7 @@ conversions <- c("as.double", "as.numeric", "as.complex", "as.vector", "as.matri
 # A tensor that has a gradient to lose becomes an R array on the device.
 converted <- function(original, args, call, frame) {
   x <- args[[1L]]
-  if (!helper("lifting.copies.has_gradient", x, call = NULL)) {
+  if (!helper("tensors.refusing.has_gradient", x, call = NULL)) {
     return(call_on(original, args))
   }
   note_conversion()
@@ -22,7 +22,8 @@ converted <- function(original, args, call, frame) {
 # they could take another way out than that function's result.
 is_for_unlisted <- function(call, frame) {
   code <- the$copying$call
-  has_call <- function(code) identical(code, call) || (is.call(code) && any_is(as.list(code), has_call))
+  attr(call, "srcref") <- NULL
+  has_call <- function(code) is.call(code) && (identical(code, call) || any_is(code, has_call))
   is_passed <- any(conversions %in% all.names(code)) && identical(topenv(frame, NULL), the$copying$home)
   !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && (is_passed || has_call(code))
 }
@@ -140,7 +141,7 @@ without_gradient <- function(value, sources, name, what = NULL) {
       return(x)
     }
     lifted <- as_lifted(x)
-    cut <- compute("lifting.derivatives.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
+    cut <- compute("tensors.refusing.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
     cut <- with_attributes(cut, attributes_of(lifted))
     if (is_tensor(x)) as_user_tensor(cut, is.null(dim(x)), x$dtype) else cut
   })
@@ -148,12 +149,12 @@ without_gradient <- function(value, sources, name, what = NULL) {
 
 # pt_tensor() of a tensor may be meant as a cast, or as a copy of its present values.
 refusing_copy <- function(copy, sources) {
-  sources <- Filter(function(x) helper("lifting.copies.has_gradient", x, call = NULL), sources)
+  sources <- Filter(function(x) helper("tensors.refusing.has_gradient", x, call = NULL), sources)
   if (!length(sources) || copy$requires_grad || !copy$is_floating_point()) {
     return(copy)
   }
   text <- no_gradient_text("pt_tensor", "a tensor", "`pt_to()` converts a tensor, and `torch$stack()` joins several.")
-  helper("lifting.derivatives.refusing", copy, sources, "pt_tensor", as.list(text), call = NULL)
+  helper("tensors.refusing.refusing", copy, sources, "pt_tensor", as.list(text), call = NULL)
 }
 
 # PyTorch's own ways to R count as reads too, so that the check of derivatives can name them.

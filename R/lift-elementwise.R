@@ -20,8 +20,8 @@ elementwise <- function(name, operands, kept, type = "double", flags = list(), s
   sent <- Map(function(x, is_number) if (is_number) as.double(x) else as_lifted(x), unname(operands), is_number)
   labels <- as.list(c(names(operands), names(flags)))
   result <- compute(
-    "lifting.elementwise.apply", name, shape_of(kept, size), sent, labels, unname(flags), isTRUE(the$run$has_strong_zeros),
-    type = type
+    "lifting.elementwise.apply", name, shape_of(kept, size), sent, labels, unname(flags),
+    isTRUE(the$run$has_strong_zeros), type = type
   )
   if (isTRUE(the$run$warns_of_nan) && grepl("^[a-z]", name) && anyNA(result) && !any(vapply(operands, anyNA, TRUE))) {
     warning(simpleWarning("NaNs produced", the$run$call))

@@ -1,25 +1,72 @@
-# sapply() and unlist() give tensors in a list, as PyTorch's functions want. Arithmetic reads that list as the vector or
-# the matrix that R would give.
+# sapply(), unlist() and `c(NULL, x)` give tensors in a list, as PyTorch's functions want, where R would join them.
+# Arithmetic reads that list as R's vector or matrix. Its length and its elements differ between the two readings, so
+# one such value may be used in either way, and not in both.
 
-simplifying <- function(f, as_columns = TRUE) {
-  function(...) {
-    x <- f(...)
-    if (are_tensors(x)) structure(x, as_columns = as_columns, class = c("retorch_results", "list")) else x
+as_results <- function(x, as_columns = FALSE, uses = NULL) {
+  if (!are_tensors(x)) {
+    return(x)
+  }
+  uses <- uses %||% new.env(parent = emptyenv())
+  structure(x, as_columns = as_columns, uses = uses, class = c("retorch_results", "list"))
+}
+
+simplifying <- function(f, as_columns = TRUE) function(...) as_results(f(...), as_columns)
+
+are_results <- function(x) inherits(x, "retorch_results") && are_tensors(unclass(x))
+
+note_use <- function(x, use) {
+  uses <- attr(x, "uses")
+  uses[[use]] <- TRUE
+  if (length(uses) > 1L && any(vapply(unclass(x), length, 0) != 1L)) {
+    abort_retorch(
+      "argument", "These tensors are used as a list, and also as the one vector or matrix that R would make of them.",
+      c("For a list, use `lapply()` or `list()`.", "To join them, write `do.call(c, x)` or `do.call(cbind, x)`."),
+      call = NULL
+    )
   }
 }
 
-are_results <- function(x) are_tensors(if (inherits(x, "retorch_results")) unclass(x) else x)
-
 simplified <- function(x) {
-  if (!are_results(x)) {
-    return(x)
+  if (missing(x) || !are_results(x)) {
+    return(rlang::maybe_missing(x))
   }
-  parts <- lapply(unname(x), c)
+  note_use(x, "array")
+  parts <- lapply(unname(unclass(x)), c)
   is_matrix <- isTRUE(attr(x, "as_columns")) && length(unique(lengths(parts))) == 1L && length(parts[[1L]]) > 1L
   do.call(if (is_matrix) cbind else c, parts)
 }
 
 #' @export
+length.retorch_results <- function(x) {
+  if (!is_of_retorch(parent.frame())) note_use(x, "list")
+  NextMethod()
+}
+
+#' @export
+dim.retorch_results <- function(x) {
+  sizes <- if (isTRUE(attr(x, "as_columns")) && are_results(x)) unique(vapply(unclass(x), length, 0L))
+  if (length(sizes) == 1L && sizes > 1L) c(sizes, length(unclass(x)))
+}
+
+#' @export
+as.list.retorch_results <- function(x, ...) {
+  note_use(x, "list")
+  plain_list(x)
+}
+
+#' @export
+`[[.retorch_results` <- function(x, ...) as.list(x)[[...]]
+
+#' @export
 `[.retorch_results` <- function(x, ...) {
-  if (...length() > 1L) call_on(`[`, c(list(simplified(x)), given(...))) else NextMethod()
+  if (...length() > 1L) {
+    return(call_on(`[`, c(list(simplified(x)), given(...))))
+  }
+  as_results(as.list(x)[...], uses = attr(x, "uses"))
+}
+
+#' @export
+print.retorch_results <- function(x, ...) {
+  print(plain_list(x), ...)
+  invisible(x)
 }

@@ -77,6 +77,7 @@ run_or_replay <- function(state, args, inputs, tracks_gradients) {
   recording <- run_in_r(state, args, inputs, tracks_gradients)
   cache$cause <- recording$record$cause
   if (!is.null(recording$record) && is.null(cache$cause)) {
+    signature[[1L]] <- lapply(signature[[1L]], function(x) if (missing(x)) rlang::missing_arg() else as_recorded(x))
     cache$recording <- c(list(signature = signature, result = without_tensors(recording$result)), recording[1:2])
   } else if (!is.null(cache$cause) && !is_nested && is.null(cache$is_told)) {
     cache$is_told <- TRUE
@@ -95,16 +96,14 @@ run_in_r <- function(state, args, inputs, tracks_gradients) {
   open_stores(environment())
   if (sum(cache$misses) >= most_misses) stop_recording("it takes another course at each point")
   tape <- helper("lifting.tape.Tape", inputs, tracks_gradients, isTRUE(the$record$has_tape), call = NULL)
-  uploads <- utils::hashtab("address")
-  fields <- list(tape = tape, earlier_uploads = cache$uploads)
-  list2env(c(fields, list(uploads = uploads)), run)
-  cache$uploads <- uploads
+  list2env(list(tape = tape, earlier_uploads = cache$uploads, uploads = utils::hashtab("address")), run)
+  cache$uploads <- run$uploads
   f <- scoped(state)
   args <- scoped_arguments(args, state$f)
   result <- withCallingHandlers(call_with(f, args), simpleError = explain_lifted_error, warning = note_warning)
   if (!is.null(run$refusal)) run$refusal()
   if (isTRUE(the$record$has_tape)) {
-    if (holds(result, function(x) is.function(x) || is.environment(x))) stop_recording("it gives a function or a tensor")
+    if (holds(result, \(x) is.function(x) || is.environment(x))) stop_recording("it gives a function or a tensor")
     is_whole <- helper("lifting.tape.finish", tape, lapply(values_in(result), tensor_of), call = NULL)
     if (!is_whole) stop_recording("it takes over 200,000 steps")
   }

@@ -86,8 +86,17 @@ moving <- function(name, first = "x", sets_attributes = FALSE, deep = FALSE, ...
   })
 }
 
+# As in a loop that starts from NULL.
+is_growing <- function(args) {
+  is_start <- are_results(args[[1L]]) || (!length(args[[1L]]) && !is.list(args[[1L]]) && !is_on_device(args[[1L]]))
+  is_start && are_tensors(args[-1L]) && !any_is(args, has_r_form)
+}
+
 # `c(NULL, x)` and `c(a = 1, b = x)` are ways to make a list of tensors.
 tensors_in_c <- function(args) {
+  if (is_growing(args)) {
+    return("code")
+  }
   is_list <- (!is.null(names(args)) || !length(args[[1L]])) && !any_is(args, has_r_form)
   if (is_list || !all(vapply(Filter(Negate(is.null), args), is_numbers, TRUE))) {
     return("reference")
@@ -100,7 +109,7 @@ joining <- function(name) {
   rule(tensors = if (name == "c") tensors_in_c else "numbers", function(...) {
     args <- list(...)
     if (name == "c" && any_is(args, is_tensor)) {
-      return(c.torch.Tensor(...))
+      return(if (is_growing(args)) as_results(c(...), uses = attr(..1, "uses")) else c.torch.Tensor(...))
     }
     is_setting <- rlang::names2(args) %in% c("recursive", "use.names", "deparse.level")
     if (name == "c" && !isTRUE(args$recursive) && any(vapply(args, function(x) is.list(x) || is.function(x), TRUE))) {

@@ -74,7 +74,7 @@ as_lifted <- function(x, keeps_sparse = FALSE) {
   if (is.null(run$uploads) || (length(x) < 100L && !is.list(x)) || keeps_sparse) {
     return(upload(x, keeps_sparse))
   }
-  run$uploads[[x]] <- run$uploads[[x]] %||% run$earlier_uploads[[x]] %||% upload(x)
+  run$uploads[[x]] <- run$uploads[[x]] %||% (if (!may_change_in_place(x)) run$earlier_uploads[[x]]) %||% upload(x)
 }
 
 upload <- function(x, keeps_sparse = FALSE) {

@@ -7,7 +7,8 @@
 #'
 #' The arguments of `pt_lift()` that are doubles or tensors move to the device, as do the parameters of `pt_grad()`.
 #' Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
-#' decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is not replayed.
+#' decomposition or a row sum. It moves once, and again when it has changed.
+#' A run of over 200,000 steps is not replayed.
 #'
 #' @section What is covered:
 #' - Arithmetic: Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na`.

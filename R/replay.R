@@ -4,7 +4,7 @@
 # Makes the record that is open. `has_tape` says that it is of lifted code, whose tape sees no call of PyTorch.
 open_record <- function(has_tape = FALSE) {
   the$record <- list2env(parent = emptyenv(), list(
-    has_tape = has_tape, depth = sys.parent(), seed = globalenv()$.Random.seed, options = text_options(),
+    has_tape = has_tape, depth = sys.parent(), seed = globalenv()$.Random.seed, settings = ambient_settings(),
     frames_lost = the$frames_lost, by_frame = utils::hashtab("address"), scopes = utils::hashtab("address")
   ))
 }
@@ -43,7 +43,15 @@ note_warning <- function(warning) {
   stop_recording(sprintf("it gives the warning \"%s\"", sub("\n.*", "", conditionMessage(warning))))
 }
 
-text_options <- function() list(.Options$digits, .Options$scipen, .Options$OutDec)
+# What the listed functions read besides their arguments.
+ambient_settings <- function() {
+  list(.Options$digits, .Options$scipen, .Options$OutDec, Sys.getenv("TZ"), Sys.getlocale(), may_change_in_place())
+}
+
+# data.table writes into vectors, also into those that another variable shares. So only a copy shows a change.
+may_change_in_place <- function(x = NULL) !is.array(x) && isNamespaceLoaded("data.table")
+
+as_recorded <- function(x) if ((is.atomic(x) || is.list(x)) && may_change_in_place(x)) rlang::duplicate(x) else x
 
 is_current <- function(record) {
   for (reference in record$parts) {
@@ -54,7 +62,7 @@ is_current <- function(record) {
       return(FALSE)
     }
   }
-  identical(record$options, text_options())
+  identical(record$settings, ambient_settings())
 }
 
 resolves_alike <- function(part, frame) {
@@ -79,9 +87,9 @@ note_lookup <- function(scope, name, mode, value) {
   if (!any(part$names == name & part$modes == mode)) {
     part$names <- c(part$names, name)
     part$modes <- c(part$modes, mode)
-    part$values <- c(part$values, list(if (is.null(value) && mode == "function") not_found else value))
+    part$values <- c(part$values, list(if (is.null(value) && mode == "function") not_found else as_recorded(value)))
     home <- home_of(frame, name)
-    is_active <- !nzchar(attr(home, "name") %||% "") && isTRUE(rlang::env_has(home, name)) && bindingIsActive(name, home)
+    is_active <- is.null(attr(home, "name")) && isTRUE(rlang::env_has(home, name)) && bindingIsActive(name, home)
     if (is_active) stop_recording(sprintf("`%s` is an active binding", name))
   }
 }
@@ -151,8 +159,6 @@ note_value <- function(x, name = NULL) {
     note_store(as.environment(x))
     stop_recording(paste(label(), "an environment"))
   } else if (is.object(x) && !all(oldClass(x) %in% plain_classes) && !identical(attr(class(x), "package"), "Matrix")) {
-    # A data.table may have changed in place.
-    if (!is.null(the$run)) the$run$earlier_uploads <- if (!inherits(x, "data.table")) the$run$earlier_uploads
     stop_recording(sprintf("%s an object of class %s", label(), class(x)[[1L]]))
   }
 }

@@ -1,5 +1,5 @@
-# R's control flow and lookups in the scope, where a condition or a sequence may be on the device, and a function that is
-# found has to be in the scope too.
+# R's control flow and lookups in the scope, where a condition or a sequence may be on the device, and a function that
+# is found has to be in the scope too.
 
 decided <- function(x) {
   if (!is_on_device(x)) {
@@ -37,10 +37,11 @@ control_flow <- list(
   },
   `for` = function(variable, values, body) {
     frame <- parent.frame()
+    call <- call("for", substitute(variable), substitute(values), quote(...))
     if (is_tensor(values) && length(dim(values)) > 1L) {
       hints <- c("For PyTorch's rows, write `x$unbind()` in place of `x`.", "For R's elements, write `c(x)`.")
       message <- "Over a matrix, R's `for` takes each element, but Python's takes each row."
-      abort_retorch("argument", message, hints, call = call("for", substitute(variable), substitute(values), quote(...)))
+      abort_retorch("argument", message, hints, call = call)
     }
     if (is_on_device(values)) values <- lapply(seq_along(values), function(i) values[[i]])
     if (typeof(values) == "list") values <- lapply(as.list(unlinked(values)), scoped_value, settings_of(frame))
@@ -48,7 +49,6 @@ control_flow <- list(
       return(loop_in(frame, `for`, substitute(variable), call("quote", values), substitute(body)))
     }
     name <- as.character(substitute(variable))
-    call <- call("for", substitute(variable), substitute(values), quote(...))
     # A list of layers is remembered. A loader is read one batch at a time.
     if (inherits(values, paste0("torch.nn.modules.container.", c("ModuleList", "Sequential")))) {
       return(loop_in(frame, `for`, substitute(variable), call("quote", as.list(values)), substitute(body)))
@@ -131,7 +131,7 @@ subsetting <- function(name) {
     } else {
       f(x, ...)
     }
-    if (missing(value)) rlang::missing_arg() else if (name == "[") value else scoped_value(value, scope_for(parent.frame()))
+    if (name == "[") value else scoped_value(rlang::maybe_missing(value), scope_for(parent.frame()))
   }
 }
 

@@ -79,7 +79,7 @@ given <- function(...) {
 }
 
 call_on <- function(f, args, frame = environment()) {
-  is_code <- vapply(args, function(arg) !missing(arg) && is.language(arg), TRUE)
+  is_code <- vapply(args, function(arg) is.language(arg) && !identical(arg, rlang::missing_arg()), TRUE)
   args[is_code] <- lapply(args[is_code], enquote)
   do.call(f, args, envir = frame)
 }

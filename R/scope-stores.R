@@ -61,7 +61,7 @@ without_stores <- function(code) {
   code
 }
 
-writers <- c("cat", "write", "writeLines", "write.table")
+writers <- c("cat", "write", "writeLines", "write.table", "writeBin", "writeChar", "fwrite", "write_csv")
 
 # A line that is added to a file cannot be put back, so it is not written.
 without_log <- function(f) {

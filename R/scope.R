@@ -203,8 +203,8 @@ scoped_function <- function(f, scope, name = NULL) {
     is_part <- isTRUE(scope$package %in% r_packages) && identical(name, entry$name)
     if (!is_part) stop_recording(paste("it calls", shown_call(entry$name)))
   }
-  if (!is.null(the$stores$undo) && entry$name %in% writers) {
-    return(without_log(entry$stand_in))
+  if (!is.null(the$stores$undo) && (entry$name %in% c(writers, "plot") || package == "graphics")) {
+    return(if (entry$name %in% writers) without_log(entry$stand_in) else function(...) invisible())
   }
   # Where there can be no R array on the device, nothing has to be copied.
   if (entry$is_unlisted && !has_arrays() && !length(scope$conversions)) f else entry$stand_in

@@ -65,7 +65,7 @@ rbind.torch.Tensor <- function(..., deparse.level = 1) {
 
 #' @export
 rep.torch.Tensor <- function(x, ...) {
-  x[in_base_r(rep(seq_along(x), ...), generic_call("rep")), drop = FALSE]
+  x[in_base_r(call_on(rep, c(list(seq_along(x)), read_values(list(...)))), generic_call("rep")), drop = FALSE]
 }
 
 #' @exportS3Method utils::head

@@ -26,45 +26,15 @@ and \code{requires_grad} of each tensor argument, in lists too; the value of eve
 autocast are on; and the training mode, fields and hooks of each module that is used. The 32 latest signatures
 are kept. Pass data, and numbers that change, as tensors.
 
-Gradients flow as before, and PyTorch's random operators stay random. A custom autograd function is replayed whole,
-and so still calls R if it is written in R. Distributions do not check their arguments.
+Gradients flow as before, PyTorch's random operators stay random, and a change in place to a tensor or a weight is
+seen. A custom autograd function is replayed whole, and so still calls R if it is written in R. Distributions do not
+check their arguments.
+
+A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
+every call, and says why. \code{vignette("meaning")} has that rule. A base function such as \code{sort()} looks at the values
+at each replay. If the size of its result changes, the function runs in R from then on. That call is a
+\code{retorch_error_compile} if the function also writes to tensors or draws random numbers, which cannot be undone.
 }
-\section{What it reads from outside}{
-\tabular{ll}{
-   The function or module uses \tab Later calls \cr
-   A tensor or a module's weight \tab See changes in place, and record again once its shape, dtype or device differs \cr
-   A variable, also through your other functions, methods and hooks \tab Record again once it has another value \cr
-   The content of an environment or a data.table, or \code{getOption("name")} \tab Likewise \cr
-   An attribute of a Python object, or a variable of your own Python code \tab Likewise \cr
-   A value that it changes and reads, such as a counter; or the clock \tab Record every time, which is right but slow \cr
-   A variable outside in which it keeps a tensor, as a hook may \tab Likewise \cr
-   \code{cat()}, a count or a log that it only writes, or another side effect \tab Do not repeat it \cr
-}
-
-
-A function that uses \code{eval()}, or \code{get()} of a computed name, is recorded again when any variable around it changes.
-It cannot see a file, or the inner state of an installed package, such as pyro's store of parameters. Pass what comes
-from those as an argument.
-}
-
-\section{What is refused}{
-
-Whatever else a graph would freeze is a \code{retorch_error_compile}, whose field \code{reason} is one of these:\tabular{ll}{
-   \code{reason} \tab The function \cr
-   \code{"value_read"} \tab Reads a tensor's values, as in \verb{if (x$item() > 0)}, \code{as.array(x)} or \code{print(x)} \cr
-   \code{"dynamic_size"} \tab Makes a size that depends on values, as in \code{x[x > 0]} \cr
-   \code{"random_numbers"} \tab Draws R's, NumPy's or Python's random numbers \cr
-   \code{"training_step"} \tab Steps an optimizer. To capture a whole training step, use \code{pt_fit(compile = TRUE)}. \cr
-   \code{"changed_field"} \tab Runs a module that assigns its own fields \cr
-   \code{"too_much_state"} \tab Uses Python objects that hold over 100,000 values, which each call would have to check \cr
-   \code{"unseen"} \tab Does something else that cannot be recorded, such as setting a seed or taking from an iterator \cr
-}
-
-
-A base function such as \code{sort()}, or \code{sum(na.rm = TRUE)}, looks at the values each time, and fails if the size of its
-result changes.
-}
-
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 descend <- pt_compile(function(w, x, y) w - 0.1 * t(x) \%*\% (x \%*\% w - y) / nrow(x))

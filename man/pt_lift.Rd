@@ -13,8 +13,9 @@ pt_grad(f, device = NULL, dtype = "float64")
 pt_hessian(f, device = NULL, dtype = "float64")
 }
 \arguments{
-\item{f}{A function. For derivatives it gives one number, and its first argument is a vector, a matrix, or a list of
-those.}
+\item{f}{A function. For derivatives it gives one number, and its parameters are a vector, a matrix, or a list of
+those. They are the argument that \code{\link[=optim]{optim()}} would fill: the first that the call gives without a name, or else the
+function's first.}
 
 \item{device}{Where to compute, such as \code{"auto"}: see \code{\link[=pt_device]{pt_device()}}. \code{NULL} is the device of the tensors among the
 arguments, or else the default device.}
@@ -28,14 +29,14 @@ the shape and the names of the parameters. The Hessian is a matrix, in the order
 }
 \description{
 \code{pt_lift()} makes a function that is written in plain R run on tensors, on the CPU or a GPU. \code{pt_grad()} and
-\code{pt_hessian()} give its exact derivatives in its first argument, in the form that \code{\link[=optim]{optim()}} and \code{\link[=nlminb]{nlminb()}} take. The
-function needs no change, and your own functions that it calls are lifted too. \code{vignette("lifting")} is a guide.
+\code{pt_hessian()} give its exact derivatives, in the form that \code{\link[=optim]{optim()}} and \code{\link[=nlminb]{nlminb()}} take. The function needs no
+change, and your own functions that it calls are lifted too. \code{vignette("lifting")} is a guide, and
+\code{vignette("meaning")} has the rules for values, gradients and replay.
 }
 \details{
-Inside the function, R's rules hold: recycling, names, \code{NA}, indexing, assignment, \code{if} and loops. The arguments of
-\code{pt_lift()} that are doubles move to the device, as do the parameters of \code{pt_grad()}. Other data stays in R until it
-meets such a value, or is a matrix of at least 10,000 numbers in a product, a decomposition or a row sum. It moves
-once, and again when it has changed.
+The arguments of \code{pt_lift()} that are doubles or tensors move to the device, as do the parameters of \code{pt_grad()}.
+Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
+decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is not replayed.
 }
 \section{What is covered}{
 
@@ -58,40 +59,9 @@ once, and again when it has changed.
 Any other function gets a copy in R. If its result would need a gradient, that is a \code{retorch_error_lift}, whose field
 \code{function_name} names it. The same holds for \code{ncp}, \code{qr(LAPACK = TRUE)} and \code{chol(pivot = TRUE)}.
 You can also use PyTorch's own functions, as in \code{torch$special$i0(x)}.
-}
 
-\section{Replay}{
-
-The first call runs your R code and records its steps, and later calls replay them, which is much quicker. R runs
-again when an argument has another shape, a variable that the function reads has changed, or a value that R has
-looked at, as in an \code{if}, comes out differently. It always runs if the function prints, draws random numbers, reads
-a file, calls another package, keeps a computed value outside itself, or takes over 200,000 steps. A counter that
-the function only adds to is not counted up by a replay.
-}
-
-\section{Where it differs from R}{
-
-\itemize{
-\item Sums are taken in another order, so the last digits may differ, and so may the signs of eigenvectors.
-\item Only a \code{tryCatch()} that asks for warnings is told that \code{NaN} was produced. \code{NA} may come back as \code{NaN}, and
-integers do not overflow.
-\item What has been turned into text, or kept from an earlier call as in a cache, is a constant.
-\item An element that \code{ifelse()} or \code{na.rm} drops adds nothing to a derivative, even if it is \code{NaN}. For that, zero times
-infinity counts as zero in the chain rule, so the gradient of \code{sqrt(x)^2} at exactly 0 is 0.
-\item At a kink, such as \code{abs(0)} or a tie in \code{max()}, the gradient is the mean of the two sides. A distance of 0 in
-\code{dist()} has derivatives of 0, and so has a count in a density.
-\item For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
-are good to about 5 digits, and Hessians to 3.
-}
-}
-
-\section{In modules and losses}{
-
-The methods of \code{\link[=pt_module]{pt_module()}} and \code{\link[=pt_class]{pt_class()}}, and a loss of \code{\link[=pt_fit]{pt_fit()}}, have these functions without \code{pt_lift()},
-and \code{if} and \code{for} take tensors, lists of layers and loaders there. Values are ordinary tensors, which broadcast as
-in PyTorch: write \code{sweep(x, 1, rowSums(x), "/")} for R's \code{x / rowSums(x)}. There \code{as.numeric()} and \code{as.matrix()}
-copy to R, with a warning if you compute with the copy, and \code{sapply()}, \code{unlist()} and \code{c(NULL, x)} give lists of
-tensors, which \code{sum()} and \code{mean()} accept.
+For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
+are good to about 5 digits, and Hessians to 3. A count in a density has derivatives of 0.
 }
 
 \examples{

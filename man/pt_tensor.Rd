@@ -43,7 +43,7 @@ dimnames are dropped: a tensor has none.
 \code{NA} becomes \code{NaN} in a float dtype. In any other it is an error that gives its position, as is a value outside
 the dtype's range. A value too large for a float dtype becomes \code{Inf}, with a warning. An integer dtype cuts
 fractions off, as \code{as.integer()} does. Timestamps and identifiers that float32 would round are an error, unless
-\code{dtype} is given: see \code{vignette("rules")}.
+\code{dtype} is given: see \code{vignette("meaning")}.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}

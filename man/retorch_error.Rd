@@ -79,7 +79,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{position} \tab \code{missing_value} \tab The place of the first NA, counted by column from 1 \cr
    \code{column} \tab errors about a data frame \tab The column's name \cr
    \code{epoch}, \code{batch} \tab \code{nan_loss} \tab Where the loss was not finite, counted from 1 \cr
-   \code{reason} \tab \code{compile} \tab One word for what could not be recorded: see \code{\link[=pt_compile]{pt_compile()}} \cr
+   \code{reason} \tab \code{compile} \tab \code{"dynamic_size"}, or \code{"backend"} if the compiler has failed \cr
    \code{reason} \tab \code{export} \tab One word for why the file was refused, such as \code{"value_read"} or \code{"mismatch"} \cr
    \code{function_name} \tab \code{lift}, \code{gradient} \tab The function that has no gradient \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr

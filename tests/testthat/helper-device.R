@@ -54,3 +54,7 @@ record_message <- function(error) {
     cat(jsonlite::toJSON(fact, auto_unbox = TRUE), "\n", file = path, append = TRUE)
   }
 }
+
+in_module <- function(f, ...) pt_module(forward = f)()(...)
+
+on_best <- function(x, ...) pt_tensor(x, device = pt_device(), dtype = widest_float(), ...)

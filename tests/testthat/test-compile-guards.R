@@ -132,7 +132,8 @@ test_that("Python's generators, clocks, counters and large objects are not repla
   changing <- list(
     function(x) x * numpy$random$rand(), function(x) x * generator$normal(), function(x) module$noisy(x),
     function(x) x * pt_import("random")$random(), function(x) x$double() * pt_import("time")$perf_counter(),
-    function(x) x * pt_import("builtins")$`next`(numbers), function(x) module$uses_large(x), function(x) x * counter$up()
+    function(x) x * pt_import("builtins")$`next`(numbers), function(x) module$uses_large(x),
+    function(x) x * counter$up()
   )
   for (f in changing) {
     compiled <- pt_compile(f)

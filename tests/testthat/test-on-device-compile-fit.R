@@ -151,7 +151,9 @@ test_that("a loss that cannot be replayed runs in R at every step", {
   warm <- function(output, target) nn$functional$cross_entropy(output, target) * (steps <<- steps + 1)
   train <- function(epochs) {
     steps <<- 0
-    suppressMessages(quiet_fit(mlp, flowers(), iris$Species, loss = warm, batch_size = 50, epochs = epochs, compile = TRUE))
+    suppressMessages(
+      quiet_fit(mlp, flowers(), iris$Species, loss = warm, batch_size = 50, epochs = epochs, compile = TRUE)
+    )
     steps
   }
   expect_identical(train(3) - train(1), 6)

@@ -243,9 +243,14 @@ test_that("what a graph would freeze runs in R, and gives the plain function's r
   expect_message(expect_identical(replicate(3, compiled(pt_zeros(1))$item()), c(1, 2, 3)), "assigns `self\\$n`")
   expect_output(print(compiled), "assigns `self\\$n`")
 
-  codes <- pt_compile(function(x) nn$functional$one_hot(x))
-  codes(pt_tensor(0:1))
-  expect_error(codes(pt_tensor(1:2)), "depends on a tensor's values", class = "retorch_error_compile")
+  middle <- pt_compile(function(x) quantile(x, 0.5, na.rm = TRUE))
+  expect_identical(suppressMessages(sapply(c(2, NA), function(x) middle(pt_tensor(c(1, x, 9)))$item())), c(2, 5))
+  # A second run would add again.
+  total <- pt_zeros(1)
+  adding <- pt_compile(function(x) total$add_(1) * nn$functional$one_hot(x))
+  adding(pt_tensor(0:1))
+  expect_error(adding(pt_tensor(1:2)), "depends on a tensor's values", class = "retorch_error_compile")
+  expect_identical(total$item(), 2)
 })
 
 test_that("the function's own errors come out as themselves, and bad arguments are named", {

@@ -218,3 +218,18 @@ test_that("series are aligned by time, and a class with arithmetic of its own is
   expect_equal(pt_lift(function(p) as.vector(cents * p))(2), 5)
   expect_error(gradient_of(function(p) cents * p)(2), "retorch_test_cents", class = "retorch_error_lift")
 })
+
+test_that("the check draws nothing, and leaves a file as the function wrote it", {
+  path <- withr::local_tempfile()
+  pages <- 0
+  withr::local_pdf(NULL)
+  setHook("plot.new", function() pages <<- pages + 1)
+  withr::defer(setHook("plot.new", NULL, "replace"))
+  watched <- function(p) {
+    saveRDS(p, path)
+    plot(p)
+    sum(abs(p)^3)
+  }
+  expect_equal(suppressMessages(gradient_of(watched)(c(0, 2))), c(0, 12))
+  expect_identical(list(readRDS(path), pages), list(c(0, 2), 1))
+})

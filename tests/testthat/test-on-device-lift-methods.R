@@ -1,6 +1,3 @@
-in_module <- function(f, ...) pt_module(forward = f)()(...)
-on_best <- function(x, ...) pt_tensor(x, device = pt_device(), dtype = widest_float(), ...)
-
 test_that("covered functions keep the device and the gradient in methods", {
   m <- matrix(c(0.2, 0.9, 0.4, 0.7, 0.1, 0.6), 3)
   centred <- function(x) sweep(x, 2, colMeans(x))
@@ -31,7 +28,8 @@ test_that("tensors broadcast in methods, and code that worked gives the same", {
   x <- on_best(m)
   expect_equal(as.array(in_module(function(x) x - colMeans(x), x)), sweep(m, 2, colMeans(m)))
   expect_equal(as.array(in_module(function(x) pmax(x, x[1, ] * 1.5), x)), pmax(m, rbind(c(1.5, 6), c(1.5, 6))))
-  expect_equal(as.vector(in_module(function(x) dnorm(x[, 1], x %*% c(1, 1)), x)), dnorm(m[, 1], rowSums(m)))
+  densities <- in_module(function(x) dnorm(x[, 1], x %*% c(1, 1)), x)
+  expect_equal(as.vector(densities), dnorm(m[, 1], rowSums(m)), tolerance = tolerance_of(1e-8))
   expect_identical(dim(in_module(function(x) rowSums(x[1, , drop = FALSE]), x)), 1L)
   expect_identical(as.character(in_module(function(x) sd(x), x$float())$dtype), "torch.float32")
   kept <- function(x) {
@@ -172,7 +170,8 @@ test_that("a helper has the rules by name, in a field, a list, an environment or
   net <- pt_module(
     forward = function(x) self$f(x), given = function(x, f) f(x), listed = function(x) parts$inner[[1]](x),
     each = function(x) lapply(parts$inner, function(f) f(x))[[1]], held = function(x) holder$f(x),
-    named = function(x) do.call(paste0("spr", "ead"), list(x)), within = function(x) with(list(g = parts$inner[[1]]), g(x))
+    named = function(x) do.call(paste0("spr", "ead"), list(x)),
+    within = function(x) with(list(g = parts$inner[[1]]), g(x))
   )()
   net$f <- spread
   hooked <- nn$Identity()

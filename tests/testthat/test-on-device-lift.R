@@ -41,7 +41,7 @@ test_that("a tensor in gives tensors out, with their gradients", {
   expect_identical(c(as.character(result$total$dtype), pt_device_of(result$total)), c("torch.float32", pt_device()))
   expect_equal(as.vector(pt_grad(function(x) sum(x^2))(x)), c(2, 4, 8))
   weight <- pt_tensor(2, device = pt_device())
-  mixed <- gradient_of(function(p) sum(torch$sigmoid(p) * weight + p$square()))
+  mixed <- pt_grad(function(p) sum(torch$sigmoid(p) * weight + p$square()), pt_device(), widest_float())
   expect_equal(mixed(c(0, 0)), c(0.5, 0.5))
   weight$mul_(2)
   expect_equal(mixed(c(0, 0)), c(1, 1))

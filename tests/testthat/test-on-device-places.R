@@ -31,7 +31,9 @@ drawn <- function(kind, depth) {
     if (!is.na(kind)) {
       return(call("(", drawn(kind, depth - sample(2L, 1L))))
     }
-    for (i in if (is.call(code)) seq_along(code)[-1L]) if (!identical(code[[i]], quote(expr = ))) code[i] <- list(fill(code[[i]]))
+    for (i in if (is.call(code)) seq_along(code)[-1L]) {
+      if (!identical(code[[i]], quote(expr = ))) code[i] <- list(fill(code[[i]]))
+    }
     code
   }
   fill(sample(choices, 1L)[[1L]])
@@ -40,6 +42,7 @@ drawn <- function(kind, depth) {
 # Beside a matrix, a tensor of column summaries has PyTorch's reading, and an R array is recycled.
 as_function <- function(code, b, for_tensors = FALSE) {
   along_rows <- if (for_tensors) function(m, v) sweep(m, 2, v) else function(m, v) m - v
+  environment(along_rows) <- globalenv()
   rlang::new_function(alist(x = ), code, list2env(list(b = b, along_rows = along_rows), parent = globalenv()))
 }
 
@@ -65,7 +68,7 @@ values_of_tensor <- function(run, m, other) {
   refused_or({
     result <- run(x <- on_device(m))
     is_tensor <- inherits(result, "torch.Tensor")
-    if (is_tensor && result$requires_grad) result$t()$flatten()$mul(cos(seq_len(length(result))))$nansum()$backward()
+    if (is_tensor && result$requires_grad) result$t()$flatten()$mul(cos(seq_along(result)))$nansum()$backward()
     list(value = as.numeric(result), gradient = if (is.null(x$grad)) 0 * m else as.array(x$grad))
   })
 }

@@ -7,6 +7,7 @@ replay_cases <- alist(
   list(do.call(paste0("sca", "led"), list(x)), k <- k + 1), list(sapply(list(x), name)[[1]], k <- k + 1),
   list(made(x), assign("by", k + 5, environment(made))), list(with(settings$inner, x * k * y[1]), y[1] <- y[1] + 1),
   list(x * nchar(format(pi)), options(digits = getOption("digits") - 1)), list(x * Negate(is_large)(1), k <- -k),
+  list(attr(spec, "link")(x), k <- k + 1), list(x * as.numeric(format(time, "%H")), Sys.setenv(TZ = "Japan")),
   list(x * mean(y), mean.numeric <<- function(x, ...) 11),
   list({
     total <- 0
@@ -16,7 +17,8 @@ replay_cases <- alist(
   list(x * get("k", mode = "numeric"), k <- k + 1, "`get(\"k\", mode = \"numeric\")`"),
   list(x * if (exists("late")) late else 1, late <- k + 2, "`exists(\"late\")`"),
   list(x * tryCatch(late, error = function(error) 1), late <- k + 2, "catches an error"),
-  list(eval(model), k <- k + 1, "`eval(model)`"), list(x * state$k, state$k <- state$k + 1, "`state` is an environment"),
+  list(eval(model), k <- k + 1, "`eval(model)`"),
+  list(x * state$k, state$k <- state$k + 1, "`state` is an environment"),
   list(x * settings$state$k, state$k <- state$k + 1, "`state` is an environment"),
   list(x * getOption("retorch_test"), options(retorch_test = k + 5), "`getOption(\"retorch_test\")`"),
   list(x * base::readRDS(path), saveRDS(k + 5, path), "`base::readRDS(path)`"),
@@ -29,25 +31,29 @@ replay_cases <- alist(
   list(x * dotted(1), state$k <- state$k + 1, "`...`")
 )
 
+variables_of_world <- quote({
+  k <- 2
+  y <- c(1, 3)
+  count <- 0
+  time <- .POSIXct(1e9)
+  name <- "scaled"
+  model <- quote(x * k)
+  state <- list2env(list(k = 2))
+  settings <- list(inner = list(k = 3), state = state)
+  scaled <- function(x) x * k
+  is_large <- function(x) k > x
+  parts <- list(f = scaled)
+  spec <- structure(list(), link = scaled)
+  made <- (function(by) function(x) x * by)(3)
+  dotted <- (function(...) function(x) x * list(...)[[1]]$k)(state)
+  thing <- structure(1, class = "thing")
+  length.thing <- function(x) k # nolint: object_name_linter.
+  makeActiveBinding("moving", function() k, environment())
+})
+
 new_world <- function(path) {
   world <- list2env(list(path = path, account = Account$new(k = 2)), parent = globalenv())
-  evalq(envir = world, {
-    k <- 2
-    y <- c(1, 3)
-    count <- 0
-    name <- "scaled"
-    model <- quote(x * k)
-    state <- list2env(list(k = 2))
-    settings <- list(inner = list(k = 3), state = state)
-    scaled <- function(x) x * k
-    is_large <- function(x) k > x
-    parts <- list(f = scaled)
-    made <- (function(by) function(x) x * by)(3)
-    dotted <- (function(...) function(x) x * list(...)[[1]]$k)(state)
-    thing <- structure(1, class = "thing")
-    length.thing <- function(x) k # nolint: object_name_linter.
-    makeActiveBinding("moving", function() k, environment())
-  })
+  eval(variables_of_world, world)
   saveRDS(2, path)
   world
 }
@@ -66,7 +72,7 @@ test_that("after any one change, a second call gives what plain R gives", {
   for (case in lapply(replay_cases, function(case) as.list(case)[-1])) {
     is_linear <- !grepl("exp|- 3|count", deparse1(case[1:2]))
     for (place in sample(setdiff(names(places), if (!is_linear) "grad"), 2)) {
-      withr::with_options(list(digits = 7, retorch_test = 2), withr::with_envvar(c(RETORCH_TEST = 2), {
+      withr::with_options(list(digits = 7, retorch_test = 2), withr::with_envvar(c(RETORCH_TEST = 2, TZ = "UTC"), {
         info <- paste(place, deparse1(case[[1]]))
         world <- new_world(withr::local_tempfile())
         f <- rlang::new_function(alist(x = ), case[[1]], world)
@@ -74,7 +80,8 @@ test_that("after any one change, a second call gives what plain R gives", {
         said <- capture_messages(for (x in runif(2)) before <- run(x))
         cause <- case[3][[1]]
         expect_length(said, length(cause))
-        if (length(cause)) expect_match(c(said, capture_output(print(attr(run, "shown") %||% run))), cause, fixed = TRUE)
+        printed <- capture_output(print(attr(run, "shown") %||% run))
+        if (length(cause)) expect_match(c(said, printed), cause, fixed = TRUE)
         eval(case[[2]], world)
         x <- runif(1)
         count <- world$count
@@ -85,6 +92,22 @@ test_that("after any one change, a second call gives what plain R gives", {
       }))
     }
   }
+})
+
+test_that("a vector that data.table changes in place is seen, as a variable and as an argument", {
+  skip_if_not_installed("data.table")
+  for (place in places) {
+    table <- data.table::data.table(y = as.double(1:200))
+    y <- table$y
+    run <- place(function(x) sum(x * y))
+    expect_identical(c(run(1), run(2)), c(20100, 40200))
+    data.table::set(table, 1L, "y", 101)
+    expect_identical(run(1), 20200)
+  }
+  gradient <- pt_grad(function(x, y) sum(x * y))
+  expect_identical(gradient(1, y), 20200)
+  data.table::set(table, 1L, "y", 1)
+  expect_identical(gradient(1, y), 20100)
 })
 
 test_that("a log, output and warnings come at every call", {

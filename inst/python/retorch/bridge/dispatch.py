@@ -157,8 +157,8 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
             if not isinstance(each, Tensor) or each.ndim < 2:
                 values = plans.converted(callee, owner, values, labels)
                 break
-        if r_arrays.sent:
-            callee = r_arrays.keeping_gradient(callee, values)
+        if (arrays := r_arrays.among(values)) and torch.is_grad_enabled():
+            callee = r_arrays.keeping_gradient(callee, arrays)
     if labels is None:
         return _call(callee, owner, values, {}) if readings.marked else retry.run(callee, values)
     return _call(callee, owner, *plans.by_name(labels, values))

@@ -108,7 +108,7 @@ def _operator(symbol: str) -> Callable[[list[Any]], Any]:
 def _product(operands: list[Any]) -> Any:
     left, right = operands
     is_plain = type(left) in _TENSORS and type(right) in _TENSORS and left.is_floating_point()
-    return readings.from_r(left @ right) if is_plain and left.ndim > 1 and right.ndim > 1 else None
+    return readings.of_product(left @ right, left) if is_plain and left.ndim > 1 and right.ndim > 1 else None
 
 
 @entry_point()

@@ -27,7 +27,8 @@ def cross_product(x: Any, y: Any, transposed: bool) -> Tensor:
     """crossprod(), or with `transposed` tcrossprod(). A vector is read as the row or column that R takes it for."""
     left, right = map(as_float, common([x, x if y is None else y], ["x", "y"]))
     if not transposed:
-        return product(left.t() if left.dim() == 2 else flat(left)[None], right if right.dim() == 2 else flat(right))
+        left = readings.mark(left.t(), readings.TRANSPOSED) if left.dim() == 2 else flat(left)[None]
+        return product(left, right if right.dim() == 2 else flat(right))
     if right.dim() != 2:
         right = flat(right)[None] if left.dim() == 2 and len(left) == 1 else flat(right)[:, None]
         left = left if left.dim() == 2 else flat(left)[:, None]

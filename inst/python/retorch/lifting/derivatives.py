@@ -9,13 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
-from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.tensors.layout import flat
 
@@ -62,24 +61,6 @@ def _slopes(value: Tensor, inputs: Sequence[Tensor], keeps_graph: bool) -> Seque
     if not value.requires_grad:
         return [torch.zeros_like(each) for each in inputs]
     return torch.autograd.grad(value, inputs, retain_graph=True, create_graph=keeps_graph, materialize_grads=True)
-
-
-@entry_point(repeatable=True)
-def refusing(value: Tensor, sources: list[Tensor], name: str, text: list[str]) -> Tensor:
-    """`value`, which R's function `name` has computed from `sources`. The chain rule is an error there."""
-    result: Tensor = _Refusing.apply(value, name, text, *sources)
-    return result
-
-
-class _Refusing(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, value: Tensor, name: str, text: list[str], *sources: Tensor) -> Tensor:
-        ctx.name, ctx.text = name, text
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> NoReturn:
-        raise RetorchError("lift", *ctx.text, function_name=ctx.name)
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:

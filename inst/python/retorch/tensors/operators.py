@@ -123,6 +123,7 @@ def unary(tensor: torch.Tensor, symbol: str) -> torch.Tensor:
 @base_function
 def product(left: Any, right: Any) -> torch.Tensor:
     """`%*%`. As in R, a vector is the row or column that fits, and the result is a matrix."""
+    first = left
     if not (_is_float(left) and _is_float(right) and getattr(left, "dtype", 0) == getattr(right, "dtype", 1)):
         for side, value in zip(_SIDES, (left, right), strict=True):
             _check_operand(value, side)
@@ -135,7 +136,7 @@ def product(left: Any, right: Any) -> torch.Tensor:
         left = left[None] if len(left) == len(right) else left[:, None]
     if right.dim() == 1 and left.dim() == 2:
         right = right[:, None] if len(right) == left.shape[1] else right[None]
-    result: torch.Tensor = readings.from_r(left @ right)
+    result: torch.Tensor = readings.of_product(left @ right, first)
     return result
 
 

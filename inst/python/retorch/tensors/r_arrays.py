@@ -1,9 +1,10 @@
-"""R arrays on the device that R hands to PyTorch. They are numbers to the user, so a tensor made of one keeps its
-gradient, where torch.tensor() would detach a tensor."""
+"""R arrays on the device that R hands to Python. They are numbers to the user, so no call may cut their gradient."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -11,33 +12,47 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from retorch.compat import tree_leaves
+from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+from retorch.tensors.refusing import refusing
 
 _CONSTRUCTORS = ("tensor", "new_tensor", "as_tensor", "asarray")
-sent = WeakIdKeyDictionary()
+_sent = WeakIdKeyDictionary()
 
 
 @entry_point(repeatable=True)
 def send(tensor: Tensor) -> Tensor:
     if tensor.requires_grad:
-        sent[tensor] = True
+        _sent[tensor] = True
     return tensor
 
 
-def are_among(data: object) -> bool:
-    return any(isinstance(each, Tensor) and each in sent for each in tree_leaves(data))
+def among(data: object) -> list[Tensor]:
+    return [each for each in tree_leaves(data) if isinstance(each, Tensor) and each in _sent] if _sent else []
 
 
-def keeping_gradient(callee: Callable[..., Any], values: list[Any]) -> Callable[..., Any]:
-    if getattr(callee, "__name__", "") not in _CONSTRUCTORS or not are_among(values[:1]):
-        return callee
+def keeping_gradient(callee: Callable[..., Any], arrays: list[Tensor]) -> Callable[..., Any]:
+    """`callee`, for a call that has `arrays` among its arguments."""
+    name = getattr(callee, "__name__", type(callee).__name__)
+    text = [f"Python's `{name}()` gives no gradient.", "If none is meant to pass through it, give it `x$detach()`."]
 
+    @wraps(callee, updated=())
     def construct(data: Any, *args: Any, **kwargs: Any) -> Any:
-        data = _stacked(data, next(each for each in tree_leaves(data) if are_among(each)))
-        made = callee(data.detach(), *args, **kwargs)
+        data = _stacked(data, arrays[0])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "To copy construct from a tensor")
+            made = callee(data.detach(), *args, **kwargs)
         return made if made.requires_grad else data.to(made, copy=True)
 
-    return construct
+    @wraps(callee, updated=())
+    def check(*args: Any, **kwargs: Any) -> Any:
+        result = callee(*args, **kwargs)
+        if isinstance(result, float):
+            raise RetorchError("lift", *text, function_name=name)
+        is_cut = isinstance(result, Tensor) and result.is_floating_point() and not result.requires_grad
+        return refusing(result, arrays, name, text) if is_cut and not name.endswith("_like") else result
+
+    return construct if name in _CONSTRUCTORS else check
 
 
 def _stacked(data: Any, like: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.tensors import missing
+from retorch.tensors.layout import shaped
 
 _T = TypeVar("_T")
 
@@ -23,7 +24,7 @@ DOWN = "down"  # rowSums() and its kin
 ALONG = "along"  # colMeans() and its kin, and x[i, ]
 EITHER = "either"  # any other vector from one of R's functions
 COLUMN = "column"  # a one-column matrix from R's side
-TRANSPOSED = "transposed"  # any other result of t()
+TRANSPOSED = "transposed"  # any other result of t(), or a product that begins with one
 OUTPUT = "output"  # a layer's one-column result
 
 _FOR_COLUMNS = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
@@ -51,6 +52,11 @@ def from_r(value: _T, vector: str | None = EITHER, matrix: str | None = None) ->
     if isinstance(value, Tensor) and value.ndim:
         mark(value, vector if value.ndim == 1 else COLUMN if is_column(value) else matrix)
     return value
+
+
+def of_product(result: _T, left: object) -> _T:
+    """Its rows are those of `left`, as in `t(weights) %*% x / colSums(weights)`."""
+    return from_r(result, matrix=TRANSPOSED if of(left) == TRANSPOSED else None)
 
 
 def is_column(value: object) -> bool:
@@ -134,6 +140,9 @@ def _aligned(vector: Tensor, operands: Sequence[Any]) -> Tensor:
     for array in operands:
         if not isinstance(array, Tensor) or not 0 < vector.ndim < array.ndim:
             continue
+        if of(vector) == EITHER and len(vector) == array.numel() > max(array.shape):
+            # As in `x - rep(v, each = nrow(x))`, which has no reading but R's.
+            return missing.moved(partial(_filling, array.shape), [vector])
         if (is_down := _goes_down(vector, array)) is None:
             raise refusal(vector, array)
         if is_down:
@@ -145,6 +154,10 @@ def _aligned(vector: Tensor, operands: Sequence[Any]) -> Tensor:
     if not ndim:
         return vector
     return from_r(missing.moved(lambda parts: parts[0][(..., *[None] * (ndim - vector.ndim))], [vector]))
+
+
+def _filling(shape: Sequence[int], parts: list[Tensor]) -> Tensor:
+    return shaped(parts[0], shape)
 
 
 def _spans(operand: Tensor, result: Tensor) -> bool:

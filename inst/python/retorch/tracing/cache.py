@@ -15,7 +15,7 @@ from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tensors import readings, strong_zeros
 from retorch.tracing import ambient
-from retorch.tracing.recorder import Trace, record
+from retorch.tracing.recorder import ChangedFormError, Trace, record
 
 MOST_TRACES = 32
 _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
@@ -52,10 +52,16 @@ class Cache:
             if entry.signature == signature and (entry.trace is None or entry.trace.guards.hold()):
                 if place:
                     self._entries.insert(0, self._entries.pop(place))
-                if entry.trace is None:
-                    return function(tensors)
-                outputs = entry.trace.graph(None, *inputs, *entry.trace.held)
-                return readings.unflatten(outputs, entry.marks), entry.layout
+                try:
+                    if entry.trace:
+                        outputs = entry.trace.graph(None, *inputs, *entry.trace.held)
+                        return readings.unflatten(outputs, entry.marks), entry.layout
+                except ChangedFormError:
+                    if entry.trace and entry.trace.has_effects:
+                        raise
+                    entry.trace = None
+                    self._tell("the size or the type of a step's result depends on a tensor's values")
+                return function(tensors)
         return self._trace(lambda given: function(readings.unflatten(given, marks)), signature, inputs)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

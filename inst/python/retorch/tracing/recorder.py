@@ -44,6 +44,10 @@ class _ValuesReadError(Exception):
     """Ends the first try of one of retorch's own functions, which is then recorded whole."""
 
 
+class ChangedFormError(RetorchError):
+    """In a replay, a step has given another shape or dtype than the one that was recorded."""
+
+
 @dataclass
 class Trace:
     graph: Callable[..., Any]
@@ -51,6 +55,8 @@ class Trace:
     guards: Guards
     # Whether the same operators run whatever the values are, so that the trace can be traced again with its backward.
     is_static: bool
+    # Whether a run may write to a tensor, draw random numbers or call R, so that it cannot be given up halfway.
+    has_effects: bool
 
 
 def record(
@@ -76,7 +82,7 @@ class Recorder(TorchFunctionMode):
         self.guards = Guards()
         self._builder, self._ambient = Builder(stand_ins.tensors), ambient.current()
         self._run = stand_ins.call
-        self._is_static = True
+        self._is_static, self._has_effects = True, False
         # Set inside a call that is recorded whole.
         self._is_inside = self._is_own = self._has_read = False
         self._is_trying = False
@@ -90,7 +96,7 @@ class Recorder(TorchFunctionMode):
         apply = vars(torch.autograd.Function)["apply"]
 
         def recorded_apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-            self._is_static = False
+            self._is_static, self._has_effects = False, True
             return self.__torch_function__(apply.__get__(None, cls), (), args, kwargs)
 
         with contextlib.ExitStack() as stack:
@@ -111,7 +117,7 @@ class Recorder(TorchFunctionMode):
     def finish(self, outputs: Sequence[Any]) -> Trace | str:
         self._checking(self.guards.settle)
         self._checking(self._builder.set_outputs, outputs)
-        return self.cause or Trace(*self._builder.compiled(), self.guards, self._is_static)
+        return self.cause or Trace(*self._builder.compiled(), self.guards, self._is_static, self._has_effects)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -139,12 +145,12 @@ class Recorder(TorchFunctionMode):
         """R data, which is converted once. Each run gets a copy, since it may change it."""
         if self._is_inside:
             return make()
-        with self._inside():
+        with self._inside(is_own=True):
             made = make()
         return made.clone()
 
     def constant_array(self, make: Callable[[], np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
-        with self._inside():
+        with self._inside(is_own=True):
             return self._builder.note_constant(make())
 
     def see_call(self, callee: Any, values: Sequence[Any]) -> None:
@@ -243,7 +249,12 @@ class Recorder(TorchFunctionMode):
             self._stop(str(error))
 
     def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
-        name = compat.schema_of(operator).name.partition("::")[2]
+        schema = compat.schema_of(operator)
+        name = schema.name.partition("::")[2]
+        if not (self._is_own or self._is_trying):
+            # The schemas of batch norm do not say that it updates its statistics.
+            writes = schema.is_mutable or "batch_norm" in name
+            self._has_effects |= writes or torch.Tag.nondeterministic_seeded in operator.tags
         if not self._is_inside:
             if name != "lift_fresh" and operator.namespace != "profiler":
                 self._stop(f"`{name}` runs outside PyTorch's Python API")
@@ -313,7 +324,7 @@ def _with_forms(function: Callable[..., Any], forms: list[tuple[torch.Size, torc
         if _forms(result) != forms:
             name = getattr(function, "__name__", "a call")
             message = f"The size or the dtype of the result of `{name}()` depends on a tensor's values."
-            raise RetorchError("compile", message, "Move it out of the compiled function.", reason="dynamic_size")
+            raise ChangedFormError("compile", message, "Move it out of the compiled function.", reason="dynamic_size")
         return result
 
     return checked

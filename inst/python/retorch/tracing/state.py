@@ -25,9 +25,10 @@ _FIXED = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype,
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # What the user's own Python code may name.
 _PURE_MODULES = ("torch", "torchvision", "einops", "numpy", "math", "itertools", "functools", "operator", "typing")
-PURE_BUILTINS = frozenset(
-    "abs all any bool dict divmod enumerate filter float getattr hasattr int isinstance len list map max min pow "
-    "range reversed round set slice sorted str sum super tuple type zip".split()
+PURE_BUILTINS = (
+    *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "filter", "float", "getattr", "hasattr", "int"),
+    *("isinstance", "len", "list", "map", "max", "min", "pow", "range", "reversed", "round", "set", "slice"),
+    *("sorted", "str", "sum", "super", "tuple", "type", "zip"),
 )
 
 

@@ -37,7 +37,7 @@ class Caller:
 
     def __call__(self, model: torch.nn.Module, inputs: Inputs) -> Any:
         given, named = self.arguments(inputs)
-        return logits(model(*given, **named))
+        return logits(as_tensor_again(model(*given, **named), self._device, self._precision))
 
     def arguments(self, inputs: Inputs) -> Arguments:
         if len(inputs) == 1 and isinstance(only := parts_of(inputs)[0], torch.Tensor):
@@ -104,6 +104,13 @@ def _parameters_in_signature(function: Any) -> dict[str, bool]:
     except (TypeError, ValueError):
         return {}
     return {p.name: p.default is p.empty for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def as_tensor_again(result: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
+    """R code that computes with as.numeric() gives a tensor in training, and plain numbers where gradients are off."""
+    numbers = result if type(result) is list else [result]
+    is_plain = not torch.is_grad_enabled() and numbers and all(type(each) is float for each in numbers)
+    return torch.tensor(numbers, dtype=dtype, device=device) if is_plain else result
 
 
 def logits(output: Any) -> Any:

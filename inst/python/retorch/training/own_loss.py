@@ -14,6 +14,7 @@ from retorch.rvalues import describe
 from retorch.tensors import readings
 from retorch.training import losses
 from retorch.training.batches import parts_of
+from retorch.training.calling import as_tensor_again
 from retorch.training.class_weights import names_checked
 from retorch.training.losses import Loss
 
@@ -42,6 +43,7 @@ class OwnLoss:
             else:
                 value = self._unreduced(output, target)
         self._unchecked_classes = []
+        value = as_tensor_again(value, first.device, None)
         is_tensor = isinstance(value, Tensor)
         if is_tensor and value.numel() == 1 and (weights is None or rows == 1):
             return value.reshape(()) if weights is None else value.reshape(()) * weights.mean()  # type: ignore[no-any-return]

@@ -1,0 +1,110 @@
+# Each term is the sum of cubes, by a route on which a gradient could be lost.
+with_term <- function(code) rlang::new_function(alist(x = ), bquote(sum(x^2) + .(code)), globalenv())
+at <- c(1, 2, 4)
+
+gradients_of <- function(f) {
+  x <- on_best(at, requires_grad = TRUE)
+  list(
+    method = function() {
+      in_module(f, x)$backward()
+      as.vector(x$grad)
+    },
+    lifted = function() suppressMessages(pt_grad(f, pt_device(), widest_float())(at))
+  )
+}
+
+test_that("a tensor that is made of an R array keeps its gradient", {
+  terms <- alist(
+    sum(pt_tensor(as.numeric(x)^3)), sum(torch$tensor(as.numeric(x)^3)), sum(Re(as.complex(x))^3),
+    sum(pt_tensor(lapply(as.numeric(x), `^`, 3))), sum(x$new_tensor(as.numeric(x)^3)),
+    sum(torch$tensor(list(list(as.numeric(x)[1]^3, 0), as.list(as.numeric(x)[2:3]^3)))),
+    sum(torch$ones_like(as.numeric(x)) * x^3), {
+      withr::with_seed(1, cubes <- as.numeric(x)^3)
+      sum(cubes)
+    }
+  )
+  for (code in terms) {
+    for (gradient in gradients_of(with_term(code))[c(TRUE, !"with_seed" %in% all.names(code))]) {
+      expect_equal(expect_no_warning(gradient()), 2 * at + 3 * at^2, tolerance = 1e-5, info = deparse1(code))
+    }
+  }
+})
+
+test_that("a gradient through a copy is refused by name, and the copy may go to a log", {
+  terms <- alist(
+    as.data.frame = sum(as.data.frame(x)[[1]]^3), summary = summary(x)[[4]], as = sum(methods::as(x, "numeric")),
+    transform = sum(transform(data.frame(a = 1:3), b = as.numeric(x))$b),
+    uniroot = uniroot(function(t) t - as.numeric(sum(x)), c(0, 9))$root,
+    linspace = sum(torch$linspace(0, as.numeric(sum(x)), 2L))
+  )
+  for (name in names(terms)) {
+    for (gradient in gradients_of(with_term(terms[[name]]))) {
+      expect_error(gradient(), paste0(name, "()"), fixed = TRUE, class = "retorch_error_lift")
+    }
+    logged <- gradients_of(with_term(bquote(length(list(.(terms[[name]]))))))
+    expect_equal(logged$method(), 2 * at, info = name)
+  }
+  for (gradient in gradients_of(with_term(quote(pt_import("math")$exp(as.numeric(x)[1]))))) {
+    expect_error(gradient(), "`exp()`", fixed = TRUE, class = "retorch_error_lift")
+  }
+  expect_error(gradients_of(with_term(quote(sum(pt_tensor(x)))))$method(), "pt_to()", fixed = TRUE)
+  expect_equal(gradients_of(with_term(quote(sum(pt_tensor(x$detach())))))$method(), 2 * at)
+})
+
+test_that("the check of derivatives sees PyTorch's own ways to R, but for detach()", {
+  for (code in alist(sum(x^3)$item(), sum(as.array(x$pow(3))))) {
+    expect_error(gradients_of(with_term(code))$lifted(), "item|as.array", class = "retorch_error_lift")
+  }
+  expect_equal(gradients_of(with_term(quote(sum(x^3)$detach()$item())))$lifted(), 2 * at)
+})
+
+test_that("a model and a loss that compute with as.numeric() also validate and predict", {
+  fit <- function(convert, loss) {
+    net <- pt_module(initialize = function() self$fc <- nn$Linear(1, 1), forward = function(x) 2 * convert(self$fc(x)))
+    pt_seed(1)
+    standing_fit(net(), mpg ~ wt, mtcars, loss = loss, validation = 0.2, seed = 1, device = pt_device())
+  }
+  plain <- fit(c, function(output, target) mean((output - target)^2))
+  for (reduce in c(mean, identity)) {
+    converted <- fit(as.numeric, function(output, target) reduce((as.numeric(output) - as.numeric(target))^2))
+    expect_equal(converted$history, plain$history, tolerance = 1e-5)
+    for (rows in list(1, 1:3)) {
+      expect_equal(predict(converted, mtcars[rows, ]), predict(plain, mtcars[rows, ]), tolerance = 1e-5)
+    }
+  }
+})
+
+test_that("what sapply() and its kin give is a list or R's array, and never both", {
+  m <- matrix(1:15 + 0, 5)
+  columns <- function(x) sapply(1:3, function(j) x[, j])
+  grown <- function(x) {
+    all <- NULL
+    for (j in 1:3) all <- c(all, x[, j])
+    all
+  }
+  arrays <- alist(
+    columns(x)[2, ], apply(columns(x), 1, max), sum(columns(x)) / NROW(columns(x)), mean(grown(x)),
+    x - rep(colMeans(x), each = nrow(x)), rep(x[1, 1], ceiling(x[2, 1])), {
+      sums <- sapply(1:3, function(j) sum(x[, j]))
+      sum(sums[-1]) / length(sums)
+    }
+  )
+  for (code in arrays) {
+    f <- rlang::new_function(alist(x = ), code)
+    expect_equal(as.vector(in_module(f, on_best(m))), as.vector(f(m)), info = deparse1(code))
+  }
+  for (make in c(columns, grown, function(x) unlist(lapply(1:3, function(j) x[, j])))) {
+    as_list <- function(x) torch$stack(rev(all <- make(x)))$sum() + length(all) + sum(all[[1]])
+    expect_equal(as.vector(in_module(as_list, on_best(m))), 138)
+    for (f in c(\(x) sum(all <- make(x)) / length(all), \(x) sum(make(x)[1:2]), \(x) sum(rev(make(x))))) {
+      expect_error(in_module(f, on_best(m)), "used as a list", class = "retorch_error_argument")
+    }
+  }
+})
+
+test_that("column sums beside a product that begins with t() are refused", {
+  x <- on_best(matrix(c(1, 0, 0, 1, 1, 0, 1, 1, 1), 3))
+  for (f in c(\(x) crossprod(x) / colSums(x), \(x) t(x) %*% x / colSums(x), \(x) t(x) %*% diag(3) / colSums(x))) {
+    expect_error(in_module(f, x), "v$view(-1, 1)", fixed = TRUE, class = "retorch_error_shape")
+  }
+})
