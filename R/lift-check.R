@@ -56,7 +56,7 @@ mended_slopes <- function(probe, point, order, call) {
   slopes <- as_r_data(point$slopes)
   directions <- test_directions(probe$x, if (order == 1L) slopes else diag(slopes), probe$value, order)
   # Second differences are too coarse for a search that ends within a tolerance, so the gradient is checked too.
-  if (order == 2L && (point$read != 0 || may_search(point))) {
+  if (order == 2L && (point$read != 0 || may_step(point))) {
     refusal <- probe$lifted(function(...) rlang::catch_cnd(derivatives_at(...), "retorch_error_lift"), 0 * probe$x, 1L)
     if (!is.null(refusal)) stop(refusal)
   }
@@ -109,22 +109,22 @@ mended_along <- function(probe, point, direction, order, call) {
   # Only a choice can make a special case that is wider than a point.
   has_choice <- reads_differ || again$has_ties || length(again$comparisons)
   limit <- limit_of(function(t) beside(t)$slopes, weights, found, c(28, if (has_choice) c(21, 15, 12, 9, 7, 5, 3, 1)))
-  # A function may really rise in steps: by round(), or in steps that short differences can see.
+  # A function may really rise in steps, which short differences then see.
   agrees <- function(side) isTRUE(abs(one_sided(change, side * 2^-17, order)[[1L]] - sum(terms)) < found$gap / 10)
-  is_lost <- is.null(limit) && is.finite(sum(terms)) && (reads_differ || may_search(again))
+  is_lost <- is.null(limit) && is.finite(sum(terms)) && (reads_differ || may_step(again))
   if (is_lost && !any(vapply(found$sides, agrees, TRUE))) abort_lost_gradient(again, call)
   limit
 }
 
 # Fewer comparisons cannot make steps too short to see.
-may_search <- function(point) length(point$comparisons) >= 16L
+may_step <- function(point) length(point$comparisons) >= 16L || length(point$roundings) > 0L
 
 abort_lost_gradient <- function(point, call) {
   copies <- point$run$copies
-  steps <- unique(c(setdiff(copies, c("if", "while")), point$comparisons, copies))
+  steps <- unique(c(setdiff(copies, c("if", "while")), point$roundings, point$comparisons, copies))
   shown <- if (length(steps)) paste0("`", steps, "`", collapse = " or ") else "a copy to R"
   hints <- c(
-    "What comes back from text or a cache, or is found by comparisons as in bisection, has no gradient.",
+    "What is rounded, comes back from text or a cache, or is found by comparisons as in bisection, has no gradient.",
     "Compute it from the parameters at each call, or end a search with two Newton steps."
   )
   message <- sprintf("The derivative disagrees with finite differences. Part of it is lost in %s.", shown)

@@ -130,6 +130,7 @@ note_scope <- function(scope) {
   if (is.null(unbound)) {
     return(stop_recording("it calls a function that was loaded from a file"))
   }
+  if (isTRUE(unbound$objects)) stop_recording("its code holds a function or another object, in place of a name")
   for (name in unbound$calls) {
     f <- get0(name, outside, "function")
     note_lookup(scope, name, "function", f)

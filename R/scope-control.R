@@ -100,14 +100,13 @@ from_package <- function(get) {
   }
 }
 
-# In R's own code, such as that of lapply(), the user's package is that of the nearest function of the user's.
-scope_for <- function(frame) {
-  scope <- settings_of(frame)
-  if (!isTRUE(scope$package %in% r_packages)) {
-    return(scope)
-  }
-  Find(function(each) !is.null(each) && !each$package %in% r_packages, lapply(rev(sys.frames()), settings_of))
+# In R's own code, such as that of lapply(), it is that of the nearest function of the user's.
+user_frame <- function(frame) {
+  is_users <- function(frame) !is.null(scope <- settings_of(frame)) && !scope$package %in% r_packages
+  if (is_users(frame)) frame else Find(is_users, sys.frames(), right = TRUE) %||% frame
 }
+
+scope_for <- function(frame) settings_of(user_frame(frame))
 
 # Calls `f` from the user's `frame`, where their methods are, with the code that they wrote and `x` as it was evaluated.
 dispatch_from <- function(frame, f, x, call) {
@@ -185,7 +184,7 @@ overrides <- c(control_flow, list(
       return(FUN)
     }
     name <- if (rlang::is_string(FUN) || is.symbol(FUN)) FUN else eval.parent(substitute(substitute(FUN)))
-    function_named(as.character(name), parent.frame(2L))
+    function_named(as.character(name), user_frame(parent.frame(2L)))
   },
   do.call = function(what, args, quote = FALSE, envir = parent.frame()) {
     if (is.character(what)) bind_functions(envir, what)

@@ -51,8 +51,8 @@ impure_reading <- c(
 # Of the functions in `overrides`.
 impure_overrides <- c("warning", "get", "get0", "exists", "eval", "assign", ":::")
 
-# They can give any class, and so lead to any method.
-impure_rules <- c("class<-", "oldClass<-")
+# These can give any class, and so lead to any method, or hand on functions that the scope has not seen.
+impure_rules <- c("class<-", "oldClass<-", "rapply")
 
 pure_in_retorch <- paste0("pt_", c(
   "tensor", "zeros", "ones", "full", "eye", "rand", "randn", "to", "slice", "device_of", "import", "lift", "compile"

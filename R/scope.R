@@ -52,7 +52,8 @@ with_new_scope <- function(f, home) {
   frame <- fill_scope(new.env(FALSE, outside), c(scope, list(calls = calls)))
   frame <- fill_scope(new.env(FALSE, frame), c(scope, list(variables = used$variables[is_defined])))
   attr(frame, "unbound") <- list(
-    calls = setdiff(used$calls[is_direct], syntax), variables = used$variables[!is_defined], dots = used$dots
+    calls = setdiff(used$calls[is_direct], syntax), variables = used$variables[!is_defined], dots = used$dots,
+    objects = used$objects
   )
   # From the code, since byte code has R's own `if` and `c` built in.
   scoped <- `attributes<-`(as.function(c(formals(f), list(body(f))), frame), attributes(f))
@@ -66,8 +67,13 @@ with_new_scope <- function(f, home) {
 # Every name in the code, whether or not it turns out to be local.
 names_in <- function(f) {
   calls <- variables <- character()
+  has_objects <- FALSE
   walk <- function(code, is_target = FALSE) {
     if (is.symbol(code)) variables <<- c(variables, as.character(code))
+    # Code that a program has built, as purrr::partial() does, may hold a function itself in place of its name.
+    if (if (is.language(code)) is.object(code) else !is.pairlist(code) && !is_plain_data(code)) {
+      has_objects <<- has_objects || !inherits(code, "srcref")
+    }
     parts <- if (is.call(code) || is.pairlist(code)) without_gaps(as.list(code))
     if (is.call(code) && is.symbol(code[[1L]])) {
       callee <- as.character(code[[1L]])
@@ -81,7 +87,7 @@ names_in <- function(f) {
   walk(body(f))
   is_dots <- grepl("^[.][.]([.]|[0-9]+)$", variables, useBytes = TRUE)
   has_dots <- any(is_dots) && !"..." %in% names(formals(f))
-  list(calls = unique(calls), variables = unique(variables[!is_dots]), dots = has_dots)
+  list(calls = unique(calls), variables = unique(variables[!is_dots]), dots = has_dots, objects = has_objects)
 }
 
 # The names that the user's own frames define, from `frame` outwards.
@@ -110,8 +116,8 @@ fill_scope <- function(frame, scope) {
 bind <- function(frame, names, binding) {
   for (name in setdiff(names, names(frame))) {
     # These are syntax, and are called too often to be looked up each time.
-    if (name %in% c("if", "for", "$", "[", "[[")) frame[[name]] <- overrides[[name]] else
-      makeActiveBinding(name, binding(frame, name), frame)
+    is_fixed <- name %in% c("if", "for", "$", "[", "[[") && is.primitive(get(name, outside_scope(frame)))
+    if (is_fixed) frame[[name]] <- overrides[[name]] else makeActiveBinding(name, binding(frame, name), frame)
   }
 }
 

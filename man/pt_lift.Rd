@@ -36,7 +36,8 @@ change, and your own functions that it calls are lifted too. \code{vignette("lif
 \details{
 The arguments of \code{pt_lift()} that are doubles or tensors move to the device, as do the parameters of \code{pt_grad()}.
 Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
-decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is not replayed.
+decomposition or a row sum. It moves once, and again when it has changed.
+A run of over 200,000 steps is not replayed.
 }
 \section{What is covered}{
 

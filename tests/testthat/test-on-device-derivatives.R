@@ -94,7 +94,7 @@ test_that("kinks, bounds, steps, noise and bad scaling keep the chain rule's der
   expect_identical(gradient_of(max)(numeric(4)), rep(0.25, 4))
   expect_identical(gradient_of(function(p) sum(abs(p) + pmax(p, 0)))(numeric(2)), c(0.5, 0.5))
   expect_identical(gradient_of(function(p) sum(p * p$detach()))(c(1, 2)), c(1, 2))
-  expect_identical(gradient_of(function(p) if (p > 0) round(p, 9) + p)(1.25), 1)
+  expect_identical(gradient_of(function(p) if (p > 0) round(p, 1) + p)(1.21), 1)
   terms <- alist(
     sum(r * (0.3 - (r < 0))), sum(r^2) + 3 * sum(abs(b)), sum(r^2) + sqrt(sum(b^2)), max(abs(r)),
     sum(ifelse(abs(r) < 0.1, r^2 / 2, 0.1 * abs(r) - 0.005)), sum(round(r, 2)^2) + sum(b), sum(r > 0) + sum(b),
@@ -232,4 +232,12 @@ test_that("the check draws nothing, and leaves a file as the function wrote it",
   }
   expect_equal(suppressMessages(gradient_of(watched)(c(0, 2))), c(0, 12))
   expect_identical(list(readRDS(path), pages), list(c(0, 2), 1))
+})
+
+test_that("rounding that no optimiser could see is refused, and real steps are flat", {
+  skip_if_not(has_float64())
+  for (f in c(function(p) sum(round(p, 10)^2), function(p) sum(floor(p * 1e9) / 1e9) + sum(p^2))) {
+    expect_error(gradient_of(f)(c(0.31, 1.27)), "`(round|floor)`", class = "retorch_error_lift")
+  }
+  expect_equal(gradient_of(function(p) sum(round(p, 1) + floor(p) + p^2))(c(0.31, 1.27)), c(0.62, 2.54))
 })

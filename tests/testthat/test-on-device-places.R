@@ -6,11 +6,14 @@ forms <- list(
     ifelse(M > 0, sqrt(M), M), ifelse(M > R, M, 0), dnorm(M, R, log = TRUE), M * (M > 0.25), sweep(M, 2, colSums(M)),
     matrix(as.numeric(M), nrow(x)), as.matrix(M) * 2, M %*% crossprod(M) / 9, along_rows(M, C), prop.table(exp(M), 1),
     M[rev(seq_len(nrow(x))), , drop = FALSE], log1p(M^2), t(sapply(seq_len(nrow(x)), function(i) M[i, ]^2)), plogis(M),
-    if (isTRUE(S > 0)) M else -M
+    if (isTRUE(S > 0)) M else -M,
+    M - rep(C, each = nrow(x)), cbind(R, M[, -1, drop = FALSE]), scale(M, scale = FALSE), outer(R, C), replace(M, 1, S),
+    t(apply(M, 1, cumsum)), diag(R) %*% M, M[, order(b)], `[<-`(M, 1, , value = C)
   ),
   rows = alist(
     rowSums(M), rowMeans(M, na.rm = TRUE), apply(M, 1, max), apply(M, 1, function(row) sum(row^2)), M[, 1],
     drop(M %*% b), R - R, tanh(R), c(R - M %*% b), c(M[, 1, drop = FALSE] * R), cumsum(R), rev(R),
+    rowSums(sapply(seq_len(ncol(x)), function(j) M[, j])), ave(R, seq_len(nrow(x)) %% 2), pmax(R, 0), diag(M %*% t(M)),
     R * sapply(seq_len(nrow(x)), function(i) sum(M[i, ]))
   ),
   columns = alist(colMeans(M), colSums(M), M[1, ]),
@@ -55,6 +58,18 @@ for_tensors <- list(
     layer$register_forward_hook(function(module, input, output) f(output))
     layer
   },
+  # As Python calls a loss.
+  callback = function(f) function(x) pt_import("functools")$partial(f)(x),
+  autograd = function(f) {
+    forward <- function(ctx, x) {
+      ctx$x <- x$detach()$requires_grad_()
+      ctx$y <- with(torch$enable_grad(), f(ctx$x) + 0 * ctx$x$nan_to_num()$sum())
+      ctx$y$detach()
+    }
+    backward <- function(ctx, outer) torch$autograd$grad(ctx$y, ctx$x, outer)[[1L]]
+    environment(forward) <- environment(backward) <- list2env(list(f = f), parent = globalenv())
+    pt_class("Wrapped", inherit = torch$autograd$Function, forward = forward, backward = backward)$apply
+  },
   compiled = pt_compile,
   compiled_module = function(f) pt_compile(pt_module(forward = f)())
 )
@@ -69,7 +84,7 @@ values_of_tensor <- function(run, m, other) {
     result <- run(x <- on_device(m))
     is_tensor <- inherits(result, "torch.Tensor")
     if (is_tensor && result$requires_grad) result$t()$flatten()$mul(cos(seq_along(result)))$nansum()$backward()
-    list(value = as.numeric(result), gradient = if (is.null(x$grad)) 0 * m else as.array(x$grad))
+    list(value = as.numeric(result), gradient = if (is.null(x$grad)) array(0, dim(m)) else as.array(x$grad))
   })
 }
 

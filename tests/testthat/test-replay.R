@@ -28,7 +28,8 @@ replay_cases <- alist(
   list(x * length(thing), k <- k + 1, "`thing` is an object of class thing"),
   list(x * length(structure(1, class = "thing")), k <- k + 1, "an object of class thing"),
   list(x * (count <<- count + 1), NULL, "`count <<- ...`"), list(x * account$k, account$k <- k + 5, "environment"),
-  list(x * dotted(1), state$k <- state$k + 1, "`...`")
+  list(built(x), k <- k + 1, "holds a function"), list(rapply(parts, \(f) f(x), how = "list")$f, k <- k + 1, "rapply"),
+  list(x * tapply(1, 1, "scaled")[[1]], k <- k + 1), list(x * dotted(1), state$k <- state$k + 1, "`...`")
 )
 
 variables_of_world <- quote({
@@ -43,6 +44,7 @@ variables_of_world <- quote({
   scaled <- function(x) x * k
   is_large <- function(x) k > x
   parts <- list(f = scaled)
+  built <- eval(bquote(function(x) .(scaled)(x)))
   spec <- structure(list(), link = scaled)
   made <- (function(by) function(x) x * by)(3)
   dotted <- (function(...) function(x) x * list(...)[[1]]$k)(state)

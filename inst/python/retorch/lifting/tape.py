@@ -46,6 +46,7 @@ class Tape:
         self.read: Tensor | int = 0
         self.ties: list[Tensor] = []
         self.comparisons: list[str] = []
+        self.roundings: set[str] = set()
 
     def grad_mode(self) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(
@@ -76,6 +77,8 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
     counts = tape.ties if tape.tracks_gradients and _count_ties(tape.ties, path, args, result) else None
     if counts and isinstance(args[0], str) and args[0] in COMPARISONS:
         tape.comparisons.append(args[0])
+    if tape.tracks_gradients and ties.is_fine_rounding(path, args, result):
+        tape.roundings.add(args[0])
     tape.add(partial(_repeat, function, _shapes(result), counts, path), args, result)
     return result
 
@@ -111,6 +114,7 @@ def derivatives(tape: Tape, value: Tensor, inputs: list[Tensor], order: int, kee
         "has_ties": any(numbers[1 : 1 + len(tape.ties)]),
         "read": numbers[-1],
         "comparisons": tape.comparisons[:16],
+        "roundings": sorted(tape.roundings),
         "key": str(hash((tape.course, str(numbers)))),
     }
 
