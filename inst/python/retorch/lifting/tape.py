@@ -77,7 +77,7 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
     counts = tape.ties if tape.tracks_gradients and _count_ties(tape.ties, path, args, result) else None
     if counts and isinstance(args[0], str) and args[0] in COMPARISONS:
         tape.comparisons.append(args[0])
-    if tape.tracks_gradients and ties.is_fine_rounding(path, args, result):
+    if tape.tracks_gradients and ties.is_fine_rounding(path, args):
         tape.roundings.add(args[0])
     tape.add(partial(_repeat, function, _shapes(result), counts, path), args, result)
     return result

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from retorch.lifting.elementwise import COMPARISONS, recycled_to
@@ -14,11 +14,13 @@ _AT_ZERO = ("abs", "sign", "Mod", "sqrt")
 _ROUNDINGS = ("round", "signif", "floor", "ceiling", "trunc")
 
 
-def is_fine_rounding(path: str, args: Sequence[Any], result: Any) -> bool:
+def is_fine_rounding(path: str, args: Sequence[Any]) -> bool:
     """Whether it takes a gradient away, by steps that may be too short for an optimiser to see."""
     if path != "lifting.elementwise.apply" or args[0] not in _ROUNDINGS or not args[2][0].requires_grad:
         return False
-    return torch.allclose(result, args[2][0], 1e-6, 0, equal_nan=True)
+    name, _, (operand,), _, digits, _ = args
+    size = 1 if name == "signif" else operand.detach().abs().nan_to_num(0, 0).max().clamp(min=1).item()
+    return bool(sum(digits) + math.log10(size) >= 6)
 
 
 def count(path: str, args: Sequence[Any], result: Any) -> Tensor | None:
