@@ -29,7 +29,11 @@ test_that("an epoch reads the device as often with many batches as with few", {
   )
   for (name in names(fits)) {
     each_epoch <- function(count) {
-      diff(vapply(1:2, function(epochs) reads_during(suppressWarnings(fits[[name]](seq_len(count), epochs))), 0))
+      diff(vapply(1:2, FUN.VALUE = 0, function(epochs) {
+        # The review after a fit reads more of one that has not learnt.
+        pt_seed(1)
+        reads_during(suppressWarnings(fits[[name]](seq_len(count), epochs)))
+      }))
     }
     expect_lte(few <- each_epoch(80), 20, label = name)
     expect_identical(each_epoch(320), few, label = name)

@@ -37,22 +37,20 @@ def keeping_gradient(callee: Callable[..., Any], arrays: list[Tensor]) -> Callab
     text = [f"Python's `{name}()` gives no gradient.", "If none is meant to pass through it, give it `x$detach()`."]
 
     @wraps(callee, updated=())
-    def construct(data: Any, *args: Any, **kwargs: Any) -> Any:
-        data = _stacked(data, arrays[0])
+    def run(*args: Any, **kwargs: Any) -> Any:
+        data = _stacked(args[0], arrays[0]) if name in _CONSTRUCTORS and args else None
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "To copy construct from a tensor")
-            made = callee(data.detach(), *args, **kwargs)
-        return made if made.requires_grad else data.to(made, copy=True)
-
-    @wraps(callee, updated=())
-    def check(*args: Any, **kwargs: Any) -> Any:
-        result = callee(*args, **kwargs)
+            # PyTorch warns of the cut that is mended or refused here.
+            warnings.filterwarnings("ignore", "To copy construct from a tensor|Converting a tensor with requires_grad")
+            result = callee(*args, **kwargs) if data is None else callee(data.detach(), *args[1:], **kwargs)
         if isinstance(result, float):
             raise RetorchError("lift", *text, function_name=name)
         is_cut = isinstance(result, Tensor) and result.is_floating_point() and not result.requires_grad
-        return refusing(result, arrays, name, text) if is_cut and not name.endswith("_like") else result
+        if not is_cut or name.endswith("_like"):
+            return result
+        return refusing(result, arrays, name, text) if data is None else data.to(result, copy=True)
 
-    return construct if name in _CONSTRUCTORS else check
+    return run
 
 
 def _stacked(data: Any, like: Tensor) -> Tensor:
