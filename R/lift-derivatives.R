@@ -56,7 +56,8 @@ refuse_one_argument_each <- function(f, args, call) {
 forward_pass <- function(state, args, call) {
   outer <- the$run
   run <- new_run(state, c(values_in(args, is_on_device), outer$like), call)
-  rlang::local_bindings(run = run, .env = the)
+  on.exit(the$run <- outer)
+  the$run <- run
   args[[1L]] <- as_parameters(args[[1L]], call)
   inputs <- lapply(values_in(args[[1L]]), tensor_of)
   run$call <- NULL

@@ -92,6 +92,9 @@ names_in <- function(f) {
 
 # The names that the user's own frames define, from `frame` outwards.
 user_names <- function(frame) {
+  if (identical(frame, globalenv())) {
+    return(names(frame))
+  }
   is_users <- !isNamespace(frame) && !identical(frame, emptyenv()) && !is_attached(frame)
   if (is_users) c(if (!is_scope(frame)) names(frame), user_names(parent.env(frame)))
 }

@@ -30,7 +30,7 @@ test_that("an epoch reads the device as often with many batches as with few", {
   for (name in names(fits)) {
     each_epoch <- function(count) {
       diff(vapply(1:2, FUN.VALUE = 0, function(epochs) {
-        # The review after a fit reads more of one that has not learnt.
+        # A few reads at the end of a fit depend on its weights.
         pt_seed(1)
         reads_during(suppressWarnings(fits[[name]](seq_len(count), epochs)))
       }))
