@@ -39,6 +39,9 @@ encode <- function(x, call, depth = 0L) {
     list(kind = "module", name = attr(x, "module"))
   } else if (is_lifted(x)) {
     helper("tensors.r_arrays.send", for_pytorch(x), call = call)
+  } else if (are_results(x)) {
+    helper("tensors.r_arrays.send", unname(plain_list(x)), call = call)
+    encode_list(x, call, depth)
   } else if (inherits(x, "retorch_batch")) {
     encode(batch_value(x), call, depth)
   } else if (is.list(x) && !inherits(x, "POSIXlt")) {

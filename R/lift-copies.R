@@ -5,7 +5,7 @@ conversions <- c("as.double", "as.numeric", "as.complex", "as.vector", "as.matri
 # A tensor that has a gradient to lose becomes an R array on the device.
 converted <- function(original, args, call, frame) {
   x <- args[[1L]]
-  if (!helper("tensors.refusing.has_gradient", x, call = NULL)) {
+  if (!helper("tensors.copies.has_gradient", x, call = NULL)) {
     return(call_on(original, args))
   }
   note_conversion()
@@ -14,17 +14,20 @@ converted <- function(original, args, call, frame) {
     return(call_on(original, c(list(x$detach()), args[-1L])))
   }
   if (is.null(the$run)) local_run(list(x))
-  value <- call_on(entry_for(original)$stand_in, c(list(as_lifted(x)), args[-1L]))
+  copy <- `attr<-`(helper("tensors.copies.snapshot", x, call = call), "in_r", attr(x, "in_r"))
+  value <- call_on(entry_for(original)$stand_in, c(list(as_lifted(copy)), args[-1L]))
   map_values(value, function(part) `attr<-`(part, "is_conversion", TRUE))
 }
 
-# Whether a conversion is written in the arguments of a function without a rule, which needs R's own numbers. Not where
+# Whether `call` is written in the arguments of a function without a rule, which needs R's own numbers. Not where
 # they could take another way out than that function's result.
 is_for_unlisted <- function(call, frame) {
   code <- the$copying$call
   attr(call, "srcref") <- NULL
   has_call <- function(code) is.call(code) && (identical(code, call) || any_is(code, has_call))
-  is_passed <- any(conversions %in% all.names(code)) && identical(topenv(frame, NULL), the$copying$home)
+  # As in `map(x, as.numeric)`.
+  is_passed <- any(conversions %in% all.names(code)) && is.null(scope_around(frame)) &&
+    !environmentName(topenv(frame, NULL)) %in% c(r_packages, "retorch", "R_GlobalEnv")
   !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && (is_passed || has_call(code))
 }
 
@@ -96,11 +99,14 @@ through_copy <- function(f, args, name, what = NULL, is_copied = is_lifted) {
 }
 
 with_copies <- function(f, name, call, frame) {
+  # The outermost call of a pipe has made the copies.
+  if (is_for_unlisted(call, frame)) {
+    return(do.call(f, as.list(call)[-1L], envir = frame))
+  }
   used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
   values <- Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
   copies <- copied(values, name)
-  copying <- list(frame = frame, call = call, home = environment(f), sources = values_in(values))
-  copying <- list2env(copying, parent = emptyenv())
+  copying <- list2env(list(frame = frame, call = call, sources = values_in(values)), parent = emptyenv())
   if (length(copying$sources) || (length(copies) && !is.null(the$run))) {
     copying$frame <- list2env(c(copies, rlang::set_names(list(f), name)), parent = frame)
   }
@@ -141,7 +147,7 @@ without_gradient <- function(value, sources, name, what = NULL) {
       return(x)
     }
     lifted <- as_lifted(x)
-    cut <- compute("tensors.refusing.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
+    cut <- compute("tensors.copies.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
     cut <- with_attributes(cut, attributes_of(lifted))
     if (is_tensor(x)) as_user_tensor(cut, is.null(dim(x)), x$dtype) else cut
   })
@@ -149,12 +155,12 @@ without_gradient <- function(value, sources, name, what = NULL) {
 
 # pt_tensor() of a tensor may be meant as a cast, or as a copy of its present values.
 refusing_copy <- function(copy, sources) {
-  sources <- Filter(function(x) helper("tensors.refusing.has_gradient", x, call = NULL), sources)
+  sources <- Filter(function(x) helper("tensors.copies.has_gradient", x, call = NULL), sources)
   if (!length(sources) || copy$requires_grad || !copy$is_floating_point()) {
     return(copy)
   }
   text <- no_gradient_text("pt_tensor", "a tensor", "`pt_to()` converts a tensor, and `torch$stack()` joins several.")
-  helper("tensors.refusing.refusing", copy, sources, "pt_tensor", as.list(text), call = NULL)
+  helper("tensors.copies.refusing", copy, sources, "pt_tensor", as.list(text), call = NULL)
 }
 
 # PyTorch's own ways to R count as reads too, so that the check of derivatives can name them.

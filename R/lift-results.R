@@ -2,15 +2,23 @@
 # Arithmetic reads that list as R's vector or matrix. Its length and its elements differ between the two readings, so
 # one such value may be used in either way, and not in both.
 
-as_results <- function(x, as_columns = FALSE, uses = NULL) {
+# `shape` is that of R's array.
+as_results <- function(x, shape = NULL, uses = NULL) {
   if (!are_tensors(x)) {
     return(x)
   }
-  uses <- uses %||% new.env(parent = emptyenv())
-  structure(x, as_columns = as_columns, uses = uses, class = c("retorch_results", "list"))
+  structure(x, shape = shape, uses = uses %||% new.env(parent = emptyenv()), class = c("retorch_results", "list"))
 }
 
-simplifying <- function(f, as_columns = TRUE) function(...) as_results(f(...), as_columns)
+unlisting <- function(f) function(...) as_results(f(...))
+
+simplifying <- function(f) {
+  function(x, higher = TRUE, ...) {
+    x <- f(x, higher, ...)
+    shapes <- if (are_tensors(x)) unique(lapply(x, function(each) if (higher) dim(each) else length(each)))
+    as_results(x, if (length(shapes) == 1L && prod(shapes[[1L]]) > 1L) c(shapes[[1L]], length(x)))
+  }
+}
 
 are_results <- function(x) inherits(x, "retorch_results") && are_tensors(unclass(x))
 
@@ -31,9 +39,8 @@ simplified <- function(x) {
     return(rlang::maybe_missing(x))
   }
   note_use(x, "array")
-  parts <- lapply(unname(unclass(x)), c)
-  is_matrix <- isTRUE(attr(x, "as_columns")) && length(unique(lengths(parts))) == 1L && length(parts[[1L]]) > 1L
-  do.call(if (is_matrix) cbind else c, parts)
+  joined <- do.call(c, unname(plain_list(x)))
+  if (is.null(dim(x))) joined else `dim<-`(joined, dim(x))
 }
 
 #' @export
@@ -43,10 +50,7 @@ length.retorch_results <- function(x) {
 }
 
 #' @export
-dim.retorch_results <- function(x) {
-  sizes <- if (isTRUE(attr(x, "as_columns")) && are_results(x)) unique(vapply(unclass(x), length, 0L))
-  if (length(sizes) == 1L && sizes > 1L) c(sizes, length(unclass(x)))
-}
+dim.retorch_results <- function(x) attr(x, "shape")
 
 #' @export
 as.list.retorch_results <- function(x, ...) {

@@ -193,7 +193,7 @@ shape_rules <- function() {
       unname = moving("unname", "obj"), setNames = moving("setNames", "object"),
       relist = moving("relist", "flesh"), `diag<-` = borrowing("diag<-"),
       structure = moving("structure", ".Data", sets_attributes = TRUE, tensors = "reference"),
-      unlist = moving("unlist", deep = TRUE, tensors = "reference", wrap = function(f) simplifying(f, FALSE)),
+      unlist = moving("unlist", deep = TRUE, tensors = "reference", wrap = unlisting),
       simplify2array = moving("simplify2array", deep = TRUE, tensors = "reference", wrap = simplifying),
       na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),

@@ -157,7 +157,7 @@ applying_rules <- function() {
 }
 
 product_rule <- function(name) {
-  rule(heavy = TRUE, function(x, y = NULL, ...) {
+  rule(heavy = TRUE, reading = if (name == "crossprod") "transposed" else "either", function(x, y = NULL, ...) {
     sides <- list(x, y %||% x)
     if (!all(vapply(sides, is_numbers, TRUE))) not_covered("values that are not numbers")
     sides <- lapply(sides, function(side) as_lifted(side, name == "%*%" && inherits(side, "sparseMatrix")))

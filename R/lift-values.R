@@ -205,3 +205,9 @@ xtfrm.retorch_lifted <- function(x) xtfrm(read_values(x))
 as.vector.retorch_lifted <- function(x, mode = "any") as.vector(copy_for(function_outside(), x), mode)
 #' @export
 as.double.retorch_lifted <- function(x, ...) as.vector(x, "double")
+
+#' @exportS3Method vctrs::vec_proxy
+vec_proxy.retorch_lifted <- function(x, ...) {
+  message <- "A tibble, or another part of the tidyverse, cannot hold numbers that have a gradient."
+  abort_retorch("lift", message, "For a copy without it, convert `x$detach()`.", call = NULL)
+}

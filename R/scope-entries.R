@@ -53,6 +53,9 @@ has_own_methods <- function(f) {
 }
 
 has_tensor_method <- function(name) {
+  if (endsWith(name, "crossprod") && !is.primitive(crossprod)) {
+    return(FALSE)
+  }
   is_summary <- name %in% c(group_summaries, "any", "all")
   paste0(if (is_summary) "Summary" else if (name %in% math_functions) "Math" else name, ".torch.Tensor") %in%
     c(names(baseenv()$.__S3MethodsTable__.), names(topenv()))

@@ -141,3 +141,8 @@ test_that("Python's generators, clocks, counters and large objects are not repla
     expect_length(unique(values), 3L)
   }
 })
+
+test_that("Python's standard library is not taken for the user's own code", {
+  module <- python_module("import datetime", "def stamped(x): return x * datetime.datetime.now().microsecond")
+  expect_message(pt_compile(function(x) module$stamped(x))(pt_ones(1)), "uses `datetime`")
+})

@@ -259,3 +259,10 @@ test_that("the function's own errors come out as themselves, and bad arguments a
   expect_error(pt_compile(1), "`f`", class = "retorch_error_argument")
   expect_error(pt_compile(identity, "xla"), "`backend`", class = "retorch_error_argument")
 })
+
+test_that("a compiled module whose Python code is not listed runs without a replay", {
+  layer <- nn$Linear(1, 1)
+  layer$clock <- reticulate::py_eval("lambda: open")
+  expect_message(compiled <- pt_compile(layer)(pt_ones(1)), "uses `open`")
+  expect_identical(compiled$item(), layer(pt_ones(1))$item())
+})

@@ -18,7 +18,7 @@ test_that("a tensor that is made of an R array keeps its gradient", {
     sum(pt_tensor(as.numeric(x)^3)), sum(torch$tensor(as.numeric(x)^3)), sum(Re(as.complex(x))^3),
     sum(pt_tensor(lapply(as.numeric(x), `^`, 3))), sum(x$new_tensor(as.numeric(x)^3)),
     sum(torch$tensor(list(list(as.numeric(x)[1]^3, 0), as.list(as.numeric(x)[2:3]^3)))),
-    sum(torch$ones_like(as.numeric(x)) * x^3), {
+    sum(torch$ones_like(as.numeric(x)) * x^3), sum(torch$tensor(sapply(1:3, function(i) x[i]^3))), {
       withr::with_seed(1, cubes <- as.numeric(x)^3)
       sum(cubes)
     }
@@ -84,6 +84,7 @@ test_that("what sapply() and its kin give is a list or R's array, and never both
   }
   arrays <- alist(
     columns(x)[2, ], apply(columns(x), 1, max), sum(columns(x)) / NROW(columns(x)), mean(grown(x)),
+    apply(replicate(4, x), 1:2, mean), apply(sapply(1:4, function(i) x), 1, mean),
     x - rep(colMeans(x), each = nrow(x)), rep(x[1, 1], ceiling(x[2, 1])), {
       sums <- sapply(1:3, function(j) sum(x[, j]))
       sum(sums[-1]) / length(sums)
@@ -107,4 +108,39 @@ test_that("column sums beside a product that begins with t() are refused", {
   for (f in c(\(x) crossprod(x) / colSums(x), \(x) t(x) %*% x / colSums(x), \(x) t(x) %*% diag(3) / colSums(x))) {
     expect_error(in_module(f, x), "v$view(-1, 1)", fixed = TRUE, class = "retorch_error_shape")
   }
+})
+
+test_that("a conversion keeps its values when the tensor changes, and is then a constant", {
+  net <- pt_module(
+    initialize = function() self$w <- nn$Parameter(on_best(c(0, 0))),
+    descend = function() {
+      optimizer <- torch$optim$SGD(self$parameters(), lr = 0.1)
+      start <- as.numeric(self$w)
+      for (i in 1:3) {
+        optimizer$zero_grad()
+        (sum((self$w - 1)^2) + sum((self$w - start)^2))$backward()
+        optimizer$step()
+        self$path <- c(if (i > 1) self$path, as.numeric(self$w)[1])
+      }
+    },
+    mixed = function(other) {
+      old <- as.numeric(self$w + other)
+      with(torch$no_grad(), other$add_(1))
+      sum(old * self$w)$backward()
+    }
+  )()
+  net$descend()
+  expect_equal(net$path, c(0.2, 0.32, 0.392), tolerance = 1e-6)
+  expect_error(net$mixed(on_best(1, requires_grad = TRUE)), "detach()", fixed = TRUE, class = "retorch_error_gradient")
+})
+
+test_that("a pipe of functions without rules gets R's numbers, and a tibble names the cure", {
+  skip_if_not_installed("vctrs")
+  piped <- function(x) subset(transform(data.frame(a = 1:3), b = as.numeric(x)), b > 1) |> merge(data.frame(a = 3))
+  expect_equal(in_module(function(x) sum(piped(x)$b), on_best(at, requires_grad = TRUE))$item(), 4)
+  sized <- function(x) {
+    y <- as.numeric(x)
+    vctrs::vec_size(eval(str2lang("y")))
+  }
+  expect_error(in_module(sized, on_best(at, requires_grad = TRUE)), "detach()", fixed = TRUE, class = "retorch_error")
 })

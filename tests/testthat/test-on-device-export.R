@@ -1,7 +1,9 @@
 # The file's results for `x`, on the CPU.
 exported_for <- function(model, x, ...) {
   path <- suppressMessages(pt_export(model, withr::local_tempfile(fileext = ".pt2"), ...))
-  as.vector(torch$export$load(path)$module()(pt_tensor(x, device = "cpu")))
+  # PyTorch 2.6 warns of each constant in a program that it has loaded.
+  run <- suppressWarnings(torch$export$load(path)$module())
+  as.vector(run(pt_tensor(x, device = "cpu")))
 }
 
 test_that("a fit is exported from the device that it was trained on", {

@@ -127,8 +127,10 @@ test_that("a function that would copy a tensor which needs gradients is refused,
   m <- v$diag()
   copying <- alist(
     sd(v), apply(m, 1, sum), outer(v, v), sapply(v, sqrt), sapply(list(v), sd), MASS::ginv(m), cor(m), dist(m),
-    matrix(v), approx(1:3, v, 1.5), sparse %*% m, m %*% sparse, Matrix::crossprod(sparse, m)
+    matrix(v), approx(1:3, v, 1.5), sparse %*% m, m %*% sparse
   )
+  # Before R 4.4, S4's dispatch keeps only the text of this error.
+  if (is.primitive(crossprod)) copying <- c(copying, quote(Matrix::crossprod(sparse, m)))
   for (code in copying) {
     error <- expect_error(eval(code), "as.array(x)", fixed = TRUE, class = "retorch_error_gradient")
     expect_identical(conditionCall(error), code)

@@ -157,7 +157,7 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
             if not isinstance(each, Tensor) or each.ndim < 2:
                 values = plans.converted(callee, owner, values, labels)
                 break
-        if (arrays := r_arrays.among(values)) and torch.is_grad_enabled():
+        if (arrays := r_arrays.take(values)) and torch.is_grad_enabled():
             callee = r_arrays.keeping_gradient(callee, arrays)
     if labels is None:
         return _call(callee, owner, values, {}) if readings.marked else retry.run(callee, values)

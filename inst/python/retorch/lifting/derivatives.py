@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
 
 from retorch.entry_points import entry_point
+from retorch.tensors.copies import leaves_of
 from retorch.tensors.layout import flat
 
 Elementwise = Callable[..., Tensor]
@@ -42,15 +42,7 @@ def differentiate(value: Tensor, parameters: list[Tensor], order: int, keeps_gra
 @entry_point(repeatable=True)
 def has_other_sources(value: Tensor, parameters: list[Tensor]) -> bool:
     """Whether a gradient would also flow from `value` to something that is not among `parameters`."""
-    seen = {get_gradient_edge(each).node for each in parameters}
-    waiting = [get_gradient_edge(value).node]
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            if not node.next_functions:
-                return True
-            seen.add(node)
-            waiting += [each for each, _ in node.next_functions if each is not None]
-    return False
+    return next(leaves_of(value, parameters), None) is not None
 
 
 def _gradient(value: Tensor, parameters: Sequence[Tensor], keeps_graph: bool) -> Tensor:

@@ -65,7 +65,7 @@ def release(tensor: Tensor, r_type: str, is_scalar: bool, dtype: torch.dtype | N
     """
     result = _as_type(tensor.reshape(()) if is_scalar else tensor, r_type, dtype)
     if isinstance(reading, str):
-        return readings.from_r(result, reading, reading if reading == readings.DOWN else None)
+        return readings.from_r(result, reading, reading if reading in (readings.DOWN, readings.TRANSPOSED) else None)
     return readings.mark(result, readings.of(reading)) if reading.shape == result.shape else readings.from_r(result)
 
 

@@ -70,7 +70,7 @@ def tensor(data: object, dtype: object, device: object, requires_grad: object, l
     if isinstance(data, np.ndarray):
         data = torch.from_numpy(np.array(data, order="C")).to(place.device or torch.get_default_device())
     items = data.values if isinstance(data, RNamedList) else data
-    keeps_gradient = not flag(requires_grad, "requires_grad") and r_arrays.among(items)
+    keeps_gradient = r_arrays.take(items) and not flag(requires_grad, "requires_grad")
     if isinstance(items, list) and items and all(isinstance(item, torch.Tensor) for item in items):
         data = torch.stack(items)
     if isinstance(data, torch.Tensor):

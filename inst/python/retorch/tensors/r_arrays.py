@@ -14,21 +14,24 @@ from torch.utils.weak import WeakIdKeyDictionary
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
-from retorch.tensors.refusing import refusing
+from retorch.tensors.copies import refusing
 
 _CONSTRUCTORS = ("tensor", "new_tensor", "as_tensor", "asarray")
 _sent = WeakIdKeyDictionary()
 
 
 @entry_point(repeatable=True)
-def send(tensor: Tensor) -> Tensor:
-    if tensor.requires_grad:
-        _sent[tensor] = True
-    return tensor
+def send(data: Any) -> Tensor | None:
+    """Also for the tensors that sapply() has given in place of such an array."""
+    for each in tree_leaves(data):
+        if each.grad_fn is not None:
+            _sent[each] = True
+    return data if isinstance(data, Tensor) else None
 
 
-def among(data: object) -> list[Tensor]:
-    return [each for each in tree_leaves(data) if isinstance(each, Tensor) and each in _sent] if _sent else []
+def take(data: object) -> list[Tensor]:
+    """Those in `data`. They were sent for one call, and are ordinary tensors afterwards."""
+    return [each for each in tree_leaves(data) if isinstance(each, Tensor) and _sent.pop(each, False)] if _sent else []
 
 
 def keeping_gradient(callee: Callable[..., Any], arrays: list[Tensor]) -> Callable[..., Any]:
@@ -46,7 +49,7 @@ def keeping_gradient(callee: Callable[..., Any], arrays: list[Tensor]) -> Callab
         if isinstance(result, float):
             raise RetorchError("lift", *text, function_name=name)
         is_cut = isinstance(result, Tensor) and result.is_floating_point() and not result.requires_grad
-        if not is_cut or name.endswith("_like"):
+        if not is_cut or name.endswith(("_like", "detach")):
             return result
         return refusing(result, arrays, name, text) if data is None else data.to(result, copy=True)
 

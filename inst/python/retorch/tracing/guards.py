@@ -33,9 +33,8 @@ class Guards:
                 raise NotReplayableError("a lazy layer has not had its first call")
             if module not in self._before:
                 self._before[module] = _assignable(module)
-                self.state.add(
-                    (type(module), *(each for name, each in vars(module).items() if name not in _OWN_FIELDS))
-                )
+                fields = [each for name, each in vars(module).items() if name not in _OWN_FIELDS]
+                self.state.add((*self.state.methods_of(module), *fields))
 
     def settle(self) -> None:
         for module, before in self._before.items():

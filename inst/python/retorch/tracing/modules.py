@@ -19,7 +19,7 @@ def compiled(module: torch.nn.Module, backend: str = "eager") -> torch.nn.Module
 
     def guarded_forward(*args: Any, **kwargs: Any) -> Any:
         if recording.recorder:
-            recording.recorder.guards.add(module)
+            recording.recorder.see_module(module)
         return module.forward(*args, **kwargs)
 
     @functools.wraps(cls.forward)

@@ -101,7 +101,9 @@ class Recorder(TorchFunctionMode):
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(register_optimizer_step_pre_hook(lambda *_: self._stop("it steps an optimizer")))
-            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: self._see(m)))
+            stack.enter_context(
+                torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: self.see_module(m))
+            )
             # No mode is told of a custom autograd function, whose backward would be lost.
             stack.callback(setattr, torch.autograd.Function, "apply", apply)
             torch.autograd.Function.apply = classmethod(recorded_apply)
@@ -174,7 +176,7 @@ class Recorder(TorchFunctionMode):
         if self._is_inside or (isinstance(owner, torch.Tensor) and name not in vars(owner)):
             return
         if isinstance(owner, torch.nn.Module):
-            self._see(owner)
+            self.see_module(owner)
         elif id(owner) in self._made:
             self.see_result(value)
         else:
@@ -226,7 +228,7 @@ class Recorder(TorchFunctionMode):
         finally:
             self._is_inside = False
 
-    def _see(self, module: torch.nn.Module) -> None:
+    def see_module(self, module: torch.nn.Module) -> None:
         if not self._is_inside:
             self._checking(self.guards.add, module)
 
@@ -235,7 +237,7 @@ class Recorder(TorchFunctionMode):
             if type(value) is list or isinstance(value, RNamedList):
                 self._see_objects(value.values if isinstance(value, RNamedList) else value)
             elif isinstance(value, torch.nn.Module):
-                self._see(value)
+                self.see_module(value)
             elif id(value) not in self._made and type(value).__module__ != ROther.__module__:
                 if isinstance(value, Iterator):
                     self._stop("it takes from an iterator")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import os
 import random
 import sys
 import types
@@ -28,7 +27,7 @@ _PURE_MODULES = ("torch", "torchvision", "einops", "numpy", "math", "itertools",
 PURE_BUILTINS = (
     *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "filter", "float", "getattr", "hasattr", "int"),
     *("isinstance", "len", "list", "map", "max", "min", "pow", "range", "reversed", "round", "set", "slice"),
-    *("sorted", "str", "sum", "super", "tuple", "type", "zip"),
+    *("sorted", "str", "sum", "super", "tuple", "type", "zip", "issubclass", "callable", "object"),
 )
 
 
@@ -38,6 +37,7 @@ class State:
     def __init__(self, on_module: Callable[[torch.nn.Module], None]) -> None:
         self._on_module = on_module
         self._met: dict[int, object] = {}
+        self._classes: set[tuple[type, tuple[str, ...]]] = set()
         self._size = 0
         self._slots: list[tuple[Any, str, Any]] = []
         self._containers: list[tuple[Any, tuple[Any, ...]]] = []
@@ -114,16 +114,25 @@ class State:
         elif isinstance(value, types.FunctionType):
             yield from self._read_by(value)
         elif isinstance(value, type):
-            for cls in filter(is_users, value.__mro__):
-                members = {name: each for name, each in vars(cls).items() if not name.startswith("_abc")}
-                self._slots += [(vars(cls), name, each) for name, each in members.items() if not name.startswith("__")]
-                yield from (each for name, each in members.items() if callable(each) or not name.startswith("__"))
+            yield from self._members_of(value, ("_abc",))
         elif not isinstance(value, types.ModuleType) and not _is_service(type(value)):
-            yield from (type(value), getattr(value, "__dict__", None))
+            yield from (*self.methods_of(value), getattr(value, "__dict__", None))
             for member in (each for cls in type(value).__mro__[:-1] for each in vars(cls).values()):
                 if isinstance(member, types.MemberDescriptorType) and not member.__name__.startswith("__"):
                     self._slots.append((_Slots(value), member.__name__, getattr(value, member.__name__, _ABSENT)))
                     yield getattr(value, member.__name__, None)
+
+    def methods_of(self, instance: object) -> list[Any]:
+        """And the other members of its class, but for the constructor, which has run."""
+        return list(self._members_of(type(instance), ("_abc", "__init__", "__new__")))
+
+    def _members_of(self, child: type, skipped: tuple[str, ...]) -> Iterator[Any]:
+        if (child, skipped) not in self._classes:
+            self._classes.add((child, skipped))
+            for cls in filter(is_users, child.__mro__):
+                members = {name: each for name, each in vars(cls).items() if not name.startswith(skipped)}
+                self._slots += [(vars(cls), name, each) for name, each in members.items() if not name.startswith("__")]
+                yield from (each for name, each in members.items() if callable(each) or not name.startswith("__"))
 
     def _read_by(self, function: types.FunctionType) -> Iterator[Any]:
         """The variables of the user's own Python code. Those of an installed library are its own affair."""
@@ -174,10 +183,10 @@ def _is_listed(name: str, value: Any) -> bool:
 
 def is_users(value: Any) -> bool:
     name = value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
-    if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.builtin_module_names):
+    if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.stdlib_module_names):
         return False
     path = str(getattr(sys.modules.get(name), "__file__", None) or "")
-    return not (path.startswith(os.path.dirname(os.__file__)) or "site-packages" in path or "dist-packages" in path)
+    return not ("site-packages" in path or "dist-packages" in path)
 
 
 def _is_service(cls: type) -> bool:

@@ -1,0 +1,77 @@
+"""Copies of a tensor that has a gradient: one that keeps it, and one at which the chain rule is an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
+
+from retorch import compat, recording
+from retorch.conditions import RetorchError
+from retorch.entry_points import entry_point
+
+
+@entry_point(repeatable=True)
+def has_gradient(tensor: Tensor) -> bool:
+    """Not after backward() has used up its graph, as when a loop logs its loss."""
+    if not (torch.is_grad_enabled() and tensor.requires_grad):
+        return False
+    nodes = [tensor.grad_fn]
+    for node in nodes:
+        if node is not None and len(nodes) < 100:
+            if (is_kept := compat.keeps_saved_tensors(node)) is not None:
+                return is_kept
+            nodes += [each for each, _ in node.next_functions]
+    return True
+
+
+def leaves_of(tensor: Tensor, ends: Sequence[Tensor] = ()) -> Iterator[Tensor]:
+    """The tensors that backward() would give a gradient, on the paths that pass none of `ends`."""
+    seen = {None, *(get_gradient_edge(each).node for each in ends)}
+    waiting: list[Any] = [get_gradient_edge(tensor).node]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions]
+            if not node.next_functions and hasattr(node, "variable"):
+                yield node.variable
+
+
+@entry_point(repeatable=True)
+def snapshot(tensor: Tensor) -> Tensor:
+    """A copy with the gradient. Once its weights have all had a step, it holds old values, and is a constant."""
+    copy = tensor.clone()
+    if recording.recorder or copy.grad_fn is None or compat.is_transformed(copy):
+        return copy
+    leaves = [(each, compat.version_of(each)) for each in leaves_of(copy)]
+
+    def check(gradient: Tensor) -> Tensor:
+        changed = {compat.version_of(leaf) != version for leaf, version in leaves}
+        if len(changed) > 1:
+            message = "A converted tensor was computed from weights of which some have changed since."
+            raise RetorchError("gradient", message, "For its old values as constants, convert `x$detach()`.")
+        return torch.zeros_like(gradient) if True in changed else gradient
+
+    copy.register_hook(check)  # type: ignore[no-untyped-call]
+    return copy
+
+
+@entry_point(repeatable=True)
+def refusing(value: Tensor, sources: list[Tensor], name: str, text: list[str]) -> Tensor:
+    """`value`, which the function `name` has computed from `sources`."""
+    result: Tensor = _Refusing.apply(value, name, text, *sources)
+    return result
+
+
+class _Refusing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, name: str, text: list[str], *sources: Tensor) -> Tensor:
+        ctx.name, ctx.text = name, text
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> NoReturn:
+        raise RetorchError("lift", *ctx.text, function_name=ctx.name)
