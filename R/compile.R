@@ -113,6 +113,7 @@ take_apart <- function(x, call, is_result = FALSE, depth = 0L) {
     return(list(layout = x))
   }
   check_depth(depth, call)
+  if (inherits(x, "retorch_results")) x <- plain_list(x)
   if (inherits(x, "retorch_batch")) x <- as.list(x)
   if (inherits(x, "retorch_live")) x <- unlinked(x)
   kept <- attributes(x)

@@ -4,7 +4,7 @@
 
 # `shape` is that of R's array.
 as_results <- function(x, shape = NULL, uses = NULL) {
-  if (!are_tensors(x)) {
+  if (!is.list(x) || is.object(x) || !can_join(x)) {
     return(x)
   }
   structure(x, shape = shape, uses = uses %||% new.env(parent = emptyenv()), class = c("retorch_results", "list"))
@@ -15,17 +15,24 @@ unlisting <- function(f) function(...) as_results(f(...))
 simplifying <- function(f) {
   function(x, higher = TRUE, ...) {
     x <- f(x, higher, ...)
-    shapes <- if (are_tensors(x)) unique(lapply(x, function(each) if (higher) dim(each) else length(each)))
+    shapes <- if (is.list(x) && can_join(x)) unique(lapply(x, \(each) (if (higher) dim(each)) %||% length(each)))
     as_results(x, if (length(shapes) == 1L && prod(shapes[[1L]]) > 1L) c(shapes[[1L]], length(x)))
   }
 }
 
-are_results <- function(x) inherits(x, "retorch_results") && are_tensors(unclass(x))
+can_join <- function(x) any_is(x, is_tensor) && !any_is(x, \(each) !is_tensor(each) && !is.numeric(each))
+
+are_single <- function(x) !any_is(x, function(each) length(each) != 1L)
+
+# Single numbers are the same in both readings, also in a plain list such as `c(0, sapply(...))` gives.
+are_results <- function(x) {
+  inherits(x, "retorch_results") || (is.list(x) && !is.object(x) && can_join(x) && are_single(x))
+}
 
 note_use <- function(x, use) {
   uses <- attr(x, "uses")
   uses[[use]] <- TRUE
-  if (length(uses) > 1L && any(vapply(unclass(x), length, 0) != 1L)) {
+  if (length(uses) > 1L && !are_single(plain_list(x))) {
     abort_retorch(
       "argument", "These tensors are used as a list, and also as the one vector or matrix that R would make of them.",
       c("For a list, use `lapply()` or `list()`.", "To join them, write `do.call(c, x)` or `do.call(cbind, x)`."),
@@ -39,7 +46,7 @@ simplified <- function(x) {
     return(rlang::maybe_missing(x))
   }
   note_use(x, "array")
-  joined <- do.call(c, unname(plain_list(x)))
+  joined <- do.call(c.torch.Tensor, unname(plain_list(x)))
   if (is.null(dim(x))) joined else `dim<-`(joined, dim(x))
 }
 
@@ -67,6 +74,22 @@ as.list.retorch_results <- function(x, ...) {
     return(call_on(`[`, c(list(simplified(x)), given(...))))
   }
   as_results(as.list(x)[...], uses = attr(x, "uses"))
+}
+
+#' @export
+`[[<-.retorch_results` <- function(x, ..., value) {
+  as_results(`[[<-`(as.list(x), ..., value = value), uses = attr(x, "uses"))
+}
+
+#' @export
+`$<-.retorch_results` <- function(x, name, value) `[[<-`(x, name, value = value)
+
+#' @export
+`[<-.retorch_results` <- function(x, ..., value) {
+  if (is.list(value) || is.null(value)) {
+    return(as_results(`[<-`(as.list(x), ..., value = value), uses = attr(x, "uses")))
+  }
+  call_on(`[<-`, c(list(simplified(x)), given(...), list(value = value)))
 }
 
 #' @export

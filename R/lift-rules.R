@@ -46,7 +46,7 @@ lift_rules <- function() {
     rlang::local_bindings(record = NULL, .env = the)
     numeric <- c(elementwise_rules(), summary_rules(), algebra_rules(), multivariate_rules(), decomposition_rules())
     rules <- c(numeric, qr_rules(), shape_rules(), type_rules(), applying_rules())
-    of_arrays <- c(names(numeric), "as.double", "matrix", "t", "apply", "sweep", "tapply", "ave")
+    of_arrays <- c(names(numeric), "as.double", "matrix", "t", "cbind", "rbind", "apply", "sweep", "tapply", "ave")
     for (name in of_arrays) rules[[name]]$is_numeric <- TRUE
     the$rule_names <- utils::hashtab("address")
     for (name in names(rules)) the$rule_names[[r_function(name)]] <- name

@@ -88,7 +88,8 @@ moving <- function(name, first = "x", sets_attributes = FALSE, deep = FALSE, ...
 
 # As in a loop that starts from NULL.
 is_growing <- function(args) {
-  is_start <- are_results(args[[1L]]) || (!length(args[[1L]]) && !is.list(args[[1L]]) && !is_on_device(args[[1L]]))
+  first <- args[[1L]]
+  is_start <- inherits(first, "retorch_results") || is.null(first) || (is.atomic(first) && !length(first))
   is_start && are_tensors(args[-1L]) && !any_is(args, has_r_form)
 }
 

@@ -84,6 +84,8 @@ test_that("what sapply() and its kin give is a list or R's array, and never both
   }
   arrays <- alist(
     columns(x)[2, ], apply(columns(x), 1, max), sum(columns(x)) / NROW(columns(x)), mean(grown(x)),
+    sum(sapply(0:3, function(j) if (j) sum(x[, j]) else 1)), sum(c(1, sapply(1:3, function(j) x[1, j]))),
+    replace(columns(x), 2, 0), `[<-`(columns(x), 1, 2, value = 0), cbind(columns(x), 1),
     apply(replicate(4, x), 1:2, mean), apply(sapply(1:4, function(i) x), 1, mean),
     x - rep(colMeans(x), each = nrow(x)), rep(x[1, 1], ceiling(x[2, 1])), {
       sums <- sapply(1:3, function(j) sum(x[, j]))

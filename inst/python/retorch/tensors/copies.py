@@ -55,7 +55,7 @@ def snapshot(tensor: Tensor) -> Tensor:
             raise RetorchError("gradient", message, "For its old values as constants, convert `x$detach()`.")
         return torch.zeros_like(gradient) if True in changed else gradient
 
-    copy.register_hook(check)  # type: ignore[no-untyped-call]
+    copy.register_hook(check)
     return copy
 
 
