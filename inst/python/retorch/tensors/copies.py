@@ -46,17 +46,28 @@ def snapshot(tensor: Tensor) -> Tensor:
     copy = tensor.clone()
     if recording.recorder or copy.grad_fn is None or compat.is_transformed(copy):
         return copy
-    leaves = [(each, compat.version_of(each)) for each in leaves_of(copy)]
+    result: Tensor = _Snapshot.apply(copy, [(each, compat.version_of(each)) for each in leaves_of(copy)])
+    return result
 
-    def check(gradient: Tensor) -> Tensor:
-        changed = {compat.version_of(leaf) != version for leaf, version in leaves}
+
+class _Snapshot(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(copy: Tensor, leaves: list[tuple[Tensor, int]]) -> Tensor:
+        return copy.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.leaves = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None]:
+        changed = {compat.version_of(leaf) != version for leaf, version in ctx.leaves}
         if len(changed) > 1:
             message = "A converted tensor was computed from weights of which some have changed since."
             raise RetorchError("gradient", message, "For its old values as constants, convert `x$detach()`.")
-        return torch.zeros_like(gradient) if True in changed else gradient
-
-    copy.register_hook(check)
-    return copy
+        return torch.zeros_like(outer) if True in changed else outer, None
 
 
 @entry_point(repeatable=True)
