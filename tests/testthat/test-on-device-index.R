@@ -193,6 +193,7 @@ test_that("NA in a logical tensor moves with its elements, and is no subscript",
 })
 
 test_that("a traced assignment is right at its own size, and fails at another", {
+  skip_if_not(reticulate::py_has_attr(reticulate::import("torch.jit"), "trace"), "this PyTorch has no jit.trace()")
   net <- pt_module(forward = function(x) `[<-`(x, , 2, value = 0))()
   traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
   expect_identical(as.vector(traced(pt_ones(2, 2, device = "cpu") * 3)), c(3, 3, 0, 0))
@@ -200,6 +201,7 @@ test_that("a traced assignment is right at its own size, and fails at another", 
 })
 
 test_that("a traced cbind() takes any number of rows", {
+  skip_if_not(reticulate::py_has_attr(reticulate::import("torch.jit"), "trace"), "this PyTorch has no jit.trace()")
   net <- pt_module(forward = function(x) cbind(x, x))()
   traced <- suppressWarnings(torch$jit$trace(net, pt_ones(2, 2, device = "cpu")))
   expect_identical(dim(traced(pt_ones(3, 2, device = "cpu"))), c(3L, 4L))
