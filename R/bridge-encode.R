@@ -39,7 +39,7 @@ encode <- function(x, call, depth = 0L) {
     list(kind = "module", name = attr(x, "module"))
   } else if (is_lifted(x)) {
     helper("tensors.r_arrays.send", for_pytorch(x), call = call)
-  } else if (are_results(x)) {
+  } else if (inherits(x, "retorch_results")) {
     helper("tensors.r_arrays.send", unname(plain_list(x)), call = call)
     encode_list(x, call, depth)
   } else if (inherits(x, "retorch_batch")) {

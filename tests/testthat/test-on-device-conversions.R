@@ -146,3 +146,10 @@ test_that("a pipe of functions without rules gets R's numbers, and a tibble name
   }
   expect_error(in_module(sized, on_best(at, requires_grad = TRUE)), "detach()", fixed = TRUE, class = "retorch_error")
 })
+
+test_that("a list of tensors and plain numbers goes to Python as a list", {
+  x <- on_best(2, requires_grad = TRUE)
+  size <- pt_import("builtins")$len
+  expect_identical(size(list(loss = x * x, rows = 3)), 2L)
+  expect_identical(in_module(function(x) size(sapply(0:1, function(i) if (i) x * x else 3)), x), 2L)
+})

@@ -24,7 +24,7 @@ _sent = WeakIdKeyDictionary()
 def send(data: Any) -> Tensor | None:
     """Also for the tensors that sapply() has given in place of such an array."""
     for each in tree_leaves(data):
-        if each.grad_fn is not None:
+        if isinstance(each, Tensor) and each.grad_fn is not None:
             _sent[each] = True
     return data if isinstance(data, Tensor) else None
 
