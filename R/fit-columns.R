@@ -52,7 +52,7 @@ has_missing <- function(parts, count) {
       is_missing[part@i[is.na(part@x)] + 1L] <- TRUE
     } else if (is.data.frame(part)) {
       is_missing <- is_missing | has_missing(part, count)
-    } else if (is.atomic(part)) {
+    } else if (is.atomic(part) && (is.object(part) || anyNA(part))) {
       gaps <- is.na(part)
       is_missing <- is_missing | if (length(gaps) > count) rowSums(matrix(gaps, count)) > 0 else as.vector(gaps)
     }

@@ -30,9 +30,9 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
       plain_result(ORIGINAL(...), parent.frame())
     }
   })
-  has_method <- in_scope && has_tensor_method(name) && !name %in% conversions
+  has_method <- has_tensor_method(name) && !name %in% conversions
   rule <- c(rule, list(name = name, original = f, has_method = has_method))
-  named_wrapper(name, f, code, list(.rule = rule, .needs_rule = .needs_rule, .has_method = has_method))
+  named_wrapper(name, f, code, list(.rule = rule, .needs_rule = .needs_rule, .has_method = in_scope && has_method))
 }
 
 # Such a method is found, and is in the scope, only if the generic is called from the user's frame.
@@ -92,9 +92,9 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
 # The rule's trait `tensors`, or "method" where the tensor's own method computes the same.
 tensor_use <- function(rule, args) {
   use <- trait_for(rule$tensors, args)
-  has_method <- rule$name %in% c(dispatching, math_functions) || has_tensor_method(rule$name)
+  has_method <- rule$has_method || rule$name %in% c(dispatching, math_functions)
   is_first <- rule$name %in% c(dispatching, "%*%", "cbind", "rbind") || is_on_device(args[[1L]])
-  if (use == "numbers" && has_method && is_first && !rule$name %in% conversions) "method" else use
+  if (use == "numbers" && has_method && is_first) "method" else use
 }
 
 # An R array on the device that meets a tensor becomes one. The tensor takes the place and the precision of the run.

@@ -2,7 +2,7 @@
 
 # For a rule that is called where no lifted function runs. It ends with the caller's frame.
 local_run <- function(values, frame = parent.frame()) {
-  tensors <- lapply(values, function(value) if (is_lifted(value)) tensor_of(value) else value)
+  tensors <- lapply(values, as_bare_tensor)
   like <- helper("lifting.values.prototype", NULL, NULL, tensors, call = NULL)[[1L]]
   rlang::local_bindings(run = list2env(list(like = like), parent = emptyenv()), .env = the, .frame = frame)
 }
@@ -31,7 +31,7 @@ value_at <- function(state, args, call) {
 scoped <- function(state) scoped_entry(state$f)
 
 new_run <- function(state, values, call) {
-  tensors <- lapply(values, function(value) if (is_lifted(value)) tensor_of(value) else value)
+  tensors <- lapply(values, as_bare_tensor)
   place <- helper("lifting.values.prototype", state$device, state$dtype, tensors, call = call)
   label <- place[[2L]]
   # Nothing on the device survives a change of place, or of process.

@@ -31,7 +31,7 @@ rule_on_tensors <- function(rule, args) {
 guard_dropped <- function(name, args) {
   if (is.null(the$run$tape) && (name == "ifelse" || isTRUE(args[["na.rm"]]))) {
     for (x in values_in(args, is_on_device)) {
-      helper("tensors.strong_zeros.guard", if (is_lifted(x)) tensor_of(x) else x, call = the$run$call)
+      helper("tensors.strong_zeros.guard", as_bare_tensor(x), call = the$run$call)
     }
   }
 }

@@ -15,6 +15,7 @@ is_tensor <- function(x) inherits(x, "torch.Tensor")
 is_on_device <- function(x) inherits(x, c("retorch_lifted", "torch.Tensor"))
 
 tensor_of <- function(x) attr(x, "tensor")
+as_bare_tensor <- function(x) if (is_lifted(x)) tensor_of(x) else x
 type_of <- function(x) if (is_lifted(x)) attr(x, "type") else typeof(x)
 attributes_of <- function(x) if (is_lifted(x)) attr(x, "kept") else attributes(x)
 shape_of <- function(kept, size) as.list(as.integer(kept[["dim"]] %||% size))
@@ -45,7 +46,7 @@ from_tensor <- function(tensor, type = "double") {
 
 # Calls an entry point with the tensors of any lifted values, as one step of the run.
 compute <- function(path, ..., type = "double") {
-  bare <- function(x) if (is.list(x)) lapply(x, bare) else if (is_lifted(x)) tensor_of(x) else x
+  bare <- function(x) if (is.list(x)) lapply(x, bare) else as_bare_tensor(x)
   result <- helper("lifting.tape.step", the$run$tape, path, bare(list(...)), call = the$run$call)
   if (is.list(result)) lapply(result, function(each) if (!is.null(each)) from_tensor(each, type)) else
     from_tensor(result, type)
@@ -147,7 +148,7 @@ as_r_data <- function(x, values = helper("tensors.to_r.array_or_order", tensor_o
 }
 
 needs_gradient <- function(x) {
-  tensors <- lapply(values_in(x, is_on_device), function(value) if (is_lifted(value)) tensor_of(value) else value)
+  tensors <- lapply(values_in(x, is_on_device), as_bare_tensor)
   helper("lifting.values.needs_gradient", the$run$tape, tensors, call = the$run$call)
 }
 

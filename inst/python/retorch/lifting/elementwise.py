@@ -17,7 +17,6 @@ from retorch.tensors import missing, operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, shaped
 
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
 
 

@@ -19,8 +19,8 @@ from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.lifting import ties
 from retorch.lifting.derivatives import differentiate
-from retorch.lifting.elementwise import COMPARISONS
 from retorch.tensors import to_r
+from retorch.tensors.operators import COMPARISONS
 from retorch.tracing.graph import Builder
 
 MOST_STEPS = 200_000

@@ -8,7 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from retorch.lifting.elementwise import COMPARISONS, recycled_to
+from retorch.lifting.elementwise import recycled_to
+from retorch.tensors.operators import COMPARISONS
 
 _AT_ZERO = ("abs", "sign", "Mod", "sqrt")
 _ROUNDINGS = ("round", "signif", "floor", "ceiling", "trunc")

@@ -39,7 +39,7 @@ ARITHMETIC: dict[str, Operator] = {
     "%%": operator.mod,
     "%/%": _floor_divide,
 }
-_COMPARISON: dict[str, Operator] = {
+COMPARISONS: dict[str, Operator] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -48,7 +48,7 @@ _COMPARISON: dict[str, Operator] = {
     ">=": operator.ge,
 }
 _LOGIC: dict[str, Operator] = {"&": torch.logical_and, "|": torch.logical_or}
-ON_FLOATS = ARITHMETIC | _COMPARISON
+ON_FLOATS = ARITHMETIC | COMPARISONS
 _SIDES = ("the left side", "the right side")
 
 
@@ -75,7 +75,7 @@ def apply(symbol: str, left: Any, right: Any) -> torch.Tensor:
     if symbol == "^":
         # NA^0 and 1^NA are 1.
         return _values(symbol, missing.as_numbers(left), missing.as_numbers(right))
-    return missing.with_na(_values(symbol, left, right), missing.in_any((left, right), symbol in _COMPARISON))
+    return missing.with_na(_values(symbol, left, right), missing.in_any((left, right), symbol in COMPARISONS))
 
 
 def _logic(symbol: str, *operands: torch.Tensor) -> torch.Tensor:
@@ -98,8 +98,8 @@ def _values(symbol: str, left: Any, right: Any) -> torch.Tensor:
         dtype = torch.result_type(left, right)
         left, right = (each if dtypes.is_inexact(each.dtype) else each.to(dtype) for each in (left, right))
         return ON_FLOATS[symbol](left, right)
-    if symbol in _COMPARISON:
-        return _COMPARISON[symbol](left.long(), right.long())
+    if symbol in COMPARISONS:
+        return COMPARISONS[symbol](left.long(), right.long())
     if symbol in ("/", "^"):
         return ARITHMETIC[symbol](as_float(left), as_float(right))
     if symbol in ("%%", "%/%") and has_values(right) and bool((right == 0).any()):
@@ -176,7 +176,7 @@ def _keeping_zeros(left: Any, right: Any, symbol: str) -> tuple[Any, Any]:
 def _as_tensors(left: Any, right: Any, tensor: torch.Tensor, symbol: str) -> tuple[torch.Tensor, torch.Tensor]:
     has_bits = _has_bits(left) and _has_bits(right)
     # Beside integers, R's doubles keep their precision where that decides the answer.
-    is_exact = symbol in (*_COMPARISON, *_LOGIC, "%%", "%/%") and not dtypes.is_inexact(tensor.dtype)
+    is_exact = symbol in (*COMPARISONS, *_LOGIC, "%%", "%/%") and not dtypes.is_inexact(tensor.dtype)
     left, right = (_operand(each, tensor, side, is_exact) for each, side in zip((left, right), _SIDES, strict=True))
     if isinstance(left, RVector) or isinstance(right, RVector):
         left, right = _recycle(left, right, tensor, is_exact)
