@@ -23,7 +23,7 @@ cross <- function(target, name, args, labels, call, again = return(cross(target,
       switch(c(oldClass(reply), "cut_short")[[1L]],
         torch.Tensor = ,
         torch.nn.parameter.Parameter = ,
-        retorch.bridge.results.Same = reply,
+        retorch.bridge.wire.results.Same = reply,
         python.builtin.NoneType = NULL,
         cut_short = cut_short(),
         py_to_r(reply)
@@ -94,7 +94,7 @@ bridge_method <- function(owner, name) {
 
 # The Python object behind a method, which is looked up only when someone needs it.
 bound_method <- function(method, call = NULL) {
-  helper("bridge.members.bound_method", environment(method)$owner, environment(method)$name, call = call)
+  helper("bridge.objects.members.bound_method", environment(method)$owner, environment(method)$name, call = call)
 }
 
 #' @export

@@ -1,4 +1,4 @@
-# Reads what inst/python/retorch/bridge/results.py wrote. `name` is the method that was called, if any.
+# Reads what inst/python/retorch/bridge/wire/results.py wrote. `name` is the method that was called, if any.
 decode <- function(reply, call, name = NULL) {
   if (!is.list(reply)) {
     return(reply)

@@ -1,4 +1,4 @@
-# Prepares an R value for inst/python/retorch/bridge/wire.py. reticulate's own conversion would turn NA into a
+# Prepares an R value for inst/python/retorch/bridge/wire/packets.py. reticulate's own conversion would turn NA into a
 # number, a factor into text and a long vector into a slow Python list.
 
 deepest_list <- 64L

@@ -5,7 +5,7 @@ guard_forks <- function() {
   if (is.null(allow_threads)) {
     return()
   }
-  calls <- reticulate::import("retorch.bridge.forks", convert = FALSE)$calls_for_r()
+  calls <- reticulate::import("retorch.bridge.calls.forks", convert = FALSE)$calls_for_r()
   calls <- lapply(c(before = 0L, parent = 1L, child = 2L), function(i) py_get_item(calls, i))
   wrap_fork(function(fork) {
     force(fork)

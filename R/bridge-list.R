@@ -9,7 +9,7 @@
   if (is.null(attr(x, "python")) && !name %in% c("keys", "values", "items", "get", "copy")) {
     return(.subset2(x, name, exact = FALSE))
   }
-  value <- helper("bridge.members.list_attribute", x, name, call = generic_call("$"))
+  value <- helper("bridge.objects.members.list_attribute", x, name, call = generic_call("$"))
   value
 }
 

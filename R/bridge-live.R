@@ -1,6 +1,6 @@
 # An R list that shows a dict or a list which a Python object holds. Reading it and assigning to it go to that
 # container, as in Python. Its own elements serve what does not dispatch, such as R's `for`.
-# Python's half is inst/python/retorch/bridge/live.py.
+# Python's half is inst/python/retorch/bridge/objects/live.py.
 
 as_live <- function(x, link) {
   live <- list(link = link, shown = `attributes<-`(x, NULL), names = names(x))
@@ -25,7 +25,7 @@ unlinked <- function(x, links_elements = TRUE) {
     return(x)
   }
   link <- live_link(x)
-  without_link(if (is.null(link)) x else helper("bridge.live.contents", link, links_elements, call = NULL))
+  without_link(if (is.null(link)) x else helper("bridge.objects.live.contents", link, links_elements, call = NULL))
 }
 
 # Lists of R's own at every depth. Only one that remembers something of Python's keeps a class.
@@ -50,14 +50,14 @@ speaks_pytorch <- function(frame) {
     return(if (inherits(x, "retorch_list")) NextMethod() else .subset2(x, name))
   }
   variable <- if (is.symbol(substitute(x))) as.character(substitute(x))
-  helper("bridge.live.member", link, name, variable, call = generic_call("$"))[[1L]]
+  helper("bridge.objects.live.member", link, name, variable, call = generic_call("$"))[[1L]]
 }
 
 #' @export
 `[[.retorch_live` <- function(x, i, ...) {
   if (speaks_pytorch(parent.frame())) check_int_key(x, i, generic_call("[["))
   link <- if (is_one_index(i) && !...length()) live_link(x)
-  found <- if (!is.null(link)) helper("bridge.live.elements", link, list(i), call = generic_call("[["))
+  found <- if (!is.null(link)) helper("bridge.objects.live.elements", link, list(i), call = generic_call("[["))
   if (length(found)) found[[1L]] else .subset2(unlinked(x), i, ...)
 }
 
@@ -65,19 +65,19 @@ speaks_pytorch <- function(frame) {
 `[.retorch_live` <- function(x, i, ...) {
   if (missing(i)) i <- seq_along(x)
   link <- if (is.numeric(i) && !anyNA(i) && is.null(attr(x, "names"))) live_link(x)
-  found <- if (!is.null(link)) helper("bridge.live.elements", link, as.list(unname(i)), call = generic_call("["))
+  found <- if (!is.null(link)) helper("bridge.objects.live.elements", link, as.list(unname(i)), call = generic_call("["))
   found %||% unlinked(x)[i, ...]
 }
 
 #' @export
 length.retorch_live <- function(x) {
-  if (is.null(link <- live_link(x))) NextMethod() else helper("bridge.live.length", link, call = NULL)
+  if (is.null(link <- live_link(x))) NextMethod() else helper("bridge.objects.live.length", link, call = NULL)
 }
 
 #' @export
 names.retorch_live <- function(x) {
   link <- if (!is.null(attr(x, "names"))) live_link(x)
-  if (is.null(link)) attr(x, "names") else as.character(helper("bridge.live.names", link, call = NULL))
+  if (is.null(link)) attr(x, "names") else as.character(helper("bridge.objects.live.names", link, call = NULL))
 }
 
 is_one_index <- function(i) (rlang::is_string(i) && nzchar(i)) || (is.numeric(i) && isTRUE(i >= 1))
@@ -96,7 +96,7 @@ assign_live <- function(x, i, value, removes, call) {
   }
   x <- if (is_linked) without_link(x) else all_unlinked(x)
   if (is_linked) {
-    held <- helper("bridge.live.assign", link, i, value, removes, call = call)
+    held <- helper("bridge.objects.live.assign", link, i, value, removes, call = call)
     if (inherits(held, "retorch_live") && is_collection(value)) value <- held
   }
   if (removes) x[[i]] <- NULL else x[i] <- list(value)

@@ -6,10 +6,10 @@ member <- function(x, name, call) {
     if (inherits(found, "retorch_r_method_found")) bound_r_method(spec_of(found[[1L]]), name, x) else found
   }
   value <- if (is.function(x) && any(oldClass(x) == "torch.nn.modules.module.Module")) {
-    remembered(x, name, "bridge.memo.attribute", label, call, bound)
+    remembered(x, name, "bridge.objects.memo.attribute", label, call, bound)
   } else {
     owner <- if (any(oldClass(x) == "torch.Tensor")) x else encode(x, call)
-    cross(NULL, "bridge.members.attribute", list(owner, label), NULL, call)
+    cross(NULL, "bridge.objects.members.attribute", list(owner, label), NULL, call)
   }
   if (!is.logical(value) || !inherits(value, "retorch_method_found")) {
     return(if (is.list(value)) bound(value) else value)
@@ -20,7 +20,7 @@ member <- function(x, name, call) {
     type <- oldClass(x)[[1L]]
     if (is.null(the$methods[[type]])) the$methods[[type]] <- new.env(parent = emptyenv())
     may_be_quick <- inherits(x, "torch.Tensor") && the$knows_references
-    shortcut <- if (may_be_quick) helper("bridge.shortcuts.for_method", name, call = call)
+    shortcut <- if (may_be_quick) helper("bridge.calls.shortcuts.for_method", name, call = call)
     assign(name, shortcut %||% TRUE, envir = the$methods[[type]])
   }
   bridge_method(x, name)
@@ -73,7 +73,7 @@ object_set_dollar <- function(x, name, value) {
   }
   # `x$py[i] <- value` has already changed x in place when R assigns the view back.
   if (name != "py" || !inherits(value, "retorch_python_view")) {
-    helper("bridge.members.set_attribute", x, name, value, call = assignment_call("$", name))
+    helper("bridge.objects.members.set_attribute", x, name, value, call = assignment_call("$", name))
   }
   x
 }
@@ -82,7 +82,7 @@ names_field <- function(x, i, method, call) {
   if (!is_r_object(x) || !rlang::is_string(i) || inherits(x, c("python.builtin.dict", "collections.abc.Mapping"))) {
     return(FALSE)
   }
-  !inherits(x, "retorch_object") || !helper("bridge.members.is_key", x, i, method, call = call)
+  !inherits(x, "retorch_object") || !helper("bridge.objects.members.is_key", x, i, method, call = call)
 }
 
 object_element <- function(x, i, ...) {
@@ -94,9 +94,9 @@ object_element <- function(x, i, ...) {
     return(member(x, i, generic_call("[[")))
   }
   value <- if (is.function(x) && !inherits(x, "retorch_object") && is.atomic(i) && length(i) == 1L && !is.object(i)) {
-    remembered(x, paste("[[", i), "bridge.memo.item", encode(i, generic_call("[[")), generic_call("[["))
+    remembered(x, paste("[[", i), "bridge.objects.memo.item", encode(i, generic_call("[[")), generic_call("[["))
   } else {
-    helper("bridge.members.item", x, i, call = generic_call("[["))
+    helper("bridge.objects.members.item", x, i, call = generic_call("[["))
   }
   if (inherits(value, "retorch_method_found")) bridge_method(x, i) else value
 }
@@ -110,7 +110,7 @@ object_set_element <- function(x, i, ..., value) {
   if (names_field(x, i, "__setitem__", assignment_call("[[")) && set_field(x, i, value, assignment_call("[["))) {
     return(x)
   }
-  helper("bridge.members.set_item", x, i, value, call = assignment_call("[["))
+  helper("bridge.objects.members.set_item", x, i, value, call = assignment_call("[["))
   x
 }
 
@@ -119,21 +119,21 @@ object_subset <- function(x, ...) {
     return(NextMethod())
   }
   check_one_index(...length() - 1L, generic_call("["))
-  helper("bridge.members.subset", x, ..1, call = generic_call("["))
+  helper("bridge.objects.members.subset", x, ..1, call = generic_call("["))
 }
 
 object_as_list <- function(x, ...) {
   if (inherits(x, "retorch_object")) {
-    return(helper("bridge.members.as_list", x, call = generic_call("as.list")))
+    return(helper("bridge.objects.members.as_list", x, call = generic_call("as.list")))
   }
-  remembered(x, "[[", "bridge.memo.as_list", NULL, generic_call("as.list"))
+  remembered(x, "[[", "bridge.objects.memo.as_list", NULL, generic_call("as.list"))
 }
 
 object_length <- function(x) {
   if (keeps_reticulate(parent.frame())) {
     return(NextMethod())
   }
-  helper("bridge.members.length", x, call = generic_call("length"))
+  helper("bridge.objects.members.length", x, call = generic_call("length"))
 }
 
 object_print <- function(x, ...) {

@@ -1,5 +1,5 @@
 # What R remembers of a module: the wrappers of its layers and its bound methods, which are dear to make. Python is
-# asked each time whether the slot still holds the same thing. Its half is inst/python/retorch/bridge/memo.py.
+# asked each time whether the slot still holds the same thing. Its half is inst/python/retorch/bridge/objects/memo.py.
 
 # The entry point `path`, of `x` and `index`. `make` turns a new result into what is kept.
 remembered <- function(x, slot, path, index, call, make = identity) {
@@ -10,7 +10,7 @@ remembered <- function(x, slot, path, index, call, make = identity) {
     return(value)
   }
   switch(oldClass(value)[[1L]],
-    retorch.bridge.results.Same = kept[[2L]],
+    retorch.bridge.wire.results.Same = kept[[2L]],
     retorch_to_keep = {
       kept <- list(value[[2L]], make(value[[1L]]))
       assign(slot, kept, envir = memo %||% new_memo(x))
@@ -28,16 +28,16 @@ quick_member <- function(x, name) {
     return(if (is.object(kept[[2L]]) && is.function(kept[[2L]]) && is_still(reference, name, kept[[1L]])) kept[[2L]])
   }
   if (the$knows_references && any(oldClass(x) == "torch.nn.modules.module.Module") && is_live_now(reference)) {
-    shortcut <- the$shortcuts[["bridge.memo.plain_field"]] %||% new_shortcut("bridge.memo.plain_field", NULL)
+    shortcut <- the$shortcuts[["bridge.objects.memo.plain_field"]] %||% new_shortcut("bridge.objects.memo.plain_field", NULL)
     shortcut_result(py_get_item(shortcut, list(reference, name)))
   }
 }
 
 # A memo is only ever on a live reference, and only where there are shortcuts.
 is_still <- function(reference, slot, key) {
-  shortcut <- the$shortcuts[["bridge.memo.is_still"]]
-  if (is.null(shortcut)) shortcut <- new_shortcut("bridge.memo.is_still", NULL)
-  oldClass(py_get_item(shortcut, list(reference, slot, key)))[[1L]] == "retorch.bridge.results.Same"
+  shortcut <- the$shortcuts[["bridge.objects.memo.is_still"]]
+  if (is.null(shortcut)) shortcut <- new_shortcut("bridge.objects.memo.is_still", NULL)
+  oldClass(py_get_item(shortcut, list(reference, slot, key)))[[1L]] == "retorch.bridge.wire.results.Same"
 }
 
 new_memo <- function(x) {
@@ -77,7 +77,7 @@ call_module <- function(module, args, call, reference = attr(module, "py_object"
   forward <- if (!is.null(kept) && (is.logical(kept[[2L]]) || is_still(reference, "()", kept[[1L]]))) {
     kept[[2L]]
   } else {
-    remembered(module, "()", "bridge.memo.forward_in_r", NULL, call, function(found) as_forward(found, module))
+    remembered(module, "()", "bridge.objects.memo.forward_in_r", NULL, call, function(found) as_forward(found, module))
   }
   if (is.logical(forward) || (is.list(forward) && (length(args) != 1L || !is.null(names(args))))) {
     return(invoke(reference, NULL, args, call))
@@ -90,7 +90,7 @@ call_module <- function(module, args, call, reference = attr(module, "py_object"
   if (any(oldClass(result) == "torch.Tensor") || (are_tensors(result) && has_keys_or_none(result))) {
     return(result)
   }
-  helper("bridge.memo.as_returned", args, result, call = call)
+  helper("bridge.objects.memo.as_returned", args, result, call = call)
 }
 
 has_keys_or_none <- function(x) is.null(names(x)) || (all(nzchar(names(x))) && !anyDuplicated(names(x)))

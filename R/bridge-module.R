@@ -17,7 +17,7 @@
 #' functional <- pt_import("torch.nn.functional")
 #' functional$one_hot(c(0, 2), num_classes = 3)
 #' @export
-pt_import <- function(name) helper("bridge.members.import_module", name)
+pt_import <- function(name) helper("bridge.objects.members.import_module", name)
 
 module_handle <- function(name) structure(list(), module = name, class = "retorch_module")
 
@@ -35,12 +35,12 @@ module_member <- function(x, name) {
   if (!is.null(constant)) {
     return(constant)
   }
-  value <- helper("bridge.members.attribute", x, name, call = generic_call("$"))
+  value <- helper("bridge.objects.members.attribute", x, name, call = generic_call("$"))
   if (inherits(value, "retorch_constant_found")) {
     value <- value[[1L]]
     if (endsWith(name, "_") && is.function(value)) value <- in_place_function(value, name)
     if (is.function(value) && the$knows_references) {
-      shortcut <- helper("bridge.shortcuts.for_function", value, call = generic_call("$"))
+      shortcut <- helper("bridge.calls.shortcuts.for_function", value, call = generic_call("$"))
       if (!is.null(shortcut)) value <- shortcut_function(value, shortcut)
     }
     if (is.null(the$constants[[module]])) the$constants[[module]] <- new.env(parent = emptyenv())
@@ -60,7 +60,7 @@ in_place_function <- function(f, name) {
 }
 
 module_set_member <- function(x, name, value) {
-  helper("bridge.members.set_attribute", x, name, value, call = assignment_call("$", name))
+  helper("bridge.objects.members.set_attribute", x, name, value, call = assignment_call("$", name))
   constants <- the$constants[[attr(x, "module")]]
   if (!is.null(constants)) constants[[name]] <- NULL
   x

@@ -1,4 +1,4 @@
-# R's half of inst/python/retorch/bridge/shortcuts.py. A call of an R function costs a tenth of the whole here, so
+# R's half of inst/python/retorch/bridge/calls/shortcuts.py. A call of an R function costs a tenth of the whole here, so
 # there are as few as can be.
 
 # NULL says that the dispatcher has to be asked.
@@ -6,7 +6,7 @@ shortcut_result <- function(reply) {
   switch(oldClass(reply)[[1L]],
     torch.Tensor = ,
     torch.nn.parameter.Parameter = ,
-    retorch.bridge.results.Same = reply,
+    retorch.bridge.wire.results.Same = reply,
     python.builtin.NoneType = NULL,
     if (is.list(reply <- py_to_r(reply))) decode(reply, NULL) else reply
   )
@@ -26,7 +26,7 @@ briefly <- function(path, x, args, call) {
 }
 
 new_shortcut <- function(path, call) {
-  shortcut <- helper("bridge.shortcuts.for_entry_point", path, call = call)
+  shortcut <- helper("bridge.calls.shortcuts.for_entry_point", path, call = call)
   the$shortcuts[[path]] <- if (the$knows_references) shortcut else FALSE
 }
 

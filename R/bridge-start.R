@@ -20,11 +20,11 @@ start_bridge <- function(call) {
   reticulate::py_set_attr(reticulate::import("retorch.installing"), "is_provided", is_provided(reticulate::py_config()))
   problem <- reticulate::import("retorch.startup")$import_torch(r_torch_loaded())
   if (length(problem)) abort_setup(problem[[1]], problem[[2]], call)
-  for_operators <- reticulate::import("retorch.bridge.shortcuts")$for_operators
+  for_operators <- reticulate::import("retorch.bridge.calls.shortcuts")$for_operators
   the$knows_references <- has_known_references(for_operators)
   if (the$knows_references) the$operators <- list2env(for_operators())
   guard_forks()
-  the$dispatch <- reticulate::import("retorch.bridge.dispatch")$start(
+  the$dispatch <- reticulate::import("retorch.bridge.calls.dispatch")$start(
     home = as_utf8(path.expand("~")),
     in_r = list(
       collect = collect_in_r, draw_seed = draw_seed, set_seed = set_seed,

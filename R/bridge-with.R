@@ -14,7 +14,7 @@ with.retorch_object <- function(data, expr, as = NULL, ...) {
       if (!is.null(as)) assign(as, entered, envir = home)
       withCallingHandlers(expr, error = function(error) failure <<- paste(conditionMessage(error), collapse = "\n"))
     },
-    helper("bridge.members.leave_context", data, failure, call = call)
+    helper("bridge.objects.members.leave_context", data, failure, call = call)
   )
 }
 

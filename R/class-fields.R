@@ -75,6 +75,6 @@ holds_python <- function(x, call, depth, classes = "python.builtin.object") {
 
 # A long list of Python objects, which Python then keeps as R has it.
 remember_list <- function(values, held, call) {
-  helper("bridge.r_lists.remember", held, boxed(values), call = call)
+  helper("bridge.objects.r_lists.remember", held, boxed(values), call = call)
   values
 }

@@ -8,7 +8,7 @@ free_cycles <- function(orphans, holders) {
   if (!length(orphans)) {
     return()
   }
-  trial <- reticulate::import("retorch.memory.cycles")$Trial()
+  trial <- reticulate::import("retorch.bridge.objects.cycles")$Trial()
   on.exit(trial$close())
   loans <- variables_to_lend(orphans, holders, trial$boxes())
   for (number in seq_along(loans)) lend(trial, number, loans[[number]])

@@ -95,8 +95,8 @@ join_chunk <- function() {
   the$first_context <- the$first_context %||% python_context()
   adopt_bundles()
   if (!is.null(chunk_frame())) {
-    previous <- helper("bridge.printing.want", TRUE, call = NULL)
-    after_chunk(helper("bridge.printing.want", previous, call = NULL))
+    previous <- helper("bridge.calls.printing.want", TRUE, call = NULL)
+    after_chunk(helper("bridge.calls.printing.want", previous, call = NULL))
   }
 }
 

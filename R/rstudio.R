@@ -33,7 +33,7 @@ quietly <- function(code) tryCatch(suppressWarnings(code), error = function(erro
 member_help <- function(source, topic) {
   quietly({
     if (is.character(source)) source <- eval(str2lang(source), globalenv())
-    helper("bridge.help.describe", source, topic, call = NULL)
+    helper("bridge.objects.help.describe", source, topic, call = NULL)
   })
 }
 

@@ -53,9 +53,9 @@ control_flow <- list(
     if (inherits(values, paste0("torch.nn.modules.container.", c("ModuleList", "Sequential")))) {
       return(loop_in(frame, `for`, substitute(variable), call("quote", as.list(values)), substitute(body)))
     }
-    iterator <- helper("bridge.members.iterator", values, call = call)
+    iterator <- helper("bridge.objects.members.iterator", values, call = call)
     advance <- function() {
-      item <- helper("bridge.members.next_item", iterator, call = call)
+      item <- helper("bridge.objects.members.next_item", iterator, call = call)
       if (length(item)) assign(name, item[[1L]], frame)
       length(item) > 0L
     }

@@ -112,10 +112,10 @@ is_foreign <- function(x) inherits(x, "python.builtin.object") && !inherits(x, "
 foreign_operator <- function(symbol, e1, e2, call) {
   if (missing(e2)) {
     method <- method_of_class(symbol, e1)
-    return(if (is.null(method)) helper("bridge.operators.unary", e1, symbol, call = call) else method(e1))
+    return(if (is.null(method)) helper("bridge.objects.operators.unary", e1, symbol, call = call) else method(e1))
   }
   method <- method_of_class(symbol, e1) %||% method_of_class(symbol, e2)
-  if (is.null(method)) helper("bridge.operators.binary", symbol, e1, e2, call = call) else method(e1, e2)
+  if (is.null(method)) helper("bridge.objects.operators.binary", symbol, e1, e2, call = call) else method(e1, e2)
 }
 
 # An R method for the Python class itself, such as `==.torch.device`, which "retorch_object" would otherwise hide.

@@ -174,7 +174,7 @@ def gone(name): raise ImportError(name)
 pkgutil.resolve_name = gone
 import retorch
 for module in pkgutil.walk_packages(retorch.__path__, "retorch."): importlib.import_module(module.name)
-from retorch.bridge import dispatch
+from retorch.bridge.calls import dispatch
 call = dispatch.start("", collections.defaultdict(lambda: bool))
 tag, result, said = call[[torch.ones(3), "add", [2.0], None]]
 print(tag, result.tolist(), "goes on without" in said[0])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from retorch.bridge import results
+from retorch.bridge.wire import results
 from retorch.conditions import RetorchError
 from retorch.rvalues import NA_INTEGER, RVector
 from retorch.tensors import indexing, to_r

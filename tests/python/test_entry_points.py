@@ -1,5 +1,7 @@
 """R and Python agree on what may be called, and on the tags of what crosses."""
 
+import ast
+import graphlib
 import importlib
 import pkgutil
 import re
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import retorch
 from retorch import entry_points
-from retorch.bridge import tags
+from retorch.bridge.wire import tags
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,7 +27,7 @@ def test_r_calls_exactly_the_declared_entry_points():
     packages = [each.name for each in pkgutil.iter_modules(retorch.__path__) if each.ispkg]
     for module in pkgutil.walk_packages(retorch.__path__, "retorch."):
         importlib.import_module(module.name)
-    called = set(re.findall(rf'"((?:{"|".join(packages)})\.\w+\.\w+)"', r_code()))
+    called = set(re.findall(rf'"((?:{"|".join(packages)})(?:\.\w+){{2,}})"', r_code()))
     declared = {f"{each.__module__.removeprefix('retorch.')}.{each.__name__}" for each in entry_points.declared}
     assert len(called) > 100
     assert called == declared
@@ -46,3 +48,23 @@ def test_every_tag_is_described():
 def test_no_r_function_is_defined_twice():
     names = Counter(re.findall(r"^([\w.]+|`[^`]+`) <- ", r_code(), re.MULTILINE))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_imports_have_no_circle_among_modules_or_packages():
+    home = Path(retorch.__file__).parent
+    paths = {".".join(path.relative_to(home).with_suffix("").parts): path for path in home.rglob("*.py")}
+    edges = set()
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "retorch":
+                base = node.module.partition(".")[2]
+                targets = (f"{base}.{each.name}".lstrip(".") for each in node.names)
+                edges |= {(name, each if each in paths else base) for each in targets}
+    assert len(edges) > 500
+    for depth in (1, 2, 3):
+        order = graphlib.TopologicalSorter()
+        for edge in edges:
+            source, target = (tuple(each.split(".")[:depth]) for each in edge)
+            if source != target:
+                order.add(source, target)
+        order.prepare()

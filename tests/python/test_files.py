@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from retorch import notices
-from retorch.bridge import interrupts
+from retorch.bridge.wire import interrupts
 from retorch.conditions import RetorchError
 from retorch.doctor.children import HELPER
 from retorch.rvalues import RFunction

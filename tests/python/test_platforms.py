@@ -10,9 +10,9 @@ import psutil
 import pytest
 import torch
 
-from retorch import libraries, notices
-from retorch.bridge import results
-from retorch.devices import availability, host, inventory
+from retorch import host, libraries, notices
+from retorch.bridge.wire import results
+from retorch.devices import availability, inventory
 from retorch.doctor import children, gather, machine
 from retorch.doctor.snapshot import Python
 from retorch.errors import advice

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pytest
 import torch
 
-from retorch.bridge import hints, wants
-from retorch.bridge.dispatch import dispatch
-from retorch.bridge.signatures import signature_of
+from retorch.bridge.calls.dispatch import dispatch
+from retorch.bridge.signatures import hints, wants
+from retorch.bridge.signatures.lookup import signature_of
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from retorch.classes.modules import RList
+from retorch.bridge.objects.list_module import RList
 from retorch.conditions import RetorchError
 from retorch.storage import architecture, files, provenance, state_dicts
 from retorch.training.tabular import Dense
@@ -97,6 +97,7 @@ def test_files_carry_the_digests_but_none_of_rs_code(tmp_path):
 
 def test_a_pickle_finds_a_class_where_it_used_to_be():
     assert pickle.loads(b"cretorch.training.modules\nRList\n.") is RList
+    assert pickle.loads(b"cretorch.classes.modules\nRList\n.") is RList
 
 
 def as_bytes(value):

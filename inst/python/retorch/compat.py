@@ -368,3 +368,11 @@ def mend_log_handler() -> None:
     if handler and not hasattr(handler, "setStream"):
         # It follows sys.stderr by itself.
         handler.setStream = lambda self, stream: None
+
+
+def notice_unsafe_loader() -> None:
+    if torch.__version__ < "2.10.0a0":
+        notices.say_once(
+            f"PyTorch {torch.__version__} is not safe against a crafted .pt file, which can run code as it loads "
+            "(CVE-2026-24747). Load only those that you trust, or use .safetensors files, or PyTorch 2.10 or newer."
+        )

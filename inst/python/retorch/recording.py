@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from retorch.tracing.recorder import Recorder
-
-recorder: Recorder | None = None
+# A `Recorder`, which this module must not import.
+recorder: Any = None
 # Set when the bridge starts. It takes an action, and R's record of lookups or None: see R/replay.R.
 record_in_r: Callable[..., Any] = lambda *_: None  # noqa: E731

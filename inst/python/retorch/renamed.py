@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import sys
+from collections.abc import Callable
 from types import ModuleType
 
-# For each module that is gone: the module of today, and the names that it had for its classes.
+# The module and the name of today, for each class that has moved.
 _MOVED = {
-    "retorch.training.modules": ("retorch.classes.modules", {"RList": "RList", "RModule": "RModule"}),
-    "retorch.training.team": ("retorch.training.distributed", {"Team": "World"}),
+    "retorch.classes.modules.RList": "retorch.bridge.objects.list_module.RList",
+    "retorch.training.modules.RList": "retorch.bridge.objects.list_module.RList",
+    "retorch.training.modules.RModule": "retorch.classes.modules.RModule",
+    "retorch.training.team.Team": "retorch.training.distributed.World",
 }
+_GONE = ("retorch.training.modules", "retorch.training.team")
 
 # The layers of pt_mlp(), which a file may name without being trusted, and their module of today.
 OWN_LAYERS = dict.fromkeys(("TabularMLP", "Numbers", "Levels", "Dense"), "retorch.training.tabular")
@@ -20,13 +25,18 @@ def own_layers() -> dict[str, type]:
     return {name: getattr(importlib.import_module(module), name) for name, module in OWN_LAYERS.items()}
 
 
-class _Alias(ModuleType):
-    def __getattr__(self, name: str) -> object:
-        module, names = _MOVED[self.__name__]
-        if name not in names:
+def finder(module: str) -> Callable[[str], object]:
+    """The `__getattr__` of a module that has lost a class."""
+
+    def find(name: str) -> object:
+        if f"{module}.{name}" not in _MOVED:
             raise AttributeError(name)
-        return getattr(importlib.import_module(module), names[name])
+        return pkgutil.resolve_name(_MOVED[f"{module}.{name}"])
+
+    return find
 
 
 def install() -> None:
-    sys.modules.update({name: _Alias(name) for name in _MOVED})
+    for name in _GONE:
+        sys.modules[name] = ModuleType(name)
+        vars(sys.modules[name])["__getattr__"] = finder(name)

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor, UntypedStorage, nn
 
 from retorch import compat
-from retorch.bridge.results import Reference
+from retorch.bridge.wire.results import Reference
 from retorch.caching import contents
 from retorch.caching.contents import Layout, uncacheable
 from retorch.caching.survey import Survey, bytes_of

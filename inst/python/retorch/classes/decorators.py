@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from retorch import compat
-from retorch.bridge import arguments, wants
-from retorch.bridge.results import Packet
-from retorch.bridge.tags import Reply
+from retorch.bridge.calls import arguments
+from retorch.bridge.signatures import wants
+from retorch.bridge.wire.results import Packet
+from retorch.bridge.wire.tags import Reply
 from retorch.classes import methods
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction

@@ -10,10 +10,11 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from retorch.bridge import assignment
-from retorch.bridge.results import Reference
+from retorch.bridge.objects import assignment
+from retorch.bridge.objects.list_module import RList
+from retorch.bridge.wire.results import Reference
 from retorch.classes import fields, methods, protocols
-from retorch.classes.modules import Default, RList, RModule
+from retorch.classes.modules import Default, RModule
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList, RObject, ROther, RValue, describe

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 from retorch import compat
-from retorch.bridge import arguments, r_lists, wants, wire
-from retorch.classes.modules import RList
+from retorch.bridge.calls import arguments
+from retorch.bridge.objects import r_lists
+from retorch.bridge.objects.list_module import RList
+from retorch.bridge.signatures import wants
+from retorch.bridge.wire import packets
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList, ROther, RValue
-
-# Set when the bridge starts. It gives the value in a capsule as R would send it in a call.
-encode_in_r: Callable[[object], Any] = lambda capsule: capsule  # noqa: E731
 
 
 class Field(RValue):
@@ -58,7 +58,7 @@ class Field(RValue):
 def as_sent(field: Any) -> Any:
     """A field as R would send it in a call."""
     if isinstance(field, RValue):
-        return wire.read(encode_in_r(field.capsule))
+        return packets.read(packets.encode_in_r(field.capsule))
     if not isinstance(field, RList):
         return field
     names, items = field.as_r_list()
@@ -66,7 +66,7 @@ def as_sent(field: Any) -> Any:
 
 
 def as_field(value: Any) -> Any:
-    return Field(value.value) if isinstance(value, ROther) else wire.unhold(value)
+    return Field(value.value) if isinstance(value, ROther) else packets.unhold(value)
 
 
 @entry_point()

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from retorch import compat
-from retorch.bridge import arguments, members, wants
-from retorch.bridge.results import Reference
-from retorch.bridge.signatures import signature_of
+from retorch.bridge.calls import arguments
+from retorch.bridge.objects import members
+from retorch.bridge.signatures import wants
+from retorch.bridge.signatures.lookup import signature_of
+from retorch.bridge.wire.results import Reference
 from retorch.classes import definition, methods
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks
+from retorch.bridge.calls import callbacks
 from retorch.classes import protocols
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFunction, RValue

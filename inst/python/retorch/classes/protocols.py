@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from retorch.bridge import arguments, callbacks, hints, labels, wants
+from retorch.bridge.calls import arguments, callbacks, labels
+from retorch.bridge.objects.list_module import RList
+from retorch.bridge.signatures import hints, wants
 from retorch.classes.fields import Field
-from retorch.classes.modules import RList
 from retorch.rvalues import RFunction, RNamedList, RVector
 
 Convert = Callable[[Any, Sequence[Any]], Any]

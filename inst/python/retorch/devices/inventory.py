@@ -7,7 +7,8 @@ import math
 
 import torch
 
-from retorch.devices import availability, host, nvidia
+from retorch import host
+from retorch.devices import availability, nvidia
 from retorch.entry_points import entry_point
 
 

@@ -8,9 +8,8 @@ import sys
 
 import torch
 
-from retorch import installing
+from retorch import host, installing
 from retorch.conditions import STICKY_KINDS, RetorchError, format_bytes
-from retorch.devices import host
 from retorch.errors.classify import classify_error, essence
 
 RESTART = "Restart R: the GPU cannot be used again in this process."

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from retorch import host
 from retorch.compat import tree_map_only
-from retorch.devices import host
 
 # Far below the usual limits, of 256 files on macOS and 1024 on Linux.
 _ALLOWANCE = 64

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from retorch import compat
-from retorch.devices import availability, host
+from retorch import compat, host
+from retorch.devices import availability
 
 # Below this, R's own collections come often enough.
 SMALLEST_TRACKED = 2**14

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import torch
 
-from retorch.devices import availability, host, inventory, nvidia, selection
+from retorch import host
+from retorch.devices import availability, inventory, nvidia, selection
 from retorch.memory import gauges
 
 

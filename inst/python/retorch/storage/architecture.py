@@ -16,9 +16,10 @@ from typing import Any
 import torch
 
 from retorch import renamed
+from retorch.bridge.objects.list_module import RList
 from retorch.classes import decorators
 from retorch.classes.fields import Field
-from retorch.classes.modules import RList, RModule
+from retorch.classes.modules import RModule
 from retorch.compat import tree_leaves
 from retorch.rvalues import RObject, RValue
 from retorch.storage import files, provenance

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks
-from retorch.bridge.exceptions import RConditionError
-from retorch.bridge.results import Reference
+from retorch.bridge.calls import callbacks
+from retorch.bridge.wire.exceptions import RConditionError
+from retorch.bridge.wire.results import Reference
 from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point

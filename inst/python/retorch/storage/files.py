@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from retorch import notices
+from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.errors.classify import essence
 from retorch.memory.retry import is_out_of_memory
@@ -57,7 +57,7 @@ def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> 
             if safetensors_files.is_named(source):
                 return safetensors_files.read(source, device)
             if not trust:
-                notice_unsafe_loader()
+                compat.notice_unsafe_loader()
         _check_sums(source, name)
         with warnings.catch_warnings(), placing.map_location(device) as place:
             warnings.filterwarnings("ignore", "Detected pickle protocol")
@@ -72,14 +72,6 @@ def read(source: str | io.BytesIO, device: torch.device | None, trust: bool) -> 
             raise RetorchError("file", f"{name} is damaged.", _AGAIN, python_message=essence(str(error))) from None
         message = f"{name} is not a whole {'safetensors' if safetensors_files.is_named(name) else 'PyTorch'} file."
         raise RetorchError("file", message, hint, python_message=essence(str(error))) from None
-
-
-def notice_unsafe_loader() -> None:
-    if torch.__version__ < "2.10.0a0":
-        notices.say_once(
-            f"PyTorch {torch.__version__} is not safe against a crafted .pt file, which can run code as it loads "
-            "(CVE-2026-24747). Load only those that you trust, or use .safetensors files, or PyTorch 2.10 or newer."
-        )
 
 
 def _check_readable(path: str) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from retorch import notices
-from retorch.bridge import containers, results, wire
-from retorch.bridge.callbacks import wrap_own
-from retorch.bridge.tags import Reply
+from retorch.bridge.calls.callbacks import wrap_own
+from retorch.bridge.wire import containers, packets, results
+from retorch.bridge.wire.tags import Reply
 from retorch.classes.methods import r_methods_barred
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
@@ -111,13 +111,13 @@ def _stored(
     def each(items: Any) -> list[Any]:
         return [_stored(item, flatten, lists, copies_views, depth + 1) for item in items]
 
-    if isinstance(value, wire.Held):
+    if isinstance(value, packets.Held):
         value = value.value
     if isinstance(value, RNamedList) and value.names == ["retorch_format", "texts", "places"]:
         return lists.of(value.values[2].values, value.values[1].value)
     if isinstance(value, RNamedList) and value.names[:1] == ["retorch_format"]:
         name, text, objects, *model = value.values
-        content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(wire.unhold(objects)))}
+        content = {"r": text, "objects": architecture.Writer(flatten).write(tuple(packets.unhold(objects)))}
         return files.with_format(
             name, content | (_stored_model(model[0], architecture.Writer(flatten)) if model else {})
         )

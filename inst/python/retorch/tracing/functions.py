@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks
-from retorch.bridge.results import Packet
-from retorch.bridge.tags import Reply
+from retorch.bridge.calls import callbacks
+from retorch.bridge.wire.results import Packet
+from retorch.bridge.wire.tags import Reply
 from retorch.entry_points import entry_point
 from retorch.memory import collector
 from retorch.rvalues import RFunction

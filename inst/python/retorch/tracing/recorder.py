@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from retorch import compat, recording
-from retorch.bridge.wire import Held
+from retorch.bridge.wire.packets import Held
 from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint

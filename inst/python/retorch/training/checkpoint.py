@@ -12,7 +12,7 @@ import filelock
 import torch
 
 from retorch import notices, shells
-from retorch.bridge import interrupts
+from retorch.bridge.wire import interrupts
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.errors.classify import essence

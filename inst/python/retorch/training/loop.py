@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from retorch import notices
-from retorch.bridge import interrupts
+from retorch.bridge.wire import interrupts
 from retorch.conditions import RetorchError
 from retorch.devices import selection
 from retorch.memory import collector

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from retorch import compat
-from retorch.bridge import workers
+from retorch.bridge.calls import workers
 from retorch.training.sources import held_by
 
 _KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)

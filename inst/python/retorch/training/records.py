@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from retorch.bridge import arguments, callbacks, wire
+from retorch.bridge.calls import arguments, callbacks
+from retorch.bridge.wire import packets
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector
 
 T = TypeVar("T")
@@ -49,7 +50,7 @@ def _as(hint: Any, value: Any) -> Any:
         return hint(_items(value)[0])
     if isinstance(value, RFunction):
         return callbacks.wrap(value, arguments.convert_returned)
-    return _as(dict[str, Any], value) if isinstance(value, RNamedList) else wire.unhold(value)
+    return _as(dict[str, Any], value) if isinstance(value, RNamedList) else packets.unhold(value)
 
 
 def _items(value: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from retorch.bridge.results import Reference
+from retorch.bridge.wire.results import Reference
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RVector
 from retorch.storage import bundles

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from retorch.bridge import assignment, containers
-from retorch.bridge.results import Link, Live
+from retorch.bridge.objects import assignment
+from retorch.bridge.wire import containers
+from retorch.bridge.wire.results import Link, Live
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import exceptions, interrupts, results, wire, workers
-from retorch.bridge.tags import Outcome
+from retorch.bridge.calls import workers
+from retorch.bridge.wire import exceptions, interrupts, packets, results
+from retorch.bridge.wire.tags import Outcome
 from retorch.memory import collector
 from retorch.rvalues import RFunction, RValue
 
@@ -57,7 +58,7 @@ def wrap(
             raise kept.exception_for(reply)
         if drops_invisible and not reply["visible"]:
             return None
-        return convert(wire.read(reply["value"], keeps_links=not is_own), values)
+        return convert(packets.read(reply["value"], keeps_links=not is_own), values)
 
     # A decorator copies this to the function that it makes.
     vars(r_function)["r_box"] = function.box
@@ -67,4 +68,4 @@ def wrap(
 
 def wrap_own(function: RFunction) -> Callable[..., Any]:
     """For one of retorch's own R functions, whose result needs no conversion."""
-    return wrap(function, lambda value, _: wire.unhold(value), is_own=True)
+    return wrap(function, lambda value, _: packets.unhold(value), is_own=True)

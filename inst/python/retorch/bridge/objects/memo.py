@@ -8,11 +8,14 @@ from typing import Any
 import torch
 
 from retorch import compat, recording
-from retorch.bridge import arguments, members, r_lists, results
-from retorch.bridge.results import Packet
-from retorch.bridge.tags import Reply
-from retorch.classes.modules import RList, RModule
+from retorch.bridge.calls import arguments
+from retorch.bridge.objects import members, r_lists
+from retorch.bridge.objects.list_module import RList
+from retorch.bridge.wire import results
+from retorch.bridge.wire.results import Packet
+from retorch.bridge.wire.tags import Reply
 from retorch.entry_points import entry_point
+from retorch.rvalues import RObject
 
 Module = torch.nn.Module
 # R may bring a key from another process, where the same addresses meant other objects.
@@ -71,7 +74,7 @@ def forward_in_r(module: Module, _: None, known: str | None) -> Any:
         return False
     if type(module) is torch.nn.Sequential:
         layers = tuple(module)
-        are_in_r = layers and all(isinstance(each, RModule) and _is_layer(each) for each in layers)
+        are_in_r = layers and all(isinstance(each, RObject) and _is_layer(each) for each in layers)
         return _unless_known(layers, _identities(*layers), known) if are_in_r else _unless_known(False, (), known)
     forward = type(module).forward
     if hasattr(forward, "__wrapped__") or (spec := getattr(forward, "r_spec", None)) is None:

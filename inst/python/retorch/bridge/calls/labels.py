@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from retorch.bridge import wants
-from retorch.bridge.wants import Want
+from retorch.bridge.signatures import wants
+from retorch.bridge.signatures.wants import Want
 from retorch.rvalues import RNamedList, RVector, as_vector
 
 _LABELS = ("label", "labels", "label_ids")

@@ -2,7 +2,7 @@
 
 
 class Argument:
-    """The "kind" of a dict that R/bridge-encode.R writes and wire.py reads."""
+    """The "kind" of a dict that R/bridge-encode.R writes and packets.py reads."""
 
     VECTOR = "vector"
     NAMED = "named"

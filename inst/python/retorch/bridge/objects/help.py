@@ -6,7 +6,7 @@ import inspect
 import re
 from typing import Any
 
-from retorch.bridge.signatures import signature_of
+from retorch.bridge.signatures.lookup import signature_of
 from retorch.entry_points import entry_point
 
 

@@ -7,14 +7,17 @@ dict which R holds by reference comes inside a packet of the kind "object".
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from retorch.bridge.tags import Argument
+from retorch.bridge.wire.tags import Argument
 from retorch.rvalues import RFrame, RFunction, RNamedList, ROther, RSparse, RVector
 
 _NESTED = (list, dict)
+# Set when the bridge starts. It gives the value in a capsule as R would send it in a call.
+encode_in_r: Callable[[object], Any] = lambda capsule: capsule  # noqa: E731
 
 
 class Held:

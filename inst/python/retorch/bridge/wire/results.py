@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from retorch.bridge import containers
-from retorch.bridge.tags import Reply
+from retorch.bridge.wire import containers
+from retorch.bridge.wire.tags import Reply
 from retorch.memory import collector
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RObject, RValue
 from retorch.tensors.to_r import Integer64, Order, WithNA, exact

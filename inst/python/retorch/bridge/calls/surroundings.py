@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from retorch.bridge.overloads import Parameter
+from retorch.bridge.signatures.overloads import Parameter
 from retorch.tensors import dtypes
 from retorch.tensors.creation import place_of
 from retorch.tensors.from_r import Place

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from retorch.bridge.overloads import Overload
-from retorch.bridge.wants import (
+from retorch.bridge.signatures.overloads import Overload
+from retorch.bridge.signatures.wants import (
     BOOL,
     CLASSES,
     DATA,

@@ -16,12 +16,14 @@ import torch
 from torch.utils.data import DataLoader
 
 from retorch import recording
-from retorch.bridge import assignment, containers, r_lists, results, wants
-from retorch.bridge.arguments import convert_value
-from retorch.bridge.results import Link, Packet, Reference, live
-from retorch.bridge.tags import Reply
-from retorch.bridge.wire import Held
-from retorch.classes.modules import RList
+from retorch.bridge.calls.arguments import convert_value
+from retorch.bridge.objects import assignment, r_lists
+from retorch.bridge.objects.list_module import RList
+from retorch.bridge.signatures import wants
+from retorch.bridge.wire import containers, results
+from retorch.bridge.wire.packets import Held
+from retorch.bridge.wire.results import Link, Packet, Reference, live
+from retorch.bridge.wire.tags import Reply
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.memory.files import unshared

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import wants
-from retorch.bridge.wants import Want
+from retorch.bridge.signatures import wants
+from retorch.bridge.signatures.wants import Want
 from retorch.rvalues import RFrame, RSparse, RVector
 
 Parameter = tuple[str, Want]

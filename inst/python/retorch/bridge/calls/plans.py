@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch.bridge import arguments, images
-from retorch.bridge.signatures import signature_of
-from retorch.bridge.wire import Held
+from retorch.bridge.calls import arguments, images
+from retorch.bridge.signatures.lookup import signature_of
+from retorch.bridge.wire.packets import Held
 from retorch.conditions import RetorchError
 from retorch.memory import retry
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, RFrame, RFunction, RNamedList, ROther, RSparse, RVector

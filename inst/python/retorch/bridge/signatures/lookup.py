@@ -14,9 +14,9 @@ from typing import Any
 import torch
 
 from retorch import compat
-from retorch.bridge import hints, schemas, table, wants
-from retorch.bridge.overloads import Overload, Parameter, Signature
-from retorch.bridge.wants import Want
+from retorch.bridge.signatures import hints, schemas, table, wants
+from retorch.bridge.signatures.overloads import Overload, Parameter, Signature
+from retorch.bridge.signatures.wants import Want
 
 _NATIVE_DEVICES = re.compile(r"torch\.(cuda|xpu|mps|mtia|accelerator)(\..*)?")
 _BITWISE = re.compile(r"bitwise|shift|__[ri]?(and|or|xor)__")
@@ -86,7 +86,7 @@ def _discover(callee: Any) -> Signature:
     qualified = getattr(callee, "__qualname__", name) if inspect.ismethod(callee) else name
 
     # A transform such as grad() takes the name of the R function that it wraps.
-    overloads = table.TAKES_TENSORS if module == "retorch.bridge.callbacks" else None
+    overloads = table.TAKES_TENSORS if module == "retorch.bridge.calls.callbacks" else None
     if is_torch:
         overloads = table.SIGNATURES.get(qualified)
         if compat.is_legacy_constructor(callee):

@@ -6,7 +6,7 @@ import gc
 import weakref
 from typing import Any
 
-from retorch.bridge.results import Reference
+from retorch.bridge.wire.results import Reference
 from retorch.rvalues import RFunction, RValue
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
-from retorch.bridge import forks
+from retorch.bridge.calls import forks
 from retorch.memory import collector
 
 # Set when the bridge starts.

@@ -12,11 +12,13 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import callbacks, containers, images, labels, table, wants
-from retorch.bridge.overloads import Signature
-from retorch.bridge.surroundings import COUNTING_ROLES, Surroundings
-from retorch.bridge.wants import Want
-from retorch.bridge.wire import Held
+from retorch.bridge.calls import callbacks, images, labels
+from retorch.bridge.calls.surroundings import COUNTING_ROLES, Surroundings
+from retorch.bridge.signatures import table, wants
+from retorch.bridge.signatures.overloads import Signature
+from retorch.bridge.signatures.wants import Want
+from retorch.bridge.wire import containers
+from retorch.bridge.wire.packets import Held
 from retorch.conditions import RetorchError
 from retorch.devices import names, selection
 from retorch.errors.advice import FACTOR_HINT

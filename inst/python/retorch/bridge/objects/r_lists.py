@@ -8,10 +8,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from retorch import compat
-from retorch.bridge import results
-from retorch.bridge.results import Packet
-from retorch.bridge.tags import Reply
-from retorch.classes.modules import RList
+from retorch.bridge.objects.list_module import RList
+from retorch.bridge.wire import results
+from retorch.bridge.wire.results import Packet
+from retorch.bridge.wire.tags import Reply
 from retorch.entry_points import entry_point
 from retorch.memory import collector
 from retorch.rvalues import ROther

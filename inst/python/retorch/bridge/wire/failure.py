@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import exceptions, results
-from retorch.bridge.tags import Reply
+from retorch.bridge.wire import exceptions, results
+from retorch.bridge.wire.tags import Reply
 from retorch.conditions import UNAVAILABLE_KINDS, RetorchError
 from retorch.devices import availability
 from retorch.errors import advice, placement, sticky

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from retorch import compat
-from retorch.bridge import table, wants
-from retorch.bridge.overloads import Overload
-from retorch.bridge.wants import Want
+from retorch.bridge.signatures import table, wants
+from retorch.bridge.signatures.overloads import Overload
+from retorch.bridge.signatures.wants import Want
 
 _TYPES = {
     "Tensor": wants.TENSOR,

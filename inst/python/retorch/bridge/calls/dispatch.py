@@ -13,26 +13,13 @@ import torch
 from torch import Tensor
 
 from retorch import compat, entry_points, notices, recording
-from retorch.bridge import (
-    arguments,
-    callbacks,
-    failure,
-    forks,
-    interrupts,
-    plans,
-    printing,
-    results,
-    shortcuts,
-    wire,
-    workers,
-)
-from retorch.bridge.tags import Reply
-from retorch.classes import fields
+from retorch.bridge.calls import arguments, callbacks, forks, plans, printing, shortcuts, workers
+from retorch.bridge.wire import failure, interrupts, packets, results
+from retorch.bridge.wire.tags import Reply
 from retorch.conditions import RetorchError
 from retorch.devices import determinism, names, selection
 from retorch.errors.classify import essence
 from retorch.memory import collector, retry
-from retorch.storage import files
 from retorch.tensors import element_names, fallback, following, r_arrays, readings
 from retorch.tensors.creation import whole_number
 
@@ -50,7 +37,7 @@ def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Dispatcher:
     collector.collect_in_r = in_r["collect"]
     forks.seed_from_r = in_r["draw_seed"]
     workers.set_r_seed = in_r["set_seed"]
-    fields.encode_in_r = in_r["encode"]
+    packets.encode_in_r = in_r["encode"]
     recording.record_in_r = in_r["record"]
     interrupts.install()
     compat.mend_log_handler()
@@ -89,7 +76,7 @@ def _answer(request: list[Any]) -> Any:
         has_packets = False
         for each in values:
             if type(each) is dict or type(each) is list:
-                values, has_packets = wire.read(values, entry is None or entry.raw_arguments), True
+                values, has_packets = packets.read(values, entry is None or entry.raw_arguments), True
                 break
         if getpid() != forks.first_pid:
             forks.check_child([target, *values])
@@ -98,7 +85,7 @@ def _answer(request: list[Any]) -> Any:
         if entry:
             callee = entry.function
             if has_packets:
-                values = wire.unhold(values[:1]) + values[1:] if entry.raw_arguments else wire.unhold(values)
+                values = packets.unhold(values[:1]) + values[1:] if entry.raw_arguments else packets.unhold(values)
             if recording.recorder:
                 value = recording.recorder.own(entry, values)
             else:
@@ -109,7 +96,7 @@ def _answer(request: list[Any]) -> Any:
             if recording.recorder:
                 recording.recorder.see_call(callee, values)
             if callee is torch.load:
-                files.notice_unsafe_loader()
+                compat.notice_unsafe_loader()
             columns = readings.columns_made
             value = _convert_and_call(callee, owner, values, [labels] if type(labels) is str else labels)
             if readings.is_column(value) and id(value) not in readings.marked:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from retorch.bridge import hints, wants
-from retorch.bridge.arguments import convert_value
+from retorch.bridge.calls.arguments import convert_value
+from retorch.bridge.signatures import hints, wants
 
 _SCALARS = (bool, int, float, str)
 

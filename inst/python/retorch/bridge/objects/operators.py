@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from retorch.bridge import arguments, signatures, wants
-from retorch.bridge.overloads import Signature
+from retorch.bridge.calls import arguments
+from retorch.bridge.signatures import lookup, wants
+from retorch.bridge.signatures.overloads import Signature
 from retorch.entry_points import entry_point
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
@@ -37,7 +38,7 @@ _OPERAND = wants.WHOLE_IS_INT | wants.OPEN
 
 @entry_point(raw_arguments=True, makes_object=True)
 def binary(symbol: str, left: Any, right: Any) -> Any:
-    knows_torch = any(map(signatures.knows_torch, (left, right)))
+    knows_torch = any(map(lookup.knows_torch, (left, right)))
     converter = arguments.Converter(Signature([], uses_torch=knows_torch, is_torch=False), None, [left, right])
     # Such an object stands for a tensor, whose precision R data has to take.
     for each in (left, right):

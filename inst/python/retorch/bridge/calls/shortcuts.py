@@ -19,7 +19,8 @@ import torch
 from torch import Tensor, strided
 
 from retorch import compat, entry_points, recording
-from retorch.bridge import forks, plans, results
+from retorch.bridge.calls import forks, plans
+from retorch.bridge.wire import results
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.memory import collector, retry

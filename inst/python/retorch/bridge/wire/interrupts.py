@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 _BOOKKEEPING = ("inspect", "weakref", "_weakrefset")
 # A context manager of theirs that is half entered or half left keeps its mode on for good.
 _MODE_OWNERS = ("torch", "retorch", "contextlib")
-_DISPATCHER = ("retorch.bridge.dispatch", "_answer")
+_DISPATCHER = ("retorch.bridge.calls.dispatch", "_answer")
 
 is_pending = False
 

@@ -1,0 +1,1 @@
+"""Calls from R into Python, and back."""

@@ -1,0 +1,1 @@
+"""The members and elements of Python objects, and those that R keeps."""

@@ -1,0 +1,1 @@
+"""What crosses between R and Python: arguments, results and errors."""
