@@ -37,7 +37,7 @@ pt_compile <- function(f, backend = "eager") {
   }
   check_choice(backend, c("eager", "inductor"))
   if (inherits(f, "torch.nn.modules.module.Module")) {
-    return(helper("tracing.modules.compiled", f, backend, call = call))
+    return(helper("graphs.modules.compiled", f, backend, call = call))
   }
   if (inherits(f, "retorch_compiled")) f <- environment(f)$state$f
   state <- list2env(list(f = original_of(f), backend = backend), parent = baseenv())
@@ -51,12 +51,12 @@ run_compiled <- function(state, args, call, ...) {
   cache <- cache_of(state)
   if (is.null(cache$python) || !is_live_reference(cache$python)) {
     tracer <- tracer_of(rlang::new_weakref(state))
-    cache$python <- helper("tracing.functions.Function", tracer, state$backend, call = call)
+    cache$python <- helper("graphs.functions.Function", tracer, state$backend, call = call)
   }
   # To check here spares Python a call back.
   for (record in cache$records) {
     if (!is_current(record)) {
-      cache$records <- helper("tracing.functions.forget", cache$python, call = call)
+      cache$records <- helper("graphs.functions.forget", cache$python, call = call)
       break
     }
   }
@@ -69,7 +69,7 @@ run_compiled <- function(state, args, call, ...) {
     tensors <- apart$tensors
     cache$layout <- apart$layout
   }
-  cross(NULL, "tracing.functions.run", c(list(cache$python, number_of(cache$layout, cache)), tensors), NULL, call)
+  cross(NULL, "graphs.functions.run", c(list(cache$python, number_of(cache$layout, cache)), tensors), NULL, call)
 }
 
 # Weakly, since the state holds the Python object that holds this function.

@@ -72,7 +72,7 @@ differentiated <- function(state, args, call) {
   point <- forward_pass(state, args, call)
   value <- tensor_of(point$value)
   keeps_graph <- holds(args, is_on_device) || (is_enclosed() && needs_gradient(point$value) &&
-                                                 helper("lifting.derivatives.has_other_sources", value, point$inputs))
+                                                 helper("graphs.derivatives.has_other_sources", value, point$inputs))
   tape <- point$run$tape
   found <- helper("lifting.tape.derivatives", tape, value, point$inputs, state$order, keeps_graph, call = call)
   # The quick chain rule has met 0 * NaN.
@@ -95,7 +95,7 @@ as_parameters <- function(x, call) {
     abort_retorch("argument", message, "Derivatives are taken in the first argument.", call = call)
   }
   x <- with_type(as_lifted(x), "double")
-  `attr<-`(x, "tensor", helper("lifting.derivatives.as_parameter", tensor_of(x), call = call))
+  `attr<-`(x, "tensor", helper("graphs.derivatives.as_parameter", tensor_of(x), call = call))
 }
 
 single_value <- function(value, call) {

@@ -192,7 +192,7 @@ cache_of <- function(state) {
 
 show_cause <- function(cause) if (!is.null(cause)) cat("It runs in R at every call, since ", cause, ".\n", sep = "")
 
-# For inst/python/retorch/tracing/guards.py.
+# For inst/python/retorch/graphs/guards.py.
 record_for_python <- function(action, record) {
   switch(action,
     open = {

@@ -16,9 +16,9 @@ from retorch.devices import availability, inventory
 from retorch.doctor import children, gather, machine
 from retorch.doctor.snapshot import Python
 from retorch.errors import advice
+from retorch.graphs import ambient
 from retorch.memory import collector, gauges
 from retorch.tensors import to_r
-from retorch.tracing import ambient
 from retorch.training import stepper
 
 CPU = torch.device("cpu")

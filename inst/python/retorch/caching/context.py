@@ -12,9 +12,9 @@ import torch
 
 from retorch.devices import inventory
 from retorch.entry_points import entry_point
+from retorch.graphs import ambient
 from retorch.rvalues import RVector
 from retorch.storage import placing
-from retorch.tracing import ambient
 
 # PyTorch seeds itself with 53 or 64 random bits.
 _LARGEST_CHOSEN_SEED = 2**32

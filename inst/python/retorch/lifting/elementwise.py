@@ -12,7 +12,7 @@ from torch import Tensor
 
 from retorch.entry_points import entry_point
 from retorch.generics import densities, elementwise, probabilities, special
-from retorch.lifting.derivatives import power, with_strong_zeros
+from retorch.lifting.chain_rule import power, with_strong_zeros
 from retorch.tensors import missing, operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, shaped

@@ -17,11 +17,11 @@ from retorch import entry_points, recording
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+from retorch.graphs.derivatives import differentiate
+from retorch.graphs.graph import Builder
 from retorch.lifting import ties
-from retorch.lifting.derivatives import differentiate
 from retorch.tensors import to_r
 from retorch.tensors.operators import COMPARISONS
-from retorch.tracing.graph import Builder
 
 MOST_STEPS = 200_000
 

@@ -21,9 +21,9 @@ from retorch.classes import decorators
 from retorch.classes.fields import Field
 from retorch.classes.modules import RModule
 from retorch.compat import tree_leaves
+from retorch.graphs.modules import original_of
 from retorch.rvalues import RObject, RValue
 from retorch.storage import files, provenance
-from retorch.tracing.modules import original_of
 
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}

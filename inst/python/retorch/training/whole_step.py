@@ -12,9 +12,9 @@ from torch import fx
 from retorch import compat
 from retorch.compat import make_fx
 from retorch.errors.classify import essence
+from retorch.graphs import cache, modules
+from retorch.graphs.recorder import Trace
 from retorch.memory import retry
-from retorch.tracing import cache, modules
-from retorch.tracing.recorder import Trace
 from retorch.training import batches, calling, updates
 from retorch.training.batches import Batch
 from retorch.training.checks import Checks

@@ -11,9 +11,9 @@ from retorch.bridge.calls import callbacks
 from retorch.bridge.wire.results import Packet
 from retorch.bridge.wire.tags import Reply
 from retorch.entry_points import entry_point
+from retorch.graphs.cache import Cache, Flat
 from retorch.memory import collector
 from retorch.rvalues import RFunction
-from retorch.tracing.cache import Cache, Flat
 
 
 @entry_point()

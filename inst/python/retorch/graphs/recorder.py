@@ -24,12 +24,12 @@ from retorch.bridge.wire.packets import Held
 from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
+from retorch.graphs import ambient, state
+from retorch.graphs.graph import Builder, NotReplayableError
+from retorch.graphs.guards import Guards
+from retorch.graphs.stand_ins import StandIns
 from retorch.rvalues import RNamedList, ROther
 from retorch.tensors import missing, readings
-from retorch.tracing import ambient, state
-from retorch.tracing.graph import Builder, NotReplayableError
-from retorch.tracing.guards import Guards
-from retorch.tracing.stand_ins import StandIns
 
 _READERS = frozenset({"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__deepcopy__"})
 # The Python modules whose functions and classes a recording may call from R. Any other may read a clock or a file.

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from retorch.graphs.graph import NotReplayableError
 from retorch.rvalues import RValue
-from retorch.tracing.graph import NotReplayableError
 
 MOST_VALUES = 100_000
 _ABSENT = object()

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from retorch import compat, recording
-from retorch.tracing.graph import NotReplayableError
-from retorch.tracing.state import State
+from retorch.graphs.graph import NotReplayableError
+from retorch.graphs.state import State
 
 # Every module has these, and members_of() and the hooks cover what matters in them.
 _OWN_FIELDS = frozenset(vars(torch.nn.Module()))

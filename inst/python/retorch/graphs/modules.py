@@ -9,7 +9,7 @@ import torch
 
 from retorch import recording
 from retorch.entry_points import entry_point
-from retorch.tracing.cache import Cache
+from retorch.graphs.cache import Cache
 
 
 @entry_point()

@@ -12,10 +12,10 @@ import torch
 from retorch import compat, notices, recording
 from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
+from retorch.graphs import ambient
+from retorch.graphs.recorder import ChangedFormError, Trace, record
 from retorch.rvalues import describe
 from retorch.tensors import readings, strong_zeros
-from retorch.tracing import ambient
-from retorch.tracing.recorder import ChangedFormError, Trace, record
 
 MOST_TRACES = 32
 _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
