@@ -4,8 +4,8 @@
 checked_slopes <- function(state, point, args, call) {
   # Nested code makes its function anew at each call.
   memory <- if (point$keeps_graph) the else cache_of(state)
-  key <- paste(point$key, if (point$keeps_graph) paste(state$order, deparse1(body(state$f))))
-  if (key %in% memory$checked || !is.finite(as_r_data(point$value))) {
+  key <- paste(point$key, if (point$keeps_graph) paste(state$kind, deparse1(body(state$f))))
+  if (key %in% memory$checked || !any(is.finite(as_r_data(point$value)))) {
     return(point$slopes)
   }
   mended <- unheard({
@@ -22,7 +22,8 @@ checked_slopes <- function(state, point, args, call) {
 new_probe <- function(state, point, args, call) {
   start <- map_values(point$parameters, as_r_data)
   # With states of their own, so that the user's function keeps its recording.
-  spares <- lapply(1:2, function(order) environment(lifted_function(state$f, order, state$device, state$dtype))$.state)
+  spare <- function(kind) environment(lifted_function(state$f, kind, state$device, state$dtype))$.state
+  spares <- lapply(c(if (state$order == 1L) state$kind else "gradient", "Hessian"), spare)
   lifted <- function(run, by, order = state$order) {
     args[[1L]] <- shifted(if (holds(args[[1L]], is_on_device)) point$parameters else start, by)
     without_trace(point$seed, run(spares[[order]], args, call))
@@ -37,13 +38,23 @@ new_probe <- function(state, point, args, call) {
   x <- unlist(start, use.names = FALSE)
   value <- as.vector(as_r_data(point$value))
   tolerance <- if (endsWith(cache_of(state)$label, "float32")) 1e-2 else 1e-4
+  # Several values are checked as one weighted sum.
+  shares <- if (state$kind == "Jacobian") is.finite(value) * spread_of(value) else 1
+  total <- function(values) sum((shares * values)[shares != 0])
   # Code that calls PyTorch cannot run on R data, and code that keeps a state may not give the same value again.
-  for (f in c(plain, on_device, function(by) NaN)) {
-    if (is.double(level <- f(0 * x)) && isTRUE(abs(level - value) <= tolerance / 100 * abs(value))) break
+  is_like <- function(values) is.double(values) && length(values) == length(value)
+  for (f in c(plain, on_device, function(by) value * NaN)) {
+    if (is_like(level <- f(0 * x)) && isTRUE(total(abs(level - value)) <= tolerance / 100 * total(abs(value)))) break
   }
-  change <- function(by) if (is.double(moved <- f(by))) as.vector(moved - level) else NaN
-  list(x = x, value = abs(value), tolerance = tolerance, change = change, lifted = lifted)
+  change <- function(by) if (is_like(moved <- f(by))) total(as.vector(moved) - as.vector(level)) else NaN
+  list(x = x, value = total(abs(value)), shares = shares, tolerance = tolerance, change = change, lifted = lifted)
 }
+
+# Numbers from 1/2 to 1, in no pattern that terms could cancel in.
+spread_of <- function(x) (1 + (seq_along(x)^2 * sqrt(2)) %% 1) / 2
+
+# A value that is left out may have derivatives that are NaN.
+weighted <- function(weights, slopes) replace(weights * as_r_data(slopes), attr(weights, "left_out"), 0)
 
 shifted <- function(x, by) {
   before <- 0L
@@ -54,7 +65,8 @@ shifted <- function(x, by) {
 # NULL if the derivatives stand.
 mended_slopes <- function(probe, point, order, call) {
   slopes <- as_r_data(point$slopes)
-  directions <- test_directions(probe$x, if (order == 1L) slopes else diag(slopes), probe$value, order)
+  sizes <- if (order == 2L) diag(slopes) else colSums(matrix(abs(slopes), length(probe$shares))[probe$shares != 0, , drop = FALSE])
+  directions <- test_directions(probe$x, sizes, probe$value, order)
   # Second differences are too coarse for a search that ends within a tolerance, so the gradient is checked too.
   if (order == 2L && (point$read != 0 || may_step(point))) {
     refusal <- probe$lifted(function(...) rlang::catch_cnd(derivatives_at(...), "retorch_error_lift"), 0 * probe$x, 1L)
@@ -72,7 +84,7 @@ mended_slopes <- function(probe, point, order, call) {
 # from 0 or else towards it, which keeps weights and correlations within their bounds on one side. Those that seem to
 # have no effect also move alone, since nothing tells their scale.
 test_directions <- function(x, slopes, value, order) {
-  spread <- (1 + (seq_along(x)^2 * sqrt(2)) %% 1) / 2
+  spread <- spread_of(x)
   sizes <- ifelse(x == 0 | !is.finite(x), 1, -x)
   effects <- ifelse(is.finite(slopes), abs(slopes * sizes^order), 0)
   wanted <- max(min(effects[effects > 0], if (value > 0) value, Inf), value / 1000)
@@ -95,13 +107,14 @@ hessian_beside <- function(probe, claimed, direction) {
 }
 
 mended_along <- function(probe, point, direction, order, call) {
-  weights <- if (order == 1L) direction else outer(direction, direction)
+  weights <- c(outer(if (order == 1L) probe$shares else direction, direction))
+  attr(weights, "left_out") <- rep_len(probe$shares == 0, length(weights))
   known <- utils::hashtab()
   change <- function(t) utils::sethash(known, t, known[[t]] %||% probe$change(t * direction))
-  terms <- weights * as_r_data(point$slopes)
+  terms <- weighted(weights, point$slopes)
   found <- disagreement(change, order, sum(terms), sum(abs(terms[is.finite(terms)])), probe$value, probe$tolerance)
   again <- if (!is.null(found)) probe$lifted(differentiated, 0 * direction)
-  if (is.null(again) || !isTRUE(all.equal(sum(weights * as_r_data(again$slopes)), sum(terms), probe$tolerance))) {
+  if (is.null(again) || !isTRUE(all.equal(sum(weighted(weights, again$slopes)), sum(terms), probe$tolerance))) {
     return(NULL)
   }
   beside <- function(t) probe$lifted(differentiated, t * direction)
@@ -168,8 +181,8 @@ limit_of <- function(slopes_at, weights, found, halvings) {
   for (t in found$t * 2^-halvings) {
     if (!is_lifted(near <- mean_at(t)) || !is_lifted(far <- mean_at(2 * t))) next
     limit <- near + (near - far) / (2^length(found$sides) - 1)
-    spread <- sum(abs(weights * as_r_data(near - far)))
-    miss <- abs(sum(weights * as_r_data(limit)) - found$slope)
+    spread <- sum(abs(weighted(weights, near - far)))
+    miss <- abs(sum(weighted(weights, limit)) - found$slope)
     if (isTRUE(spread < best$spread && miss < min(found$slack, found$gap / 10))) best <- mget(c("spread", "limit"))
     if (best$spread < found$slack / 1e4) break
   }

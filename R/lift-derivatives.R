@@ -36,7 +36,8 @@ derivatives_at <- function(state, args, call) {
   point <- differentiated(state, args, call)
   slopes <- checked_slopes(state, point, args, call)
   if (point$keeps_graph && !holds(args, is_tensor)) note_conversion()
-  shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point$parameters, state$order)
+  shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point, state$kind)
+  if (!point$keeps_graph) prepare_direct(state, args, point$run$inputs, shaped, point$key %in% cache_of(state)$checked)
   if (point$keeps_graph && holds(args, is_tensor) && !holds(args)) map_values(shaped, as_user_tensor) else shaped
 }
 
@@ -62,7 +63,7 @@ forward_pass <- function(state, args, call) {
   inputs <- lapply(values_in(args[[1L]]), tensor_of)
   run$call <- NULL
   run$has_strong_zeros <- isTRUE(cache_of(state)$has_strong_zeros) || isTRUE(outer$has_strong_zeros)
-  value <- single_value(run_or_replay(state, args, inputs, TRUE), call)
+  value <- as_value(run_or_replay(state, args, TRUE), state$kind, call)
   list(run = run, parameters = args[[1L]], inputs = inputs, value = value)
 }
 
@@ -74,7 +75,7 @@ differentiated <- function(state, args, call) {
   keeps_graph <- holds(args, is_on_device) || (is_enclosed() && needs_gradient(point$value) &&
                                                  helper("graphs.derivatives.has_other_sources", value, point$inputs))
   tape <- point$run$tape
-  found <- helper("lifting.tape.derivatives", tape, value, point$inputs, state$order, keeps_graph, call = call)
+  found <- helper("lifting.tape.derivatives", tape, value, point$inputs, state$kind, keeps_graph, call = call)
   # The quick chain rule has met 0 * NaN.
   if (found$has_nan && !point$run$has_strong_zeros) {
     assign("has_strong_zeros", TRUE, cache_of(state))
@@ -98,21 +99,25 @@ as_parameters <- function(x, call) {
   `attr<-`(x, "tensor", helper("graphs.derivatives.as_parameter", tensor_of(x), call = call))
 }
 
-single_value <- function(value, call) {
-  if (!is_numbers(value) || length(value) != 1L || type_of(value) == "complex") {
+as_value <- function(value, kind, call) {
+  is_many <- kind == "Jacobian"
+  if (!is_numbers(value) || is.list(value) || type_of(value) == "complex" || !length(value) ||
+        (length(value) > 1L && !is_many)) {
     shown <- if (is_on_device(value)) count_of(length(value), "value") else shown_value(value)
-    message <- sprintf("The function must give one number, not %s.", shown)
-    abort_retorch("shape", message, "A log-likelihood needs `sum()` around its terms.", call = call)
+    message <- sprintf("The function must give %s, not %s.", if (is_many) "real numbers" else "one number", shown)
+    hint <- if (is_many) "`unlist()` joins the numbers of a list." else
+      "A log-likelihood needs `sum()` around its terms. For several values, use `pt_jacobian()`."
+    abort_retorch("shape", message, hint, call = call)
   }
   as_lifted(value)
 }
 
-in_shape_of <- function(slopes, parameters, order) {
+in_shape_of <- function(slopes, point, kind) {
   before <- 0L
-  positions <- map_values(parameters, function(x) positions_of(x, (before <<- before + length(x)) - length(x)))
-  if (order == 2L) {
-    labels <- names(unlist(positions))
-    return(with_attributes(slopes, list(dimnames = if (!is.null(labels)) list(labels, labels))))
+  positions <- map_values(point$parameters, function(x) positions_of(x, (before <<- before + length(x)) - length(x)))
+  if (kind != "gradient") {
+    columns <- names(unlist(positions))
+    return(with_labels(slopes, list(if (kind == "Hessian") columns else names(drop(positions_of(point$value))), columns)))
   }
   fill <- function(where) {
     if (is.list(where)) `attributes<-`(lapply(where, fill), attributes(where)) else

@@ -7,8 +7,11 @@ local_run <- function(values, frame = parent.frame()) {
   rlang::local_bindings(run = list2env(list(like = like), parent = emptyenv()), .env = the, .frame = frame)
 }
 
-# `order` is 0 for the value, 1 for the gradient and 2 for the Hessian.
 run_lifted <- function(state, args, call) {
+  recording <- cache_of(state)$recording
+  if (!is.null(recording$direct) && !is.null(result <- direct_result(recording, args, call))) {
+    return(result)
+  }
   lift_rules()
   if (state$order) derivatives_at(state, args, call) else value_at(state, args, call)
 }
@@ -20,12 +23,17 @@ value_at <- function(state, args, call) {
   given_tensors <- values_in(args, is_on_device)
   run <- new_run(state, given_tensors, call)
   rlang::local_bindings(run = run, .env = the)
-  args <- lapply(args, lifted_argument)
+  lifted <- lapply(args, lifted_argument)
   run$call <- NULL
   run$has_strong_zeros <- gives_tensors <- length(given_tensors) > 0L
-  result <- run_or_replay(state, args, lapply(values_in(args), tensor_of), if (!gives_tensors) FALSE)
+  result <- run_or_replay(state, lifted, if (!gives_tensors) FALSE)
   result <- map_values(result, as_lifted, function(x) !gives_tensors && is_tensor(x))
-  map_values(result, if (gives_tensors) as_user_tensor else as_r_data)
+  given <- map_values(result, if (gives_tensors) as_user_tensor else as_r_data)
+  values <- values_in(result)
+  is_direct <- length(args) && sum(lengths(c(values, values_in(lifted[[1L]])))) <= most_direct && are_doubles(result) &&
+    length(values) == length(values_in(list(given), is.double))
+  if (is_direct) prepare_direct(state, args, run$inputs, given)
+  given
 }
 
 scoped <- function(state) scoped_entry(state$f)
@@ -38,17 +46,18 @@ new_run <- function(state, values, call) {
   cache <- cache_of(state)
   if (!identical(label, cache$label) || !is_live_reference(cache$like)) {
     list2env(list(label = label, like = place[[1L]], uploads = NULL, recording = NULL), cache)
+    cache$arguments <- cache$varying <- NULL
   }
   list2env(list(like = cache$like, call = call, depth = sys.nframe()), parent = emptyenv())
 }
 
 lifted_argument <- function(x) {
-  is_data <- function(x) is_tensor(x) || ((is.double(x) || is.complex(x)) && !is.object(x) && length(x) > 0L)
+  is_moved <- function(x) is_tensor(x) || ((is.double(x) || is.complex(x)) && !is.object(x) && length(x) > 0L)
   if (missing(x)) {
     rlang::missing_arg()
-  } else if (is_data(x)) {
+  } else if (is_moved(x)) {
     as_lifted(x)
-  } else if (is_collection(x) && !is.object(x) && holds(x, is_data)) {
+  } else if (is_collection(x) && !is.object(x) && holds(x, is_moved)) {
     `attributes<-`(lapply(x, lifted_argument), attributes(x))
   } else {
     x
@@ -58,27 +67,42 @@ lifted_argument <- function(x) {
 # After so many replays in a row that R had to redo, the function is taken to branch at every point.
 most_misses <- 5L
 
-run_or_replay <- function(state, args, inputs, tracks_gradients) {
+run_or_replay <- function(state, plain_args, tracks_gradients) {
   cache <- cache_of(state)
-  signature <- list(without_tensors(args), tracks_gradients, the$run$has_strong_zeros)
-  last <- cache$recording
+  run <- the$run
   # A record that is open has to see each lookup.
-  if (!is.null(last) && is.null(the$record) && identical(signature, last$signature) && is_current(last$record)) {
-    outputs <- helper("lifting.tape.replay", last$tape, inputs, call = NULL)
-    cache$misses <- if (is.null(outputs)) sum(cache$misses, 1L) else 0L
+  is_free <- is.null(the$record)
+  args <- if (is_free) with_lifted_data(state, plain_args) else plain_args
+  run$inputs <- lapply(values_in(args), tensor_of)
+  signature <- list(without_tensors(args), tracks_gradients, run$has_strong_zeros)
+  last <- cache$recording
+  # The direct way is closed until this call has given it the present data.
+  if (!is.null(last)) last$form <- NULL
+  renew <- function(...) renew_variable(state, ...)
+  if (!is.null(last) && is_free && is_current(last$record, renew) && identical(signature, last$signature)) {
+    outputs <- helper("lifting.tape.replay", last$tape, run$inputs, call = NULL)
     if (!is.null(outputs)) {
-      the$run$tape <- last$tape
-      used <- 0L
+      cache$misses <- used <- 0L
+      run$tape <- last$tape
+      last$is_replayed <- TRUE
       return(map_values(last$result, function(x) `attr<-`(x, "tensor", outputs[[used <<- used + 1L]])))
     }
+    cache$misses <- sum(cache$misses, !isTRUE(run$has_new_data))
   }
   cache$recording <- NULL
-  is_nested <- !is.null(the$stores) || !is.null(the$record)
-  recording <- run_in_r(state, args, inputs, tracks_gradients)
+  is_nested <- !is.null(the$stores) || !is_free
+  is_misled <- isTRUE(run$has_new_data) && exists("outputs", inherits = FALSE)
+  recording <- if (!is_misled) withRestarts(run_in_r(state, args, tracks_gradients), plain_data = function() NULL)
+  if (is.null(recording)) {
+    fix_data(cache)
+    run$has_new_data <- run$refusal <- run$call <- NULL
+    return(run_or_replay(state, plain_args, tracks_gradients))
+  }
   cache$cause <- recording$record$cause
   if (!is.null(recording$record) && is.null(cache$cause)) {
     signature[[1L]] <- lapply(signature[[1L]], function(x) if (missing(x)) rlang::missing_arg() else as_recorded(x))
-    cache$recording <- c(list(signature = signature, result = without_tensors(recording$result)), recording[1:2])
+    kept <- c(list(signature = signature, result = without_tensors(recording$result)), recording[1:2])
+    cache$recording <- list2env(kept, parent = emptyenv())
   } else if (!is.null(cache$cause) && !is_nested && is.null(cache$is_told)) {
     cache$is_told <- TRUE
     inform_retorch(sprintf("A lifted function runs in R at every call, which is slower, since %s.", cache$cause))
@@ -88,19 +112,31 @@ run_or_replay <- function(state, args, inputs, tracks_gradients) {
 
 without_tensors <- function(x) map_values(x, function(value) `attr<-`(value, "tensor", NULL))
 
-run_in_r <- function(state, args, inputs, tracks_gradients) {
+run_in_r <- function(state, args, tracks_gradients) {
   run <- the$run
   cache <- cache_of(state)
   record <- if (is.null(the$record)) open_record(has_tape = TRUE)
-  on.exit(if (!is.null(record)) close_record(record))
+  on.exit(if (!is.null(record)) close_record(`$<-`(record, "give_up", NULL)))
   open_stores(environment())
+  give_up <- function(...) NULL
+  if (!is.null(record) && length(record$varying <- cache$varying)) {
+    # So far the run has had no effect, so it can start again on R's own data.
+    restart <- findRestart("plain_data")
+    give_up <- record$give_up <- function(...) {
+      rlang::env_bind(globalenv(), .Random.seed = record$seed %||% rlang::zap())
+      invokeRestart(restart)
+    }
+  }
   if (sum(cache$misses) >= most_misses) stop_recording("it takes another course at each point")
-  tape <- helper("lifting.tape.Tape", inputs, tracks_gradients, isTRUE(the$record$has_tape), call = NULL)
+  tape <- helper("lifting.tape.Tape", run$inputs, tracks_gradients, isTRUE(the$record$has_tape), call = NULL)
   list2env(list(tape = tape, earlier_uploads = cache$uploads, uploads = utils::hashtab("address")), run)
   cache$uploads <- run$uploads
   f <- scoped(state)
   args <- scoped_arguments(args, state$f)
-  result <- withCallingHandlers(call_with(f, args), simpleError = explain_lifted_error, warning = note_warning)
+  result <- withCallingHandlers(
+    call_with(f, args), error = give_up, simpleError = explain_lifted_error, warning = note_warning
+  )
+  if (!is.null(run$refusal) || (any(unlist(record$varying)) && reads_names(record))) give_up()
   if (!is.null(run$refusal)) run$refusal()
   if (isTRUE(the$record$has_tape)) {
     if (holds(result, \(x) is.function(x) || is.environment(x))) stop_recording("it gives a function or a tensor")

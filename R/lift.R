@@ -49,17 +49,29 @@
 #'
 #' pt_lift(function(m) eigen(cor(m))$values, device = "auto")(as.matrix(mtcars))
 #' @export
-pt_lift <- function(f, device = NULL, dtype = "float64") lifted_function(f, 0L, device, if (!missing(dtype)) dtype)
+pt_lift <- function(f, device = NULL, dtype = "float64") {
+  lifted_function(f, "value", device, if (!missing(dtype)) dtype)
+}
 
 #' @rdname pt_lift
 #' @export
-pt_grad <- function(f, device = NULL, dtype = "float64") lifted_function(f, 1L, device, if (!missing(dtype)) dtype)
+pt_grad <- function(f, device = NULL, dtype = "float64") {
+  lifted_function(f, "gradient", device, if (!missing(dtype)) dtype)
+}
 
 #' @rdname pt_lift
 #' @export
-pt_hessian <- function(f, device = NULL, dtype = "float64") lifted_function(f, 2L, device, if (!missing(dtype)) dtype)
+pt_hessian <- function(f, device = NULL, dtype = "float64") {
+  lifted_function(f, "Hessian", device, if (!missing(dtype)) dtype)
+}
 
-lifted_function <- function(f, order, device, dtype) {
+#' @rdname pt_lift
+#' @export
+pt_jacobian <- function(f, device = NULL, dtype = "float64") {
+  lifted_function(f, "Jacobian", device, if (!missing(dtype)) dtype)
+}
+
+lifted_function <- function(f, kind, device, dtype) {
   if (missing(f) || !(is.primitive(f) || is_r_method(f))) abort_argument("f", "an R function", if (!missing(f)) f)
   if (!is.null(dtype)) {
     dtype <- sub("^torch[.]", "", as.character(dtype))
@@ -68,9 +80,10 @@ lifted_function <- function(f, order, device, dtype) {
   if (!is.null(device)) device <- pt_device(device)
   if (inherits(f, "retorch_lifted_function") && environment(f)$.state$order == 0L) {
     inner <- environment(f)$.state
-    return(lifted_function(inner$f, order, device %||% inner$device, dtype %||% inner$dtype))
+    return(lifted_function(inner$f, kind, device %||% inner$device, dtype %||% inner$dtype))
   }
-  state <- list2env(list(f = original_of(f), order = order, device = device, dtype = dtype), parent = baseenv())
+  state <- list2env(list(f = original_of(f), kind = kind, device = device, dtype = dtype), parent = baseenv())
+  state$order <- c(value = 0L, gradient = 1L, Jacobian = 1L, Hessian = 2L)[[kind]]
   # By way of `.plain`, the package future finds the variables that a worker needs.
   plain <- as.function(list(quote(f)), state)
   frame <- list2env(list(.state = state, .run = run_with_arguments, .plain = plain), parent = baseenv())
@@ -82,7 +95,7 @@ lifted_function <- function(f, order, device, dtype) {
 #' @export
 print.retorch_lifted_function <- function(x, ...) {
   state <- environment(x)$.state
-  what <- c("lifted function", "gradient", "Hessian")[[state$order + 1L]]
+  what <- if (state$order) state$kind else "lifted function"
   cat("<", what, if (!is.null(state$device)) paste(" on", state$device), ">\n", sep = "")
   show_cause(cache_of(state)$cause)
   print(state$f)

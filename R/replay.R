@@ -24,7 +24,7 @@ close_record <- function(record) {
       record$parts <- c(record$parts, list(rlang::new_weakref(frame, part)))
     })
   }
-  record$by_frame <- record$scopes <- record$seed <- NULL
+  record$by_frame <- record$scopes <- record$seed <- record$give_up <- NULL
   record
 }
 
@@ -34,6 +34,7 @@ stop_recording <- function(cause = "it takes a derivative within") {
   if (!is.null(record)) {
     the$record <- NULL
     record$cause <- cause
+    if (!is.null(record$give_up)) record$give_up()
   }
 }
 
@@ -53,22 +54,27 @@ may_change_in_place <- function(x = NULL) !is.array(x) && isNamespaceLoaded("dat
 
 as_recorded <- function(x) if ((is.atomic(x) || is.list(x)) && may_change_in_place(x)) rlang::duplicate(x) else x
 
-is_current <- function(record) {
+# `renew` is asked about each variable that has changed, and says whether the recording has taken its new value.
+is_current <- function(record, renew = NULL) {
+  is_same <- TRUE
   for (reference in record$parts) {
     part <- wref_value(reference)
     # A frame that is gone cannot change, unless its functions have gone on with a copy of it.
-    is_same <- if (is.null(part)) record$frames_lost == the$frames_lost else resolves_alike(part, wref_key(reference))
-    if (!is_same) {
-      return(FALSE)
-    }
+    is_same <- is_same &
+      if (is.null(part)) record$frames_lost == the$frames_lost else resolves_alike(part, wref_key(reference), renew)
   }
-  identical(record$settings, ambient_settings())
+  is_same && identical(record$settings, ambient_settings())
 }
 
-resolves_alike <- function(part, frame) {
-  now <- mget(part$names, frame, part$modes, list(not_found), inherits = TRUE)
-  if (!identical(`names<-`(now, NULL), part$values, num.eq = FALSE)) {
-    return(FALSE)
+resolves_alike <- function(part, frame, renew) {
+  now <- `names<-`(mget(part$names, frame, part$modes, list(not_found), inherits = TRUE), NULL)
+  if (!identical(now, part$values, num.eq = FALSE)) {
+    changed <- which(!mapply(identical, now, part$values, num.eq = FALSE))
+    renewed <- function(i) renew(part, part$names[[i]], now[[i]], part$values[[i]])
+    if (is.null(renew) || !all(vapply(changed, renewed, TRUE))) {
+      return(FALSE)
+    }
+    part$values[changed] <- lapply(now[changed], as_recorded)
   }
   defined <- user_names(frame)
   is_same <- identical(defined, part$defined) || is.null(method_for_plain_data(frame, defined))

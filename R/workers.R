@@ -45,7 +45,7 @@ pt_pack <- function(x) {
     }
     part <- message_part(message, reference)
     # Shortcuts and traces only make calls quicker, and retorch goes on without them.
-    if (isTRUE(part$is_lost) && !any(grepl("^retorch[.](bridge|tracing)[.]", oldClass(reference)))) {
+    if (isTRUE(part$is_lost) && !any(grepl("^retorch[.](bridge|graphs)[.]", oldClass(reference)))) {
       text <- "A Python object of class %s cannot be copied, so it is left behind."
       warn_retorch(sprintf(text, setdiff(oldClass(reference), "retorch_object")[[1L]]), "pack", call)
     }

@@ -1,4 +1,4 @@
-"""The recorder of the trace under way, for the code below the package `tracing` that has to tell it things."""
+"""The recorder of the trace under way, for the code below the package `graphs` that has to tell it things."""
 
 from __future__ import annotations
 

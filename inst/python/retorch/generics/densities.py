@@ -12,7 +12,7 @@ from collections.abc import Callable
 from math import inf, nan
 
 import torch
-from torch import Tensor, where
+from torch import Tensor
 
 from retorch.conditions import RetorchError
 from retorch.generics.special import (
@@ -35,12 +35,12 @@ from retorch.generics.special import (
     with_derivatives,
     with_edges,
 )
+from retorch.graphs.assumptions import is_all, is_between, where
 
 
 def _density(log: bool, is_regular: Tensor, value: Tensor, is_valid: Tensor, *cases: Case) -> Tensor:
     """From logarithms. The density is zero where it is not regular and no case holds."""
-    value = with_edges(is_regular, value, (~is_valid, nan), *cases)
-    return value if log else value.exp()
+    return _plain(log, with_edges(is_regular, value, (~is_valid, nan), *cases))
 
 
 def _at_origin(is_origin: Tensor, shape: Tensor, exponential: Tensor | float) -> tuple[Case, Case]:
@@ -57,8 +57,22 @@ def _log1p_square(z: Tensor) -> Tensor:
 def _count(x: Tensor) -> tuple[Tensor, Tensor]:
     """Whether `x` is a count, and a count that is near it."""
     x = x.detach()
-    count = x.nan_to_num(0, 0, 0).clamp_(min=0).round_()
-    return ((x - count).abs_().div_(count.clamp(min=1)) <= 1e-9) & (x >= 0), count
+    count = x.nan_to_num(0, 0, 0).clamp(min=0).round()
+    return ((x - count).abs() <= 1e-9 * count.clamp(min=1)) & (x >= 0), count
+
+
+def _plain_below(like: Tensor) -> float:
+    """Up to this count, the terms of a plain formula cancel only in digits that do not matter."""
+    return 2000.0 if like.dtype == torch.float64 else 16.0
+
+
+def _are_small_counts(x: Tensor) -> bool:
+    x = x.detach()
+    return is_between(x, -1, _plain_below(x)) and is_all(x == x.round())
+
+
+def _plain(log: bool, value: Tensor) -> Tensor:
+    return value if log else value.exp()
 
 
 def _power_at_zero(base: Tensor, count: Tensor) -> Tensor:
@@ -69,7 +83,7 @@ def _power_at_zero(base: Tensor, count: Tensor) -> Tensor:
 def dnorm(x: Tensor, mean: Tensor | None = None, sd: Tensor | None = None, log: bool = False) -> Tensor:
     is_regular, z, scale, distance = standardised(x, mean, sd)
     sd = default(sd, 1, x)
-    value = -0.5 * z.square() - (scale.log() + LOG_2PI / 2)
+    value = z * z * -0.5 - (scale.log() + LOG_2PI / 2)
     return _density(log, is_regular, value, (sd >= 0) & ~distance.isnan(), ((sd == 0) & (distance == 0), inf))
 
 
@@ -171,13 +185,14 @@ def _log_poisson(count: Tensor, mean: Tensor) -> Tensor:
     k = torch.arange(1, 1025, dtype=count.dtype, device=count.device)
     direct = k.lgamma() - (k - 0.5) * k.log() + k - LOG_2PI / 2
     table = k * where(k < stirling_from(k), direct, stirling_error(k))
-    error = table.index_select(0, count.clamp(max=1024).int().flatten().sub_(1)).view(count.shape)
-    constant = count.log().add_(LOG_2PI).mul_(-0.5).addcdiv_(error, count, value=-1)
+    error = table.index_select(0, count.clamp(max=1024).int().flatten() - 1).view(count.shape)
     ratio = mean.detach() / count
-    return ratio.log().sub_(ratio.sub_(1)).mul_(count).add_(constant)
+    return (ratio.log() - (ratio - 1)) * count + ((count.log() + LOG_2PI) * -0.5 - error / count)
 
 
 def dpois(x: Tensor, lambda_: Tensor, log: bool = False) -> Tensor:
+    if _are_small_counts(x) and is_between(lambda_):
+        return _plain(log, x.detach() * lambda_.log() - lambda_ - (x.detach() + 1).lgamma())
     (is_count, k), (has_mean, mean) = _count(x), restricted(lambda_)
     is_zero, is_first = is_count & (lambda_ == 0), k == 0
     kernel = k * mean.log() - mean
@@ -197,12 +212,16 @@ def _log_binomial(successes: Tensor, size: Tensor, prob: Tensor) -> Tensor:
     kernel = (successes * p.log()).addcmul(failures, minus_p.log1p())
     # Poisson counts, given their total. That does not cancel as lchoose() and the kernel would.
     x, y, n = successes.clamp(min=1), failures.clamp(min=1), size.clamp(min=1)
-    value = _log_poisson(x, n * p).add_(_log_poisson(y, n * (1 + minus_p))).sub_(_log_poisson(n, n))
+    value = _log_poisson(x, n * p) + _log_poisson(y, n * (1 + minus_p)) - _log_poisson(n, n)
     # With a count of zero the kernel is all. On a mask without pattern, lerp() is much faster than where().
     return with_derivatives(kernel.detach().lerp(value, (successes * failures).clamp(0, 1)), kernel)
 
 
 def dbinom(x: Tensor, size: Tensor, prob: Tensor, log: bool = False) -> Tensor:
+    if _are_small_counts(x) and _are_small_counts(size) and is_all(x <= size) and is_between(prob, 0, 1):
+        k, rest = x.detach(), (size - x).detach()
+        ways = (k + rest + 1).lgamma() - (k + 1).lgamma() - (rest + 1).lgamma()
+        return _plain(log, k * prob.log() + rest * (-prob).log1p() + ways)
     (is_count, k), (has_size, n) = _count(x), _count(size)
     has_prob = (prob >= 0) & (prob <= 1)
     p = where(has_prob, prob, 0.5)
@@ -220,6 +239,9 @@ def dbinom(x: Tensor, size: Tensor, prob: Tensor, log: bool = False) -> Tensor:
 
 def dbernoulli(x: Tensor, prob: Tensor, log: bool = False) -> Tensor:
     """dbinom() with a size of 1, which is the commonest and needs none of its care for large counts."""
+    if is_all((x == 0) | (x == 1)) and is_between(prob, 0, 1):
+        k = x.detach()
+        return k * prob.log() + (1 - k) * (-prob).log1p() if log else k * prob + (1 - k) * (1 - prob)
     is_count, k = _count(x)
     is_one, is_zero = is_count & (k == 1), is_count & (k == 0)
     if log:
@@ -240,7 +262,19 @@ def dgeom(x: Tensor, prob: Tensor, log: bool = False) -> Tensor:
     return density if log else density + p * _power_at_zero(where(is_one, 1 - p, 0.0), k)
 
 
+def _log_ways(k: Tensor, size: Tensor) -> Tensor:
+    """lchoose(k + size - 1, k). Many counts share one size, so lgamma() is taken once for each distinct count."""
+    is_table = size.numel() == 1 and k.numel() > 4 * _plain_below(k)
+    counts = torch.arange(_plain_below(k), dtype=k.dtype, device=k.device) if is_table else k
+    ways = (counts + size).lgamma() - size.lgamma() - (counts + 1).lgamma()
+    return ways.flatten().index_select(0, k.flatten().long()).view(k.shape) if is_table else ways
+
+
 def dnbinom(x: Tensor, size: Tensor, prob: Tensor | None = None, mu: Tensor | None = None, log: bool = False) -> Tensor:
+    is_plain = mu is not None and prob is None and _are_small_counts(x) and is_between(size, 1e-15, _plain_below(x))
+    if mu is not None and is_plain and is_between(mu, 1e-15, 1e15):
+        k, odds = x.detach(), mu * size.reciprocal()
+        return _plain(log, _log_ways(k, size) + k * odds.log() - (k + size) * odds.log1p())
     (is_count, k), (has_size, n) = _count(x), restricted(towards_infinity(size))
     # `zero` is the odds of a failure, where there can be none.
     if mu is not None and prob is None:

@@ -1,6 +1,6 @@
 """beta(), choose() and their kin, and the numerical rules that the distributions share.
 
-No rule reads a value, so every branch is computed for every element. A branch that `where` drops still sends back zero
+No rule waits for a value on a GPU, so every branch may be computed for every element. A branch that `where` drops still sends back zero
 times its derivative, which is NaN if that is infinite. Each branch is therefore given harmless inputs where it does not
 apply.
 """
@@ -16,9 +16,10 @@ from math import inf, nan
 
 import numpy as np
 import torch
-from torch import Tensor, where
+from torch import Tensor
 
 from retorch.conditions import RetorchError
+from retorch.graphs.assumptions import is_all, is_between, where
 
 LOG_2PI = math.log(2 * math.pi)
 Case = tuple[Tensor, Tensor | float]
@@ -53,14 +54,18 @@ def any_nan(*values: Tensor) -> Tensor:
     return functools.reduce(operator.or_, (each.isnan() for each in values))
 
 
-def restricted(x: Tensor, low: float = 0.0, high: float = inf) -> tuple[Tensor, Tensor]:
-    """Whether `x` is strictly between the bounds, and `x` with 1/2 wherever it is not."""
+def restricted(x: Tensor, low: float = 0.0, high: float = inf, otherwise: float = 0.5) -> tuple[Tensor, Tensor]:
+    """Whether `x` is strictly between the bounds, and `x` with `otherwise` wherever it is not."""
+    if is_between(x, low, high):
+        return x.new_ones((), dtype=torch.bool), x
     is_inside = (x > low) & (x < high)
-    return is_inside, where(is_inside, x, 0.5)
+    return is_inside, where(is_inside, x, otherwise)
 
 
 def with_edges(is_regular: Tensor, value: Tensor, *cases: Case, otherwise: float = -inf) -> Tensor:
     """`value` where it is regular, and elsewhere that of the first case that holds."""
+    if is_all(is_regular):
+        return value.expand(torch.broadcast_shapes(value.shape, is_regular.shape, *(each.shape for each, _ in cases)))
     edge = value.new_full((), otherwise)
     for holds, result in reversed(cases):
         edge = where(holds, result, edge)
@@ -96,10 +101,13 @@ def rate_of(name: str, rate: Tensor | None, scale: Tensor | None, like: Tensor) 
 def standardised(x: Tensor, location: Tensor | None, scale: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Where the z-score is regular, a finite z-score, its scale, and the distance from `location` as it is."""
     distance = x if location is None else x - location
-    is_finite = distance.detach().abs() < inf
-    has_scale, safe = restricted(default(scale, 1, x))
-    z = where(is_finite, distance, 0.0)
-    return is_finite & has_scale, z if scale is None else z / safe, safe, distance.detach()
+    (is_finite, z), (has_scale, safe) = restricted(distance, -inf, otherwise=0.0), restricted(default(scale, 1, x))
+    return is_finite & has_scale, z if scale is None else _divided(z, safe), safe, distance.detach()
+
+
+def _divided(x: Tensor, scale: Tensor) -> Tensor:
+    """By one number, a product is quicker than a quotient, and its derivative far quicker."""
+    return x * scale.reciprocal() if scale.numel() == 1 < x.numel() and is_between(scale, 1e-15, 1e15) else x / scale
 
 
 def log_abs(x: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class Cache:
                     self._entries.insert(0, self._entries.pop(place))
                 try:
                     if entry.trace:
-                        outputs = entry.trace.graph(None, *inputs, *entry.trace.held)
+                        outputs = entry.trace.run(*inputs)
                         return readings.unflatten(outputs, entry.marks), entry.layout
                 except ChangedFormError:
                     if entry.trace and entry.trace.has_effects:
@@ -103,8 +103,8 @@ class Cache:
         else:
             trace.guards.lookups = trace.guards.lookups if self._checks_lookups else None
             # A backend would fuse the steps that the guard of ifelse() hooks.
-            if self._backend != "eager" and not any(each is strong_zeros.guard for each in trace.held):
-                trace.graph = _through_backend(trace.graph, self._backend)
+            if self._backend != "eager" and not any(each.function is strong_zeros.guard for each in trace.graph.nodes):
+                trace.run = _through_backend(trace.run, self._backend)
         entry = _Entry(signature, None if isinstance(trace, str) else trace, *layouts)
         self._entries[:] = [entry, *self._entries[: MOST_TRACES - 1]]
         self.traced += 1

@@ -24,8 +24,8 @@ from retorch.bridge.wire.packets import Held
 from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
-from retorch.graphs import ambient, state
-from retorch.graphs.graph import Builder, NotReplayableError
+from retorch.graphs import ambient, source, state
+from retorch.graphs.graph import Builder, Graph, NotReplayableError
 from retorch.graphs.guards import Guards
 from retorch.graphs.stand_ins import StandIns
 from retorch.rvalues import RNamedList, ROther
@@ -50,8 +50,8 @@ class ChangedFormError(RetorchError):
 
 @dataclass
 class Trace:
-    graph: Callable[..., Any]
-    held: list[Any]
+    graph: Graph
+    run: Callable[..., Sequence[Any]]  # from the inputs to the outputs
     guards: Guards
     # Whether the same operators run whatever the values are, so that the trace can be traced again with its backward.
     is_static: bool
@@ -118,8 +118,9 @@ class Recorder(TorchFunctionMode):
 
     def finish(self, outputs: Sequence[Any]) -> Trace | str:
         self._checking(self.guards.settle)
-        self._checking(self._builder.set_outputs, outputs)
-        return self.cause or Trace(*self._builder.compiled(), self.guards, self._is_static, self._has_effects)
+        self._checking(self._builder.finish, outputs)
+        graph = self._builder.graph
+        return self.cause or Trace(graph, source.as_function(graph), self.guards, self._is_static, self._has_effects)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -127,7 +128,7 @@ class Recorder(TorchFunctionMode):
             return self._run(func, args, kwargs)
         with self._inside():
             for each in tree_leaves((args, kwargs)):
-                if isinstance(each, torch.Tensor) and not self._builder.computes(each):
+                if isinstance(each, torch.Tensor) and not self._builder.node_of(each):
                     self.guards.state.add_tensor(each)
             result = self._run(func, args, kwargs)
             has_tensors = any(isinstance(each, torch.Tensor) for each in tree_leaves(result))
@@ -192,14 +193,14 @@ class Recorder(TorchFunctionMode):
             if entry.makes_object:
                 self.see_result(result)
             return result
-        mark, self._is_trying = self._builder.mark(), True
+        mark, self._is_trying = len(self._builder.graph.nodes), True
         try:
             return function(*values)
         except _ValuesReadError as error:
             cause = str(error)
         finally:
             self._is_trying = False
-        self._builder.undo_to(mark)
+        del self._builder.graph.nodes[mark:]
         with self._inside(is_own=True):
             result = function(*values)
             if not isinstance(result, torch.Tensor):

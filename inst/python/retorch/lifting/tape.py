@@ -1,4 +1,4 @@
-"""The steps of one run of a lifted function, which later calls replay without R.
+"""Records the steps of a lifted function as a graph, which later calls replay without R.
 
 Where R has read a value, as `if` does, the replay checks that it is the same, and otherwise hands the call back to R.
 """
@@ -6,18 +6,18 @@ Where R has read a value, as `if` does, the replay checks that it is the same, a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from retorch import entry_points, recording
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
-from retorch.graphs.derivatives import differentiate
+from retorch.graphs import source
+from retorch.graphs.derivatives import differentiate, with_nan
 from retorch.graphs.graph import Builder
 from retorch.lifting import ties
 from retorch.tensors import to_r
@@ -30,16 +30,19 @@ class DivergedError(Exception):
     """The R code would have taken another course."""
 
 
+# The R code may catch such an error, as of chol(), and go on. If not, it will meet it again.
+FOR_R = (DivergedError, RetorchError, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
+
+
 @entry_point()
 class Tape:
     def __init__(self, inputs: list[Tensor], tracks_gradients: bool | None, records: bool) -> None:
         """With `tracks_gradients` None, the caller's mode holds."""
         self.tracks_gradients = tracks_gradients
         self.builder = Builder(inputs) if records and not recording.recorder else None
-        # What does not follow from an input is computed once, and kept as a constant.
-        self.varying = WeakIdKeyDictionary(dict.fromkeys(inputs, True))
-        self.steps = 0
-        self.graph: tuple[Callable[..., Any], list[Any]] | None = None
+        # The graph's further inputs. What follows from no input is computed once, and kept as a constant.
+        self.data: tuple[Tensor, ...] = ()
+        self.steps = self.elements = 0
         # What tells the run from one whose derivatives have been checked: a hash of the steps, a checksum of what R has
         # read, and the ties of each step.
         self.course = 0
@@ -54,12 +57,22 @@ class Tape:
         )
 
     def add(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
-        if self.builder and any(isinstance(each, Tensor) and each in self.varying for each in tree_leaves(args)):
+        if self.builder and any(isinstance(each, Tensor) and self.builder.node_of(each) for each in tree_leaves(args)):
             self.builder.call(function, args, {}, result)
-            self.varying.update({each: True for each in tree_leaves(result) if isinstance(each, Tensor)})
             self.steps += 1
             if self.steps > MOST_STEPS:
                 self.builder = None
+
+    def run(self, *inputs: Tensor) -> Sequence[Tensor]:
+        self.ties.clear()
+        with self.grad_mode():
+            return self._function(*inputs)
+
+    @cached_property
+    def _function(self) -> Callable[..., Sequence[Tensor]]:
+        """Not made before, since many functions are called only once."""
+        assert self.builder
+        return source.as_function(self.builder.graph)
 
 
 @entry_point(repeatable=True, reads_values=True)
@@ -74,6 +87,7 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
         result = _with_dimensions(function(*args))
     tape.builder = builder
     tape.course = hash((tape.course, path, *(each for each in args if isinstance(each, str))))
+    tape.elements += sum(each.numel() for each in tree_leaves(result) if isinstance(each, Tensor))
     counts = tape.ties if tape.tracks_gradients and _count_ties(tape.ties, path, args, result) else None
     if counts and isinstance(args[0], str) and args[0] in COMPARISONS:
         tape.comparisons.append(args[0])
@@ -92,21 +106,36 @@ def read(tape: Tape | None, tensor: Tensor) -> Any:
 
 
 @entry_point()
+def add_data(tape: Tape, tensor: Tensor) -> int:
+    """Gives its place among the data."""
+    if tape.builder:
+        tape.builder.add_input(tensor)
+    tape.data += (tensor,)
+    return len(tape.data) - 1
+
+
+@entry_point()
+def set_data(tape: Tape, place: int, tensor: Tensor) -> None:
+    tape.data = (*tape.data[:place], tensor, *tape.data[place + 1 :])
+
+
+@entry_point()
 def finish(tape: Tape, outputs: list[Tensor]) -> bool:
     """Whether it can be replayed."""
     if tape.builder:
-        tape.builder.set_outputs(outputs)
-    tape.varying.clear()
+        tape.builder.finish(outputs)
     return tape.builder is not None
 
 
 @entry_point()
-def derivatives(tape: Tape, value: Tensor, inputs: list[Tensor], order: int, keeps_graph: bool) -> dict[str, object]:
+def derivatives(tape: Tape, value: Tensor, inputs: list[Tensor], kind: str, keeps_graph: bool) -> dict[str, object]:
     """With what R needs to know of them, in one read. `key` stands for the kind of point."""
-    slopes = differentiate(value, inputs, order, keeps_graph)
+    with torch.set_grad_enabled(keeps_graph):
+        slopes = with_nan(differentiate(value, inputs, kind, keeps_graph, tape.elements), value, kind)
     # A parameter of 0 hides the terms that it multiplies.
     zeros = [(each == 0).reshape(-1).cumsum(0).sum() for each in inputs]
-    parts = [slopes.isnan().any() & value.isfinite().all(), *tape.ties, *zeros, value.new_zeros(()) + tape.read]
+    has_nan = slopes.isnan().any() & (value.isfinite().all() | (kind == "Jacobian"))
+    parts = [has_nan, *tape.ties, *zeros, value.new_zeros(()) + tape.read]
     numbers = torch.stack([each.to(slopes) for each in parts]).tolist()
     return {
         "tensor": slopes,
@@ -124,14 +153,9 @@ def replay(tape: Tape, inputs: list[Tensor]) -> tuple[Tensor, ...] | None:
     """None if R has to run the function."""
     if recording.recorder or tape.builder is None:
         return None
-    # Not before, since many functions are called only once.
-    graph, held = tape.graph = tape.graph or tape.builder.compiled()
-    tape.ties.clear()
     try:
-        with tape.grad_mode():
-            return tuple(graph(None, *inputs, *held))
-    # The R code may catch such an error, as of chol(), and go on. If not, it will meet it again.
-    except (DivergedError, RetorchError, torch.linalg.LinAlgError):  # type: ignore[attr-defined]
+        return tuple(tape.run(*inputs, *tape.data))
+    except FOR_R:
         return None
 
 

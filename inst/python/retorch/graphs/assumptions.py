@@ -1,0 +1,50 @@
+"""Lets a rule take its plain formula where no edge case arises. In a lowered graph, each such look becomes a guard."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from retorch import compat
+from retorch.graphs import lowering
+
+
+def holds(test: Callable[..., Tensor], *tensors: Tensor) -> bool:
+    """Whether `test` is known to hold of `tensors`. False where to look would wait for a GPU, or spoil a trace."""
+    if not all(type(each) is Tensor and not compat.is_transformed(each) for each in tensors):
+        return False
+    if lowering.tracer:
+        return all(each.numel() for each in tensors) and lowering.tracer.assume(test(*tensors))
+    if compat.may_have_function_mode() or compat.may_have_dispatch_mode() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return False
+    return all(each.is_cpu and each.numel() for each in tensors) and bool(test(*tensors))
+
+
+def is_all(mask: Tensor) -> bool:
+    return holds(torch.all, mask)
+
+
+def is_between(x: Tensor, low: float = 0.0, high: float = math.inf) -> bool:
+    """Strictly, so not NaN."""
+
+    def test(values: Tensor) -> Tensor:
+        least, most = (values, values) if values.numel() == 1 else values.aminmax()
+        return (least > low) & (most < high)
+
+    return holds(test, x.detach())
+
+
+def where(mask: Tensor, yes: Any, no: Any) -> Tensor:
+    """torch.where(). A lowered graph does not compute a branch that no element takes."""
+    if lowering.tracer:
+        for kept, dropped, test in ((yes, no, torch.all), (no, yes, lambda each: ~each.any())):
+            like = kept if isinstance(kept, Tensor) else dropped
+            if isinstance(like, Tensor) and getattr(dropped, "dtype", like.dtype) == like.dtype and holds(test, mask):
+                shape = torch.broadcast_shapes(mask.shape, like.shape, getattr(dropped, "shape", ()))
+                if like.is_floating_point() or like is kept:
+                    return (kept if like is kept else like.new_full((), kept)).expand(shape)
+    return torch.where(mask, yes, no)
