@@ -52,6 +52,7 @@ FEATURES = {
     "torch._ops.OpOverloadPacket": "reading whole numbers as ints under `torch$ops` (write them as `2L`)",
     "torch._tensor_classes": "converting the arguments of `torch$FloatTensor()` and its kin",
     "torch.autograd.Variable._execution_engine": "gradients in a forked child on a machine that has a GPU",
+    "torch.autograd.forward_ad._set_fwd_grad_enabled": "forward derivatives of lifted code",
     "torch.distributions.Distribution._validate_args": "restoring the checks of distributions after compiling",
     "torch.fx.experimental.proxy_tensor.make_fx": "capturing a whole training step",
     "torch.mps._get_default_mps_generator": "keeping the random numbers of MPS in a checkpoint",
@@ -376,3 +377,8 @@ def notice_unsafe_loader() -> None:
             f"PyTorch {torch.__version__} is not safe against a crafted .pt file, which can run code as it loads "
             "(CVE-2026-24747). Load only those that you trust, or use .safetensors files, or PyTorch 2.10 or newer."
         )
+
+
+def outer_tangents() -> Any:
+    """A context for a jvp() method. Without it, an enclosing jacfwd() takes what the method computes as constant."""
+    return required("torch.autograd.forward_ad._set_fwd_grad_enabled")(True)

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.generics.qr import completed, is_differentiated, require_finite
+from retorch.generics.qr import completed, require_finite
+from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
-from retorch.tensors.to_r import is_any
+from retorch.tensors.to_r import is_any, shared_value
 
 Tensor = torch.Tensor
 
@@ -124,6 +126,7 @@ class _Decomposition(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, ...]) -> None:
         ctx.save_for_backward(*output)
+        ctx.save_for_forward(*output)
         ctx.set_materialize_grads(False)
 
 
@@ -139,6 +142,15 @@ class _Eigen(_Decomposition):
             inner = inner + turns * _reciprocal(values - values[:, None]).conj()
         return torch.linalg.solve_ex(vectors.mH, inner @ vectors.mH).result, None, None
 
+    @staticmethod
+    def jvp(ctx: Any, change: Tensor, *_: None) -> tuple[Tensor, Tensor]:
+        values, vectors = ctx.saved_tensors
+        with compat.outer_tangents():
+            # Not solve(), whose own second derivative is wrong in forward mode.
+            inner = torch.linalg.inv_ex(vectors).inverse @ change @ vectors
+            turned = vectors @ (inner * _reciprocal(values - values[:, None]))
+            return inner.diagonal().clone(), turned - vectors * (vectors.conj() * turned).sum(0).real
+
 
 class _Singular(_Decomposition):
     @staticmethod
@@ -149,8 +161,7 @@ class _Singular(_Decomposition):
 
         def through(own: Tensor, slope: Tensor, other: Tensor) -> Tensor:
             turns = own.mT @ slope
-            within = (turns - turns.mT) * _reciprocal(d - d[:, None]) * (d * _reciprocal(d + d[:, None]))
-            change = own @ within
+            change = own @ ((turns - turns.mT) * _coupling(d))
             if len(own) > len(d):
                 change = change + (slope - own @ turns) * _reciprocal(d)
             return torch.mm(change, other.mT)
@@ -161,6 +172,24 @@ class _Singular(_Decomposition):
         if of_v is not None:
             total = total + through(v, of_v, u).mT
         return total, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, change: Tensor, *_: None) -> tuple[Tensor, Tensor, Tensor]:
+        u, d, v = ctx.saved_tensors
+
+        def turned(own: Tensor, moved: Tensor) -> Tensor:
+            inner = own.mT @ moved
+            turns = inner * _coupling(d)
+            within = own @ (turns - turns.mT)
+            return within + (moved - own @ inner) * _reciprocal(d) if len(own) > len(d) else within
+
+        with compat.outer_tangents():
+            return turned(u, change @ v), (u * (change @ v)).sum(0), turned(v, change.mT @ u)
+
+
+def _coupling(d: Tensor) -> Tensor:
+    """How far each singular vector turns towards each other one."""
+    return _reciprocal(d - d[:, None]) * (d * _reciprocal(d + d[:, None]))
 
 
 def _separated(values: Tensor, has_vectors: bool) -> Tensor:
@@ -186,7 +215,8 @@ def _reciprocal(x: Tensor) -> Tensor:
 def _is_hermitian(x: Tensor) -> bool:
     """By the mean relative difference of the elements that differ, as in isSymmetric()."""
     gaps = (x - x.mH).abs()
-    return not is_any(gaps.sum() > 100 * torch.finfo(x.dtype).eps * (x.abs() * (gaps > 0)).sum())
+    differs = gaps.sum() > 100 * torch.finfo(x.dtype).eps * (x.abs() * (gaps > 0)).sum()
+    return not shared_value(differs, "whether a matrix is symmetric")
 
 
 def _require_decomposable(x: Tensor) -> None:

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from retorch import compat
 from retorch.conditions import RetorchError
-from retorch.generics.qr import is_differentiated
+from retorch.tensors.copies import is_differentiated, is_in_transform
 from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import is_any
 
@@ -58,7 +57,7 @@ def distances(x: Tensor, method: str, power: float) -> Tensor:
     if method not in ("canberra", "binary") and not is_differentiated(x) and not is_any(~x.isfinite()):
         return torch.pdist(x, power)
     blocks = [(partial(_distances, len(x[rows]), method, power), x[rows.start :]) for rows in _row_blocks(x)]
-    if len(blocks) == 1 or method == "binary" or compat.is_transformed(x):
+    if len(blocks) == 1 or method == "binary" or is_in_transform(x):
         return torch.cat([function(rest) for function, rest in blocks])
     return torch.cat([_Recomputed.apply(*block) for block in blocks])
 
@@ -169,11 +168,16 @@ def _row_blocks(x: Tensor) -> Iterator[slice]:
 class _Recomputed(torch.autograd.Function):
     """Keeps only its input for the gradient, since the differences of all pairs are ncol(x) times the distances."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        ctx.function = function
-        ctx.save_for_backward(x)
+    def forward(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return function(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.function = inputs[0]
+        ctx.save_for_backward(inputs[1])
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[None, Tensor]:

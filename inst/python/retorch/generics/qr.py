@@ -10,8 +10,9 @@ import torch
 
 from retorch import compat
 from retorch.conditions import RetorchError
+from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
-from retorch.tensors.to_r import is_any
+from retorch.tensors.to_r import is_any, shared_value
 
 Tensor = torch.Tensor
 
@@ -38,7 +39,7 @@ def decompose(x: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor, Tens
     skipped[count:] = False
     scales = scales + 2 * skipped
     upper = packed[:columns].triu() * (1 - 2 * skipped.to(x.dtype))[:, None]
-    factor = packed.tril_(-1)
+    factor = packed.tril(-1)
     factor[:, :count] *= scales[:count]
     factor[:columns] += upper
     qraux = scales[:count]
@@ -98,10 +99,6 @@ def completed(basis: Tensor, size: int) -> Tensor:
     return torch.cat([basis, rotate(factor, qraux, columns, axes, False)], 1)
 
 
-def is_differentiated(x: Tensor) -> bool:
-    return (x.requires_grad and torch.is_grad_enabled()) or compat.is_transformed(x)
-
-
 def require_finite(x: Tensor, label: str) -> None:
     # The sum is one quick pass, and fails to be finite otherwise only by overflow.
     if is_any(~x.detach().sum().isfinite()) and is_any(~x.isfinite()):
@@ -149,7 +146,7 @@ def _limited_pivoting(upper: Tensor, tolerance: float) -> tuple[int, list[int]]:
 
 
 def _leading(holds: Tensor) -> int:
-    return int(holds.cumprod(0).sum())
+    return int(shared_value(holds.cumprod(0).sum(), "the rank of a matrix"))
 
 
 def _with_derivatives(x: Tensor, factor: Tensor, qraux: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -7,65 +7,62 @@ the square root of a distance that is always zero gives Inf * 0. Neither changes
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
+from retorch import compat
 from retorch.graphs.derivatives import slopes
+from retorch.tensors.copies import is_differentiated
 
 Elementwise = Callable[..., Tensor]
+# The derivative by the operand in one place, from that place and the operands.
+Slope = Callable[..., Tensor]
 
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """With strong zeros within its own derivatives too, as those of 0^p and p^1 need at 0."""
     if base.is_complex() or exponent.is_complex():
         return base**exponent
-    result: Tensor = _Power.apply(*torch.broadcast_tensors(base, exponent))
-    return result
-
-
-class _Power(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, base: Tensor, exponent: Tensor) -> Tensor:
-        ctx.save_for_backward(base, exponent)
-        return base**exponent
-
-    @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        x, y = ctx.saved_tensors
-        by_base = _Product.apply(y, power(x, y - 1)) if ctx.needs_input_grad[0] else None
-        by_exponent = (
-            _Product.apply(power(x, y), with_strong_zeros(torch.log, [x])) if ctx.needs_input_grad[1] else None
-        )
-        return tuple(None if each is None else _Product.apply(outer, each) for each in (by_base, by_exponent))
+    return _step(torch.pow, _slope_of_power, *torch.broadcast_tensors(base, exponent))
 
 
 def with_strong_zeros(function: Elementwise, operands: Sequence[Tensor]) -> Tensor:
     """An elementwise function, whose derivatives of any order are zero wherever one factor of the chain rule is."""
-    if not any(each.requires_grad for each in operands) or any(each.is_complex() for each in operands):
+    if not any(map(is_differentiated, operands)) or any(each.is_complex() for each in operands):
         return function(*operands)
-    expanded = torch.broadcast_tensors(*operands)
-    result: Tensor = _Elementwise.apply(function, *expanded)
-    return result
+    return _by_autograd(function, *torch.broadcast_tensors(*operands))
 
 
-class _Elementwise(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, function: Elementwise, *operands: Tensor) -> Tensor:
-        ctx.function = function
-        ctx.save_for_backward(*operands)
-        return function(*operands).detach().clone()
+def _slope_of_power(place: int, x: Tensor, y: Tensor) -> Tensor:
+    return _product(power(x, y), with_strong_zeros(torch.log, [x])) if place else _product(y, power(x, y - 1))
 
-    @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        def slope(place: int) -> Tensor:
-            inner = with_strong_zeros(partial(_partial_derivative, ctx.function, place), ctx.saved_tensors)
-            product: Tensor = _Product.apply(outer, inner)
-            return product
 
-        return None, *(slope(place) if is_wanted else None for place, is_wanted in enumerate(ctx.needs_input_grad[1:]))
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return _step(_multiply, _slope_of_product, left, right)
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    return torch.where((left == 0) | (right == 0), 0, left * right)
+
+
+def _slope_of_product(place: int, left: Tensor, right: Tensor) -> Tensor:
+    return left if place else right
+
+
+def _by_autograd(function: Elementwise, *operands: Tensor) -> Tensor:
+    return _step(partial(_apart, function), partial(_slope_by_autograd, function), *operands)
+
+
+def _apart(function: Elementwise, *operands: Tensor) -> Tensor:
+    return function(*operands).detach().clone()
+
+
+def _slope_by_autograd(function: Elementwise, place: int, *operands: Tensor) -> Tensor:
+    return _by_autograd(partial(_partial_derivative, function, place), *operands)
 
 
 def _partial_derivative(function: Elementwise, place: int, *operands: Tensor) -> Tensor:
@@ -78,12 +75,41 @@ def _partial_derivative(function: Elementwise, place: int, *operands: Tensor) ->
         return slopes(function(*given).sum(), [given[place]], is_nested)[0]
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
-        ctx.save_for_backward(left, right)
-        return torch.where((left == 0) | (right == 0), 0, left * right)
+def _step(function: Elementwise, slope: Slope, *operands: Tensor) -> Tensor:
+    result: Tensor = _Step.apply(function, slope, *operands)
+    return result
+
+
+class _Step(torch.autograd.Function):
+    """An elementwise function of operands of one shape. Under any transform it gets plain tensors, which it may read."""
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_Product.apply(outer, each) for each in reversed(ctx.saved_tensors))
+    def forward(*inputs: Any) -> Any:
+        return inputs[0](*inputs[2:])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.slope = inputs[1]
+        ctx.save_for_backward(*inputs[2:])
+        ctx.save_for_forward(*inputs[2:])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor | None) -> tuple[Tensor | None, ...]:
+        operands = ctx.saved_tensors
+        return tuple(
+            _product(outer, ctx.slope(place, *operands)) if is_wanted and outer is not None else None
+            for place, is_wanted in enumerate(ctx.needs_input_grad, -2)
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
+        with compat.outer_tangents():
+            operands = [unpack_dual(each).primal for each in ctx.saved_tensors]
+            given = [(place, each) for place, each in enumerate(tangents, -2) if each is not None]
+            return reduce(torch.add, [_product(each, ctx.slope(place, *operands)) for place, each in given])
+
+    @staticmethod
+    def vmap(info: Any, dims: Sequence[int | None], function: Elementwise, slope: Slope, *operands: Tensor) -> Any:
+        batches = (each if dim is None else each.movedim(dim, 0) for each, dim in zip(operands, dims[2:], strict=True))
+        return _step(function, slope, *torch.broadcast_tensors(*batches)), 0

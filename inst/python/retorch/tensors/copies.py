@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.autograd.graph import get_gradient_edge
 
 from retorch import compat, recording
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+
+
+def is_differentiated(x: Tensor) -> bool:
+    """Whether a derivative of any kind may pass through it."""
+    return (x.requires_grad and torch.is_grad_enabled()) or is_in_transform(x)
+
+
+def is_in_transform(x: Tensor) -> bool:
+    """Whether torch.func or the forward mode has it, of which `requires_grad` does not tell."""
+    return compat.is_transformed(x) or unpack_dual(x).tangent is not None
 
 
 @entry_point(repeatable=True)
@@ -44,7 +56,7 @@ def leaves_of(tensor: Tensor, ends: Sequence[Tensor] = ()) -> Iterator[Tensor]:
 def snapshot(tensor: Tensor) -> Tensor:
     """A copy with the gradient. Once its weights have all had a step, it holds old values, and is a constant."""
     copy = tensor.clone()
-    if recording.recorder or copy.grad_fn is None or compat.is_transformed(copy):
+    if recording.recorder or copy.grad_fn is None or is_in_transform(copy):
         return copy
     result: Tensor = _Snapshot.apply(copy, [(each, compat.version_of(each)) for each in leaves_of(copy)])
     return result
@@ -73,16 +85,23 @@ class _Snapshot(torch.autograd.Function):
 @entry_point(repeatable=True)
 def refusing(value: Tensor, sources: list[Tensor], name: str, text: list[str]) -> Tensor:
     """`value`, which the function `name` has computed from `sources`."""
-    result: Tensor = _Refusing.apply(value, name, text, *sources)
+    result: Tensor = _Refusing.apply(value, partial(RetorchError, "lift", *text, function_name=name), *sources)
     return result
 
 
 class _Refusing(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, value: Tensor, name: str, text: list[str], *sources: Tensor) -> Tensor:
-        ctx.name, ctx.text = name, text
+    def forward(value: Tensor, error: Callable[[], Exception], *sources: Tensor) -> Tensor:
         return value.clone()
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> NoReturn:
-        raise RetorchError("lift", *ctx.text, function_name=ctx.name)
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.error = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> NoReturn:
+        raise ctx.error()
+
+    jvp = backward

@@ -154,6 +154,14 @@ def is_any(mask: torch.Tensor) -> bool:
     return bool(compat.unwrapped(mask.any()).any())
 
 
+def shared_value(number: torch.Tensor, what: str) -> Any:
+    """Of a tensor of one element, which decides a step. Inside vmap(), the whole batch has to agree."""
+    numbers = compat.unwrapped(number).reshape(-1)
+    if len(numbers) > 1 and (numbers != numbers[0]).any():
+        refuse_mapped(number, what)
+    return numbers[0].item()
+
+
 def is_mapped(tensor: torch.Tensor) -> bool:
     """Whether it stands for each of a batch, inside vmap()."""
     return compat.is_transformed(tensor) and compat.unwrapped(tensor).dim() > tensor.dim()
