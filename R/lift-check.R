@@ -5,7 +5,8 @@ checked_slopes <- function(state, point, args, call) {
   # Nested code makes its function anew at each call.
   memory <- if (point$keeps_graph) the else cache_of(state)
   key <- paste(point$key, if (point$keeps_graph) paste(state$kind, deparse1(body(state$f))))
-  if (key %in% memory$checked || !any(is.finite(as_r_data(point$value)))) {
+  point$run$is_checked <- key %in% memory$checked
+  if (point$run$is_checked || !any(is.finite(as_r_data(point$value)))) {
     return(point$slopes)
   }
   mended <- unheard({
@@ -14,6 +15,7 @@ checked_slopes <- function(state, point, args, call) {
     restore <- function() if (!is.null(cache_of(state)$cause)) probe$change(0 * probe$x)
     tryCatch(mended_slopes(probe, point, state$order, call), finally = restore())
   })
+  point$run$is_checked <- is.null(mended)
   if (is.null(mended)) memory$checked <- utils::head(c(key, memory$checked), 100L)
   mended %||% point$slopes
 }

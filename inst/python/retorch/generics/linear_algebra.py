@@ -9,6 +9,8 @@ import torch
 
 from retorch import compat
 from retorch.conditions import RetorchError
+from retorch.generics import lu
+from retorch.graphs import lowering
 from retorch.rvalues import describe, flag
 from retorch.tensors import readings
 from retorch.tensors.fallback import base_function
@@ -45,27 +47,12 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     if len(columns) != len(matrix):
         message = f"`b` has {len(columns)} rows, but `a` has {len(matrix)}."
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
-    is_default = tolerance is None
-    if tolerance is None:
-        tolerance = torch.finfo(matrix.dtype).eps
-    if not isinstance(tolerance, int | float):
+    if not (tolerance is None or isinstance(tolerance, int | float)):
         raise RetorchError("argument", f"`tol` must be one number, not {describe(tolerance)}.", argument="tol")
-    factors, pivots, failed = torch.linalg.lu_factor_ex(matrix)
-    conditioning = (
-        0.0 if is_any(failed != 0) else _reciprocal_condition(matrix, factors, pivots) if tolerance > 0 else 1.0
-    )
-    if is_default and matrix.dtype == torch.float32 and tolerance <= conditioning < _NOISE_OF_FLOAT32:
-        # Unless the columns only differ in their units, the matrix may be singular but for the rounding of its sums.
-        scaled = _equilibrated(matrix.detach())
-        if _reciprocal_condition(scaled, *torch.linalg.lu_factor_ex(scaled)[:2]) < _NOISE_OF_FLOAT32:
-            tolerance = _NOISE_OF_FLOAT32
-    if conditioning < tolerance or conditioning == 0:
-        raise RetorchError(
-            "argument",
-            f"`a` is singular at this precision: its reciprocal condition number is {conditioning:.3g}.",
-            'Try `pt_to(a, dtype = "float64")`, a smaller `tol`, or `torch$linalg$pinv(a)`.',
-        )
-    solution: Tensor = torch.linalg.lu_solve(factors, pivots, columns)
+    factors, pivots, failed = lu.factorised(matrix)
+    _require_regular(matrix, factors, pivots, failed, tolerance)
+    is_shared = lu.is_shared(matrix)
+    solution = lu.solve(matrix, columns, factors, pivots) if is_shared else torch.linalg.lu_solve(factors, pivots, columns)
     return readings.from_r(solution if right.dim() == 2 else solution[:, 0])
 
 
@@ -79,14 +66,14 @@ def cholesky(tensor: Tensor) -> Tensor:
 
 @base_function
 def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
-    sign, modulus = torch.linalg.slogdet(_square(as_float(dense(tensor)), "x"))
+    sign, modulus = _slogdet(_square(as_float(dense(tensor)), "x"))
     return {"modulus": modulus if flag(logarithm, "logarithm") else modulus.exp(), "sign": sign + (sign == 0)}
 
 
 @base_function
 def det(tensor: Tensor) -> Tensor:
     matrix = _square(tensor, "x")
-    sign, modulus = torch.linalg.slogdet(matrix)
+    sign, modulus = _slogdet(matrix)
     if not (matrix.requires_grad and bool(sign == 0)):
         value: Tensor = sign * modulus.exp()
         return value
@@ -104,6 +91,30 @@ def _square(tensor: Tensor, label: str) -> Tensor:
         message = f"`{label}` must be a square matrix, but is {' x '.join(map(str, tensor.shape))}."
         raise RetorchError("shape", message, "For a batch of matrices, use `torch$linalg`.")
     return tensor
+
+
+@lowering.whole
+def _require_regular(matrix: Tensor, factors: Tensor, pivots: Tensor, failed: Tensor, tolerance: float | None) -> None:
+    is_default = tolerance is None
+    tolerance = torch.finfo(matrix.dtype).eps if tolerance is None else tolerance
+    conditioning = (
+        0.0 if is_any(failed != 0) else _reciprocal_condition(matrix, factors, pivots) if tolerance > 0 else 1.0
+    )
+    if is_default and matrix.dtype == torch.float32 and tolerance <= conditioning < _NOISE_OF_FLOAT32:
+        # Unless the columns only differ in their units, the matrix may be singular but for the rounding of its sums.
+        scaled = _equilibrated(matrix.detach())
+        if _reciprocal_condition(scaled, *torch.linalg.lu_factor_ex(scaled)[:2]) < _NOISE_OF_FLOAT32:
+            tolerance = _NOISE_OF_FLOAT32
+    if conditioning < tolerance or conditioning == 0:
+        raise RetorchError(
+            "argument",
+            f"`a` is singular at this precision: its reciprocal condition number is {conditioning:.3g}.",
+            'Try `pt_to(a, dtype = "float64")`, a smaller `tol`, or `torch$linalg$pinv(a)`.',
+        )
+
+
+def _slogdet(matrix: Tensor) -> Any:
+    return lu.slogdet(matrix) if lu.is_shared(matrix) else torch.linalg.slogdet(matrix)
 
 
 def _equilibrated(matrix: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ class Tracer(compat.PlainDispatchMode):
         with self._paused():
             result = function(*args)
         node = self._builder.add(function, *given)
-        node.has_effect = node.is_written = not self._is_pure
+        node.has_effect, node.is_written = result is None or not self._is_pure, not self._is_pure
         self._builder.bind(result, node)
         return result
 
