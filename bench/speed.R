@@ -20,16 +20,16 @@ x[1, ]                          | row              | retorch bare            | 1
 m(x), one layer in R            | module           | retorch bare            | 1     | 10     | both
 x + x, beside reticulate's      | add              | reticulate add          | 1     |        | cpu
 transformer                     | transformer      | python transformer      | 1     | 1.3    | both
-transformer: pt_compile()       | compiled_blocks  | python transformer      | 1     |        | both
+transformer: pt_compile()       | compiled_blocks  | python transformer      | 1     | 1.1    | both
 transformer, mixed precision    | mixed_blocks     | python mixed_blocks     | 1     |        | gpu
 conv net                        | conv             | python conv             | 1     |        | cpu
 conv net, mixed precision       | mixed_conv       | python mixed_conv       | 1     |        | gpu
 small net: R loop               | small_net        | python small_net        | 500   | 1.5    | both
+small net: compiled step        | compiled_step    | python small_net        | 8000  | 0.8    | both
 small net: pt_fit()             | fit              | python small_net        | 3000  |        | both
 small net: compile = TRUE       | compiled_fit     | python small_net        | 8000  | 0.5    | both
 small net: PyTorch's SGD step   | by_step          | retorch compiled_fit    | 8000  |        | cpu
 small net: PyTorch's Adam step  | adam_by_step     | retorch compiled_adam   | 8000  |        | cpu
-small net: no graph rewrites    | unrewritten      | retorch compiled_fit    | 8000  |        | cpu
 by hand: R loop                 | by_hand          | python by_hand          | 1000  | 2      | both
 by hand: pt_compile()           | compiled         | python by_hand          | 1000  | 1.2    | both
 3000 x 3000 matrix to tensor    | to_tensor        | reticulate plus_0       | 3     | 1.5    | both

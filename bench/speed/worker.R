@@ -40,6 +40,19 @@ with_small_net <- function(device, train) {
   }
 }
 
+own_loop <- function(net, x, y, repeats, wrap = identity) {
+  criterion <- nn$MSELoss()
+  optimizer <- torch$optim$SGD(net$parameters(), lr = 0.1)
+  step <- wrap(function(x, y) {
+    optimizer$zero_grad()
+    loss <- criterion(net(x), y)
+    loss$backward()
+    optimizer$step()
+    loss
+  })
+  for (i in seq_len(repeats)) step(x, y)$item()
+}
+
 fit <- function(device, optimizer = "sgd", ...) {
   with_small_net(device, function(net, x, y, repeats) {
     quietly <- function(code) suppressWarnings(code, classes = "retorch_warning_worse_than_constant")
@@ -94,19 +107,7 @@ passes <- function(make, shape, is_mixed = FALSE) {
 cases <- list(
   add = repeating(x + x, small),
   by_hand = by_hand,
-  small_net = function(device) {
-    with_small_net(device, function(net, x, y, repeats) {
-      criterion <- nn$MSELoss()
-      optimizer <- torch$optim$SGD(net$parameters(), lr = 0.1)
-      for (i in seq_len(repeats)) {
-        optimizer$zero_grad()
-        loss <- criterion(net(x), y)
-        loss$backward()
-        optimizer$step()
-        loss$item()
-      }
-    })
-  },
+  small_net = function(device) with_small_net(device, own_loop),
   plus_0 = repeating(x + 0, large_matrix),
   product = repeating(x %*% x, function(device) randn(4096, 4096, device))
 )
@@ -144,11 +145,9 @@ if (with_retorch) {
     fit = fit,
     compiled_fit = function(device) fit(device, compile = TRUE),
     compiled_adam = function(device) fit(device, "adam", compile = TRUE),
-    by_step = fit_without("retorch.training.updates", c(update_for = "_by_step")),
-    adam_by_step = fit_without("retorch.training.updates", c(update_for = "_by_step"), "adam"),
-    unrewritten = fit_without(
-      "retorch.training.whole_step", c(`_drop_double_transposes` = "id", `_call_directly` = "id")
-    ),
+    by_step = fit_without("retorch.graphs.updates", c(update_for = "_by_step")),
+    adam_by_step = fit_without("retorch.graphs.updates", c(update_for = "_by_step"), "adam"),
+    compiled_step = function(device) with_small_net(device, function(...) own_loop(..., wrap = pt_compile)),
     to_tensor = repeating(pt_tensor(x, device = device), large_matrix),
     to_matrix = repeating(as.matrix(x), function(device) randn(3000, 3000, device)),
     upload = repeating(x$to(device), function(device) randn(3000, 3000, "cpu")),

@@ -23,6 +23,8 @@ _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"torch.nn.modules.module._global{name}" for name in _HOOKS)
+_STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+_GLOBAL_STEP_HOOKS = tuple(f"torch.optim.optimizer:_global_optimizer_{when}_hooks" for when in ("pre", "post"))
 _UNKNOWN = (True,) * len(_HOOKS)
 
 # Where torch.load() makes a tensor of a storage that is placed. Only there does a device learn the dtype.
@@ -58,6 +60,7 @@ FEATURES = {
     "torch.nn.modules.batchnorm._BatchNorm": "sparing batch normalisation a batch of one row",
     "torch.nn.modules.loss._Loss": "matching a loss module's class weights by name",
     **dict.fromkeys(_GLOBAL_HOOKS, "the quicker call of modules that are written in R"),
+    **dict.fromkeys(_GLOBAL_STEP_HOOKS, "the quicker step of SGD and Adam in compiled code"),
     "torch.Tensor._values": "counting the memory of sparse tensors",
     "torch.utils._python_dispatch.TorchDispatchMode": _COMPILING,
     "torch.utils._pytree.tree_flatten": _CONTAINERS,
@@ -185,6 +188,10 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
 
 
 def current_autograd_node() -> Any:
@@ -328,12 +335,17 @@ def calls_forward_alone(module: torch.nn.Module) -> bool:
 
 
 def gradient_hooks(tensor: torch.Tensor) -> tuple[Any, ...]:
-    names = ("_backward_hooks", "_post_accumulate_grad_hooks")
-    return tuple(hook for name in names for hook in (_field(tensor, name, "compiling and caching") or {}).values())
+    try:
+        before, after = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    except AttributeError:
+        names = ("_backward_hooks", "_post_accumulate_grad_hooks")
+        before, after = (_field(tensor, name, "compiling and caching") for name in names)
+    return (*(before or {}).values(), *(after or {}).values()) if before or after else ()
 
 
 def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
-    return any(_field(optimizer, f"_optimizer_step_{when}_hooks", _COMPILING) for when in ("pre", "post"))
+    own = vars(optimizer)
+    return any(map(own.get, _STEP_HOOKS, _UNKNOWN)) or any(map(optional, _GLOBAL_STEP_HOOKS, _UNKNOWN))
 
 
 def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:

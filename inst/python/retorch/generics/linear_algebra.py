@@ -52,7 +52,9 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
     factors, pivots, failed = lu.factorised(matrix)
     _require_regular(matrix, factors, pivots, failed, tolerance)
     is_shared = lu.is_shared(matrix)
-    solution = lu.solve(matrix, columns, factors, pivots) if is_shared else torch.linalg.lu_solve(factors, pivots, columns)
+    solution = (
+        lu.solve(matrix, columns, factors, pivots) if is_shared else torch.linalg.lu_solve(factors, pivots, columns)
+    )
     return readings.from_r(solution if right.dim() == 2 else solution[:, 0])
 
 

@@ -65,7 +65,7 @@ def restricted(x: Tensor, low: float = 0.0, high: float = inf, otherwise: float 
 def with_edges(is_regular: Tensor, value: Tensor, *cases: Case, otherwise: float = -inf) -> Tensor:
     """`value` where it is regular, and elsewhere that of the first case that holds."""
     if is_all(is_regular):
-        return value.expand(torch.broadcast_shapes(value.shape, is_regular.shape, *(each.shape for each, _ in cases)))
+        return value.expand(np.broadcast_shapes(value.shape, is_regular.shape, *(each.shape for each, _ in cases)))
     edge = value.new_full((), otherwise)
     for holds, result in reversed(cases):
         edge = where(holds, result, edge)

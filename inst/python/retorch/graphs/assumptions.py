@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,7 +45,7 @@ def where(mask: Tensor, yes: Any, no: Any) -> Tensor:
         for kept, dropped, test in ((yes, no, torch.all), (no, yes, lambda each: ~each.any())):
             like = kept if isinstance(kept, Tensor) else dropped
             if isinstance(like, Tensor) and getattr(dropped, "dtype", like.dtype) == like.dtype and holds(test, mask):
-                shape = torch.broadcast_shapes(mask.shape, like.shape, getattr(dropped, "shape", ()))
+                shape = np.broadcast_shapes(mask.shape, like.shape, getattr(dropped, "shape", ()))
                 if like.is_floating_point() or like is kept:
                     return (kept if like is kept else like.new_full((), kept)).expand(shape)
     return torch.where(mask, yes, no)

@@ -12,7 +12,7 @@ import torch
 from retorch import compat, notices, recording
 from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
-from retorch.graphs import ambient
+from retorch.graphs import ambient, steps
 from retorch.graphs.recorder import ChangedFormError, Trace, record
 from retorch.rvalues import describe
 from retorch.tensors import readings, strong_zeros
@@ -105,6 +105,8 @@ class Cache:
             # A backend would fuse the steps that the guard of ifelse() hooks.
             if self._backend != "eager" and not any(each.function is strong_zeros.guard for each in trace.graph.nodes):
                 trace.run = _through_backend(trace.run, self._backend)
+            elif trace.is_static and steps.is_training_step(trace.graph) and _is_plain_training(tensors):
+                trace.run = steps.TrainingStep(trace.graph, trace.run)
         entry = _Entry(signature, None if isinstance(trace, str) else trace, *layouts)
         self._entries[:] = [entry, *self._entries[: MOST_TRACES - 1]]
         self.traced += 1
@@ -128,6 +130,11 @@ def signature_of(tensors: Sequence[torch.Tensor]) -> Hashable:
         (t.shape, t.dtype, t.device, t.requires_grad, t.stride() if t.layout is torch.strided else t.layout, first)
         for t, first in zip(tensors, map(places.index, places), strict=True)
     )
+
+
+def _is_plain_training(inputs: Sequence[torch.Tensor]) -> bool:
+    modes = ambient.current()
+    return modes.has_grad and not modes.autocast and not any(each.requires_grad for each in inputs)
 
 
 def _flat(result: object) -> Flat:

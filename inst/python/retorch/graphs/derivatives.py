@@ -56,7 +56,9 @@ def differentiate(value: Tensor, parameters: list[Tensor], kind: str, keeps_grap
 
 def with_nan(derivatives: Tensor, value: Tensor, kind: str) -> Tensor:
     """A value that is NaN has no derivatives."""
-    return torch.where(flat(value).isnan()[:, None] if kind == "Jacobian" else value.isnan().any(), math.nan, derivatives)
+    return torch.where(
+        flat(value).isnan()[:, None] if kind == "Jacobian" else value.isnan().any(), math.nan, derivatives
+    )
 
 
 def slopes(value: Tensor, inputs: Sequence[Tensor], keeps_graph: bool, weights: Tensor | None = None) -> list[Tensor]:

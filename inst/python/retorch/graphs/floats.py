@@ -162,7 +162,9 @@ class _Rewriter:
             return None
         ids = self.ids_of(node.args[0]).copy()
         places = torch.arange(ids.size, device="cpu").view(ids.shape)
-        places = places.index_select(*node.args[1:3]) if name == "index_add" else torch.ops.aten.index(places, node.args[1])
+        places = (
+            places.index_select(*node.args[1:3]) if name == "index_add" else torch.ops.aten.index(places, node.args[1])
+        )
         for place, each in np.broadcast(places.numpy(), self.ids_of(added)):
             ids.flat[place] = self._apply("{} + {}", ids.flat[place], each)
         return ids
@@ -231,7 +233,11 @@ class _Rewriter:
         key = (function, *[each if type(each) is Node else repr(each) for each in args])
         if key not in self._known:
             self._known[key] = len(self.numbers)
-            node = Node(function, args) if type(function) is str else Node("{}(" + "{}, " * len(args) + ")", (function, *args))
+            node = (
+                Node(function, args)
+                if type(function) is str
+                else Node("{}(" + "{}, " * len(args) + ")", (function, *args))
+            )
             self.numbers.append(node)
             self.nodes.append(node)
         return self._known[key]

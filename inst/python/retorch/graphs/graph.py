@@ -114,7 +114,10 @@ class Builder:
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: object) -> None:
         name, given = getattr(function, "__name__", ""), self._argument(tuple(args))
         if name in ("__get__", "__set__") and hasattr(function.__self__, "__name__"):
-            function, given = getattr if name == "__get__" else setattr, (given[0], function.__self__.__name__, *given[1:])
+            function, given = (
+                getattr if name == "__get__" else setattr,
+                (given[0], function.__self__.__name__, *given[1:]),
+            )
         elif args and isinstance(args[0], Tensor) and getattr(Tensor, name, None) is function:
             function = Method(name)
         self.graph.nodes.append(node := Node(function, given, self._argument(kwargs)))
@@ -143,6 +146,9 @@ class Builder:
                     part = self.add(ITEM, node, key)
                     part.base = node.base or node
                     self.bind(each, part)
+
+    def forget(self, value: object) -> None:
+        self._nodes.pop(id(value), None)
 
     def finish(self, outputs: Sequence[Any]) -> Graph:
         self.graph.outputs = self._argument(tuple(outputs))

@@ -42,7 +42,8 @@ def traits_of(operator: Any) -> Traits:
     written = tuple(
         (place, each.name)
         for place, each in enumerate(schema.arguments)
-        if (each.alias_info and each.alias_info.is_write) or (each.name.startswith("running_") and "backward" not in name)
+        if (each.alias_info and each.alias_info.is_write)
+        or (each.name.startswith("running_") and "backward" not in name)
     )
     return Traits(
         name,
@@ -95,12 +96,17 @@ class Tracer(compat.PlainDispatchMode):
             self.guards.append((node, True, self._assumptions))
         return is_true
 
-    def whole(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        given = mapped(args, self._argument)
+    def computes(self, tensor: Tensor) -> bool:
+        return self._builder.node_of(tensor) is not None
+
+    def whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given, named = mapped(args, self._argument), mapped(kwargs, self._argument)
         with self._paused():
-            result = function(*args)
-        node = self._builder.add(function, *given)
+            result = function(*args, **kwargs)
+        node = self._builder.add(function, *given, **named)
         node.has_effect, node.is_written = result is None or not self._is_pure, not self._is_pure
+        # It may give another tensor next time, as `grad` does.
+        self._builder.forget(result)
         self._builder.bind(result, node)
         return result
 
@@ -114,7 +120,9 @@ class Tracer(compat.PlainDispatchMode):
         builder, traits = self._builder, traits_of(operator)
         name = traits.name
         if self._is_pure and (name in _FILLS or name in _FILLED):
-            node = builder.add(torch.full, tuple(result.shape), _FILLS.get(name, args[-1]), dtype=result.dtype, device=result.device)
+            node = builder.add(
+                torch.full, tuple(result.shape), _FILLS.get(name, args[-1]), dtype=result.dtype, device=result.device
+            )
         elif name == "detach_":
             return
         elif name == "lift_fresh":
@@ -193,8 +201,8 @@ def whole(function: _F) -> _F:
     """It stays one call in a lowered graph, so it may look at values. No gradient passes through it."""
 
     @functools.wraps(function)
-    def run(*args: Any) -> Any:
-        return tracer.whole(function, args) if tracer else function(*args)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return tracer.whole(function, args, kwargs) if tracer else function(*args, **kwargs)
 
     return cast(_F, run)
 

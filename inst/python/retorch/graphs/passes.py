@@ -16,7 +16,23 @@ from retorch.graphs.lowering import traits_of
 _ARITHMETIC = ("add", "sub", "mul", "div")
 # Beside the elementwise ones, these have a Python binding that takes the operator's arguments.
 _BOUND = (
-    *("t", "mm", "mv", "dot", "addmm", "bmm", "sum", "mean", "all", "any", "aminmax", "cat", "stack", "expand", "select"),
+    *(
+        "t",
+        "mm",
+        "mv",
+        "dot",
+        "addmm",
+        "bmm",
+        "sum",
+        "mean",
+        "all",
+        "any",
+        "aminmax",
+        "cat",
+        "stack",
+        "expand",
+        "select",
+    ),
     *("permute", "transpose", "squeeze", "unsqueeze", "index_select", "index_add", "cumsum", "where"),
 )
 _WITH_OUT = (*_ARITHMETIC, "neg", "exp", "log", "log1p", "sqrt", "pow", "sigmoid", "lgamma", "digamma")

@@ -24,7 +24,7 @@ from retorch.bridge.wire.packets import Held
 from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
-from retorch.graphs import ambient, source, state
+from retorch.graphs import ambient, source, state, steps
 from retorch.graphs.graph import Builder, Graph, NotReplayableError
 from retorch.graphs.guards import Guards
 from retorch.graphs.stand_ins import StandIns
@@ -90,6 +90,8 @@ class Recorder(TorchFunctionMode):
         self.cause: str | None = None
         # Objects that the function has made itself, and that later calls would make again.
         self._made: dict[int, object] = {}
+        # The methods that R has looked up, with their owners and names. A scheduler hides those of `step`.
+        self._methods: dict[int, tuple[object, str, object]] = {}
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -100,7 +102,7 @@ class Recorder(TorchFunctionMode):
             return self.__torch_function__(apply.__get__(None, cls), (), args, kwargs)
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(register_optimizer_step_pre_hook(lambda *_: self._stop("it steps an optimizer")))
+            stack.enter_context(register_optimizer_step_pre_hook(lambda *_: self._see_optimizer()))
             stack.enter_context(
                 torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: self.see_module(m))
             )
@@ -156,6 +158,25 @@ class Recorder(TorchFunctionMode):
         with self._inside(is_own=True):
             return self._builder.note_constant(make())
 
+    def standing_for(self, callee: Any, values: Sequence[Any]) -> Any:
+        """What to call in the place of `callee`, which R calls."""
+        owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
+        owner, name, _ = self._methods.get(id(callee), (owner, name, None))
+        whole = None if self._is_inside or self.cause else steps.whole_call(owner, name, callee, bool(values))
+        if whole is None:
+            self.see_call(callee, values)
+            return callee
+
+        @wraps(callee)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            self._has_effects = True
+            with self._inside(is_own=True):
+                result = callee(*args, **kwargs)
+                self._add(whole, args, kwargs, result, is_checked=False)
+            return result
+
+        return run
+
     def see_call(self, callee: Any, values: Sequence[Any]) -> None:
         """Any call that R makes, which may read the fields of its object and of its arguments."""
         if self._is_inside or self.cause:
@@ -178,6 +199,10 @@ class Recorder(TorchFunctionMode):
             return
         if isinstance(owner, torch.nn.Module):
             self.see_module(owner)
+        elif isinstance(owner, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
+            self._methods[id(value)] = owner, name, value
+            if name not in ("step", "zero_grad"):
+                self._stop(f"it reads the `{name}` of an optimizer or a scheduler")
         elif id(owner) in self._made:
             self.see_result(value)
         else:
@@ -270,6 +295,10 @@ class Recorder(TorchFunctionMode):
             self._stop_at_values(f"the size of the result of `{name.strip('_2')}()` depends on a tensor's values")
         elif torch.Tag.dynamic_output_shape in operator.tags:
             self._has_read = True
+
+    def _see_optimizer(self) -> None:
+        if not self._is_inside:
+            self._stop("it steps an optimizer of your own, or one that takes a closure")
 
     def _stop(self, cause: str) -> None:
         self.cause = self.cause or cause

@@ -33,7 +33,9 @@ class Source:
         self.prelude, chunks = len(parts[0]), parts[0] + (parts[1] or [[]])
         is_whole = len(chunks) == 1 and not passes_dict
         self._code = [
-            compile(self._function(each, outputs, each is chunks[-1], graph.inputs if is_whole else None), "<graph>", "exec")
+            compile(
+                self._function(each, outputs, each is chunks[-1], graph.inputs if is_whole else None), "<graph>", "exec"
+            )
             for each in chunks
         ]
         self.takes_dict = not is_whole

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.graphs import updates
 from retorch.memory import collector, retry
 from retorch.tensors.creation import place_of
 from retorch.training import batches, calling
@@ -137,10 +138,7 @@ class Stepper:
         return [(rows, self._loss(scored), scored) for rows, scored in parts]
 
     def _find_gradients(self, share: Share) -> list[Piece]:
-        # What zero_grad() does, without its wrappers, which cost a small model a tenth of its step.
-        for group in self.optimizer.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
+        updates.drop_gradients(self.optimizer)
         pieces: list[Piece] = []
         for part, rows in self._parts(share):
             scored = self.forward(self._shared, part)

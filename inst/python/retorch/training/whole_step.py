@@ -7,17 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import fx
 
 from retorch import compat
-from retorch.compat import make_fx
 from retorch.errors.classify import essence
-from retorch.graphs import cache, modules
+from retorch.graphs import cache, lowering, modules, steps, updates
 from retorch.graphs.recorder import Trace
 from retorch.memory import retry
-from retorch.training import batches, calling, updates
+from retorch.training import batches, calling
 from retorch.training.batches import Batch
-from retorch.training.checks import Checks
 from retorch.training.config import Note
 from retorch.training.objective import Scored
 from retorch.training.probe import without_effect
@@ -29,12 +26,14 @@ from retorch.training.tally import Tally
 @dataclass
 class _Step:
     traces: list[Trace]
-    weights: list[torch.Tensor]
-    graph: Callable[..., Any] | None = None  # None if the step cannot be captured
+    trained: list[torch.Tensor]
+    update: updates.Update = lambda *_: None
+    # From a batch to its loss, the gradients and the parts of a Scored. None if the step cannot be captured.
+    graph: Callable[..., Any] | None = None
 
 
 class CompiledStepper(Stepper):
-    """For each shape of batch, a rehearsal records the model and the loss, which are traced again with backward.
+    """For each shape of batch, a rehearsal records the model and the loss, which are lowered with backward.
 
     Where that cannot be, as across processes, their traces replay inside Stepper's step.
     """
@@ -86,15 +85,20 @@ class CompiledStepper(Stepper):
             step = self._steps[signature] = self._capture(share, given, named, labels)
         if step.graph is None:
             return super().train(share, tally)
-        weights = [weight.detach() for weight in step.weights]
+        was_enabled = torch.is_grad_enabled()
+        torch.set_grad_enabled(False)
         try:
-            loss, *scored = step.graph(*weights, *given, *named.values(), *[each.to(self.device) for each in labels])
+            loss, gradients, *scored = step.graph(*given, *named.values(), *[each.to(self.device) for each in labels])
+            loss = self.checks.finite(loss)
+            step.update(step.trained, gradients)
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
             step.graph = None
         else:
             return tally.add(share.rows, loss, Scored(*scored))
+        finally:
+            torch.set_grad_enabled(was_enabled)
         return self._train_uncaptured(share, tally, "its graph ran out of memory")
 
     def _train_uncaptured(self, share: Share, tally: Tally, reason: str) -> None:
@@ -128,14 +132,14 @@ class CompiledStepper(Stepper):
         traces = [trace for each in caches if (trace := each.latest())]
         held = [p for group in self.optimizer.param_groups for p in group["params"]]
         trained = [p for p in held if p.grad is not None]
-        step = _Step(traces, list(dict.fromkeys([*trained, *held, *self.model.parameters()])))
+        step = _Step(traces, trained)
         if obstacle := self._obstacle_in(trained, traces):
             self._fall_back(obstacle)
             return step
         form = batches.split(share.batch)._replace(inputs=())
 
         def gradients_of(*tensors: torch.Tensor) -> Any:
-            left = iter(tensors[len(step.weights) :])
+            left = iter(tensors)
             positional, keywords = [next(left) for _ in given], {name: next(left) for name in named}
             batch: Batch = form.map(lambda _: next(left))
             with self.autocasting():
@@ -143,19 +147,23 @@ class CompiledStepper(Stepper):
                 loss = self.loss_of(scored)
             scale = self.objective.loss_scale
             gradients = self._clipped(torch.autograd.grad(loss if scale == 1 else loss / scale, trained))
-            return loss, [_laid_out_as(*pair) for pair in zip(trained, gradients, strict=True)], *scored
+            return loss, steps.laid_out(trained, gradients), *scored
 
         # Aliases, since an input and the target may be one tensor in this batch alone.
         example = [each.detach() for each in (*given, *named.values(), *(part.to(self.device) for part in labels))]
+        tracer = lowering.Tracer(example, is_pure=False)
         try:
-            with without_effect(self.model, self.device):
-                traced = _checked(make_fx(gradients_of)(*step.weights, *example))
+            with without_effect(self.model, self.device), tracer.tracing():
+                outputs = gradients_of(*example)
+            graph = tracer.finish(outputs)
         except Exception as error:
-            self._fall_back(f"tracing it failed ({essence(str(error)).rstrip('.')})", is_expected=False)
+            tracer.obstacle = f"tracing it failed ({essence(str(error)).rstrip('.')})"
+        if tracer.obstacle:
+            self._fall_back(tracer.obstacle, is_expected=False)
             return step
         update = updates.update_for(self.optimizer, trained)
-        update = _showing(update, trained) if self.is_observed else update
-        step.graph = _with_update(traced, len(trained), update, self.checks)
+        step.update = _showing(update, trained) if self.is_observed else update
+        step.graph = steps.as_function(graph)
         self.optimizer.zero_grad()
         return step
 
@@ -179,71 +187,9 @@ class CompiledStepper(Stepper):
         return [each * factor for each in gradients]
 
 
-def _checked(traced: fx.GraphModule) -> fx.GraphModule:
-    """make_fx makes a constant of a result that it did not see computed, which would then never change."""
-    constants = [getattr(traced, str(node.target)) for node in traced.graph.nodes if node.op == "get_attr"]
-    if any(getattr(each, "grad_fn", None) for each in constants):
-        raise RuntimeError("its tensors are of a kind that cannot be traced")
-    return traced
-
-
 def _showing(update: updates.Update, trained: Sequence[torch.Tensor]) -> updates.Update:
     def show_and_update(weights: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
         updates.set_gradients(trained, gradients)
         update(weights, gradients)
 
     return show_and_update
-
-
-def _laid_out_as(weight: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-    return gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
-
-
-def _with_update(traced: fx.GraphModule, trained: int, update: updates.Update, checks: Checks) -> Callable[..., Any]:
-    """Ends the graph in a check of the loss and the update, and makes it cheaper to run."""
-
-    def finish(loss: torch.Tensor, tensors: list[torch.Tensor], gradients: list[torch.Tensor]) -> Any:
-        value = checks.finite(loss)
-        update(tensors, gradients)
-        return value
-
-    graph = traced.graph
-    for node in list(graph.nodes):
-        # No autograd runs in a replay.
-        if node.target is torch.ops.aten.detach.default:
-            node.replace_all_uses_with(node.args[0])
-            graph.erase_node(node)
-    inputs, end = [node for node in graph.nodes if node.op == "placeholder"], list(graph.nodes)[-1]
-    loss, gradients, *scored = end.args[0]
-    with graph.inserting_before(end):
-        end.args = ((graph.call_function(finish, (loss, inputs[:trained], gradients)), *scored),)
-    _drop_double_transposes(graph)
-    _call_directly(graph)
-    traced.recompile()
-    return traced.forward
-
-
-def _drop_double_transposes(graph: fx.Graph) -> None:
-    """The backward of each linear layer has two or three."""
-    transposes = [node for node in graph.nodes if node.target is _aten.t.default]
-    for node in transposes:
-        if isinstance(inner := node.args[0], fx.Node) and inner.target is _aten.t.default:
-            node.replace_all_uses_with(inner.all_input_nodes[0])
-    for node in reversed(transposes):
-        if not node.users:
-            graph.erase_node(node)
-
-
-def _call_directly(graph: fx.Graph) -> None:
-    """`torch.ops.aten.mm.default` takes twice as long to call as `torch.mm`."""
-    for node in graph.nodes:
-        if direct := _DIRECT.get(node.target) if node.op == "call_function" else None:
-            node.op, node.target = "call_method", direct
-
-
-_aten = torch.ops.aten
-_DIRECT: dict[Any, str] = {
-    **{getattr(_aten, name).default: name for name in ("t", "mm", "addmm", "relu", "sigmoid", "tanh", "view")},
-    **{getattr(_aten, name).Tensor: name for name in ("add", "sub", "mul", "div")},
-    _aten.sum.dim_IntList: "sum",
-}

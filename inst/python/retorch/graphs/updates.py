@@ -17,13 +17,22 @@ Update = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
 
 
 def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
-    """Takes `trained`, detached, and their gradients. The settings are read at each step, and the state is the
-    optimizer's own, so schedulers and checkpoints see no difference.
+    """Takes `trained` and their gradients, with gradients off."""
+    return own_update(optimizer, trained) or _by_step(optimizer, trained)
+
+
+def own_update(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update | None:
+    """The settings are read at each step, and the state is the optimizer's own, so schedulers and checkpoints see no
+    difference.
     """
     make = {SGD: _sgd, Adam: _adam, AdamW: _adam}.get(type(optimizer))
     is_usual = all(p.is_floating_point() for p in trained) and trained[0].device.type in ("cpu", "cuda")
-    if make is None or compat.has_step_hooks(optimizer) or not is_usual:
-        return _by_step(optimizer, trained)
+    is_usual = is_usual and len({p.device for p in trained}) == 1
+    is_special = any(
+        group.get("differentiable") or torch.is_tensor(group["lr"]) for group in optimizer.param_groups if make
+    )
+    if make is None or compat.has_step_hooks(optimizer) or is_special or not is_usual:
+        return None
     compat.mark_as_stepped(optimizer)
     parts, start = [], 0
     for group in optimizer.param_groups:
@@ -43,6 +52,13 @@ def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
 def set_gradients(trained: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
     for parameter, gradient in zip(trained, gradients, strict=True):
         parameter.grad = gradient
+
+
+def drop_gradients(optimizer: Optimizer) -> None:
+    """What zero_grad() does, without its wrappers, which cost a small model a tenth of its step."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            parameter.grad = None
 
 
 def _by_step(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:

@@ -1,0 +1,144 @@
+"""Training steps in a trace: the optimizer's calls stay whole, and backward() is lowered with the forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from retorch import compat
+from retorch.graphs import lowering, passes, source, updates
+from retorch.graphs.graph import Graph, Method
+from retorch.tensors.copies import has_gradient, leaves_of
+
+# Lowering a small step costs about as much as so many replays of it.
+CALLS_BEFORE_LOWERING = 20
+_CLIPS = (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_)
+_BACKWARD = Method("backward")
+
+
+def whole_call(owner: object, name: str, callee: Any, has_arguments: bool) -> Callable[..., Any] | None:
+    """What a trace calls in the place of one of PyTorch's functions that work on the gradients of the moment."""
+    is_torchs = str(getattr(getattr(type(owner), name, None), "__module__", "")).startswith("torch.")
+    if any(callee is each for each in _CLIPS):
+        return lowering.whole(callee)
+    if is_torchs and name == "zero_grad" and isinstance(owner, Optimizer | torch.nn.Module):
+        is_plain = isinstance(owner, Optimizer) and not has_arguments
+        return lowering.whole(partial(updates.drop_gradients, owner) if is_plain else callee)
+    if is_torchs and name == "step" and not has_arguments and isinstance(owner, Optimizer | LRScheduler):
+        return lowering.whole(_Stepping(owner) if isinstance(owner, Optimizer) else callee)
+    return None
+
+
+class _Stepping:
+    """optimizer.step(), without its wrappers where they do nothing."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self._known: list[Any] = []
+        self._update: updates.Update | None = None
+
+    def __call__(self) -> None:
+        optimizer = self._optimizer
+        trained = [each for group in optimizer.param_groups for each in group["params"] if each.grad is not None]
+        now = [optimizer.state, *optimizer.param_groups, *trained, *map(optimizer.state.get, trained)]
+        gradients = [each.grad for each in trained]
+        # The first step makes the state, and load_state_dict() replaces it.
+        if len(now) != len(self._known) or not all(map(is_, now, self._known)):
+            self._known, self._update = now, None
+        elif self._update is None and trained and all(each.layout is torch.strided for each in gradients):
+            self._update = updates.own_update(optimizer, trained)
+        if self._update is None or compat.has_step_hooks(optimizer):
+            optimizer.step()
+        elif torch.is_grad_enabled():
+            with torch.no_grad():
+                self._update(trained, gradients)
+        else:
+            self._update(trained, gradients)
+
+
+def as_function(graph: Graph) -> Callable[..., Sequence[Any]]:
+    """For a lowered graph that has effects. It has to run with gradients off."""
+    passes.simplify(graph, is_pure=False)
+    passes.call_directly(graph)
+    return source.as_function(graph)
+
+
+def laid_out(weights: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Tensor]:
+    """As backward() would leave them: each in memory of its own, in the order of its weight's."""
+    results: list[Tensor] = []
+    for weight, gradient in zip(weights, gradients, strict=True):
+        is_dense = gradient.layout is torch.strided
+        is_own = not is_dense or not any(compat.base_of(each) is compat.base_of(gradient) for each in results)
+        is_alike = not is_dense or gradient.stride() == weight.stride()
+        results.append(gradient if is_own and is_alike else torch.empty_like(weight).copy_(gradient))
+    return results
+
+
+def is_training_step(graph: Graph) -> bool:
+    """Whether it calls backward(), and in the plain way alone."""
+    calls = [node for node in graph.nodes if node.function in (_BACKWARD, Method("retain_grad"))]
+    return bool(calls) and all(
+        node.function == _BACKWARD and len(node.args) == 1 and not any((node.kwargs or {}).values()) for node in calls
+    )
+
+
+class TrainingStep:
+    """Replays the calls of `graph`, and once that has paid for it, the operators behind them."""
+
+    def __init__(self, graph: Graph, run: Callable[..., Sequence[Any]]) -> None:
+        self._graph, self._run, self._calls = graph, run, 0
+        self._leaves: list[Tensor] = []
+        self.lowered: Callable[..., Sequence[Any]] | None = None
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Any]:
+        if self.lowered and not any(map(compat.gradient_hooks, self._leaves)):
+            torch.set_grad_enabled(False)
+            try:
+                return self.lowered(*inputs)
+            finally:
+                torch.set_grad_enabled(True)
+        self._calls += 1
+        return self._lower(inputs) if self._calls == CALLS_BEFORE_LOWERING else self._run(*inputs)
+
+    def _lower(self, inputs: Sequence[Tensor]) -> Sequence[Any]:
+        """It is this call's own run, so nothing has to be undone."""
+        tracer = lowering.Tracer(inputs, is_pure=False)
+        for node in self._graph.nodes:
+            if node.function == _BACKWARD:
+                node.function, node.kwargs = partial(self._backward, tracer), None
+            elif node.function is setattr or (node.function is getattr and node.args[1] in ("grad", "data")):
+                node.function = lowering.whole(node.function)
+        with tracer.tracing():
+            outputs = source.as_function(self._graph)(*inputs)
+        graph = tracer.finish(outputs)
+        if not (tracer.obstacle or any(isinstance(each, Tensor) and has_gradient(each) for each in outputs)):
+            self.lowered = as_function(graph)
+        del self._graph
+        return outputs
+
+    def _backward(self, tracer: lowering.Tracer, loss: Tensor) -> None:
+        leaves = list(leaves_of(loss))
+        if any(compat.gradient_hooks(each) or tracer.computes(each) for each in leaves):
+            tracer.obstacle = "a tensor has a hook, or is made a leaf within"
+            return loss.backward()  # type: ignore[no-untyped-call, no-any-return]
+        self._leaves += leaves
+        found = zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
+        pairs = [(leaf, gradient) for leaf, gradient in found if gradient is not None]
+        leaves = [leaf for leaf, _ in pairs]
+        _accumulate(leaves, laid_out(leaves, [gradient for _, gradient in pairs]))
+
+
+@lowering.whole
+def _accumulate(leaves: list[Tensor], gradients: list[Tensor]) -> None:
+    for leaf, gradient in zip(leaves, gradients, strict=True):
+        if (before := leaf.grad) is None:
+            leaf.grad = gradient
+        else:
+            before.add_(gradient)
