@@ -32,7 +32,23 @@ nearby <- function(x) {
   rapply(list(x), function(part) if (is.double(part)) part * (1 - 2^-10) else part, how = "replace")[[1L]]
 }
 
-# The value, with its attributes, at a first call and at a replay on other numbers; and the derivatives of a weighted
+# `f` after so many calls on `x` that its graph is lowered, if it can be.
+lowered_at <- function(f, x, ...) {
+  for (i in 1:2) f(x, ...)
+  direct <- direct_of(f)
+  if (!is.null(direct)) {
+    direct$replay$due <- 0L
+    f(x, ...)
+  }
+  f
+}
+
+direct_of <- function(f) cache_of(environment(f)$.state)$recording$direct
+
+# How many calls the lowered graph has answered.
+lowered_calls <- function(f) direct_of(f)$replay$lowered_calls
+
+# The value, with its attributes, at a first call and at replays on other numbers; and the derivatives of a weighted
 # sum of its numbers in the first argument.
 expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
   label <- deparse1(f)
@@ -43,6 +59,8 @@ expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
   testthat::expect_equal(lifted(x, ...), f(x, ...), tolerance = tolerance, label = label)
   other <- nearby(x)
   testthat::expect_equal(lifted(other, ...), f(other, ...), tolerance = tolerance, label = paste("a replay of", label))
+  lowered <- lowered_at(lifted, other, ...)(x, ...)
+  testthat::expect_equal(lowered, f(x, ...), tolerance = tolerance, label = paste("the lowered graph of", label))
   total <- weighted_sum_of(f)
   gradient <- pt_grad(total, device = pt_device())
   if (order >= 1L) {
@@ -50,6 +68,8 @@ expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
     # The first call records, so that the one which is compared is a replay.
     gradient(other, ...)
     testthat::expect_equal(gradient(x, ...), slopes, tolerance = 1e-5, label = paste("the gradient of", label))
+    lowered <- lowered_at(gradient, other, ...)(x, ...)
+    testthat::expect_equal(lowered, slopes, tolerance = 1e-5, label = paste("the lowered gradient of", label))
   }
   if (order >= 2L) {
     curvature <- matrix(finite_differences(function(x) gradient(x, ...), x), length(x))

@@ -85,10 +85,10 @@ test_that("a step that cannot be captured is reported, with the reason", {
   }
   expect_same_compiled(hooked, problem = "gradient hook")
 
-  whole_step <- pt_import("retorch.training.whole_step")
-  make_fx <- whole_step$make_fx
-  withr::defer(whole_step$make_fx <- make_fx)
-  whole_step$make_fx <- python_module("def fail(f): raise RuntimeError('no tracing today')")$fail
+  steps <- pt_import("retorch.graphs.steps")
+  laid_out <- steps$laid_out
+  withr::defer(steps$laid_out <- laid_out)
+  steps$laid_out <- python_module("def fail(*_): raise RuntimeError('no tracing today')")$fail
   expect_warning(
     fit <- quiet_fit(mlp, flowers(), iris$Species, compile = TRUE), "no tracing today",
     class = "retorch_warning_compile"

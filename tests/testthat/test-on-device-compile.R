@@ -226,8 +226,8 @@ test_that("what a graph would freeze runs in R, and gives the plain function's r
     function(x) x + rnorm(1),
     function(x) list(torch$manual_seed(1)$initial_seed(), x),
     function(x) list(pt_seed(1), x),
-    function(x) optimizer$step(),
-    function(x) optimizer$zero_grad(),
+    function(x) optimizer$step(function() x$sum()),
+    function(x) list(optimizer$step(), x * optimizer$param_groups[[1]]$lr),
     function(x) torch$func$grad(function(x) x$square()$sum())(x)
   )
   inputs <- list(random(2, 2)$abs(), -random(2, 2)$abs())

@@ -1,8 +1,8 @@
 """beta(), choose() and their kin, and the numerical rules that the distributions share.
 
-No rule waits for a value on a GPU, so every branch may be computed for every element. A branch that `where` drops still sends back zero
-times its derivative, which is NaN if that is infinite. Each branch is therefore given harmless inputs where it does not
-apply.
+No rule waits for a value on a GPU, so every branch may be computed for every element. A branch that `where` drops still
+sends back zero times its derivative, which is NaN if that is infinite. Each branch is therefore given harmless inputs
+where it does not apply.
 """
 
 from __future__ import annotations

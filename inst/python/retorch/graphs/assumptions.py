@@ -16,13 +16,13 @@ from retorch.graphs import lowering
 
 def holds(test: Callable[..., Tensor], *tensors: Tensor) -> bool:
     """Whether `test` is known to hold of `tensors`. False where to look would wait for a GPU, or spoil a trace."""
-    if not all(type(each) is Tensor and not compat.is_transformed(each) for each in tensors):
+    if any(map(compat.is_transformed, tensors)):
         return False
     if lowering.tracer:
         return all(each.numel() for each in tensors) and lowering.tracer.assume(test(*tensors))
     if compat.may_have_function_mode() or compat.may_have_dispatch_mode() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return False
-    return all(each.is_cpu and each.numel() for each in tensors) and bool(test(*tensors))
+    return all(type(each) is Tensor and each.is_cpu and each.numel() for each in tensors) and bool(test(*tensors))
 
 
 def is_all(mask: Tensor) -> bool:

@@ -81,7 +81,7 @@ def mapped(values: Any, function: Callable[[Any], Any]) -> Any:
             function(each)
             if type(each) is Node or isinstance(each, Tensor)
             else mapped(each, function)
-            if type(each) is list or type(each) is tuple
+            if type(each) in (list, tuple, dict)
             else each
             for each in values
         ]

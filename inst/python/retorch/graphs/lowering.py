@@ -84,6 +84,8 @@ class Tracer(compat.PlainDispatchMode):
 
     def finish(self, outputs: Sequence[Any]) -> Graph:
         outputs = mapped(tuple(outputs), self._argument)
+        if not _is_plain(outputs):
+            self.obstacle = "its result is of a kind that cannot be traced"
         graph = self._builder.finish(())
         graph.outputs, graph.guards = tuple(outputs), tuple(each[0] for each in self.guards)
         return graph
@@ -176,7 +178,8 @@ class Tracer(compat.PlainDispatchMode):
             return node
         # A result that no operator was seen to give would be held, and never change.
         owner = self._memory.get(tensor.data_ptr()) if _has_address(tensor) else None
-        if tensor.grad_fn or (owner and owner() is not None) or type(tensor) not in (Tensor, torch.nn.Parameter):
+        is_foreign = tensor.is_cpu and type(tensor) not in (Tensor, torch.nn.Parameter)
+        if tensor.grad_fn or (owner and owner() is not None) or is_foreign:
             self.obstacle = "its tensors are of a kind that cannot be traced"
         return tensor
 
@@ -205,6 +208,12 @@ def whole(function: _F) -> _F:
         return tracer.whole(function, args, kwargs) if tracer else function(*args, **kwargs)
 
     return cast(_F, run)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_plain, value.values() if type(value) is dict else value))
+    return value is None or isinstance(value, Node | Tensor | int | float | str)
 
 
 def _is_temporary(node: Node | None) -> bool:

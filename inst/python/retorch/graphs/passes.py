@@ -169,6 +169,29 @@ def reuse_memory(graph: Graph, varying: set[Node]) -> None:
                     node.kwargs = {**(node.kwargs or {}), "out": each}
 
 
+def detach_weights(graph: Graph) -> None:
+    """The graph has its own backward pass. no_grad() would not do, since an LSTM then keeps nothing for that."""
+    nodes: list[Node] = []
+    detached: dict[Tensor, Node] = {}
+
+    def plain(value: Any) -> Any:
+        if type(value) is Node or not value.requires_grad:
+            return value
+        if value not in detached:
+            nodes.append(detached.setdefault(value, Node(Method("detach"), (value,))))
+            detached[value].dtype = value.dtype
+        return detached[value]
+
+    for node in graph.nodes:
+        if hasattr(node.function, "overloadpacket"):
+            node.args, node.kwargs = mapped(node.args, plain), mapped(node.kwargs, plain)
+        elif node.has_effect:
+            # It may give a weight other memory.
+            detached.clear()
+        nodes.append(node)
+    graph.nodes = nodes
+
+
 def call_directly(graph: Graph) -> None:
     """`torch.ops.aten.mm.default` takes twice as long to call as `torch.mm`."""
     for node in graph.nodes:

@@ -92,6 +92,9 @@ class Recorder(TorchFunctionMode):
         self._made: dict[int, object] = {}
         # The methods that R has looked up, with their owners and names. A scheduler hides those of `step`.
         self._methods: dict[int, tuple[object, str, object]] = {}
+        # What it has read of an optimizer or a scheduler, which a step in a replay could change halfway.
+        self._setting: str | None = None
+        self._has_stepped = False
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -119,6 +122,8 @@ class Recorder(TorchFunctionMode):
                 yield
 
     def finish(self, outputs: Sequence[Any]) -> Trace | str:
+        if self._setting and self._has_stepped:
+            self._stop(f"it reads the `{self._setting}` of an optimizer or a scheduler that it steps")
         self._checking(self.guards.settle)
         self._checking(self._builder.finish, outputs)
         graph = self._builder.graph
@@ -169,7 +174,7 @@ class Recorder(TorchFunctionMode):
 
         @wraps(callee)
         def run(*args: Any, **kwargs: Any) -> Any:
-            self._has_effects = True
+            self._has_effects, self._has_stepped = True, self._has_stepped or name == "step"
             with self._inside(is_own=True):
                 result = callee(*args, **kwargs)
                 self._add(whole, args, kwargs, result, is_checked=False)
@@ -202,7 +207,8 @@ class Recorder(TorchFunctionMode):
         elif isinstance(owner, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
             self._methods[id(value)] = owner, name, value
             if name not in ("step", "zero_grad"):
-                self._stop(f"it reads the `{name}` of an optimizer or a scheduler")
+                self._setting = name
+                self._checking(self.guards.state.add_attribute, owner, name, value)
         elif id(owner) in self._made:
             self.see_result(value)
         else:

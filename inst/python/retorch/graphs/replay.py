@@ -1,4 +1,4 @@
-"""Lowers a pure function once its calls have cost as much as lowering will, and runs the result while its guards hold."""
+"""Lowers a pure function once its calls have cost as much as that will, and runs the result while its guards hold."""
 
 from __future__ import annotations
 
@@ -25,16 +25,18 @@ class Replay:
     """`function` takes a tensor of inputs and then the data, and gives a tensor."""
 
     def __init__(self, function: Callable[..., Tensor], due: int) -> None:
-        self._function, self._due, self._slow_calls = function, due, 0
+        self._function, self.due, self._slow_calls = function, due, 0
+        self.lowered_calls = 0
         self._barred: set[int] = set()
         self.program: Program | None = None
         self.obstacle: str | None = None
 
     def __call__(self, inputs: Tensor, data: Sequence[Tensor]) -> Tensor:
         if self.program and (result := self.program.run(inputs, data, self._barred)) is not None:
+            self.lowered_calls += 1
             return result
         self._slow_calls += 1
-        if self._slow_calls <= self._due or self.obstacle:
+        if self._slow_calls <= self.due or self.obstacle:
             return self._function(inputs, *data)
         tracer, self._slow_calls = Tracer([inputs, *data], True, self._barred), 0
         with tracer.tracing():
@@ -43,7 +45,7 @@ class Replay:
         if not self.obstacle:
             self.program = Program(graph, tracer.guards, inputs)
             # A graph that keeps missing is lowered ever more rarely.
-            self._due *= 2
+            self.due = 2 * self.due + 1
         return result
 
 

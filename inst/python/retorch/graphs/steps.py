@@ -56,16 +56,14 @@ class _Stepping:
             self._update = updates.own_update(optimizer, trained)
         if self._update is None or compat.has_step_hooks(optimizer):
             optimizer.step()
-        elif torch.is_grad_enabled():
-            with torch.no_grad():
-                self._update(trained, gradients)
         else:
-            self._update(trained, gradients)
+            self._update([each.detach() for each in trained], gradients)
 
 
 def as_function(graph: Graph) -> Callable[..., Sequence[Any]]:
-    """For a lowered graph that has effects. It has to run with gradients off."""
+    """For a lowered graph that has effects."""
     passes.simplify(graph, is_pure=False)
+    passes.detach_weights(graph)
     passes.call_directly(graph)
     return source.as_function(graph)
 
@@ -99,11 +97,7 @@ class TrainingStep:
 
     def __call__(self, *inputs: Tensor) -> Sequence[Any]:
         if self.lowered and not any(map(compat.gradient_hooks, self._leaves)):
-            torch.set_grad_enabled(False)
-            try:
-                return self.lowered(*inputs)
-            finally:
-                torch.set_grad_enabled(True)
+            return self.lowered(*inputs)
         self._calls += 1
         return self._lower(inputs) if self._calls == CALLS_BEFORE_LOWERING else self._run(*inputs)
 

@@ -17,7 +17,7 @@ Update = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
 
 
 def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
-    """Takes `trained` and their gradients, with gradients off."""
+    """Takes `trained`, detached, and their gradients."""
     return own_update(optimizer, trained) or _by_step(optimizer, trained)
 
 

@@ -85,20 +85,16 @@ class CompiledStepper(Stepper):
             step = self._steps[signature] = self._capture(share, given, named, labels)
         if step.graph is None:
             return super().train(share, tally)
-        was_enabled = torch.is_grad_enabled()
-        torch.set_grad_enabled(False)
         try:
             loss, gradients, *scored = step.graph(*given, *named.values(), *[each.to(self.device) for each in labels])
             loss = self.checks.finite(loss)
-            step.update(step.trained, gradients)
+            step.update([each.detach() for each in step.trained], gradients)
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
             step.graph = None
         else:
             return tally.add(share.rows, loss, Scored(*scored))
-        finally:
-            torch.set_grad_enabled(was_enabled)
         return self._train_uncaptured(share, tally, "its graph ran out of memory")
 
     def _train_uncaptured(self, share: Share, tally: Tally, reason: str) -> None:
