@@ -27,10 +27,8 @@ test_that("schedules, clipping, validation, dropout and batch normalisation are 
     nn$Sequential(nn$Linear(inputs, 8, bias = FALSE), nn$BatchNorm1d(8), nn$Dropout(0.3), nn$Linear(8, outputs))
   }
   cycle <- function(optimizer) torch$optim$lr_scheduler$OneCycleLR(optimizer, 0.1, total_steps = 12)
-  # make_fx loses track of the simulated device's tensors once it meets a buffer, which has to be noticed.
-  problem <- if (is_simulated()) "cannot be traced"
-  expect_same_compiled(noisy, scheduler = cycle, clip = 0.5, validation = 0.2, metrics = "accuracy", problem = problem)
-  expect_same_compiled(noisy, scheduler = "cosine", optimizer = "sgd", lr = 0.1, problem = problem)
+  expect_same_compiled(noisy, scheduler = cycle, clip = 0.5, validation = 0.2, metrics = "accuracy")
+  expect_same_compiled(noisy, scheduler = "cosine", optimizer = "sgd", lr = 0.1)
 })
 
 test_that("convolutions, recurrent layers, attention and mixed precision are captured", {

@@ -83,7 +83,7 @@ class Program:
     def run(self, inputs: Tensor, data: Sequence[Tensor], barred: set[int]) -> Tensor | None:
         """None if a guard fails. An assumption that has failed is added to `barred`."""
         try:
-            with torch.inference_mode():
+            with torch.inference_mode() if inputs.is_cpu else torch.no_grad():
                 try:
                     result, flags = self._run(self._steps, inputs, data)
                 except (ArithmeticError, ValueError):
