@@ -136,8 +136,12 @@ keyword_rule <- function(name) {
     args <- given(...)
     places <- as.list(match.call(original, as.call(c(quote(f), `names<-`(as.list(seq_along(args)), names(args))))))[-1L]
     args <- without_gaps(lapply(places, function(place) rlang::maybe_missing(args[[place]])))
-    if (!is.null(args[["ncp"]])) not_covered("`ncp`")
-    is_flag <- names(args) %in% c("log", "lower.tail", "log.p")
+    ncp <- args[["ncp"]] %||% 0
+    if (length(ncp) != 1L || (is_lifted(ncp) && needs_gradient(ncp)) || !isTRUE(read_values(ncp) == 0)) {
+      not_covered("`ncp`")
+    }
+    args[["ncp"]] <- NULL
+    is_flag <- names(args) %in% c("log", "lower.tail", "log.p", "expon.scaled")
     operands <- lapply(args[!is_flag], as_operand)
     flags <- lapply(read_values(args[is_flag]), function(flag) isTRUE(as.logical(flag[[1L]])))
     leader <- Find(function(x) length(x) == common_size(operands), operands)

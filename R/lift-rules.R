@@ -46,11 +46,13 @@ lift_rules <- function() {
     rlang::local_bindings(record = NULL, .env = the)
     numeric <- c(elementwise_rules(), summary_rules(), algebra_rules(), multivariate_rules(), decomposition_rules())
     rules <- c(numeric, qr_rules(), shape_rules(), type_rules(), applying_rules())
+    rules <- c(rules, random_rules(), series_rules(), solver_rules())
     of_arrays <- c(names(numeric), "as.double", "matrix", "t", "cbind", "rbind", "apply", "sweep", "tapply", "ave")
     for (name in of_arrays) rules[[name]]$is_numeric <- TRUE
     the$rule_names <- utils::hashtab("address")
     for (name in names(rules)) the$rule_names[[r_function(name)]] <- name
-    the$rules <- rules
+    # Other packages' functions are known by name alone, so that none is loaded.
+    the$rules <- c(rules, list(`Matrix::expm` = rule(lifted_expm)))
     for (name in c(lifted_generics, math_functions)) {
       method <- with_rule(r_function(name), name, rules[[name]], FALSE)
       registerS3method(name, "retorch_lifted", method, baseenv())

@@ -9,6 +9,7 @@ from math import inf, nan
 import torch
 from torch import Tensor, where
 
+from retorch.conditions import RetorchError
 from retorch.generics.special import (
     LOG_2PI,
     any_nan,
@@ -40,31 +41,35 @@ def _probability(
     return with_edges(is_regular, value, (~is_valid, nan), (is_above == lower_tail, whole), otherwise=none)
 
 
-def _tail(log_tail: Tensor, is_wanted: Tensor | bool, log_p: bool) -> Tensor:
+def tail_or_rest(log_tail: Tensor, is_wanted: Tensor | bool, log_p: bool) -> Tensor:
     """The probability of a tail if it is the one that is wanted, and otherwise that of its complement."""
     if isinstance(is_wanted, Tensor):
-        return where(is_wanted, _tail(log_tail, True, log_p), _tail(where(is_wanted, -1.0, log_tail), False, log_p))
+        return where(
+            is_wanted, tail_or_rest(log_tail, True, log_p), tail_or_rest(where(is_wanted, -1.0, log_tail), False, log_p)
+        )
     if is_wanted:
         return log_tail if log_p else log_tail.exp()
     return log1mexp(log_tail) if log_p else -log_tail.expm1()
 
 
-def _interior(p: Tensor, log_p: bool) -> Tensor:
+def interior(p: Tensor, log_p: bool) -> Tensor:
     return where((p > -inf) & (p < 0), p, -1.0) if log_p else restricted(p, 0, 1)[1]
 
 
 def _log_survival(p: Tensor, lower_tail: bool, log_p: bool) -> Tensor:
-    p = _interior(p, log_p)
+    p = interior(p, log_p)
     if lower_tail:
         return log1mexp(p) if log_p else (-p).log1p()
     return p if log_p else p.log()
 
 
-def _quantile(p: Tensor, value: Tensor, is_valid: Tensor, lowest: float, lower_tail: bool, log_p: bool) -> Tensor:
-    """Fills in the ends of a support that has no upper bound."""
+def quantile_with_ends(
+    p: Tensor, value: Tensor, is_valid: Tensor, lowest: float, lower_tail: bool, log_p: bool, highest: float = inf
+) -> Tensor:
+    """Fills in the ends of the support."""
     none, whole = (-inf, 0.0) if log_p else (0.0, 1.0)
     bottom, top = (none, whole) if lower_tail else (whole, none)
-    cases = (~is_valid, nan), (p == bottom, lowest), (p == top, inf)
+    cases = (~is_valid, nan), (p == bottom, lowest), (p == top, highest)
     return with_edges((p > none) & (p < whole) & is_valid, value, *cases, otherwise=nan)
 
 
@@ -84,9 +89,9 @@ def _symmetric_quantile(
     standard: Standard, p: Tensor, location: Tensor | None, scale: Tensor | None, lower_tail: bool, log_p: bool
 ) -> Tensor:
     location, scale = default(location, 0, p), default(scale, 1, p)
-    z = standard(_interior(p, log_p), log_p)
+    z = standard(interior(p, log_p), log_p)
     value = location + scale * (z if lower_tail else -z)
-    return _quantile(p, value, (scale >= 0) & ~location.isnan(), -inf, lower_tail, log_p)
+    return quantile_with_ends(p, value, (scale >= 0) & ~location.isnan(), -inf, lower_tail, log_p)
 
 
 def _normal_tail_from(like: Tensor) -> float:
@@ -202,13 +207,13 @@ def qcauchy(
 def pexp(q: Tensor, rate: Tensor | None = None, lower_tail: bool = True, log_p: bool = False) -> Tensor:
     rate = default(rate, 1, q)
     (has_q, x), has_rate = restricted(q), (rate >= 0) & (rate < inf)
-    value = _tail(-x * where(has_rate, rate, 1.0), not lower_tail, log_p)
+    value = tail_or_rest(-x * where(has_rate, rate, 1.0), not lower_tail, log_p)
     return _probability(has_q & has_rate, value, (rate >= 0) & ~q.isnan(), q > 0, lower_tail, log_p)
 
 
 def qexp(p: Tensor, rate: Tensor | None = None, lower_tail: bool = True, log_p: bool = False) -> Tensor:
     rate = default(rate, 1, p)
-    return _quantile(p, -_log_survival(p, lower_tail, log_p) / rate, rate >= 0, 0.0, lower_tail, log_p)
+    return quantile_with_ends(p, -_log_survival(p, lower_tail, log_p) / rate, rate >= 0, 0.0, lower_tail, log_p)
 
 
 def pweibull(
@@ -225,7 +230,7 @@ def pweibull(
         # A tiny probability is the cumulative hazard itself, which may underflow.
         value = where(log_hazard < -40, log_hazard, log1mexp(-log_hazard.clamp(min=-40).exp()))
     else:
-        value = _tail(-log_hazard.exp(), not lower_tail, log_p)
+        value = tail_or_rest(-log_hazard.exp(), not lower_tail, log_p)
     is_valid = (shape > 0) & (scale > 0) & ~q.isnan()
     return _probability(is_regular, value, is_valid, q > scale, lower_tail, log_p)
 
@@ -235,7 +240,7 @@ def qweibull(
 ) -> Tensor:
     scale = default(scale, 1, p)
     value = scale * (-_log_survival(p, lower_tail, log_p)) ** (1 / shape)
-    return _quantile(p, value, (shape > 0) & (scale > 0), 0.0, lower_tail, log_p)
+    return quantile_with_ends(p, value, (shape > 0) & (scale > 0), 0.0, lower_tail, log_p)
 
 
 def punif(
@@ -265,7 +270,7 @@ def _floor(q: Tensor) -> Tensor:
 
 def pgeom(q: Tensor, prob: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
     (has_q, trials), (has_prob, p) = restricted(_floor(q) + 1), restricted(prob, 0, 1)
-    value = _tail(trials * (-p).log1p(), not lower_tail, log_p)
+    value = tail_or_rest(trials * (-p).log1p(), not lower_tail, log_p)
     return _probability(has_q & has_prob, value, (prob > 0) & (prob <= 1) & ~q.isnan(), q >= 0, lower_tail, log_p)
 
 
@@ -283,7 +288,7 @@ def pgamma(
     log_tail, is_lower = log_gamma_tail(y, a)
     is_regular, is_valid = has_q & has_shape & has_rate & is_inside, (shape >= 0) & (rate >= 0) & (rate < inf)
     is_above = (q == inf) | (q * rate > shape)
-    value = _tail(log_tail, is_lower == lower_tail, log_p)
+    value = tail_or_rest(log_tail, is_lower == lower_tail, log_p)
     return _probability(is_regular, value, is_valid & ~q.isnan(), is_above, lower_tail, log_p)
 
 
@@ -303,7 +308,7 @@ def pbeta(q: Tensor, shape1: Tensor, shape2: Tensor, lower_tail: bool = True, lo
     # Shapes of 0 or Inf leave a point mass, or half of the mass at each end.
     is_split = (shape1 == 0) & (shape2 == 0) & (q >= 0) & (q < 1)
     is_at_zero = (shape1 == 0) | (shape2 == inf) & (shape1 < inf)
-    value = _tail(where(is_split, -math.log(2), log_tail), is_lower == lower_tail, log_p)
+    value = tail_or_rest(where(is_split, -math.log(2), log_tail), is_lower == lower_tail, log_p)
     is_above = (q >= 1) | is_at_zero & (q >= 0) | (shape2 == inf) & (q >= 0.5)
     is_valid = (shape1 >= 0) & (shape2 >= 0) & ~q.isnan()
     return _probability(has_q & has_a & has_b | is_split, value, is_valid, is_above, lower_tail, log_p)
@@ -316,6 +321,40 @@ def pbinom(q: Tensor, size: Tensor, prob: Tensor, lower_tail: bool = True, log_p
     return _probability(is_valid & (k >= 0) & (k < n), value, is_valid, k >= n, lower_tail, log_p)
 
 
+def pnbinom(
+    q: Tensor,
+    size: Tensor,
+    prob: Tensor | None = None,
+    mu: Tensor | None = None,
+    lower_tail: bool = True,
+    log_p: bool = False,
+) -> Tensor:
+    (has_q, b), (has_size, n) = restricted(_floor(q) + 1), restricted(towards_infinity(size))
+    if mu is not None and prob is None:
+        (has_odds, mean), is_valid = restricted(mu), (mu >= 0) & (mu < inf)
+        log_odds = n.log() - mean.log()
+        success, failure = log_sigmoid(log_odds), log_sigmoid(-log_odds)
+    elif prob is not None and mu is None:
+        (has_odds, p), is_valid = restricted(prob, 0, 1), (prob > 0) & (prob <= 1) & (size < inf)
+        success, failure = p.log(), (-p).log1p()
+    else:
+        raise RetorchError("argument", "`pnbinom()` takes exactly one of `prob` and `mu`.")
+    log_tail, is_lower = log_beta_tail(success, failure, n, b)
+    # A model that is truncated at zero needs all digits of the rest, also as `size` tends to zero.
+    value = tail_or_rest(where(b == 1, n * success, log_tail), (is_lower | (b == 1)) == lower_tail, log_p)
+    is_valid = is_valid & (size >= 0) & ~q.isnan()
+    return _probability(is_valid & has_q & has_size & has_odds, value, is_valid, q >= 0, lower_tail, log_p)
+
+
+def pf(q: Tensor, df1: Tensor, df2: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
+    is_atom, (has_q, x) = (df1 == inf) & (df2 == inf), restricted(q)
+    (has_a, a), (has_b, b) = (restricted(towards_infinity(where(is_atom, 1.0, each)) / 2) for each in (df1, df2))
+    log_odds = x.log() + (a / b).log()
+    log_tail, is_lower = log_beta_tail(log_sigmoid(log_odds), log_sigmoid(-log_odds), a, b)
+    value, is_valid = tail_or_rest(log_tail, is_lower == lower_tail, log_p), has_a & has_b & ~q.isnan()
+    return _probability(is_valid & has_q & (~is_atom | (q == 1)), value, is_valid, q > 1, lower_tail, log_p)
+
+
 def pt(q: Tensor, df: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
     (has_q, t), (has_df, nu) = restricted(q if lower_tail else -q, -inf), restricted(towards_infinity(df))
     half, bend = q.new_full((), 0.5), t * t * (1 + 1 / nu)
@@ -325,12 +364,13 @@ def pt(q: Tensor, df: Tensor, lower_tail: bool = True, log_p: bool = False) -> T
     central = 0.5 + slope * where(is_central, t, 0.0) * (1 - where(is_central, bend, 0.0) / 6)
     log_odds = nu.log() - 2 * log_abs(where(is_central, 1.0, t))
     log_tail, is_lower = log_beta_tail(log_sigmoid(log_odds), log_sigmoid(-log_odds), nu / 2, half)
-    outer = _tail(_tail(log_tail, is_lower, True) - math.log(2), t < 0, log_p)
+    outer = tail_or_rest(tail_or_rest(log_tail, is_lower, True) - math.log(2), t < 0, log_p)
     value = where(is_central, central.log() if log_p else central, outer)
     return _probability(has_q & has_df, value, has_df & ~q.isnan(), q > 0, lower_tail, log_p)
 
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **by_name(pnorm, plnorm, plogis, pcauchy, pexp, pweibull, punif, pgeom, pgamma, pchisq, ppois, pbeta, pbinom, pt),
+    **by_name(pnorm, plnorm, plogis, pcauchy, pexp, pweibull, punif, pgamma, pchisq, pbeta, pf, pt),
+    **by_name(pgeom, ppois, pbinom, pnbinom),
     **by_name(qnorm, qlnorm, qlogis, qcauchy, qexp, qweibull, qunif),
 }

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from retorch.entry_points import entry_point
-from retorch.generics import densities, elementwise, probabilities, special
+from retorch.generics import bessel, densities, elementwise, probabilities, quantiles, special
 from retorch.lifting.chain_rule import power, with_strong_zeros
 from retorch.tensors import missing, operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, shaped
 
-_BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS
+_BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS | quantiles.FUNCTIONS | bessel.FUNCTIONS
 
 
 @entry_point()
