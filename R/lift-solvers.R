@@ -139,8 +139,9 @@ lifted_integrate <- function(f, lower, upper, ..., subdivisions = 100L, rel.tol 
   result <- eval(as.call(c(quote(stats::integrate), quote(search$at), ends, settings, stop.on.error = stop.on.error)))
   result$call <- match.call()
   nodes <- NULL
+  moves <- vapply(list(lower, upper), function(x) is_on_device(x) && needs_gradient(x), TRUE) & is.finite(unlist(ends))
   refine <- function(result) {
-    found <- quadrature(search$at, unlist(ends, use.names = FALSE), search$precision)
+    found <- quadrature(search$at, unlist(ends, use.names = FALSE), moves, search$precision)
     slack <- 10 * max(result$abs.error, settings$abs.tol, settings$rel.tol * abs(result$value))
     if (is.null(found) || abs(found$value - result$value) > slack) {
       return(result)
@@ -150,9 +151,13 @@ lifted_integrate <- function(f, lower, upper, ..., subdivisions = 100L, rel.tol 
   }
   finished(search, result, refine, function(result) {
     if (is.null(nodes)) not_covered("an integral that does not settle to 8 digits")
+    # A jump that moves with the parameters adds a term, whose lack only the check of derivatives can see.
+    if (nodes$is_rough && !any_is(running_functions(), function(f) identical(f, derivatives_at))) {
+      not_covered("a function with a jump or a kink, outside `pt_grad()`")
+    }
     x <- nodes$x
     weights <- nodes$weights
-    for (side in which(is.finite(unlist(ends)) & vapply(list(lower, upper), needs_gradient, TRUE))) {
+    for (side in which(moves)) {
       shift <- bare_number(list(lower, upper)[[side]]) - as.vector(ends[[side]])
       x <- x + shift * (nodes$side == side) * nodes$follows
       weights <- weights + shift * (nodes$side == side) * nodes$stretch

@@ -34,7 +34,7 @@ test_that("a gradient through a copy is refused by name, and the copy may go to 
   terms <- alist(
     as.data.frame = sum(as.data.frame(x)[[1]]^3), summary = summary(x)[[4]], as = sum(methods::as(x, "numeric")),
     transform = sum(transform(data.frame(a = 1:3), b = as.numeric(x))$b),
-    uniroot = uniroot(function(t) t - as.numeric(sum(x)), c(0, 9))$root,
+    nlm = nlm(function(t) (t - as.numeric(sum(x)))^2, 0)$estimate,
     linspace = sum(torch$linspace(0, as.numeric(sum(x)), 2L))
   )
   for (name in names(terms)) {

@@ -7,7 +7,7 @@ caller <- function(name, arguments, flags = list()) {
 }
 
 flags_of <- function(name) {
-  flags <- intersect(c("log", "lower.tail", "log.p"), names(formals(args(name))))
+  flags <- intersect(c("log", "lower.tail", "log.p", "expon.scaled"), names(formals(args(name))))
   grid <- expand.grid(sapply(flags, function(flag) c(TRUE, FALSE), simplify = FALSE))
   if (length(flags)) lapply(seq_len(nrow(grid)), function(i) as.list(grid[i, , drop = FALSE])) else list(list())
 }
@@ -61,17 +61,17 @@ families <- list(
   exp = list("dpq", x = positive, rate = positive),
   weibull = list("dpq", x = positive, shape = positive, scale = function(n) positive(n) + 4),
   unif = list("dpq", x = unit, min = function(n) -positive(n), max = function(n) positive(n) + 1),
-  gamma = list("dp", x = positive, shape = positive, rate = positive),
-  gamma = list("dp", x = positive, shape = positive, scale = positive),
-  chisq = list("dp", x = positive, df = positive),
-  t = list("dp", x = real, df = positive),
-  f = list("d", x = positive, df1 = positive, df2 = positive),
-  beta = list("dp", x = unit, shape1 = positive, shape2 = positive),
+  gamma = list("dpq", x = positive, shape = positive, rate = positive),
+  gamma = list("dpq", x = positive, shape = positive, scale = positive),
+  chisq = list("dpq", x = positive, df = positive),
+  t = list("dpq", x = real, df = positive),
+  f = list("dpq", x = positive, df1 = positive, df2 = positive),
+  beta = list("dpq", x = unit, shape1 = positive, shape2 = positive),
   binom = list("dp", x = count, size = size, prob = unit),
   pois = list("dp", x = count, lambda = positive),
   geom = list("dp", x = count, prob = unit),
-  nbinom = list("d", x = count, size = positive, prob = unit),
-  nbinom = list("d", x = count, size = positive, mu = positive),
+  nbinom = list("dp", x = count, size = positive, prob = unit),
+  nbinom = list("dp", x = count, size = positive, mu = positive),
   hyper = list("d", x = count, m = size, n = size, k = size)
 )
 cases <- list(
@@ -81,7 +81,9 @@ cases <- list(
   list(name = "choose", draws = list(n = real, k = count)),
   list(name = "lchoose", draws = list(n = function(n) round(real(n)) + unit(n), k = count)),
   list(name = "factorial", draws = list(x = function(n) round(real(n)) + unit(n))),
-  list(name = "lfactorial", draws = list(x = positive))
+  list(name = "lfactorial", draws = list(x = positive)),
+  list(name = "besselK", draws = list(x = positive, nu = real)),
+  list(name = "besselI", draws = list(x = positive, nu = real))
 )
 for (i in seq_along(families)) {
   for (kind in strsplit(families[[i]][[1]], "")[[1]]) {
@@ -151,6 +153,15 @@ test_that("the edges of the support and invalid parameters give what base R give
   on_grid("pbeta", q = x, shape1 = s, shape2 = s)
   on_grid("pbeta", q = c(0, 0.2, 0.5, 1), shape1 = c(0, 2, Inf), shape2 = c(0, 2, Inf))
   on_grid("pbinom", q = x, size = c(s, 0), prob = p)
+  shapes <- c(-1, 0, 2, Inf, NaN)
+  on_grid("pnbinom", q = x, size = shapes, prob = p)
+  on_grid("pnbinom", q = x, size = shapes, mu = shapes)
+  on_grid("pf", q = x, df1 = shapes, df2 = shapes)
+  on_grid("qt", p = p, df = shapes)
+  on_grid("qf", p = p, df1 = shapes, df2 = shapes)
+  on_grid("qgamma", p = p, shape = shapes, scale = shapes)
+  on_grid("qbeta", p = p, shape1 = shapes, shape2 = shapes)
+  for (name in c("besselK", "besselI")) on_grid(name, x = x, nu = c(-1.5, -1, -0.5, 0, 1, 2.5, NaN))
   on_grid("dhyper", x = x, m = c(-1, 0, 1, 7), n = c(0, 2), k = c(0, 1, 2, 9))
   for (name in c("beta", "lbeta")) on_grid(name, a = x, b = x)
   for (name in c("choose", "lchoose")) on_grid(name, n = c(-3, -2.5, 0, 0.5, 4, 50, NaN), k = c(-1, 0, 1, 4, 5, 35))
@@ -176,6 +187,15 @@ test_that("far tails and large parameters keep their digits", {
   expect_values("pt", expand.grid(q = c(far, 1e-4, 1e-2), df = c(0.1, 3, 1e12)))
   expect_values("pbeta", expand.grid(q = c(1e-9, 0.01, 0.5, 0.99), shape1 = c(0.01, 2, 50), shape2 = c(0.01, 2, 50)))
   expect_values("pbinom", list(q = c(5e8, 5e8 - 1e5, 3), size = 1e9, prob = c(0.5, 0.5, 1e-9)))
+  tails <- c(1e-30, 1e-6, 0.4999, 0.51, 0.99)
+  expect_values("qgamma", expand.grid(p = tails, shape = c(0.05, 1, 300, 1e9)))
+  expect_values("qbeta", expand.grid(p = tails, shape1 = c(0.5, 3, 1e5), shape2 = c(0.5, 3, 1e5)))
+  expect_values("qt", expand.grid(p = tails, df = c(1, 3, 300, 1e9)))
+  expect_values("pnbinom", list(q = 0, size = c(1e-9, 2, 1e9), mu = 3))
+  for (name in c("besselK", "besselI")) {
+    expect_values(name, expand.grid(x = c(1e-100, 1e-10, 0.01, 14, 55, 600, 1e4), nu = c(0, 0.3, 1)))
+    expect_values(name, expand.grid(x = c(1, 30, 600), nu = c(-20, 25.5, 100)))
+  }
   # Base R has only about eight digits here, so the limit is the oracle.
   nearly_poisson <- lifted(function(x) dnbinom(x, size = 1e12, mu = 3, log = TRUE))
   expect_close(nearly_poisson(0:9), dpois(0:9, 3, log = TRUE), "dnbinom")
@@ -195,6 +215,8 @@ test_that("derivatives hold at the edges of the support, in the tails, and where
   expect_derivatives(function(p) dlogis(p[1], log = TRUE) + pnorm(p[1], log.p = TRUE) + lbeta(p[2], p[3]), c(0, 2, 2))
   expect_derivatives(function(p) dnbinom(400, exp(p[1]), mu = exp(p[2]), log = TRUE), c(6, 6))
   expect_derivatives(function(p) sum(dnorm(c(1, NA), p[1], p[2], log = TRUE), na.rm = TRUE), c(0, 2))
+  expect_derivatives(function(p) sum(qt(c(0.5, 0.5001, 0.51) + p[1], p[2])), c(0, 3))
+  expect_derivatives(function(p) sum(besselK(p[1], p[2] + -1:1), besselI(p[1], p[2] + -1:1)), c(0.7, 0))
   # On the boundary of the parameters there are no central differences, but there are closed forms.
   expect_derivatives_of <- function(f, closed_form, p) {
     expect_equal(pt_grad(f, device = pt_device())(p), differences(closed_form, p), tolerance = 1e-8)
@@ -202,6 +224,7 @@ test_that("derivatives hold at the edges of the support, in the tails, and where
     expect_equal(c(pt_hessian(f, device = pt_device())(p)), second, tolerance = 1e-6)
   }
   expect_derivatives_of(function(p) sum(1:3 * dpois(0:2, p)), function(p) (1 + 2 * p + 1.5 * p^2) / exp(p), 0)
+  expect_derivatives_of(function(p) sum(besselI(p, 0:2, TRUE)), function(p) (1 + p / 2 + 3 * p^2 / 8) / exp(p), 0)
   for (p in c(0, 1)) expect_derivatives_of(function(p) sum((0:3)^2 * dbinom(0:3, 3, p)), function(p) 3 * p + 6 * p^2, p)
 })
 
@@ -229,5 +252,13 @@ test_that("a parametrisation must be complete and unambiguous", {
   refused(function(x) dgamma(x, 2, rate = 2, scale = 2), "not both")
   refused(function(x) dnbinom(x, 2), "exactly one")
   refused(function(x) dnbinom(x, 2, prob = 0.5, mu = 1), "exactly one")
+  refused(function(x) pnbinom(x, 2), "exactly one")
   refused(function(x) dpois(x), "needs `lambda`")
+})
+
+test_that("an `ncp` of 0 is the central distribution, unless it is a parameter", {
+  expect_derivatives(function(p) dbeta(0.4, p, 2, ncp = 0) + pchisq(2, p, 0) + qt(0.8, p, ncp = 0), 1.7)
+  for (f in c(function(p) pt(1, p, ncp = 1), function(p) pt(1, 3, ncp = p - 2))) {
+    expect_error(pt_grad(f, device = pt_device())(2), "`ncp`", class = "retorch_error_lift")
+  }
 })

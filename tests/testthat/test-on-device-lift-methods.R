@@ -156,7 +156,8 @@ test_that("a conversion keeps the gradient, and what is stored or shown is R dat
 
 test_that("a function without a gradient is refused where the chain rule meets it", {
   x <- on_best(c(1, 2), requires_grad = TRUE)
-  cases <- alist(besselK = besselK(x, 1), ginv = MASS::ginv(as.numeric(x)), qt = qt(0.9, sum(x)), approx = approx(x)$y)
+  cases <- alist(besselJ = besselJ(x, 1), ginv = MASS::ginv(as.numeric(x)), ptukey = ptukey(sum(x), 2, 5),
+                 spline = spline(x)$y)
   for (name in names(cases)) {
     result <- in_module(rlang::new_function(alist(x = ), bquote(sum(x) + sum(.(cases[[name]])))), x)
     expect_identical(expect_error(result$backward(), class = "retorch_error_lift")$function_name, name)

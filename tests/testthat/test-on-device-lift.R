@@ -138,17 +138,17 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   y <- c(2, 1, 5)
   through_copies <- function(p) {
     density <- function(x) dnorm(x, p[1])
-    area <- integrate(density, 0, 1)$value
-    list(besselK(p, 1), coef(lm(y ~ p)), area, MASS::ginv(outer(p, p)), data.frame(p), pt(1, p, 1))
+    bend <- optimHess(0, density)
+    list(besselJ(p, 1), coef(lm(y ~ p)), bend, MASS::ginv(outer(p, p)), data.frame(p), pt(1, p, 1))
   }
   expect_equal(lift(through_copies)(c(1, 2, 4)), through_copies(c(1, 2, 4)))
-  cases <- alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), MASS::ginv(p), dt(1, p, 1))
+  cases <- alist(besselJ(p, 1), lm(y ~ p), optimHess(0, function(x) dnorm(x, p[1])), MASS::ginv(p), dt(1, p, 1))
   for (code in cases) {
     f <- rlang::new_function(alist(p = ), bquote(sum(.(code)[[1]])))
     error <- expect_error(gradient_of(f)(c(1, 2, 4)), class = "retorch_error_lift")
     expect_identical(error$function_name, rlang::call_name(code))
   }
-  counted <- function(p) sum(p[findInterval(p, 0:9)]) * besselK(length(p), 1) + nchar(sprintf("%.0f", p[1]))
+  counted <- function(p) sum(p[findInterval(p, 0:9)]) * besselJ(length(p), 1) + nchar(sprintf("%.0f", p[1]))
   expect_lifted_like_base(counted, c(1.2, 2.2, 2.7))
 })
 
@@ -178,8 +178,8 @@ test_that("a replay sees data behind a formula or a computed name, and a model o
 })
 
 test_that("tryCatch() sees R's conditions, and cannot hide a missing gradient", {
-  hidden <- function(p) tryCatch(besselK(p, 1) + p^2, error = function(error) 1e10)
-  expect_error(gradient_of(hidden)(1), "besselK", class = "retorch_error_lift")
+  hidden <- function(p) tryCatch(besselJ(p, 1) + p^2, error = function(error) 1e10)
+  expect_error(gradient_of(hidden)(1), "besselJ", class = "retorch_error_lift")
   hidden <- function(p) if (inherits(f <- try(ecdf(p), silent = TRUE), "try-error")) 0 else f(2)
   expect_error(gradient_of(hidden)(1:3), "`ecdf", class = "retorch_error_lift")
   guarded <- lift(function(p) tryCatch(log(p), warning = function(warning) -99))

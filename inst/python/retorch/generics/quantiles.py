@@ -15,6 +15,7 @@ from torch import Tensor, where
 
 from retorch.generics.probabilities import interior, quantile_with_ends, tail_or_rest
 from retorch.generics.special import (
+    any_nan,
     by_name,
     log1mexp,
     log_beta_density,
@@ -26,6 +27,7 @@ from retorch.generics.special import (
     rate_of,
     restricted,
     towards_infinity,
+    with_edges,
 )
 
 # At a point and for some shapes: the logarithm of a tail, whether that is the lower one, and the log-density.
@@ -95,12 +97,12 @@ def qgamma(
     lower_tail: bool = True,
     log_p: bool = False,
 ) -> Tensor:
+    is_known = ~any_nan(*(each for each in (shape, rate, scale) if each is not None))
     rate = rate_of("qgamma", rate, scale, p)
     (has_shape, a), (has_rate, b) = restricted(shape), restricted(rate)
-    edge = where((shape == 0) | (rate == inf), 0.0, rate.new_full((), inf))
-    value = where(has_shape & has_rate, _solve(_gamma, p, lower_tail, log_p, a).exp() / b, edge)
-    value = where((shape < 0) | (rate < 0), nan, value)
-    return quantile_with_ends(p, value, ~(shape.isnan() | rate.isnan()), 0.0, lower_tail, log_p)
+    value, is_valid = _solve(_gamma, p, lower_tail, log_p, a).exp() / b, (shape >= 0) & (rate >= 0) & (rate < inf)
+    value = with_edges(has_shape & has_rate, value, (~is_valid, nan), (shape == 0, 0.0), otherwise=inf)
+    return quantile_with_ends(p, value, is_known, 0.0, lower_tail, log_p)
 
 
 def qchisq(p: Tensor, df: Tensor, lower_tail: bool = True, log_p: bool = False) -> Tensor:
