@@ -15,13 +15,15 @@ lifted_filter <- function(x, filter, method = c("convolution", "recursive"), sid
   result <- if (method == "convolution") {
     compute("generics.series.convolution", as_columns(x), as_plain_vector(filter), sides >= 2, as_flag(circular))
   } else {
-    compute("generics.series.recursion", as_columns(x), as_plain_vector(filter), as_columns(if (missing(init)) blank else init))
+    if (missing(init)) init <- blank
+    compute("generics.series.recursion", as_columns(x), as_plain_vector(filter), as_columns(init))
   }
   with_attributes(result, c(list(dim = kept[["dim"]]), kept[names(kept) != "dim"]))
 }
 
 # R's own function, with the knots in its frame replaced. Only their order and their gaps are read.
-lifted_approxfun <- function(x, y = NULL, method = "linear", yleft, yright, rule = 1, f = 0, ties = mean, na.rm = TRUE) {
+lifted_approxfun <- function(x, y = NULL, method = "linear", yleft, yright, rule = 1, f = 0, ties = mean,
+                             na.rm = TRUE) {
   if (!is_numbers(x) || is.list(x) || (is.null(y) && NCOL(x) > 1L)) not_covered("points that are not two vectors")
   if (is.null(y)) {
     y <- x
@@ -32,9 +34,11 @@ lifted_approxfun <- function(x, y = NULL, method = "linear", yleft, yright, rule
   y <- as_plain_vector(y)
   ranks <- read_values(lifted_rank(x, "keep", "min"))
   places <- replace(seq_along(y), read_values(is.na(y)), NA)
+  rule <- read_values(rule)
   settings <- list(method = method, rule = rule, f = read_values(f), na.rm = na.rm)
   is_ordered <- identical(ties, "ordered")
-  made <- do.call(stats::approxfun, c(list(ranks, places), settings, if (!missing(ties)) list(ties = if (is_ordered) ties else min)))
+  if (!missing(ties)) settings$ties <- if (is_ordered) ties else min
+  made <- do.call(stats::approxfun, c(list(ranks, places), settings))
   used <- which(!is.na(ranks) & !(na.rm & is.na(places)))
   groups <- if (is_ordered) as.list(used) else unname(split(used, ranks[used]))
   first <- vapply(groups, `[[`, 0L, 1L)
@@ -48,7 +52,7 @@ lifted_approxfun <- function(x, y = NULL, method = "linear", yleft, yright, rule
   made
 }
 
-# What a function from approxfun() calls, wherever it was made.
+# For stats' `.approxfun()`, which a function from approxfun() calls wherever it was made.
 interpolated <- function(x, y, v, method, yleft, yright, f, na.rm) {
   if (!length(v)) {
     return(numeric())

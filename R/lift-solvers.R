@@ -2,8 +2,9 @@
 # the device at the points that were found, which gives the derivatives.
 # nolint start: object_name_linter.
 
-# `f` as a function from R data to R data, in `$at`. `$sources` gathers what it has met on the device.
-new_search <- function(name, f, ...) {
+# `f` with its further `args`, as a function from R data to R data, in `$at`.
+# `$sources` gathers what it has met on the device.
+new_search <- function(name, f, args) {
   search <- list2env(list(name = name, sources = list(), precision = 1e-11), parent = emptyenv())
   search$read <- function(x) {
     if (holds(x, is_on_device)) {
@@ -13,7 +14,7 @@ new_search <- function(name, f, ...) {
     read_values(x, name)
   }
   copy <- function(x) map_values(map_values(x, search$read), function(f) over_copies(f, copy), may_be_lifted)
-  copies <- if (has_arrays()) copy(list(f, ...)) else list(f, ...)
+  copies <- if (has_arrays()) copy(c(list(f), args)) else c(list(f), args)
   search$at <- function(x) {
     # Code that uses PyTorch cannot run on copies, and an error is then met again.
     value <- if (!isTRUE(search$needs_device)) {
@@ -24,7 +25,7 @@ new_search <- function(name, f, ...) {
     }
     if (is.null(value) || (is_tensor(value) && length(search$sources) && is.null(search$needs_device))) {
       search$needs_device <- TRUE
-      value <- f(x, ...)
+      value <- call_on(f, c(list(x), args))
     }
     if (is_on_device(value) && as_bare_tensor(value)$element_size() < 8L) search$precision <- 1e-6
     search$read(value)
@@ -71,10 +72,12 @@ finished <- function(search, result, refine, attach) {
 
 bare_number <- function(x) with_type(as_plain_vector(x), "double")
 
-slope_of <- function(value, x) from_tensor(helper("lifting.implicit.slope", tensor_of(value), tensor_of(x), call = NULL))
+slope_of <- function(value, x) {
+  from_tensor(helper("lifting.implicit.slope", tensor_of(value), tensor_of(x), call = the$run$call))
+}
 
 # Newton's method for `g(x) = 0`, from a number `x` that solves it. The slope is a constant, so each step makes one more
-# order of derivatives right. `check()` sees the first step and the slope.
+# order of derivatives right. NULL unless the first step and the slope pass `check()`.
 implicit <- function(g, x, check) {
   x <- from_tensor(helper("graphs.derivatives.as_parameter", tensor_of(upload(x)), call = NULL))
   slope <- as_r_data(slope_of(value <- g(x), x))
@@ -93,7 +96,7 @@ implicit <- function(g, x, check) {
 lifted_uniroot <- function(f, interval, ..., lower = min(interval), upper = max(interval), f.lower, f.upper,
                            extendInt = "no", check.conv = FALSE, tol = .Machine$double.eps^0.25, maxiter = 1000,
                            trace = 0) {
-  search <- new_search("uniroot", f, ...)
+  search <- new_search("uniroot", f, list(...))
   given <- search$read(c(
     list(lower = lower, upper = upper, extendInt = extendInt), if (!missing(interval)) list(interval = interval),
     if (!missing(f.lower)) list(f.lower = f.lower), if (!missing(f.upper)) list(f.upper = f.upper)
@@ -110,9 +113,9 @@ lifted_uniroot <- function(f, interval, ..., lower = min(interval), upper = max(
 
 lifted_optimize <- function(f, interval, ..., lower = min(interval), upper = max(interval), maximum = FALSE,
                             tol = .Machine$double.eps^0.25) {
-  search <- new_search("optimize", f, ...)
+  search <- new_search("optimize", f, list(...))
   ends <- unlist(search$read(list(lower, upper)), use.names = FALSE)
-  solve <- function(tol) stats::optimize(search$at, lower = ends[[1L]], upper = ends[[2L]], maximum = maximum, tol = tol)
+  solve <- function(tol) stats::optimize(search$at, lower = ends[1L], upper = ends[2L], maximum = maximum, tol = tol)
   finished(search, solve(search$read(tol)), function(result) solve(1e-14 * diff(ends)), function(result) {
     found <- result[[1L]]
     reach <- max(1e-5, sqrt(search$precision)) * (abs(found) + diff(ends))
@@ -133,7 +136,7 @@ lifted_optimize <- function(f, interval, ..., lower = min(interval), upper = max
 lifted_integrate <- function(f, lower, upper, ..., subdivisions = 100L, rel.tol = .Machine$double.eps^0.25,
                              abs.tol = rel.tol, stop.on.error = TRUE, keep.xy = FALSE, aux = NULL) {
   f <- overrides$match.fun(f)
-  search <- new_search("integrate", f, ...)
+  search <- new_search("integrate", f, list(...))
   ends <- search$read(list(lower, upper))
   settings <- search$read(list(subdivisions = subdivisions, rel.tol = rel.tol, abs.tol = abs.tol))
   result <- eval(as.call(c(quote(stats::integrate), quote(search$at), ends, settings, stop.on.error = stop.on.error)))

@@ -1,18 +1,19 @@
 # R's default tolerances are too loose for finite differences, so the oracle is a closed form.
 expect_solved <- function(f, exact, p) {
   dtype <- if (has_float64()) "float64" else "float32"
+  tolerance <- if (has_float64()) 1e-6 else 1e-2
   slopes <- function(p) finite_differences(exact, p, 1e-4)
   expected <- list(exact(p), slopes(p), finite_differences(slopes, p, 1e-4))
   for (order in 1:3) {
     lifted <- c(pt_lift, pt_grad, pt_hessian)[[order]](f, device = pt_device(), dtype = dtype)
-    tolerance <- if (has_float64()) 1e-6 else 1e-2
-    testthat::expect_equal(c(suppressMessages(lifted(p))), c(expected[[order]]), tolerance = tolerance, label = deparse1(f))
+    found <- c(suppressMessages(lifted(p)))
+    testthat::expect_equal(found, c(expected[[order]]), tolerance = tolerance, label = deparse1(f))
   }
 }
 
 expect_refused <- function(lift, f, p, name) {
   error <- testthat::expect_error(suppressMessages(lift(f, device = "cpu")(p)), class = "retorch_error_lift")
-  testthat::expect_identical(error$function_name, name)
+  testthat::expect_identical(error$function_name[[1]], name)
 }
 
 drawn_points <- withr::with_seed(1, list(runif(2, 1.2, 2), runif(2, 2, 3)))
@@ -25,11 +26,18 @@ test_that("a root has the derivatives of the implicit function", {
       found$root + found$f.root
     }, function(p) qweibull(0.3, p[1], p[2]), p)
     expect_solved(
-      function(p) uniroot(function(x, a) ifelse(x > 0, x^a[1], sqrt(-x)) - a[2], 1:2 / 4, a = p, extendInt = "upX")$root,
+      function(p) uniroot(\(x, n) ifelse(x > 0, x^n[1], sqrt(-x)) - n[2], 1:2 / 4, n = p, extendInt = "upX")$root,
       function(p) p[2]^(1 / p[1]), p
     )
   }
   expect_refused(pt_grad, function(p) uniroot(function(x) floor(x) + x / 10 - p, c(0, 9))$root, 2.6, "uniroot")
+})
+
+test_that("R's loose tolerance raises no alarm in the check of derivatives", {
+  # Close to a double root, where a loose search is far out. Such a constant term hides that from the value.
+  f <- function(p) 1000 + uniroot(function(x) (x - 1)^2 - 1e-7 * p, c(1, 3))$root
+  slope <- pt_hessian(f, device = "cpu")
+  for (p in c(1, 1.7, 3)) expect_equal(c(suppressMessages(slope(p))) * p^1.5, -sqrt(1e-7) / 4)
 })
 
 test_that("an optimum has the derivatives of the implicit function, or of the bound that it lies on", {

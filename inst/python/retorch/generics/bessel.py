@@ -43,13 +43,13 @@ def _log_i(x: Tensor, nu: Tensor) -> Tensor:
     return terms.logsumexp(-1)
 
 
-def besselK(x: Tensor, nu: Tensor, expon_scaled: bool = False) -> Tensor:  # noqa: N802
+def besselK(x: Tensor, nu: Tensor, expon_scaled: bool = False) -> Tensor:
     (has_x, z), (has_nu, order) = restricted(x), restricted(nu, -inf)
     value = (_log_k(z, order) - (0 if expon_scaled else z)).exp()
     return with_edges(has_x & has_nu, value, (has_nu & (x == 0), inf), (has_nu & (x == inf), 0.0), otherwise=nan)
 
 
-def besselI(x: Tensor, nu: Tensor, expon_scaled: bool = False) -> Tensor:  # noqa: N802
+def besselI(x: Tensor, nu: Tensor, expon_scaled: bool = False) -> Tensor:
     (has_x, z), (has_nu, order) = restricted(x), restricted(nu, -inf)
     is_negative, shift = order < 0, 0 if expon_scaled else z
     order = where(is_negative, -order, order)
