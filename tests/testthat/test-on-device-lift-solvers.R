@@ -33,11 +33,11 @@ test_that("a root has the derivatives of the implicit function", {
   expect_refused(pt_grad, function(p) uniroot(function(x) floor(x) + x / 10 - p, c(0, 9))$root, 2.6, "uniroot")
 })
 
-test_that("R's loose tolerance raises no alarm in the check of derivatives", {
-  # Close to a double root, where a loose search is far out. Such a constant term hides that from the value.
-  f <- function(p) 1000 + uniroot(function(x) (x - 1)^2 - 1e-7 * p, c(1, 3))$root
-  slope <- pt_hessian(f, device = "cpu")
-  for (p in c(1, 1.7, 3)) expect_equal(c(suppressMessages(slope(p))) * p^1.5, -sqrt(1e-7) / 4)
+test_that("a loose tolerance raises no alarm in the check of derivatives", {
+  # The constant hides the search's error in the value, and not in its differences.
+  f <- function(p) 1e5 + uniroot(function(x) x^3 - p, c(0, 3), tol = 0.2)$root
+  gradient <- pt_grad(f, device = "cpu")
+  for (p in c(1.2, 1.7, 3, 9)) expect_equal(suppressMessages(gradient(p)), p^(-2 / 3) / 3)
 })
 
 test_that("an optimum has the derivatives of the implicit function, or of the bound that it lies on", {

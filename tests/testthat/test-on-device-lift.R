@@ -138,11 +138,11 @@ test_that("a function that is not covered gets a copy, or is named where that wo
   y <- c(2, 1, 5)
   through_copies <- function(p) {
     density <- function(x) dnorm(x, p[1])
-    bend <- optimHess(0, density)
+    bend <- optimHess(1, density)
     list(besselJ(p, 1), coef(lm(y ~ p)), bend, MASS::ginv(outer(p, p)), data.frame(p), pt(1, p, 1))
   }
   expect_equal(lift(through_copies)(c(1, 2, 4)), through_copies(c(1, 2, 4)))
-  cases <- alist(besselJ(p, 1), lm(y ~ p), optimHess(0, function(x) dnorm(x, p[1])), MASS::ginv(p), dt(1, p, 1))
+  cases <- alist(besselJ(p, 1), lm(y ~ p), optimHess(1, function(x) dnorm(x, p[1])), MASS::ginv(p), dt(1, p, 1))
   for (code in cases) {
     f <- rlang::new_function(alist(p = ), bquote(sum(.(code)[[1]])))
     error <- expect_error(gradient_of(f)(c(1, 2, 4)), class = "retorch_error_lift")
