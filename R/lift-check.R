@@ -143,7 +143,7 @@ abort_lost_gradient <- function(point, call) {
     "Compute it from the parameters at each call, or end a search with two Newton steps."
   )
   message <- sprintf("The derivative disagrees with finite differences. Part of it is lost in %s.", shown)
-  abort_retorch("lift", message, hints, function_name = steps[1L], call = call)
+  abort_retorch("lift", message, hints, function_name = unlist(steps)[1L], call = call)
 }
 
 # From a polynomial through four steps to one side: the derivative, its error, and the largest change.

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from math import inf, nan
 
 import torch
-from torch import Tensor, where
+from torch import Tensor
 
 from retorch.generics.special import by_name, log_gamma_density, restricted, with_edges
+from retorch.graphs.assumptions import where
 
 _TERMS = 64
 

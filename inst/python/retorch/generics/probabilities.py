@@ -7,7 +7,7 @@ from collections.abc import Callable
 from math import inf, nan
 
 import torch
-from torch import Tensor, where
+from torch import Tensor
 
 from retorch.conditions import RetorchError
 from retorch.generics.special import (
@@ -28,6 +28,7 @@ from retorch.generics.special import (
     towards_infinity,
     with_edges,
 )
+from retorch.graphs.assumptions import where
 
 # A symmetric distribution's function of a value, and of whether probabilities are logarithms.
 Standard = Callable[[Tensor, bool], Tensor]

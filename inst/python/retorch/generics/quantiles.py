@@ -11,7 +11,7 @@ from collections.abc import Callable
 from math import inf, nan
 
 import torch
-from torch import Tensor, where
+from torch import Tensor
 
 from retorch.generics.probabilities import interior, quantile_with_ends, tail_or_rest
 from retorch.generics.special import (
@@ -29,6 +29,8 @@ from retorch.generics.special import (
     towards_infinity,
     with_edges,
 )
+from retorch.graphs import lowering
+from retorch.graphs.assumptions import where
 
 # At a point and for some shapes: the logarithm of a tail, whether that is the lower one, and the log-density.
 Family = Callable[..., tuple[Tensor, Tensor, Tensor]]
@@ -53,6 +55,7 @@ def _newton_step(family: Family, u: Tensor, target: Tensor, is_lower: Tensor, *s
     return where(is_lower, target - log_tail, log_tail - target) * (log_tail - log_density).exp()
 
 
+@lowering.whole
 def _search(family: Family, u: Tensor, target: Tensor, is_lower: Tensor, *shapes: Tensor) -> Tensor:
     """For tensors without gradients. It stops two steps short, and is all that reads a value here."""
     tolerance = torch.finfo(u.dtype).eps ** (1 / 3)

@@ -123,7 +123,9 @@ def _same_as(node: Node, is_pure: bool) -> Any:
         return None if type(inner) is Node and inner.is_mutable() else inner
     if not is_pure:
         return None
-    if (name == "clone" and not node.kwargs) or (name == "permute" and args[1] == sorted(args[1]) and min(args[1], default=0) >= 0):
+    if (name == "clone" and not node.kwargs) or (
+        name == "permute" and args[1] == sorted(args[1]) and min(args[1], default=0) >= 0
+    ):
         return args[0]
     if name in _ARITHMETIC and not node.kwargs and len(args) == 2:
         for kept, other in (args, args[::-1])[: 1 + (name in ("add", "mul"))]:

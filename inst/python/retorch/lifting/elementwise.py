@@ -17,6 +17,7 @@ from retorch.tensors import missing, operators
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat, recycled, shaped
 
+_PLAIN = ("+", "-", "*")
 _BY_KEYWORD = special.FUNCTIONS | densities.FUNCTIONS | probabilities.FUNCTIONS | quantiles.FUNCTIONS | bessel.FUNCTIONS
 
 
@@ -30,6 +31,11 @@ def apply(
     name: str, shape: list[int], operands: list[Any], labels: list[str], flags: list[Any], has_strong_zeros: bool
 ) -> Tensor:
     """`labels` name the operands and then the flags, for a function that takes them by keyword."""
+    if name in _PLAIN and not has_strong_zeros:
+        # Most steps of a loop are these, and need no care.
+        left, right = (recycled_to(each, shape) if isinstance(each, Tensor) else each for each in operands)
+        plain: Tensor = operators.ARITHMETIC[name](left, right)
+        return plain if plain.ndim else plain.expand(shape)
     like = next(each for each in operands if isinstance(each, Tensor))
     function: Callable[..., Tensor]
     if name == "^" and has_strong_zeros:
@@ -49,10 +55,10 @@ def apply(
 
 
 def recycled_to(tensor: Tensor, shape: list[int]) -> Tensor:
-    if tensor.numel() == 1:
-        return tensor.reshape(())
     if list(tensor.shape) == shape:
         return tensor
+    if tensor.numel() == 1:
+        return tensor.reshape(())
     if len(shape) == 2 and tensor.shape == (shape[0],):
         return tensor[:, None].expand(shape)
     return shaped(recycled(flat(tensor), math.prod(shape)), shape)
