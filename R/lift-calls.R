@@ -11,9 +11,11 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
   if (rule$always && identical(rule$tensors, "code")) {
     return(rule$f)
   }
+  takes_frames <- name %in% c(frame_movers, of_matrix)
   .needs_rule <- function(x) {
     is_on_device(x) || (rule$heavy && is_heavy(x)) || (isTRUE(rule$is_numeric) && are_results(x)) ||
-      (rule$deep && is.list(x) && (is.object(x) || has_arrays()) && holds(x, has_r_form))
+      (rule$deep && is.list(x) && (is.object(x) || has_arrays()) && holds(x, has_r_form)) ||
+      (takes_frames && is_lifted_frame(x))
   }
   code <- quote({
     if (.has_method && ...length() && !missing(..1) && inherits(..1, "torch.Tensor")) {
@@ -74,10 +76,17 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
     on.exit(run$call <- run$name <- NULL, add = TRUE, after = FALSE)
   }
   guard_dropped(.rule$name, .args)
-  is_moved <- function(x) !missing(x) && .rule$heavy && !is_lifted(x) && is_heavy(x)
+  is_moved <- function(x) {
+    if (missing(x)) FALSE else if (is_lifted(x)) is_sparse(x) && trait_for(.rule$tensors, .args) != "reference" else
+      (.rule$heavy && is_heavy(x)) || (.rule$name %in% of_matrix && is_lifted_frame(x))
+  }
   tryCatch(
     if (use == "numbers") {
       rule_on_tensors(.rule, .args)
+    } else if (any_is(.args, is_sparse) && !is.null(sparse <- sparse_result(.rule$name, .args))) {
+      sparse
+    } else if (!is.null(of_frames <- frame_rule(.rule, .args, substitute(list(...))))) {
+      of_frames(.args)
     } else if (any_is(.args, is_moved)) {
       call_on(.rule$f, lapply(.args, function(x) if (is_moved(x)) as_lifted(x) else rlang::maybe_missing(x)))
     } else {

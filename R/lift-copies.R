@@ -46,15 +46,22 @@ reading <- function(f, name) {
     if (!any_is(.args, .is_copied)) {
       return(ORIGINAL(...))
     }
-    through_copy(as_written(ORIGINAL, substitute(list(...))), .args, .name, is_copied = is_on_device)
+    .written <- as_written(ORIGINAL, substitute(list(...)))
+    .copy <- function(condition = NULL) through_copy(.written, .args, .name, condition$what, is_on_device)
+    if (!.name %in% frame_makers || holds(.args, is_tensor)) {
+      return(.copy())
+    }
+    if (is.null(the$run)) local_run(values_in(.args))
+    tryCatch(in_frame(.written, .args), retorch_not_covered = .copy)
   })
   named_wrapper(name, f, code, list(.name = name, .is_copied = .is_copied))
 }
 
 # `f`, with its arguments under the names that the user gave them, from which data.frame() names its columns.
 as_written <- function(f, written) {
-  label <- function(code) if (is.symbol(code) && nzchar(code)) as.character(code) else "x"
-  labels <- make.unique(vapply(as.list(written)[-1L], label, ""))
+  written <- as.list(written)[-1L]
+  labels <- vapply(written, function(code) if (is.call(code) || is.symbol(code)) deparse(code)[[1L]] else "", "")
+  labels <- make.unique(replace(labels, !nzchar(labels) | nzchar(rlang::names2(written)), ".x"))
   function(...) {
     do.call(f, `names<-`(lapply(labels, as.name), ...names()), envir = list2env(`names<-`(given(...), labels)))
   }
@@ -70,11 +77,25 @@ unlisted <- function(f, name) {
   code <- quote({
     .call <- sys.call()
     .frame <- parent.frame()
-    is_written_out <- !isTRUE(settings_of(.frame)$package %in% r_packages) && !is_of_retorch(.frame) &&
-      !"..." %in% all.names(.call) && !holds(without_gaps(as.list(.call)))
-    if (is_written_out) with_copies(ORIGINAL, .name, .call, .frame) else through_copy(ORIGINAL, given(...), .name)
+    if (is_liftable(ORIGINAL)) {
+      lifted_or_copied(ORIGINAL, .name, .call, .frame, ...)
+    } else if (is_written_out(.call, .frame)) {
+      with_copies(ORIGINAL, .name, .call, .frame)
+    } else {
+      through_copy(ORIGINAL, given(...), .name)
+    }
   })
   named_wrapper(name, f, code, list(.name = name))
+}
+
+is_written_out <- function(call, frame) {
+  !isTRUE(settings_of(frame)$package %in% r_packages) && !is_of_retorch(frame) && !"..." %in% all.names(call) &&
+    !holds(without_gaps(as.list(call)))
+}
+
+lifted_variables <- function(call, frame) {
+  used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
+  Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
 }
 
 may_be_lifted <- function(x) is_lifted(x) || (rlang::is_closure(x) && !is.null(scope_around(environment(x))))
@@ -103,8 +124,7 @@ with_copies <- function(f, name, call, frame) {
   if (is_for_unlisted(call, frame)) {
     return(do.call(f, as.list(call)[-1L], envir = frame))
   }
-  used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
-  values <- Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
+  values <- lifted_variables(call, frame)
   copies <- copied(values, name)
   copying <- list2env(list(frame = frame, call = call, sources = values_in(values)), parent = emptyenv())
   if (length(copying$sources) || (length(copies) && !is.null(the$run))) {
@@ -138,7 +158,8 @@ without_gradient <- function(value, sources, name, what = NULL) {
   }
   note_conversion()
   if (is.null(the$run)) local_run(sources)
-  sources <- lapply(sources, as_lifted)
+  sources <- lapply(sources, function(x) if (is_sparse(x)) triplets(x)$entries else as_lifted(x))
+  blamed <- for_user(name, what)
   map_values(value, is_wanted = is_smooth, function(x) {
     if (is.function(x) || (isS4(x) && !is_numbers(x))) {
       return(if (is.function(x) && is.list(value)) x else abort_not_covered(name, what))
@@ -146,9 +167,9 @@ without_gradient <- function(value, sources, name, what = NULL) {
     if (!length(x) || !is_numbers(x)) {
       return(x)
     }
-    lifted <- as_lifted(x)
-    cut <- compute("tensors.copies.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
-    cut <- with_attributes(cut, attributes_of(lifted))
+    lifted <- as_lifted(if (is_sparse(x)) triplets(x)$entries else x)
+    cut <- compute("tensors.copies.refusing", lifted, sources, blamed$name, as.list(blamed$text))
+    cut <- if (is_sparse(x)) new_sparse(triplets(x)$pattern, cut) else with_attributes(cut, attributes_of(lifted))
     if (is_tensor(x)) as_user_tensor(cut, is.null(dim(x)), x$dtype) else cut
   })
 }
@@ -176,7 +197,14 @@ no_gradient_text <- function(name, what, cure = NULL) {
   )
 }
 
-abort_not_covered <- function(name, what = NULL) refuse(name, no_gradient_text(name, what))
+# Within a package's code, the fault is that of the function which the user has called.
+for_user <- function(name, what) {
+  outer <- if (!is.null(the$run$tape)) called_by_user()
+  if (!is.null(outer) && outer != name) what <- sprintf("its call of `%s()`", name)
+  list(name = outer %||% name, text = no_gradient_text(outer %||% name, what))
+}
+
+abort_not_covered <- function(name, what = NULL) do.call(refuse, for_user(name, what))
 
 # The run keeps it, since the function may catch it and go on with a penalty, whose gradient is 0.
 refuse <- function(name, text) {

@@ -3,6 +3,7 @@
 # nolint start: object_name_linter.
 
 positions_of <- function(x, before = 0L) {
+  require_small(x)
   kept <- if (is_tensor(x)) c(if (length(dim(x)) > 1L) list(dim = dim(x)), attr(x, "in_r")) else attributes_of(x)
   `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), kept)
 }
@@ -207,6 +208,9 @@ shape_rules <- function() {
 # Questions about a value's type are put to an empty R value of the same kind.
 type_rules <- function() {
   stand_in <- function(x) {
+    if (is_sparse(x)) {
+      return(pattern_of(x))
+    }
     kept <- attributes_of(x)
     kept <- c(kept[names(kept) == "class"], if (!is.null(dim(x))) list(dim = 0L * dim(x)))
     `attributes<-`(vector(type_of(x), 0L), kept)

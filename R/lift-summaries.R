@@ -160,7 +160,7 @@ product_rule <- function(name) {
   rule(heavy = TRUE, reading = if (name == "crossprod") "transposed" else "either", function(x, y = NULL, ...) {
     sides <- list(x, y %||% x)
     if (!all(vapply(sides, is_numbers, TRUE))) not_covered("values that are not numbers")
-    sides <- lapply(sides, function(side) as_lifted(side, name == "%*%" && inherits(side, "sparseMatrix")))
+    sides <- lapply(sides, as_lifted)
     result <- compute("lifting.arrays.product", name, sides[[1L]], sides[[2L]], isTRUE(the$run$has_strong_zeros))
     labels <- function(side, margin) if (is.matrix(side)) dimnames(side)[margin] %||% list(NULL) else list(NULL)
     rows <- labels(sides[[1L]], if (name == "crossprod") 2L else 1L)

@@ -38,5 +38,5 @@ guard_dropped <- function(name, args) {
 
 as_user_tensor <- function(x, is_scalar = length(x) == 1L, dtype = NULL, reading = "either") {
   is_scalar <- is_scalar && length(x) == 1L && is.null(dim(x))
-  helper("lifting.values.release", tensor_of(x), type_of(x), is_scalar, dtype, reading, call = the$run$call)
+  helper("lifting.values.release", tensor_of(densified(x)), type_of(x), is_scalar, dtype, reading, call = the$run$call)
 }

@@ -46,7 +46,7 @@ from_tensor <- function(tensor, type = "double") {
 
 # Calls an entry point with the tensors of any lifted values, as one step of the run.
 compute <- function(path, ..., type = "double") {
-  bare <- function(x) if (is.list(x)) lapply(x, bare) else as_bare_tensor(x)
+  bare <- function(x) if (is.list(x)) lapply(x, bare) else if (is_lifted(x)) tensor_of(densified(x)) else x
   result <- helper("lifting.tape.step", the$run$tape, path, bare(list(...)), call = the$run$call)
   if (is.list(result)) lapply(result, function(each) if (!is.null(each)) from_tensor(each, type)) else
     from_tensor(result, type)
@@ -58,9 +58,9 @@ is_numbers <- function(x) {
 }
 
 # Data that the run has seen before, or the last one, is on the device already.
-as_lifted <- function(x, keeps_sparse = FALSE) {
+as_lifted <- function(x) {
   if (is_lifted(x)) {
-    return(x)
+    return(densified(x))
   }
   run <- the$run
   if (is_tensor(x)) {
@@ -72,19 +72,21 @@ as_lifted <- function(x, keeps_sparse = FALSE) {
   if (!is_numbers(x)) {
     abort_retorch("dtype", sprintf("Numbers are needed here, not %s.", shown_value(x)), call = run$call)
   }
-  if (is.null(run$uploads) || (length(x) < 100L && !is.list(x)) || keeps_sparse) {
-    return(upload(x, keeps_sparse))
+  if (is_lifted_frame(x)) {
+    return(in_frame(as.matrix, list(x)))
+  }
+  if (is.null(run$uploads) || (length(x) < 100L && !is.list(x))) {
+    return(upload(x))
   }
   run$uploads[[x]] <- run$uploads[[x]] %||% (if (!may_change_in_place(x)) run$earlier_uploads[[x]]) %||% upload(x)
 }
 
-upload <- function(x, keeps_sparse = FALSE) {
-  is_sparse <- keeps_sparse && inherits(x, "sparseMatrix")
-  if (!is_sparse && (isS4(x) || is.data.frame(x))) x <- as.matrix(x)
+upload <- function(x) {
+  require_small(x)
+  if (isS4(x) || is.data.frame(x)) x <- as.matrix(x)
   if (inherits(x, "integer64")) x <- as.double(x)
-  kept <- if (is_sparse) list(dim = dim(x), dimnames = dimnames(x)) else attributes(x)
   tensor <- helper("lifting.values.upload", x, the$run$like, call = the$run$call)
-  new_lifted(tensor, length(x), if (is_sparse) "double" else typeof(x), kept)
+  new_lifted(tensor, length(x), typeof(x), attributes(x))
 }
 
 # Applies `f` to what `is_wanted` in `x`, through lists and attributes.
@@ -143,6 +145,9 @@ read_values <- function(x, reader = the$run$name) {
 }
 
 as_r_data <- function(x, values = helper("tensors.to_r.array_or_order", tensor_of(x), call = NULL)) {
+  if (is_sparse(x)) {
+    return(new_sparse(pattern_of(x), values))
+  }
   if (typeof(values) != type_of(x)) storage.mode(values) <- type_of(x)
   `attributes<-`(values, attributes_of(x))
 }

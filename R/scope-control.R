@@ -165,7 +165,7 @@ overrides <- c(control_flow, list(
     if (name %in% c("item", "tolist", "numpy")) note_read(x, paste0("$", name, "()"))
     scoped_value(value, scope_for(parent.frame()), name)
   },
-  `[` = subsetting("["), `[[` = subsetting("[["),
+  `@<-` = set_slot, `[` = subsetting("["), `[[` = subsetting("[["),
   lapply = function(X, FUN, ...) {
     FUN <- overrides$match.fun(FUN)
     frame <- parent.frame()

@@ -21,22 +21,28 @@ entry_for <- function(f, name = NULL, package = package_of(f)) {
   is_generic_of_r <- isS4(f) && inherits(f, "genericFunction") && f@package %in% r_packages
   name <- if (is_generic_of_r) as.vector(f@generic) else the$rule_names[[f]] %||% own_name(f, name, package)
   key <- if (is_generic_of_r || package %in% r_packages) name else paste0(package, "::", name)
-  # Such as the link of a family, of which only the logit is compiled.
+  # It is R's own code, over Matrix's determinant().
+  if (key == "Matrix::det") key <- name
+  # Such as the link of a family.
   if (key == "FUN") {
-    is_logit <- identical(body(f), body(stats::make.link("logit")$linkinv))
-    plain <- if (is_logit) `body<-`(f, value = quote(plogis(eta))) else f
-    return(the$entries[[f]] <- list(stand_in = borrowed(plain), name = name, is_pure = TRUE, is_unlisted = FALSE))
+    return(the$entries[[f]] <- list(stand_in = borrowed(f), name = name, is_pure = TRUE, is_unlisted = FALSE))
   }
   made <- if (is_plain_primitive(f) || key %in% c(pure_passing, impure_passing)) {
     f
   } else if (!is.null(overrides[[key]])) {
     overrides[[key]]
-  } else if (key == "Map") {
+  } else if (key %in% c("Map", "power")) {
     borrowed(f)
+  } else if (key %in% c("subset", "transform", "within")) {
+    evaluating_in_frame(key)
+  } else if (key == "by") {
+    lifted_by
   } else if (!is.null(the$rules[[key]])) {
     the$rules[[key]]$wrap(with_rule(f, key, the$rules[[key]]))
   } else if (key %in% c(pure_reading, impure_reading)) {
     reading(f, name)
+  } else if (!is.null(moving <- matrix_rule(key, f))) {
+    with_rule(f, name, moving)
   }
   is_unlisted <- is.null(made)
   made <- made %||% if (is.primitive(f) && !name %in% c("seq.int", ".Call", ".External")) f else unlisted(f, name)

@@ -13,13 +13,13 @@ pure_passing <- c(
   "seq_along", "dim", "names", "dimnames", "nrow", "ncol", "NROW", "NCOL", "rownames", "colnames", "row", "col",
   "lower.tri", "upper.tri", "levels", "nlevels", "is.null", "is.list", "is.function", "is.character", "is.numeric",
   "is.matrix", "is.array", "is.factor", "is.data.frame", "is.ts", "is.environment", "as.character", "as.integer",
-  "xtfrm", "gaussian", "binomial", "poisson", "Gamma", "make.link",
-  "magrittr::%>%", "reticulate::%as%", "rlang::%||%", "rlang::list2"
+  "xtfrm", "gaussian", "binomial", "poisson", "Gamma", "inverse.gaussian", "quasi", "quasibinomial", "quasipoisson",
+  "make.link", "magrittr::%>%", "reticulate::%as%", "rlang::%||%", "rlang::list2"
 )
 
 # These look at frames or code, which a wrapper would disturb, or keep or show what they are given.
 impure_passing <- c(
-  "UseMethod", "NextMethod", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote", "within",
+  "UseMethod", "NextMethod", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote",
   "evalq", "eval.parent", "delayedAssign", "mget", "rm", "remove", "ls", "list2env", "eapply", "new.env", "environment",
   "parent.frame", "parent.env", "sys.call", "sys.function", "sys.parent", "sys.frame", "sys.nframe", "getElement",
   "withCallingHandlers", "system.time", "browser", "library", "require", "requireNamespace", "print", "str"
@@ -36,9 +36,10 @@ pure_reading <- c(
   "isFALSE", "identical", "all.equal", "%in%", "match", "pmatch", "is.element", "setdiff", "union", "intersect",
   "setequal", "unique", "duplicated", "anyDuplicated", "order", "is.unsorted", "rle", "inverse.rle", "tabulate",
   "table", "cut", "findInterval", "factor", "as.factor", "droplevels", "gl", "interaction", "complete.cases",
-  "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "data.matrix", "paste", "paste0",
-  "sprintf", "format", "formatC", "toString", "nchar", "nzchar", "substr", "substring", "strsplit", "startsWith",
-  "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr", "bitwXor",
+  "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "data.matrix", "list2DF", "paste",
+  "paste0", "sprintf", "format", "formatC", "toString", "nchar", "nzchar", "substr", "substring", "strsplit",
+  "startsWith", "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr",
+  "bitwXor",
   "besselI", "besselJ", "besselK", "besselY", "psigamma", "polyroot", "kappa", "rcond", "zapsmall", "approx", "spline",
   "filter", "poly", "polym", "ppoints", "fivenum", "hclust", "cutree", "cmdscale", "as.dist",
   outer(c("d", "p", "q"), distributions, paste0)
@@ -63,5 +64,5 @@ plain_classes <- c(
   "factor", "ordered", "data.frame", "tbl_df", "tbl", "spec_tbl_df", "Date", "POSIXct", "POSIXt", "difftime", "table",
   "xtabs", "ts", "mts", "matrix", "array", "AsIs", "dist", "integer64", "list", "qr", "eigen", "det", "prcomp", "rle",
   "hclust", "poly", "relistable", "family", "retorch_lifted", "retorch_list", "retorch_live", "retorch_pairs",
-  "retorch_python_view", "retorch_super", "retorch_results", "link-glm"
+  "retorch_python_view", "retorch_super", "retorch_results", "link-glm", "by"
 )

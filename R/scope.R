@@ -42,7 +42,8 @@ in_scope <- function(f, home = package_of(f)) {
 
 with_new_scope <- function(f, home) {
   outside <- environment(f)
-  used <- names_in(f)
+  code <- in_plain_r(f)
+  used <- names_in(code)
   is_direct <- vapply(used$calls, function(name) is_plain_primitive(get0(name, outside, "function")), TRUE)
   is_defined <- rlang::env_has(outside, used$variables, inherit = TRUE)
   # These have to be called straight from the function.
@@ -56,7 +57,7 @@ with_new_scope <- function(f, home) {
     objects = used$objects
   )
   # From the code, since byte code has R's own `if` and `c` built in.
-  scoped <- `attributes<-`(as.function(c(formals(f), list(body(f))), frame), attributes(f))
+  scoped <- `attributes<-`(as.function(c(formals(f), list(body(code))), frame), attributes(f))
   if (utils::numhash(the$scoped) > 2000L) utils::clrhash(the$scoped)
   # In an environment, since a weak reference would copy a list, and the address of `f` could then be used again.
   known <- list2env(list(f = f, scoped = scoped), parent = emptyenv())
@@ -203,11 +204,11 @@ scoped_function <- function(f, scope, name = NULL) {
   is_named <- is.primitive(f) || isNamespace(environment(f)) || isS4(f)
   # Vectorize() and a family of glm() make functions of plain R.
   is_own <- if (package %in% r_packages) !is_named else !isS4(f) && package %in% c("", scope$home)
-  if (is_own) {
+  if (is_own || (!is_named && !is.null(scope_around(environment(f))))) {
     return(in_scope(f, scope$home %||% package))
   }
   entry <- entry_for(f, name, package)
-  if (!entry$is_pure && !is.null(the$record)) {
+  if (!entry$is_pure && !is.null(the$record) && !(entry$is_unlisted && is_liftable(f))) {
     # What R's own code calls by name is part of the function that the user has called.
     is_part <- isTRUE(scope$package %in% r_packages) && identical(name, entry$name)
     if (!is_part) stop_recording(paste("it calls", shown_call(entry$name)))

@@ -81,6 +81,9 @@ subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
     return(if (drop && length(picked) == 1L) picked[[1L]] else picked)
   }
   if (is.null(the$run)) local_run(list(x))
+  if (is_sparse(x)) {
+    return(sparse_moved(subset, list(x)))
+  }
   along <- indices[rlang::names2(indices) != "drop"]
   is_block <- name == "[" && length(along) == max(1L, length(dim(x))) && !has_class(x)
   block <- if (is_block && !any_is(along, is.character)) {

@@ -16,6 +16,9 @@ from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.layout import flat, shaped
 
+# A sparse product takes a few columns at a time, so that its terms fit in memory.
+_MOST_TERMS = 2**22
+
 
 @entry_point(repeatable=True)
 def index(positions: RVector, like: Tensor) -> Tensor:
@@ -71,8 +74,24 @@ def product(name: str, left: Tensor, right: Tensor, has_strong_zeros: bool) -> T
         return operators.product(x, y) if name == "%*%" else linear_algebra.cross_product(x, y, name != "crossprod")
 
     result = multiply(left, right)
-    if not (has_strong_zeros and result.requires_grad) or left.is_sparse or right.is_sparse:
+    if not (has_strong_zeros and result.requires_grad):
         return result
     # A row with an NA gives NA, which may be dropped later. It must then add nothing to the gradient.
     known = multiply(*(torch.where(each.isfinite(), each, 0) for each in (left, right)))
     return torch.where(result.isfinite(), known, result.detach())
+
+
+@entry_point(repeatable=True)
+def sparse_product(entries: Tensor, rows: Tensor, columns: Tensor, dense: Tensor, size: int, is_left: bool) -> Tensor:
+    """Of a sparse matrix, which stands left or right of `dense` and gives the result `size` rows or columns."""
+    if not is_left:
+        return sparse_product(entries, columns, rows, dense.T, size, True).T
+
+    def times(part: Tensor) -> Tensor:
+        terms = part.index_select(0, columns) * (entries if part.ndim == 1 else entries[:, None])
+        return terms.new_zeros((size, *part.shape[1:])).index_add(0, rows, terms)
+
+    # The kernels for a vector are several times quicker.
+    if dense.shape[1] == 1:
+        return times(dense[:, 0])[:, None]
+    return torch.cat([times(part) for part in dense.split(_MOST_TERMS // (len(entries) + 1) + 1, 1)], 1)
