@@ -76,8 +76,9 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
     on.exit(run$call <- run$name <- NULL, add = TRUE, after = FALSE)
   }
   guard_dropped(.rule$name, .args)
+  is_for_numbers <- function() trait_for(.rule$tensors, .args) != "reference" && !.rule$name %in% c("cbind", "rbind")
   is_moved <- function(x) {
-    if (missing(x)) FALSE else if (is_lifted(x)) is_sparse(x) && trait_for(.rule$tensors, .args) != "reference" else
+    if (missing(x)) FALSE else if (is_lifted(x)) is_sparse(x) && is_for_numbers() else
       (.rule$heavy && is_heavy(x)) || (.rule$name %in% of_matrix && is_lifted_frame(x))
   }
   tryCatch(

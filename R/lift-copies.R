@@ -23,12 +23,16 @@ converted <- function(original, args, call, frame) {
 # they could take another way out than that function's result.
 is_for_unlisted <- function(call, frame) {
   code <- the$copying$call
-  attr(call, "srcref") <- NULL
-  has_call <- function(code) is.call(code) && (identical(code, call) || any_is(code, has_call))
   # As in `map(x, as.numeric)`.
   is_passed <- any(conversions %in% all.names(code)) && is.null(scope_around(frame)) &&
     !environmentName(topenv(frame, NULL)) %in% c(r_packages, "retorch", "R_GlobalEnv")
-  !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && (is_passed || has_call(code))
+  only_feeds(if (is_passed) code else call, code)
+}
+
+only_feeds <- function(call, code) {
+  attr(call, "srcref") <- attr(code, "srcref") <- NULL
+  has_call <- function(code) is.call(code) && (identical(code, call) || any_is(code, has_call))
+  !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && has_call(code)
 }
 
 # For one of the listed functions that read their arguments.
@@ -48,11 +52,12 @@ reading <- function(f, name) {
     }
     .written <- as_written(ORIGINAL, substitute(list(...)))
     .copy <- function(condition = NULL) through_copy(.written, .args, .name, condition$what, is_on_device)
-    if (!.name %in% frame_makers || holds(.args, is_tensor)) {
+    .move <- if (.name %in% frame_makers) in_frame else if (.name == "as" && is_sparse_cast(.args)) sparse_moved
+    if (is.null(.move) || holds(.args, is_tensor)) {
       return(.copy())
     }
     if (is.null(the$run)) local_run(values_in(.args))
-    tryCatch(in_frame(.written, .args), retorch_not_covered = .copy)
+    tryCatch(.move(.written, .args), retorch_not_covered = .copy)
   })
   named_wrapper(name, f, code, list(.name = name, .is_copied = .is_copied))
 }
@@ -88,9 +93,10 @@ unlisted <- function(f, name) {
   named_wrapper(name, f, code, list(.name = name))
 }
 
+# Byte code calls a replacement function with a `*tmp*` that is no variable.
 is_written_out <- function(call, frame) {
-  !isTRUE(settings_of(frame)$package %in% r_packages) && !is_of_retorch(frame) && !"..." %in% all.names(call) &&
-    !holds(without_gaps(as.list(call)))
+  !isTRUE(settings_of(frame)$package %in% r_packages) && !is_of_retorch(frame) &&
+    !any(c("...", "*tmp*") %in% all.names(call)) && !holds(without_gaps(as.list(call)))
 }
 
 lifted_variables <- function(call, frame) {
@@ -128,6 +134,7 @@ with_copies <- function(f, name, call, frame) {
   copies <- copied(values, name)
   copying <- list2env(list(frame = frame, call = call, sources = values_in(values)), parent = emptyenv())
   if (length(copying$sources) || (length(copies) && !is.null(the$run))) {
+    copies$missing <- function(x) do.call(missing, list(substitute(x)), envir = frame)
     copying$frame <- list2env(c(copies, rlang::set_names(list(f), name)), parent = frame)
   }
   rlang::local_bindings(copying = copying, .env = the)
@@ -217,12 +224,13 @@ refuse <- function(name, text) {
 # The outermost running function that is not in the scope, and has been handed a lifted value by one that is.
 function_outside <- function(otherwise = "as.numeric") {
   frames <- sys.frames()
+  is_handed <- function(x) is_lifted(x) || is_lifted_frame(x)
   for (i in seq_along(frames)[-seq_len(the$run$depth %||% 1L)]) {
     f <- sys.function(i)
     if (is.primitive(f) || is_of_retorch(environment(f)) || may_be_lifted(f)) next
     name <- own_name(f, sub(".*[:$]", "", deparse(sys.call(i)[[1L]])[[1L]]), package_of(f))
     values <- mget(names(frames[[i]])[has_value(frames[[i]], names(frames[[i]]))], frames[[i]])
-    if (!name %in% c(pure_passing, impure_passing, names(overrides)) && any_is(values, is_lifted)) {
+    if (!name %in% c(pure_passing, impure_passing, names(overrides)) && any_is(values, is_handed)) {
       return(name)
     }
   }
@@ -231,7 +239,8 @@ function_outside <- function(otherwise = "as.numeric") {
 
 # R's own complaint would speak of an object that the user has never seen.
 explain_lifted_error <- function(error) {
-  if (grepl("S4|'object'|\"object\"|numeric", conditionMessage(error)) && !is.null(name <- function_outside(NULL))) {
+  is_of_type <- grepl("S4|'object'|\"object\"|numeric|'dimnames'", conditionMessage(error))
+  if (is_of_type && !is.null(name <- function_outside(NULL))) {
     refuse(name, c(
       sprintf("`%s()` is not lifted, and cannot work on a value that is on the device.", name),
       conditionMessage(error), "Call it by its name from your function, with the value in a variable."

@@ -3,7 +3,7 @@
 
 is_lifted_frame <- function(x) is.data.frame(x) && has_arrays() && holds(x)
 
-frame_makers <- c("data.frame", "as.data.frame", "data.matrix", "list2DF")
+frame_makers <- c("data.frame", "as.data.frame", "list2DF")
 frame_movers <- c("cbind", "rbind", "as.matrix", "t", "[<-", "[[<-")
 frame_operators <- c("+", "-", "*", "/", "^", "%%", "%/%")
 
@@ -33,11 +33,13 @@ in_frame <- function(f, args) {
   if (holds(args, function(x) type_of(x) == "complex" || is_sparse(x))) not_covered("complex numbers or sparse matrices")
   parts <- list()
   ends <- 0L
-  result <- call_on(f, map_values(args, function(x) {
+  args <- map_values(args, function(x) {
     parts[[length(parts) + 1L]] <<- x
     ends <<- c(ends, max(ends) + length(x))
     positions_of(x, max(ends) - length(x)) * 1i
-  }))
+  })
+  # Such as that imaginary parts are discarded.
+  result <- tryCatch(call_on(f, args), warning = function(warning) not_covered("arguments that give a warning"))
   is_spelled <- function(x) any(grepl("^ *0[+] *[0-9][0-9.e+]*i$", if (is.character(x)) x else levels(x), perl = TRUE))
   if (holds(list(result, attr(result, "row.names")), is_spelled)) not_covered("numbers that become text")
   map_values(result, is_wanted = is.complex, function(x) {

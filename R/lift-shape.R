@@ -25,7 +25,7 @@ rearranged <- function(x, f) {
     if (length(kept[["dim"]]) > 1L) dim(picked) <- dim(where)
     return(structure(picked, in_r = kept[names(kept) != "dim"], na.action = kept$na.action))
   }
-  is_part <- function(each) !is.null(each) && (!is.list(each) || is.data.frame(each))
+  is_part <- function(each) !is.null(each) && (!is.list(each) || (is.data.frame(each) && !holds(each)))
   parts <- list()
   before <- 0L
   numbered <- function(each) {
@@ -128,6 +128,7 @@ joining <- function(name) {
     if (length(parts) == 1L || !all(vapply(parts, is_plain, TRUE))) {
       return(rearranged(parts, join))
     }
+    lapply(parts, require_small)
     # Bytes stand in for the numbers, and Python gives the warnings.
     blank <- function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x))
     kept <- attributes(suppressWarnings(join(lapply(parts, blank))))
@@ -165,11 +166,15 @@ assigning <- function(name) {
 }
 
 lifted_diag <- function(x = 1, ...) {
-  settings <- read_values(list(...))
+  settings <- read_values(given(...))
   if (!is_lifted(x) || (length(x) == 1L && !is.matrix(x) && !length(settings))) {
     return(call_on(diag, c(list(read_values(x)), settings)))
   }
   rearranged(x, function(x) call_on(diag, c(list(x), settings)))
+}
+
+lifted_split_into <- function(x, ...) {
+  borrowed(if (is.data.frame(x)) `split<-.data.frame` else `split<-.default`)(x, ...)
 }
 
 # A grid between two values that may have gradients.
@@ -200,7 +205,7 @@ shape_rules <- function() {
       na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),
       t = rule(t.torch.Tensor), diag = rule(lifted_diag),
-      `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(diff.torch.Tensor, "x")
+      `split<-` = rule(lifted_split_into, deep = TRUE), diff = rule(diff.torch.Tensor, "x")
     )
   )
 }

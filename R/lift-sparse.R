@@ -67,16 +67,24 @@ densified <- function(x) {
 # For a function that only moves the numbers of `args[is_data]`. Matrix runs it on their positions.
 sparse_moved <- function(f, args, is_data = seq_along(args) == 1L) {
   args[!is_data] <- read_values(args[!is_data])
+  if (!holds(args)) {
+    return(call_on(f, args))
+  }
   parts <- list()
+  numbered <- function(x, fill) {
+    if (is.list(x) || is.null(x)) {
+      return(if (!is.null(x)) lapply(x, numbered, fill))
+    }
+    if (!is_numbers(x)) not_covered("values that are not numbers")
+    sparse <- if (is_sparse(x)) triplets(x)
+    before <- sum(lengths(parts))
+    part <- parts[[length(parts) + 1L]] <<- sparse$entries %||% as_operand(x)
+    where <- fill(positions_of(part, before))
+    if (is.null(sparse)) where else new_sparse(sparse$pattern, where)
+  }
   run_on <- function(fill) {
     parts <<- list()
-    call_on(f, replace(args, is_data, map_values(args[is_data], is_wanted = \(x) is_numbers(x) && !is.list(x), \(x) {
-      sparse <- if (is_sparse(x)) triplets(x)
-      before <- sum(lengths(parts))
-      part <- parts[[length(parts) + 1L]] <<- sparse$entries %||% as_operand(x)
-      where <- fill(positions_of(part, before))
-      if (is.null(sparse)) where else new_sparse(sparse$pattern, where)
-    })))
+    call_on(f, replace(args, is_data, numbered(args[is_data], fill)))
   }
   numbers <- function(x) if (is_sparse(x)) general(x)@x else as.vector(x)
   # A sum of repeated entries, or a diagonal of ones, would pass for a position.
@@ -180,7 +188,7 @@ sparse_result <- function(name, args) {
     call_on(sparse_product, c(list(name), args))
   } else if (name %in% c("+", "-", "*", "/", "^") || keeps_zeros) {
     call_on(sparse_arithmetic, c(list(name), unname(args)))
-  } else if (name %in% c("cbind", "rbind") && is.null(names(args))) {
+  } else if (name %in% c("cbind", "rbind") && !any_is(args, function(each) is.null(dim(each)) || is.list(each))) {
     sparse_moved(baseenv()[[name]], args, TRUE)
   } else if (name %in% c("t", "diag", "dimnames<-", "rownames<-", "colnames<-") && is_sparse(x)) {
     sparse_moved(get(name, asNamespace("Matrix")), args)
@@ -200,7 +208,7 @@ sparse_result <- function(name, args) {
 # The functions of Matrix that only move numbers, with the arguments that hold those.
 sparse_makers <- c(
   Diagonal = "x", sparseMatrix = "x", bandSparse = "diagonals", bdiag = "", forceSymmetric = "x", tril = "x",
-  triu = "x", band = "x"
+  triu = "x", band = "x", Matrix = "data"
 )
 
 matrix_rule <- function(key, f) {
@@ -211,6 +219,12 @@ matrix_rule <- function(key, f) {
       sparse_moved(f, args, !nzchar(data) | rlang::names2(args) == data)
     })
   }
+}
+
+# `as()`, to a class that says only how the same numbers are stored.
+is_sparse_cast <- function(args) {
+  classes <- c("sparseMatrix", "CsparseMatrix", "TsparseMatrix", "generalMatrix", "dMatrix", "dgCMatrix")
+  length(args) == 2L && is_lifted(args[[1L]]) && is.matrix(args[[1L]]) && isTRUE(args[[2L]] %in% classes)
 }
 
 # The scope's `@<-`.

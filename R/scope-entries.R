@@ -31,7 +31,7 @@ entry_for <- function(f, name = NULL, package = package_of(f)) {
     f
   } else if (!is.null(overrides[[key]])) {
     overrides[[key]]
-  } else if (key %in% c("Map", "power")) {
+  } else if (key %in% c("Map", "power", "data.matrix")) {
     borrowed(f)
   } else if (key %in% c("subset", "transform", "within")) {
     evaluating_in_frame(key)

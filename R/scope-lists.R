@@ -36,7 +36,7 @@ pure_reading <- c(
   "isFALSE", "identical", "all.equal", "%in%", "match", "pmatch", "is.element", "setdiff", "union", "intersect",
   "setequal", "unique", "duplicated", "anyDuplicated", "order", "is.unsorted", "rle", "inverse.rle", "tabulate",
   "table", "cut", "findInterval", "factor", "as.factor", "droplevels", "gl", "interaction", "complete.cases",
-  "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "data.matrix", "list2DF", "paste",
+  "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "list2DF", "paste",
   "paste0", "sprintf", "format", "formatC", "toString", "nchar", "nzchar", "substr", "substring", "strsplit",
   "startsWith", "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr",
   "bitwXor",

@@ -1,8 +1,8 @@
 # In lifted code, a package's function that is plain R runs in the scope, as the user's own does. Its helpers are judged
 # in turn. Any other gets copies.
 
-# A function that hands its work to one of these has no R code of its own to lift.
-leaving_r <- c(".Call", ".External", ".External2", ".C", ".Fortran", ".Internal", "UseMethod", "NextMethod")
+# A function with one of these leaves its work to compiled code, to a method, or to the inside of an S4 object.
+leaving_r <- c(".Call", ".External", ".External2", ".C", ".Fortran", ".Internal", "UseMethod", "NextMethod", "@")
 
 # One that can reach these may run its caller's code, as the tidyverse and the modelling functions do.
 reaching_frames <- c("parent.frame", "sys.frame", "sys.frames", "sys.function", "eval", "evalq", "eval.parent")
@@ -12,6 +12,10 @@ is_of_package <- function(f) rlang::is_closure(f) && !isS4(f) && !package_of(f) 
 # What its code calls, as names and as `package::name`.
 callees_of <- function(f) {
   walk <- function(code) {
+    if (missing(code)) {
+      return(NULL)
+    }
+    if (identical(code, quote(environment()))) code <- quote(sys.frame())
     if (is.call(code) || is.pairlist(code)) c(if (is.call(code)) code[[1L]], unlist(lapply(as.list(code), walk)))
   }
   unique(c(walk(formals(f)), walk(body(f)), list()))
@@ -40,26 +44,76 @@ reaches_frames <- function(f) {
   FALSE
 }
 
-# What is known of a function's code: whether it `is_plain` R, and whether a run on R's data has shown it `is_impure`.
-verdict_on <- function(f) {
-  verdicts <- the$verdicts <- the$verdicts %||% utils::hashtab("address")
-  verdicts[[body(f)]] <- verdicts[[body(f)]] %||%
-    list2env(list(is_plain = !any(all.names(body(f)) %in% leaving_r) && !reaches_frames(f)), parent = emptyenv())
+is_plain_r <- function(f) {
+  known <- the$plain_code <- the$plain_code %||% utils::hashtab("address")
+  known[[body(f)]] <- known[[body(f)]] %||% (!any(all.names(body(f)) %in% leaving_r) && !reaches_frames(f))
 }
 
-is_liftable <- function(f) !is.null(the$run$tape) && is_of_package(f) && verdict_on(f)$is_plain
+is_liftable <- function(f) !is.null(the$run$uploads) && is_of_package(f) && is.language(body(f)) && is_plain_r(f)
 
-# The scope is slow, so R's data enters it only for a record. The variables of a formula have to be copies.
+# The scope is slow, so a call enters it only for the sake of a gradient or a record.
 lifted_or_copied <- function(.f, .name, .call, .frame, ...) {
-  is_written <- is_written_out(.call, .frame)
-  is_needed <- length(if (is_written) lifted_variables(.call, .frame) else values_in(given(...), may_be_lifted)) > 0L
-  verdict <- verdict_on(.f)
-  if ("~" %in% all.names(.call) || (!is_needed && (is.null(the$record) || isTRUE(verdict$is_impure)))) {
+  # An assignment among the arguments has to run once.
+  is_written <- is_written_out(.call, .frame) && !any(c("<-", "=") %in% all.names(.call))
+  on_copies <- function() {
     stop_recording(paste("it calls", shown_call(.name)))
-    return(if (is_written) with_copies(.f, .name, .call, .frame) else through_copy(.f, given(...), .name))
+    if (is_written) with_copies(.f, .name, .call, .frame) else through_copy(.f, given(...), .name)
   }
-  if (!is_needed) on.exit(verdict$is_impure <- is.null(the$record))
-  named_wrapper(.name, borrowed(.f), quote(ORIGINAL(...)), list())(...)
+  is_data <- !length(if (is_written) lifted_variables(.call, .frame) else values_in(given(...), may_be_lifted))
+  last <- last_use(body(.f))
+  is_recorded <- !is.null(the$record) && !isTRUE(grepl("^it (calls|assigns)", last$record$cause))
+  is_idle <- !is_recorded && (is_data || isTRUE(last$gave_text) || is_for_text(.call))
+  # The variables of a formula have to be copies.
+  if (is_idle || (is_written && "~" %in% all.names(.call))) {
+    return(on_copies())
+  }
+  if (is_recorded) last$record <- the$record
+  scoped <- borrowed(.f)
+  result <- withVisible(on_trial(otherwise = on_copies, is_data = is_data, {
+    if (is_written && "match.call" %in% all.names(body(.f))) do.call(scoped, as.list(.call)[-1L], envir = .frame) else
+      named_wrapper(.name, scoped, quote(ORIGINAL(...)), list())(...)
+  }))
+  last$gave_text <- is.character(result$value)
+  if (result$visible) result$value else invisible(result$value)
+}
+
+# The `record` in which the lifted function last ran this code, and whether it `gave_text`. Each run hands it on.
+last_use <- function(code, run = the$run) {
+  run$uploads[[code]] <- run$uploads[[code]] %||% run$earlier_uploads[[code]] %||% new.env(parent = emptyenv())
+}
+
+# Whether `call` is written in the arguments of a running function that makes text of them.
+is_for_text <- function(call) {
+  shows <- function(code) rlang::is_call(code, c("cat", "message", "print", "paste", "paste0", "sprintf", "format"))
+  any_is(sys.calls()[-seq_len(the$run$depth)], function(code) shows(code) && only_feeds(call, code))
+}
+
+# Code that was not written for lifted values may fail on them, and code on R's data may turn out to be impure. Either
+# gives way to `otherwise`, as long as a record shows that it has had no side effect.
+on_trial <- function(code, otherwise, is_data) {
+  if (is.null(the$record)) {
+    open_record()
+    on.exit(the$record <- NULL)
+  }
+  rlang::local_bindings(must_be_pure = is_data, .env = the$record)
+  run <- the$run
+  refusal <- run$refusal
+  withRestarts(
+    withCallingHandlers(code, error = function(error) {
+      is_of_code <- inherits(error, "retorch_error_lift") || !inherits(error, "retorch_error")
+      if (is_of_code && !is.null(the$record)) invokeRestart("retorch_copy")
+    }),
+    retorch_copy = function() {
+      run$refusal <- refusal
+      otherwise()
+    }
+  )
+}
+
+# Before the function `name` is called.
+note_impure <- function(name) {
+  if (isTRUE(the$record$must_be_pure)) invokeRestart("retorch_copy")
+  stop_recording(paste("it calls", shown_call(name)))
 }
 
 # The package's function that the user has called, if the running code is part of one.

@@ -120,7 +120,8 @@ fill_scope <- function(frame, scope) {
 bind <- function(frame, names, binding) {
   for (name in setdiff(names, names(frame))) {
     # These are syntax, and are called too often to be looked up each time.
-    is_fixed <- name %in% c("if", "for", "$", "[", "[[") && is.primitive(get(name, outside_scope(frame)))
+    found <- if (name %in% c("if", "for", "$", "[", "[[")) get(name, outside_scope(frame))
+    is_fixed <- !is.null(found) && (is.primitive(found) || identical(found, overrides[[name]]))
     if (is_fixed) frame[[name]] <- overrides[[name]] else makeActiveBinding(name, binding(frame, name), frame)
   }
 }
@@ -211,7 +212,7 @@ scoped_function <- function(f, scope, name = NULL) {
   if (!entry$is_pure && !is.null(the$record) && !(entry$is_unlisted && is_liftable(f))) {
     # What R's own code calls by name is part of the function that the user has called.
     is_part <- isTRUE(scope$package %in% r_packages) && identical(name, entry$name)
-    if (!is_part) stop_recording(paste("it calls", shown_call(entry$name)))
+    if (!is_part) note_impure(entry$name)
   }
   if (!is.null(the$stores$undo) && (entry$name %in% c(writers, "plot") || package == "graphics")) {
     return(if (entry$name %in% writers) without_log(entry$stand_in) else function(...) invisible())

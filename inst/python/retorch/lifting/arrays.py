@@ -17,7 +17,7 @@ from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.layout import flat, shaped
 
 # A sparse product takes a few columns at a time, so that its terms fit in memory.
-_MOST_TERMS = 2**22
+_MOST_TERMS = 2**20
 
 
 @entry_point(repeatable=True)
@@ -88,10 +88,7 @@ def sparse_product(entries: Tensor, rows: Tensor, columns: Tensor, dense: Tensor
         return sparse_product(entries, columns, rows, dense.T, size, True).T
 
     def times(part: Tensor) -> Tensor:
-        terms = part.index_select(0, columns) * (entries if part.ndim == 1 else entries[:, None])
-        return terms.new_zeros((size, *part.shape[1:])).index_add(0, rows, terms)
+        terms = part.gather(1, columns.expand(len(part), -1)) * entries
+        return terms.new_zeros((len(part), size)).scatter_add(1, rows.expand(len(part), -1), terms)
 
-    # The kernels for a vector are several times quicker.
-    if dense.shape[1] == 1:
-        return times(dense[:, 0])[:, None]
-    return torch.cat([times(part) for part in dense.split(_MOST_TERMS // (len(entries) + 1) + 1, 1)], 1)
+    return torch.cat([times(part) for part in dense.T.split(_MOST_TERMS // (len(entries) + 1) + 1)]).T
