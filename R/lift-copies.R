@@ -84,10 +84,12 @@ unlisted <- function(f, name) {
     .frame <- parent.frame()
     if (is_liftable(ORIGINAL)) {
       lifted_or_copied(ORIGINAL, .name, .call, .frame, ...)
-    } else if (is_written_out(.call, .frame)) {
-      with_copies(ORIGINAL, .name, .call, .frame)
-    } else {
+    } else if (!is_written_out(.call, .frame)) {
       through_copy(ORIGINAL, given(...), .name)
+    } else if (!is.null(liftable_generic(ORIGINAL)) && starts_with_first(.call, ORIGINAL)) {
+      call_of_generic(ORIGINAL, .name, .call, .frame, ...)
+    } else {
+      with_copies(ORIGINAL, .name, .call, .frame)
     }
   })
   named_wrapper(name, f, code, list(.name = name))
@@ -97,6 +99,18 @@ unlisted <- function(f, name) {
 is_written_out <- function(call, frame) {
   !isTRUE(settings_of(frame)$package %in% r_packages) && !is_of_retorch(frame) &&
     !any(c("...", "*tmp*") %in% all.names(call)) && !holds(without_gaps(as.list(call)))
+}
+
+starts_with_first <- function(call, f) {
+  first <- names(formals(f))[[1L]]
+  length(call) > 1L && !identical(call[[2L]], quote(...)) && match(first, names(call), 2L) == 2L &&
+    rlang::names2(call)[[2L]] %in% c("", first)
+}
+
+# The `call` and a `frame` for it, in which its first argument is a variable, and so is not evaluated again.
+with_first <- function(call, frame, value) {
+  if (is.symbol(call[[2L]])) list(call = call, frame = frame) else
+    list(call = `[[<-`(call, 2L, quote(.first)), frame = list2env(list(.first = value), parent = frame))
 }
 
 lifted_variables <- function(call, frame) {
@@ -206,9 +220,9 @@ no_gradient_text <- function(name, what, cure = NULL) {
 
 # Within a package's code, the fault is that of the function which the user has called.
 for_user <- function(name, what) {
-  outer <- if (!is.null(the$run$tape)) called_by_user()
-  if (!is.null(outer) && outer != name) what <- sprintf("its call of `%s()`", name)
-  list(name = outer %||% name, text = no_gradient_text(outer %||% name, what))
+  outer <- if (is.null(the$run$tape)) name else called_by_user(name)
+  if (outer != name) what <- if (startsWith(name, ".")) "its compiled code" else sprintf("its call of `%s()`", name)
+  list(name = outer, text = no_gradient_text(outer, what))
 }
 
 abort_not_covered <- function(name, what = NULL) do.call(refuse, for_user(name, what))

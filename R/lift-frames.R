@@ -30,7 +30,7 @@ frame_rule <- function(rule, args, written) {
 
 # R runs `f` with each lifted number as an imaginary one, its position. So it can share a column with R's own numbers.
 in_frame <- function(f, args) {
-  if (holds(args, function(x) type_of(x) == "complex" || is_sparse(x))) not_covered("complex numbers or sparse matrices")
+  if (holds(args, \(x) type_of(x) == "complex" || is_sparse(x))) not_covered("complex numbers or sparse matrices")
   parts <- list()
   ends <- 0L
   args <- map_values(args, function(x) {
@@ -41,7 +41,7 @@ in_frame <- function(f, args) {
   # Such as that imaginary parts are discarded.
   result <- tryCatch(call_on(f, args), warning = function(warning) not_covered("arguments that give a warning"))
   is_spelled <- function(x) any(grepl("^ *0[+] *[0-9][0-9.e+]*i$", if (is.character(x)) x else levels(x), perl = TRUE))
-  if (holds(list(result, attr(result, "row.names")), is_spelled)) not_covered("numbers that become text")
+  if (holds(list(result, .row_names_info(result, 0L)), is_spelled)) not_covered("numbers that become text")
   map_values(result, is_wanted = is.complex, function(x) {
     where <- Im(unclass(x))
     is_own <- is.na(where) | where == 0
@@ -64,9 +64,8 @@ by_column <- function(operator, args) {
   place <- Position(is.data.frame, args)
   frame <- args[[place]]
   other <- args[[3L - place]]
-  if (!is.null(dim(other)) && !identical(dim(other), dim(frame)) || any_is(frame, is.array) || length(other) > prod(dim(frame))) {
-    not_covered("a data frame and an array of another shape")
-  }
+  fits <- if (is.null(dim(other))) length(other) <= prod(dim(frame)) else identical(dim(other), dim(frame))
+  if (!fits || any_is(frame, is.array)) not_covered("a data frame and an array of another shape")
   columns <- lapply(seq_along(frame), function(j) {
     beside <- unname(other[((j - 1L) * nrow(frame) + seq_len(nrow(frame)) - 1L) %% length(other) + 1L])
     do.call(operator, list(frame[[j]], beside)[c(place, 3L - place)])
@@ -82,19 +81,23 @@ as.data.frame.retorch_lifted <- function(x, ..., nm = deparse1(substitute(x))) {
   in_frame(function(x) as.data.frame(x, ..., nm = nm), list(x))
 }
 
-# The method for data frames runs in the scope, and is called from the user's frame, whose code it evaluates.
-evaluating_in_frame <- function(name) {
+# The stand-in for a generic whose method runs the user's code. That is done in the scope, and from the user's frame.
+over_frames <- function(name) {
   generic <- baseenv()[[name]]
   function(...) {
-    call <- sys.call()
-    frame <- parent.frame()
-    is_first <- has_arrays() && length(call) > 1L && !nzchar(rlang::names2(call)[[2L]]) && !"..." %in% all.names(call[[2L]])
-    if (is_first && identical(oldClass(..1), "data.frame") && !has_user_method(name, list(..1), frame)) {
-      return(dispatch_from(frame, borrowed(baseenv()[[paste0(name, ".data.frame")]]), ..1, call))
+    at <- list(call = sys.call(), frame = parent.frame())
+    is_covered <- has_arrays() && starts_with_first(at$call, generic) && !has_user_method(name, list(..1), at$frame)
+    if (is_covered) {
+      at <- with_first(at$call, at$frame, ..1)
+      is_covered <- if (name == "by") is.data.frame(..1) || !has_class(..1) else identical(oldClass(..1), "data.frame")
+    }
+    if (is_covered) {
+      method <- if (name == "by") lifted_by else borrowed(baseenv()[[paste0(name, ".data.frame")]])
+      return(do.call(method, as.list(at$call)[-1L], envir = at$frame))
     }
     stop_recording(paste("it calls", shown_call(name)))
-    if (is_first && !is.symbol(call[[2L]])) call[[2L]] <- enquote(if (name == "within") ..1 else read_values(..1, name))
-    if (name == "within") do.call(generic, as.list(call)[-1L], envir = frame) else with_copies(generic, name, call, frame)
+    if (name == "within") do.call(generic, as.list(at$call)[-1L], envir = at$frame) else
+      with_copies(generic, name, at$call, at$frame)
   }
 }
 

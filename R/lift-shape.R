@@ -211,15 +211,13 @@ shape_rules <- function() {
 }
 
 # Questions about a value's type are put to an empty R value of the same kind.
+empty_like <- function(x) {
+  kept <- attributes_of(x)
+  kept <- c(kept[names(kept) == "class"], if (!is.null(dim(x))) list(dim = 0L * dim(x)))
+  pattern_of(x) %||% `attributes<-`(vector(type_of(x), 0L), kept)
+}
+
 type_rules <- function() {
-  stand_in <- function(x) {
-    if (is_sparse(x)) {
-      return(pattern_of(x))
-    }
-    kept <- attributes_of(x)
-    kept <- c(kept[names(kept) == "class"], if (!is.null(dim(x))) list(dim = 0L * dim(x)))
-    `attributes<-`(vector(type_of(x), 0L), kept)
-  }
   questions <- c(
     "is.double", "is.logical", "is.integer", "is.complex", "is.atomic", "is.vector", "is.object", "is.recursive",
     "typeof", "mode", "storage.mode", "class", "oldClass", "inherits"
@@ -232,7 +230,7 @@ type_rules <- function() {
   real_part <- function(x) if (type_of(x) == "complex") Re(x) else x
   set_mode <- rule(data = "x", function(x, value) with_attributes(as_mode(x, value), attributes_of(x)))
   c(
-    rules_for(questions, \(name) rule(function(x, ...) r_function(name)(stand_in(x), ...), tensors = "reference")),
+    rules_for(questions, \(name) rule(function(x, ...) r_function(name)(empty_like(x), ...), tensors = "reference")),
     list(
       attributes = rule(function(x) attributes_of(x), tensors = "reference"),
       attr = rule(function(x, ...) attr(positions_of(x), ...), tensors = "reference"),

@@ -33,10 +33,8 @@ entry_for <- function(f, name = NULL, package = package_of(f)) {
     overrides[[key]]
   } else if (key %in% c("Map", "power", "data.matrix")) {
     borrowed(f)
-  } else if (key %in% c("subset", "transform", "within")) {
-    evaluating_in_frame(key)
-  } else if (key == "by") {
-    lifted_by
+  } else if (key %in% c("subset", "transform", "within", "by")) {
+    over_frames(key)
   } else if (!is.null(the$rules[[key]])) {
     the$rules[[key]]$wrap(with_rule(f, key, the$rules[[key]]))
   } else if (key %in% c(pure_reading, impure_reading)) {

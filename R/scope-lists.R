@@ -19,8 +19,8 @@ pure_passing <- c(
 
 # These look at frames or code, which a wrapper would disturb, or keep or show what they are given.
 impure_passing <- c(
-  "UseMethod", "NextMethod", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote",
-  "evalq", "eval.parent", "delayedAssign", "mget", "rm", "remove", "ls", "list2env", "eapply", "new.env", "environment",
+  "UseMethod", "NextMethod", "match.call", "formals", "body", "args", "deparse", "deparse1", "bquote", "evalq",
+  "eval.parent", "delayedAssign", "mget", "rm", "remove", "ls", "list2env", "eapply", "new.env", "environment",
   "parent.frame", "parent.env", "sys.call", "sys.function", "sys.parent", "sys.frame", "sys.nframe", "getElement",
   "withCallingHandlers", "system.time", "browser", "library", "require", "requireNamespace", "print", "str"
 )
@@ -36,12 +36,11 @@ pure_reading <- c(
   "isFALSE", "identical", "all.equal", "%in%", "match", "pmatch", "is.element", "setdiff", "union", "intersect",
   "setequal", "unique", "duplicated", "anyDuplicated", "order", "is.unsorted", "rle", "inverse.rle", "tabulate",
   "table", "cut", "findInterval", "factor", "as.factor", "droplevels", "gl", "interaction", "complete.cases",
-  "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "list2DF", "paste",
-  "paste0", "sprintf", "format", "formatC", "toString", "nchar", "nzchar", "substr", "substring", "strsplit",
-  "startsWith", "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr",
-  "bitwXor",
-  "besselI", "besselJ", "besselK", "besselY", "psigamma", "polyroot", "kappa", "rcond", "zapsmall", "approx", "spline",
-  "filter", "poly", "polym", "ppoints", "fivenum", "hclust", "cutree", "cmdscale", "as.dist",
+  "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "list2DF", "paste", "paste0",
+  "sprintf", "format", "formatC", "toString", "nchar", "nzchar", "substr", "substring", "strsplit", "startsWith",
+  "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr", "bitwXor", "besselI",
+  "besselJ", "besselK", "besselY", "psigamma", "polyroot", "kappa", "rcond", "zapsmall", "approx", "spline", "filter",
+  "poly", "polym", "ppoints", "fivenum", "hclust", "cutree", "cmdscale", "as.dist", "as.raw",
   outer(c("d", "p", "q"), distributions, paste0)
 )
 

@@ -38,8 +38,9 @@ reaches_frames <- function(f) {
       return(TRUE)
     }
     helpers <- lapply(callees, function_called, topenv(environment(waiting[[1L]]), NULL))
-    is_new <- function(each) is_of_package(each) && is.null(seen[[each]]) && (seen[[each]] <- TRUE)
-    waiting <- c(waiting[-1L], Filter(is_new, helpers))
+    helpers <- Filter(function(each) is_of_package(each) && is.null(seen[[each]]), helpers)
+    for (each in helpers) seen[[each]] <- TRUE
+    waiting <- c(waiting[-1L], helpers)
   }
   FALSE
 }
@@ -51,6 +52,28 @@ is_plain_r <- function(f) {
 
 is_liftable <- function(f) !is.null(the$run$uploads) && is_of_package(f) && is.language(body(f)) && is_plain_r(f)
 
+# The name of an S3 generic that does nothing but dispatch, and has a plain method for numbers.
+liftable_generic <- function(f) {
+  code <- if (!is.null(the$run$uploads) && is_of_package(f)) body(f)
+  if (rlang::is_call(code, "{", n = 1L)) code <- code[[2L]]
+  is_generic <- rlang::is_call(code, "UseMethod", n = 1L) && is.character(code[[2L]])
+  if (is_generic && is_liftable(method_for(code[[2L]], 0, environment(f)))) code[[2L]]
+}
+
+method_for <- function(generic, x, frame, home = frame) {
+  find <- function(name) get0(name, frame, "function") %||% topenv(home)$.__S3MethodsTable__.[[name]]
+  unlist(lapply(paste0(generic, ".", c(.class2(x), "default")), find))[[1L]]
+}
+
+call_of_generic <- function(.f, .name, .call, .frame, ...) {
+  first <- with_first(.call, .frame, ..1)
+  method <- if (is_lifted(..1) && !has_class(..1)) {
+    original_of(method_for(liftable_generic(.f), empty_like(..1), .frame, environment(.f)))
+  }
+  if (is_liftable(method)) lifted_or_copied(method, .name, first$call, first$frame, ...) else
+    with_copies(.f, .name, first$call, first$frame)
+}
+
 # The scope is slow, so a call enters it only for the sake of a gradient or a record.
 lifted_or_copied <- function(.f, .name, .call, .frame, ...) {
   # An assignment among the arguments has to run once.
@@ -59,7 +82,8 @@ lifted_or_copied <- function(.f, .name, .call, .frame, ...) {
     stop_recording(paste("it calls", shown_call(.name)))
     if (is_written) with_copies(.f, .name, .call, .frame) else through_copy(.f, given(...), .name)
   }
-  is_data <- !length(if (is_written) lifted_variables(.call, .frame) else values_in(given(...), may_be_lifted))
+  values <- if (is_written) lifted_variables(.call, .frame) else values_in(given(...), may_be_lifted)
+  is_data <- !length(values)
   last <- last_use(body(.f))
   is_recorded <- !is.null(the$record) && !isTRUE(grepl("^it (calls|assigns)", last$record$cause))
   is_idle <- !is_recorded && (is_data || isTRUE(last$gave_text) || is_for_text(.call))
@@ -69,10 +93,13 @@ lifted_or_copied <- function(.f, .name, .call, .frame, ...) {
   }
   if (is_recorded) last$record <- the$record
   scoped <- borrowed(.f)
-  result <- withVisible(on_trial(otherwise = on_copies, is_data = is_data, {
+  lifted <- function() {
     if (is_written && "match.call" %in% all.names(body(.f))) do.call(scoped, as.list(.call)[-1L], envir = .frame) else
       named_wrapper(.name, scoped, quote(ORIGINAL(...)), list())(...)
-  }))
+  }
+  # No record sees what the user's code assigns to its own local variables.
+  may_assign <- holds(values, is.function) || "<<-" %in% all.names(.call)
+  result <- withVisible(if (may_assign) lifted() else on_trial(lifted(), on_copies, is_data))
   last$gave_text <- is.character(result$value)
   if (result$visible) result$value else invisible(result$value)
 }
@@ -116,34 +143,16 @@ note_impure <- function(name) {
   stop_recording(paste("it calls", shown_call(name)))
 }
 
-# The package's function that the user has called, if the running code is part of one.
-called_by_user <- function() {
+# The function that the user has called, if the call of `name` is part of a package's code.
+called_by_user <- function(name) {
   parents <- sys.parents()
-  name <- NULL
+  outer <- NULL
   i <- sys.nframe()
   while (i > 0L && !isTRUE((scope <- settings_of(sys.frame(i)))$package %in% c("", scope$home))) {
-    if (identical(sys.function(i), lifted_or_copied)) name <- sys.frame(i)$.name
+    if (identical(sys.function(i), lifted_or_copied)) outer <- sys.frame(i)$.name
+    # R's own packages make functions too, as splinefun() does.
+    if (!is.null(scope) && startsWith(name, ".")) outer <- deparse(sys.call(i)[[1L]])[[1L]]
     i <- min(parents[[i]], i - 1L)
   }
-  name
-}
-
-# The compiled parts of the binomial families, with the bounds that they have there.
-family_code <- alist(
-  C_logit_link = {
-    if (any(mu < 0 | mu > 1, na.rm = TRUE)) stop("Value out of range in (0, 1)")
-    qlogis(mu)
-  },
-  C_logit_linkinv = plogis(ifelse(abs(eta) > 30, -sign(eta) * log(.Machine$double.eps), eta)),
-  C_logit_mu_eta = ifelse(abs(eta) > 30, .Machine$double.eps, dlogis(eta)),
-  C_binomial_dev_resids = {
-    if (!all(c(length(mu), length(wt)) %in% c(1L, length(y)))) stop("`mu` and `wt` must have length 1, or that of `y`")
-    part <- function(y, mu) y * log(ifelse(y == 0, 1, y / mu))
-    `attributes<-`(2 * c(wt) * (part(c(y), c(mu)) + part(1 - c(y), 1 - c(mu))), attributes(y))
-  }
-)
-
-in_plain_r <- function(f) {
-  code <- if (rlang::is_call(body(f), ".Call") && package_of(f) == "stats") family_code[[deparse1(body(f)[[2L]])]]
-  if (is.null(code)) f else `body<-`(f, value = code)
+  outer %||% name
 }

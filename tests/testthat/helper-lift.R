@@ -57,3 +57,13 @@ expect_lifted_like_base <- function(f, x, ..., order = 1L, tolerance = 1e-9) {
     testthat::expect_equal(hessian, curvature, tolerance = 1e-5, label = paste("the Hessian of", label))
   }
 }
+
+# Each argument is code in three parameters `p`. It has R's value and two derivatives, and is replayed.
+expect_replayed_like_base <- function(...) {
+  for (code in as.list(substitute(list(...)))[-1L]) {
+    p <- c(0.7, 1.3, 0.4)
+    is_matrix <- isS4(eval(code, list(p = p), parent.frame()))
+    f <- rlang::new_function(alist(p = ), if (is_matrix) call("as.matrix", code) else code, parent.frame())
+    testthat::expect_no_message(expect_lifted_like_base(f, p, order = 2L), message = "runs in R")
+  }
+}

@@ -119,7 +119,6 @@ test_that("dropped elements add nothing to a gradient", {
 })
 
 test_that("a sparse design stays sparse", {
-  skip_if(is_simulated(), "the simulated device has no sparse tensors")
   z <- Matrix::sparse.model.matrix(~ 0 + factor(cyl), mtcars)
   expect_lifted_like_base(function(u) sum((mtcars$mpg - as.vector(z %*% u))^2), c(1, 2, 3), order = 2L)
 })

@@ -142,7 +142,7 @@ test_that("a function that is not covered gets a copy, or is named where that wo
     list(besselK(p, 1), coef(lm(y ~ p)), area, MASS::ginv(outer(p, p)), data.frame(p), pt(1, p, 1))
   }
   expect_equal(lift(through_copies)(c(1, 2, 4)), through_copies(c(1, 2, 4)))
-  cases <- alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), MASS::ginv(p), dt(1, p, 1))
+  cases <- alist(besselK(p, 1), lm(y ~ p), integrate(function(x) dnorm(x, p[1]), 0, 1), dt(1, p, 1))
   for (code in cases) {
     f <- rlang::new_function(alist(p = ), bquote(sum(.(code)[[1]])))
     error <- expect_error(gradient_of(f)(c(1, 2, 4)), class = "retorch_error_lift")
