@@ -34,6 +34,8 @@ test_that("by() takes parameters in its data or in its function", {
     c(by(residuals_of(p), list(g = g), function(d) sum(d$r^2))), c(by(y * p[1], g, function(v) sum(v^2))),
     do.call(rbind, by(plain, g, function(d) p * d$x[1]))
   )
+  sums <- function(p) by(plain, g, function(d) sum(p * d$y))
+  expect_identical(attributes(suppressMessages(pt_lift(sums)(2))), attributes(sums(2)))
 })
 
 test_that("what a data frame cannot do with parameters is right on a copy, or refused", {

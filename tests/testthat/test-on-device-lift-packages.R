@@ -89,11 +89,11 @@ test_that("code that reads its caller, fails on a lifted value or only makes tex
 test_that("a copy leaves replacement functions and missing() to work, also in byte code", {
   f <- function(p, extra) {
     label <- "abc"
-    for (i in 1:2) substr(label, i, i) <- "z"
+    substr(label, 1, 2) <- "zz"
     p * (label == "zzc") * nrow(merge(list(a = p), list(a = p), all = missing(extra)))
   }
-  lifted <- pt_lift(f)
-  for (i in 1:3) expect_equal(suppressMessages(lifted(2)), 2)
+  compiled <- compiler::cmpfun(in_scope(f))
+  expect_equal(suppressMessages(pt_lift(function(p) compiled(p))(2)), 2)
 })
 
 test_that("each family has its derivatives, with every link", {
