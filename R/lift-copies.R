@@ -23,12 +23,16 @@ converted <- function(original, args, call, frame) {
 # they could take another way out than that function's result.
 is_for_unlisted <- function(call, frame) {
   code <- the$copying$call
-  attr(call, "srcref") <- NULL
-  has_call <- function(code) is.call(code) && (identical(code, call) || any_is(code, has_call))
   # As in `map(x, as.numeric)`.
   is_passed <- any(conversions %in% all.names(code)) && is.null(scope_around(frame)) &&
     !environmentName(topenv(frame, NULL)) %in% c(r_packages, "retorch", "R_GlobalEnv")
-  !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && (is_passed || has_call(code))
+  only_feeds(if (is_passed) code else call, code)
+}
+
+only_feeds <- function(call, code) {
+  attr(call, "srcref") <- attr(code, "srcref") <- NULL
+  has_call <- function(code) is.call(code) && (identical(code, call) || any_is(code, has_call))
+  !any(c("<-", "<<-", "=", "assign", "backward") %in% all.names(code)) && has_call(code)
 }
 
 # For one of the listed functions that read their arguments.
@@ -46,15 +50,23 @@ reading <- function(f, name) {
     if (!any_is(.args, .is_copied)) {
       return(ORIGINAL(...))
     }
-    through_copy(as_written(ORIGINAL, substitute(list(...))), .args, .name, is_copied = is_on_device)
+    .written <- as_written(ORIGINAL, substitute(list(...)))
+    .copy <- function(condition = NULL) through_copy(.written, .args, .name, condition$what, is_on_device)
+    .move <- if (.name %in% frame_makers) in_frame else if (.name == "as" && is_sparse_cast(.args)) sparse_moved
+    if (is.null(.move) || holds(.args, is_tensor)) {
+      return(.copy())
+    }
+    if (is.null(the$run)) local_run(values_in(.args))
+    tryCatch(.move(.written, .args), retorch_not_covered = .copy)
   })
   named_wrapper(name, f, code, list(.name = name, .is_copied = .is_copied))
 }
 
 # `f`, with its arguments under the names that the user gave them, from which data.frame() names its columns.
 as_written <- function(f, written) {
-  label <- function(code) if (is.symbol(code) && nzchar(code)) as.character(code) else "x"
-  labels <- make.unique(vapply(as.list(written)[-1L], label, ""))
+  written <- as.list(written)[-1L]
+  labels <- vapply(written, function(code) if (is.call(code) || is.symbol(code)) deparse(code)[[1L]] else "", "")
+  labels <- make.unique(replace(labels, !nzchar(labels) | nzchar(rlang::names2(written)), ".x"))
   function(...) {
     do.call(f, `names<-`(lapply(labels, as.name), ...names()), envir = list2env(`names<-`(given(...), labels)))
   }
@@ -70,11 +82,40 @@ unlisted <- function(f, name) {
   code <- quote({
     .call <- sys.call()
     .frame <- parent.frame()
-    is_written_out <- !isTRUE(settings_of(.frame)$package %in% r_packages) && !is_of_retorch(.frame) &&
-      !"..." %in% all.names(.call) && !holds(without_gaps(as.list(.call)))
-    if (is_written_out) with_copies(ORIGINAL, .name, .call, .frame) else through_copy(ORIGINAL, given(...), .name)
+    if (is_liftable(ORIGINAL)) {
+      lifted_or_copied(ORIGINAL, .name, .call, .frame, ...)
+    } else if (!is_written_out(.call, .frame)) {
+      through_copy(ORIGINAL, given(...), .name)
+    } else if (!is.null(liftable_generic(ORIGINAL)) && starts_with_first(.call, ORIGINAL)) {
+      call_of_generic(ORIGINAL, .name, .call, .frame, ...)
+    } else {
+      with_copies(ORIGINAL, .name, .call, .frame)
+    }
   })
   named_wrapper(name, f, code, list(.name = name))
+}
+
+# Byte code calls a replacement function with a `*tmp*` that is no variable.
+is_written_out <- function(call, frame) {
+  !isTRUE(settings_of(frame)$package %in% r_packages) && !is_of_retorch(frame) &&
+    !any(c("...", "*tmp*") %in% all.names(call)) && !holds(without_gaps(as.list(call)))
+}
+
+starts_with_first <- function(call, f) {
+  first <- names(formals(f))[[1L]]
+  length(call) > 1L && !identical(call[[2L]], quote(...)) && match(first, names(call), 2L) == 2L &&
+    rlang::names2(call)[[2L]] %in% c("", first)
+}
+
+# The `call` and a `frame` for it, in which its first argument is a variable, and so is not evaluated again.
+with_first <- function(call, frame, value) {
+  if (is.symbol(call[[2L]])) list(call = call, frame = frame) else
+    list(call = `[[<-`(call, 2L, quote(.first)), frame = list2env(list(.first = value), parent = frame))
+}
+
+lifted_variables <- function(call, frame) {
+  used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
+  Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
 }
 
 may_be_lifted <- function(x) is_lifted(x) || (rlang::is_closure(x) && !is.null(scope_around(environment(x))))
@@ -103,11 +144,11 @@ with_copies <- function(f, name, call, frame) {
   if (is_for_unlisted(call, frame)) {
     return(do.call(f, as.list(call)[-1L], envir = frame))
   }
-  used <- if (has_arrays()) Filter(function(each) is_variable(each, frame), unique(all.names(call[-1L])))
-  values <- Filter(function(x) holds(x, may_be_lifted), mget(as.character(used), frame, inherits = TRUE))
+  values <- lifted_variables(call, frame)
   copies <- copied(values, name)
   copying <- list2env(list(frame = frame, call = call, sources = values_in(values)), parent = emptyenv())
   if (length(copying$sources) || (length(copies) && !is.null(the$run))) {
+    copies$missing <- function(x) do.call(missing, list(substitute(x)), envir = frame)
     copying$frame <- list2env(c(copies, rlang::set_names(list(f), name)), parent = frame)
   }
   rlang::local_bindings(copying = copying, .env = the)
@@ -138,7 +179,8 @@ without_gradient <- function(value, sources, name, what = NULL) {
   }
   note_conversion()
   if (is.null(the$run)) local_run(sources)
-  sources <- lapply(sources, as_lifted)
+  sources <- lapply(sources, function(x) if (is_sparse(x)) triplets(x)$entries else as_lifted(x))
+  blamed <- for_user(name, what)
   map_values(value, is_wanted = is_smooth, function(x) {
     if (is.function(x) || (isS4(x) && !is_numbers(x))) {
       return(if (is.function(x) && is.list(value)) x else abort_not_covered(name, what))
@@ -146,9 +188,9 @@ without_gradient <- function(value, sources, name, what = NULL) {
     if (!length(x) || !is_numbers(x)) {
       return(x)
     }
-    lifted <- as_lifted(x)
-    cut <- compute("tensors.copies.refusing", lifted, sources, name, as.list(no_gradient_text(name, what)))
-    cut <- with_attributes(cut, attributes_of(lifted))
+    lifted <- as_lifted(if (is_sparse(x)) triplets(x)$entries else x)
+    cut <- compute("tensors.copies.refusing", lifted, sources, blamed$name, as.list(blamed$text))
+    cut <- if (is_sparse(x)) new_sparse(triplets(x)$pattern, cut) else with_attributes(cut, attributes_of(lifted))
     if (is_tensor(x)) as_user_tensor(cut, is.null(dim(x)), x$dtype) else cut
   })
 }
@@ -176,7 +218,14 @@ no_gradient_text <- function(name, what, cure = NULL) {
   )
 }
 
-abort_not_covered <- function(name, what = NULL) refuse(name, no_gradient_text(name, what))
+# Within a package's code, the fault is that of the function which the user has called.
+for_user <- function(name, what) {
+  outer <- if (is.null(the$run$tape)) name else called_by_user(name)
+  if (outer != name) what <- if (startsWith(name, ".")) "its compiled code" else sprintf("its call of `%s()`", name)
+  list(name = outer, text = no_gradient_text(outer, what))
+}
+
+abort_not_covered <- function(name, what = NULL) do.call(refuse, for_user(name, what))
 
 # The run keeps it, since the function may catch it and go on with a penalty, whose gradient is 0.
 refuse <- function(name, text) {
@@ -189,12 +238,13 @@ refuse <- function(name, text) {
 # The outermost running function that is not in the scope, and has been handed a lifted value by one that is.
 function_outside <- function(otherwise = "as.numeric") {
   frames <- sys.frames()
+  is_handed <- function(x) is_lifted(x) || is_lifted_frame(x)
   for (i in seq_along(frames)[-seq_len(the$run$depth %||% 1L)]) {
     f <- sys.function(i)
     if (is.primitive(f) || is_of_retorch(environment(f)) || may_be_lifted(f)) next
     name <- own_name(f, sub(".*[:$]", "", deparse(sys.call(i)[[1L]])[[1L]]), package_of(f))
     values <- mget(names(frames[[i]])[has_value(frames[[i]], names(frames[[i]]))], frames[[i]])
-    if (!name %in% c(pure_passing, impure_passing, names(overrides)) && any_is(values, is_lifted)) {
+    if (!name %in% c(pure_passing, impure_passing, names(overrides)) && any_is(values, is_handed)) {
       return(name)
     }
   }
@@ -203,7 +253,8 @@ function_outside <- function(otherwise = "as.numeric") {
 
 # R's own complaint would speak of an object that the user has never seen.
 explain_lifted_error <- function(error) {
-  if (grepl("S4|'object'|\"object\"|numeric", conditionMessage(error)) && !is.null(name <- function_outside(NULL))) {
+  is_of_type <- grepl("S4|'object'|\"object\"|numeric|'dimnames'", conditionMessage(error))
+  if (is_of_type && !is.null(name <- function_outside(NULL))) {
     refuse(name, c(
       sprintf("`%s()` is not lifted, and cannot work on a value that is on the device.", name),
       conditionMessage(error), "Call it by its name from your function, with the value in a variable."

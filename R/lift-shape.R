@@ -3,6 +3,7 @@
 # nolint start: object_name_linter.
 
 positions_of <- function(x, before = 0L) {
+  require_small(x)
   kept <- if (is_tensor(x)) c(if (length(dim(x)) > 1L) list(dim = dim(x)), attr(x, "in_r")) else attributes_of(x)
   `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), kept)
 }
@@ -24,7 +25,7 @@ rearranged <- function(x, f) {
     if (length(kept[["dim"]]) > 1L) dim(picked) <- dim(where)
     return(structure(picked, in_r = kept[names(kept) != "dim"], na.action = kept$na.action))
   }
-  is_part <- function(each) !is.null(each) && (!is.list(each) || is.data.frame(each))
+  is_part <- function(each) !is.null(each) && (!is.list(each) || (is.data.frame(each) && !holds(each)))
   parts <- list()
   before <- 0L
   numbered <- function(each) {
@@ -127,6 +128,7 @@ joining <- function(name) {
     if (length(parts) == 1L || !all(vapply(parts, is_plain, TRUE))) {
       return(rearranged(parts, join))
     }
+    lapply(parts, require_small)
     # Bytes stand in for the numbers, and Python gives the warnings.
     blank <- function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x))
     kept <- attributes(suppressWarnings(join(lapply(parts, blank))))
@@ -164,11 +166,15 @@ assigning <- function(name) {
 }
 
 lifted_diag <- function(x = 1, ...) {
-  settings <- read_values(list(...))
+  settings <- read_values(given(...))
   if (!is_lifted(x) || (length(x) == 1L && !is.matrix(x) && !length(settings))) {
     return(call_on(diag, c(list(read_values(x)), settings)))
   }
   rearranged(x, function(x) call_on(diag, c(list(x), settings)))
+}
+
+lifted_split_into <- function(x, ...) {
+  borrowed(if (is.data.frame(x)) `split<-.data.frame` else `split<-.default`)(x, ...)
 }
 
 # A grid between two values that may have gradients.
@@ -199,18 +205,19 @@ shape_rules <- function() {
       na.omit = rule(na.omit.torch.Tensor), unsplit = rule(borrowed(unsplit), deep = TRUE),
       seq = rule(lifted_seq), seq.int = rule(lifted_seq),
       t = rule(t.torch.Tensor), diag = rule(lifted_diag),
-      `split<-` = rule(borrowed(`split<-.default`), deep = TRUE), diff = rule(diff.torch.Tensor, "x")
+      `split<-` = rule(lifted_split_into, deep = TRUE), diff = rule(diff.torch.Tensor, "x")
     )
   )
 }
 
 # Questions about a value's type are put to an empty R value of the same kind.
+empty_like <- function(x) {
+  kept <- attributes_of(x)
+  kept <- c(kept[names(kept) == "class"], if (!is.null(dim(x))) list(dim = 0L * dim(x)))
+  pattern_of(x) %||% `attributes<-`(vector(type_of(x), 0L), kept)
+}
+
 type_rules <- function() {
-  stand_in <- function(x) {
-    kept <- attributes_of(x)
-    kept <- c(kept[names(kept) == "class"], if (!is.null(dim(x))) list(dim = 0L * dim(x)))
-    `attributes<-`(vector(type_of(x), 0L), kept)
-  }
   questions <- c(
     "is.double", "is.logical", "is.integer", "is.complex", "is.atomic", "is.vector", "is.object", "is.recursive",
     "typeof", "mode", "storage.mode", "class", "oldClass", "inherits"
@@ -223,7 +230,7 @@ type_rules <- function() {
   real_part <- function(x) if (type_of(x) == "complex") Re(x) else x
   set_mode <- rule(data = "x", function(x, value) with_attributes(as_mode(x, value), attributes_of(x)))
   c(
-    rules_for(questions, \(name) rule(function(x, ...) r_function(name)(stand_in(x), ...), tensors = "reference")),
+    rules_for(questions, \(name) rule(function(x, ...) r_function(name)(empty_like(x), ...), tensors = "reference")),
     list(
       attributes = rule(function(x) attributes_of(x), tensors = "reference"),
       attr = rule(function(x, ...) attr(positions_of(x), ...), tensors = "reference"),

@@ -16,6 +16,9 @@ from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.layout import flat, shaped
 
+# A sparse product takes a few columns at a time, so that its terms fit in memory.
+_MOST_TERMS = 2**20
+
 
 @entry_point(repeatable=True)
 def index(positions: RVector, like: Tensor) -> Tensor:
@@ -71,8 +74,21 @@ def product(name: str, left: Tensor, right: Tensor, has_strong_zeros: bool) -> T
         return operators.product(x, y) if name == "%*%" else linear_algebra.cross_product(x, y, name != "crossprod")
 
     result = multiply(left, right)
-    if not (has_strong_zeros and result.requires_grad) or left.is_sparse or right.is_sparse:
+    if not (has_strong_zeros and result.requires_grad):
         return result
     # A row with an NA gives NA, which may be dropped later. It must then add nothing to the gradient.
     known = multiply(*(torch.where(each.isfinite(), each, 0) for each in (left, right)))
     return torch.where(result.isfinite(), known, result.detach())
+
+
+@entry_point(repeatable=True)
+def sparse_product(entries: Tensor, rows: Tensor, columns: Tensor, dense: Tensor, size: int, is_left: bool) -> Tensor:
+    """Of a sparse matrix, which stands left or right of `dense` and gives the result `size` rows or columns."""
+    if not is_left:
+        return sparse_product(entries, columns, rows, dense.T, size, True).T
+
+    def times(part: Tensor) -> Tensor:
+        terms = part.gather(1, columns.expand(len(part), -1)) * entries
+        return terms.new_zeros((len(part), size)).scatter_add(1, rows.expand(len(part), -1), terms)
+
+    return torch.cat([times(part) for part in dense.T.split(_MOST_TERMS // (len(entries) + 1) + 1)]).T
