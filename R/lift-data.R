@@ -23,6 +23,9 @@ without_row_names <- function(x) {
   x
 }
 
+# Only these results never have the names of the data.
+may_drop_names <- function(state) state$kind %in% c("gradient", "Hessian")
+
 is_same_shape <- function(now, before) {
   shape <- function(x) map_data(x, function(part) list(typeof(part), length(part), attributes(part)))
   identical(shape(now), shape(before))
@@ -32,9 +35,7 @@ is_same_shape <- function(now, before) {
 takes_data <- function(state, name, now, before) {
   cache <- cache_of(state)
   is_renamed <- !is_same_shape(now, before)
-  # Only these results never have the names of the data.
-  may_drop_names <- state$kind %in% c("gradient", "Hessian")
-  is_alike <- !is_renamed || (may_drop_names && is_same_shape(without_row_names(now), without_row_names(before)))
+  is_alike <- !is_renamed || (may_drop_names(state) && is_same_shape(without_row_names(now), without_row_names(before)))
   # In float32, what R has computed from the data alone would lose digits.
   if (!is_alike || isTRUE(cache$is_data_fixed) || endsWith(cache$label, "float32")) {
     return(FALSE)
@@ -91,6 +92,28 @@ with_lifted_data <- function(state, args) {
     cache$arguments[[name]] <- last
   }
   args
+}
+
+# `x[i]` or `x[i, ]` where `i` is such data, as in `effects[group]`. NULL if R has to read the subscripts.
+gathered <- function(x, indices) {
+  record <- the$record
+  rows <- if (length(indices) && !identical(indices[[1L]], rlang::missing_arg())) indices[[1L]]
+  is_by_name <- is.character(rows) && is_lifted(x) && is.null(if (length(indices) > 1L) rownames(x) else names(x))
+  # They may be names that were left out.
+  if (is_by_name) record$give_up()
+  is_plain <- is_lifted(rows) && is.numeric(rows) && is.null(dim(rows)) && is_numbers(x) && !is_tensor(x) &&
+    !has_class(x) && !is_sparse(x) && length(x) && !needs_gradient(rows)
+  is_matrix <- length(indices) == 2L && is.matrix(x) && identical(indices[[2L]], rlang::missing_arg())
+  is_vector <- length(indices) == 1L && length(dim(x)) != 1L
+  if (!is_plain || !(is_vector || is_matrix)) {
+    return(NULL)
+  }
+  if (!is.null(if (is_matrix) rownames(x) else names(x))) {
+    if (!record$may_drop_names) record$give_up()
+    record$has_dropped_names <- TRUE
+  }
+  picked <- compute("lifting.arrays.gather", as_lifted(x), rows, is_matrix, type = type_of(x))
+  if (is_matrix) drop(with_labels(picked, list(NULL, colnames(x)))) else picked
 }
 
 # Gives up on data as inputs, where the function reads their values or their names, or does not work on them.

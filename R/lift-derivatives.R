@@ -37,7 +37,8 @@ derivatives_at <- function(state, args, call) {
   slopes <- checked_slopes(state, point, args, call)
   if (point$keeps_graph && !holds(args, is_tensor)) note_conversion()
   shaped <- in_shape_of(if (point$keeps_graph) slopes else as_r_data(slopes), point, state$kind)
-  if (!point$keeps_graph && is_lifted(cache_of(state)$recording$result)) {
+  recorded <- cache_of(state)$recording$result
+  if (!point$keeps_graph && is_lifted(recorded) && !is_sparse(recorded)) {
     prepare_direct(state, args, point$run$inputs, shaped, point$run$is_checked)
   }
   if (point$keeps_graph && holds(args, is_tensor) && !holds(args)) map_values(shaped, as_user_tensor) else shaped

@@ -121,6 +121,7 @@ run_in_r <- function(state, args, tracks_gradients) {
   give_up <- function(...) NULL
   if (!is.null(record) && length(record$varying <- cache$varying)) {
     # So far the run has had no effect, so it can start again on R's own data.
+    record$may_drop_names <- may_drop_names(state)
     restart <- findRestart("plain_data")
     give_up <- record$give_up <- function(...) {
       rlang::env_bind(globalenv(), .Random.seed = record$seed %||% rlang::zap())
@@ -136,7 +137,7 @@ run_in_r <- function(state, args, tracks_gradients) {
   result <- withCallingHandlers(
     call_with(f, args), error = give_up, simpleError = explain_lifted_error, warning = note_warning
   )
-  if (!is.null(run$refusal) || (any(unlist(record$varying)) && reads_names(record))) give_up()
+  if (!is.null(run$refusal) || (any(unlist(record$varying), record$has_dropped_names) && reads_names(record))) give_up()
   if (!is.null(run$refusal)) run$refusal()
   if (isTRUE(the$record$has_tape)) {
     if (holds(result, \(x) is.function(x) || is.environment(x))) stop_recording("it gives a function or a tensor")

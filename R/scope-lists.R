@@ -14,7 +14,7 @@ pure_passing <- c(
   "lower.tri", "upper.tri", "levels", "nlevels", "is.null", "is.list", "is.function", "is.character", "is.numeric",
   "is.matrix", "is.array", "is.factor", "is.data.frame", "is.ts", "is.environment", "as.character", "as.integer",
   "xtfrm", "gaussian", "binomial", "poisson", "Gamma", "inverse.gaussian", "quasi", "quasibinomial", "quasipoisson",
-  "make.link", "magrittr::%>%", "reticulate::%as%", "rlang::%||%", "rlang::list2"
+  "make.link", "chooseOpsMethod", "magrittr::%>%", "reticulate::%as%", "rlang::%||%", "rlang::list2"
 )
 
 # These look at frames or code, which a wrapper would disturb, or keep or show what they are given.
@@ -38,9 +38,9 @@ pure_reading <- c(
   "table", "cut", "findInterval", "factor", "as.factor", "droplevels", "gl", "interaction", "complete.cases",
   "arrayInd", "slice.index", "expand.grid", "combn", "data.frame", "as.data.frame", "list2DF", "paste", "paste0",
   "sprintf", "format", "formatC", "toString", "nchar", "nzchar", "substr", "substring", "strsplit", "startsWith",
-  "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr", "bitwXor", "besselI",
-  "besselJ", "besselK", "besselY", "psigamma", "polyroot", "kappa", "rcond", "zapsmall", "approx", "spline", "filter",
-  "poly", "polym", "ppoints", "fivenum", "hclust", "cutree", "cmdscale", "as.dist", "as.raw",
+  "endsWith", "grep", "grepl", "sub", "gsub", "toupper", "tolower", "trimws", "bitwAnd", "bitwOr", "bitwXor",
+  "besselJ", "besselY", "psigamma", "polyroot", "kappa", "rcond", "zapsmall", "spline", "poly", "polym", "ppoints",
+  "fivenum", "hclust", "cutree", "cmdscale", "as.dist", "as.raw",
   outer(c("d", "p", "q"), distributions, paste0)
 )
 

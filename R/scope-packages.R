@@ -99,7 +99,7 @@ lifted_or_copied <- function(.f, .name, .call, .frame, ...) {
   }
   # No record sees what the user's code assigns to its own local variables.
   may_assign <- holds(values, is.function) || "<<-" %in% all.names(.call)
-  result <- withVisible(if (may_assign) lifted() else on_trial(lifted(), on_copies, is_data))
+  result <- withVisible(if (may_assign) lifted() else on_trial(lifted(), on_copies, !needs_gradient(values)))
   last$gave_text <- is.character(result$value)
   if (result$visible) result$value else invisible(result$value)
 }
@@ -115,14 +115,14 @@ is_for_text <- function(call) {
   any_is(sys.calls()[-seq_len(the$run$depth)], function(code) shows(code) && only_feeds(call, code))
 }
 
-# Code that was not written for lifted values may fail on them, and code on R's data may turn out to be impure. Either
-# gives way to `otherwise`, as long as a record shows that it has had no side effect.
-on_trial <- function(code, otherwise, is_data) {
+# Code that was not written for lifted values may fail on them, and code without a gradient may turn out to be impure.
+# Either gives way to `otherwise`, as long as a record shows that it has had no side effect.
+on_trial <- function(code, otherwise, must_be_pure) {
   if (is.null(the$record)) {
     open_record()
     on.exit(the$record <- NULL)
   }
-  rlang::local_bindings(must_be_pure = is_data, .env = the$record)
+  rlang::local_bindings(must_be_pure = must_be_pure, .env = the$record)
   run <- the$run
   refusal <- run$refusal
   withRestarts(

@@ -167,6 +167,7 @@ variable_binding <- function(frame, name) {
     }
     value <- get(name, outside)
     if (!is.null(the$record)) note_lookup(frame, name, "any", value)
+    if (!is.null(the$record$varying)) value <- variable_as_input(value, frame, name)
     scoped_value(value, attr(frame, "retorch_scope"), name)
   }
 }

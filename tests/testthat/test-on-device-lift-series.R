@@ -10,7 +10,7 @@ test_that("filter() is R's, for drawn series and settings", {
     settings <- if (i %% 2) list(sides = sample(2, 1), circular = runif(1) < 0.5) else list(method = "r")
     start <- if (i %% 2 == 0 && runif(1) < 0.7) matrix(rnorm(lags * columns), lags)
     f <- function(p) {
-      do.call(filter, c(list(data * p[1], p[-1]), settings, if (!is.null(start)) list(init = start * p[1]^2)))
+      do.call(stats::filter, c(list(data * p[1], p[-1]), settings, if (!is.null(start)) list(init = start * p[1]^2)))
     }
     expect_lifted_like_base(f, runif(lags + 1, -0.6, 0.6), order = 2L)
   }

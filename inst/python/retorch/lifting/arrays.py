@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.generics import linear_algebra
 from retorch.rvalues import RVector
@@ -32,6 +33,16 @@ def take(parts: list[Tensor], where: Tensor | int, shape: list[int]) -> Tensor:
     """Of the elements of all `parts` in turn. A number is the start of a run of them."""
     values = flat(parts[0]) if len(parts) == 1 else torch.cat([flat(part) for part in parts])
     return shaped(values.narrow(0, where, math.prod(shape)) if isinstance(where, int) else values[where], shape)
+
+
+@entry_point(repeatable=True)
+def gather(tensor: Tensor, positions: Tensor, is_by_row: bool) -> Tensor:
+    """The elements or the rows at positions that count from 1, and are on the device."""
+    source = tensor if is_by_row else flat(tensor)
+    if not ((positions >= 1) & (positions <= len(source))).all():
+        raise RetorchError("index", "A subscript is missing, or not the position of an element.")
+    # On a GPU, the gradient of index_select() would add in no fixed order.
+    return source.index_select(0, positions.long() - 1) if source.is_cpu else source[positions.long() - 1]
 
 
 @entry_point(repeatable=True)
