@@ -81,6 +81,6 @@ adopt <- function(x) {
   if (is.function(x)) {
     x <- `attributes<-`(bridge_function(reference_of(x)), attributes(x))
   }
-  oldClass(x) <- c("retorch_object", oldClass(x))
+  oldClass(x) <- c(if (inherits(x, "torch.fx.proxy.Proxy")) "retorch_proxy", "retorch_object", oldClass(x))
   x
 }

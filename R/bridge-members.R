@@ -38,13 +38,14 @@ object_dollar <- function(x, name) {
     return(shortcut_method(x, name, known))
   }
   if (name == "shape" && any(oldClass(x) == "torch.Tensor")) {
-    return(briefly("tensors.to_r.size", x, list(x), generic_call("$")))
+    shape <- briefly("tensors.to_r.size", x, list(x), generic_call("$"))
+    return(if (is.list(shape)) as_sizes(shape) else shape)
   }
   if (endsWith(name, "_")) refuse_changing_copy(substitute(x), x, name, generic_call("$"))
   if (!is.null(known)) {
     return(bridge_method(x, name))
   }
-  if (name == "py" && inherits(x, "torch.Tensor")) python_view(x) else member(x, name, generic_call("$"))
+  if (name == "py" && inherits(x, c("torch.Tensor", "retorch_proxy"))) python_view(x) else member(x, name, generic_call("$"))
 }
 
 # In Python `w[0].zero_()` changes w. In R `w[1]` is a copy, so the same line would quietly do nothing.

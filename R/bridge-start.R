@@ -24,6 +24,7 @@ start_bridge <- function(call) {
   the$knows_references <- has_known_references(for_operators)
   if (the$knows_references) the$operators <- list2env(for_operators())
   guard_forks()
+  reticulate::import("retorch.graphs.dynamo")$install()
   the$dispatch <- reticulate::import("retorch.bridge.calls.dispatch")$start(
     home = as_utf8(path.expand("~")),
     in_r = list(

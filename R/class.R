@@ -154,9 +154,20 @@ define_class <- function(spec, call) {
     rlang::obj_address(spec), spec$name, parents_of(spec$inherit),
     lapply(labels[is_method], method_for_python, spec = spec), lapply(labels[is_property], accessors),
     lapply(spec$members[!is_method & !is_property], as_field, call), boxed(module_class(spec)),
-    as.list(if (is_r_method(forward)) c(code_digest(forward), setdiff(names(formals(forward)), "self"))),
+    as.list(if (is_r_method(forward)) c(code_digest(forward), described_arguments(forward))),
     call = call
   )
+}
+
+# For inst/python/retorch/classes/signature.py.
+described_arguments <- function(f) {
+  defaults <- as.list(formals(f))
+  lapply(setdiff(names(defaults), "self"), function(name) {
+    code <- deparse1(defaults[[name]])
+    value <- if (grepl("^-[0-9.]+L?$", code)) list(eval(defaults[[name]])) else unname(defaults[name])
+    is_constant <- code == "NULL" || (nzchar(code) && rlang::is_syntactic_literal(value[[1L]]) && !is.na(value[[1L]]))
+    c(list(name, code), if (is_constant) value)
+  })
 }
 
 #' @export

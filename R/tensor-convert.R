@@ -88,12 +88,16 @@ names.torch.Tensor <- function(x) {
 #' @export
 dim.torch.Tensor <- function(x) {
   shape <- briefly("tensors.to_r.shape", x, list(x), generic_call("dim"))
-  shape
+  if (is.list(shape)) traced_dim(shape, sys.parent(), sys.call(-1L)) else shape
 }
 
 #' @export
 length.torch.Tensor <- function(x) {
-  if (keeps_reticulate(parent.frame())) NextMethod() else invoke(x, "numel", list(), generic_call("length"))
+  if (keeps_reticulate(parent.frame())) {
+    return(NextMethod())
+  }
+  count <- invoke(x, "numel", list(), generic_call("length"))
+  if (is.object(count)) fixed_size(count) else count
 }
 
 # R's numerical packages ask this of what they would copy, and their own complaint names no cure.

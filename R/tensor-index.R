@@ -93,12 +93,16 @@ subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
 }
 
 read_subscripts <- function(indices, call) {
+  indices <- with_fixed_sizes(indices)
   for (index in values_in(indices, is_tensor)) helper("tensors.subscripts.check_mask", index, call = call)
   read_values(indices, "[")
 }
 
 # An R array on the device counts from 1, so it must not reach a tensor as a tensor.
-for_tensor <- function(indices) if (has_arrays()) map_values(indices, read_values) else indices
+for_tensor <- function(indices) {
+  indices <- with_fixed_sizes(indices)
+  if (has_arrays()) map_values(indices, read_values) else indices
+}
 
 #' A slice with computed bounds
 #'

@@ -105,7 +105,9 @@ check_operand <- function(x, symbol, call) {
 
 # Beside a factor, a data frame or an integer64, R would otherwise give up on the two methods.
 #' @export
-chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) !inherits(y, c("retorch_lifted", "retorch_results"))
+chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) {
+  !inherits(y, c("retorch_lifted", "retorch_results", "retorch_proxy", "retorch_size"))
+}
 
 is_foreign <- function(x) inherits(x, "python.builtin.object") && !inherits(x, "torch.Tensor")
 
@@ -139,4 +141,5 @@ register_operators <- function() {
       registerS3method(generic, class, get(paste0(generic, ".torch.Tensor")), baseenv())
     }
   }
+  register_stand_ins(symbols)
 }

@@ -21,6 +21,7 @@ CURE = 'Update retorch, or install a PyTorch that it knows, with `pt_install(ver
 _CONTAINERS = "training, compiling and saving fits"
 _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
+_FREE_SIZES = "exporting lifted code with sizes that vary"
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"torch.nn.modules.module._global{name}" for name in _HOOKS)
 _UNKNOWN = (True,) * len(_HOOKS)
@@ -33,11 +34,13 @@ OPTIMIZER_NOTES = ("_warned_capturable_if_run_uncaptured",)
 # The feature that depends on each name.
 FEATURES = {
     "torch._C.TensorBase": "the quicker way to call tensor methods",
+    "torch._C.DisableTorchFunction": "`torch$jit$trace()`",
     "torch._C._autograd._profiler_enabled": "the check that profiles are not nested",
     "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
     "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
     "torch._C._current_autograd_node": "keeping NaN out of the gradient of `ifelse()`",
     "torch._C._dispatch_has_kernel": _NUMBERS,
+    "torch._C._dynamo.eval_frame.set_eval_frame": "`torch$compile()` of R code as one graph",
     "torch._C._functorch.get_unwrapped": "`solve()`, `sort()` and their kin inside `torch$func` transforms",
     "torch._C._functorch.is_functorch_wrapped_tensor": "printing and checking tensors inside `torch$func` transforms",
     "torch._C._get_privateuse1_backend_name": "finding devices that other libraries add",
@@ -54,6 +57,7 @@ FEATURES = {
     "torch.autograd.Variable._execution_engine": "gradients in a forked child on a machine that has a GPU",
     "torch.autograd.forward_ad._set_fwd_grad_enabled": "forward derivatives of lifted code",
     "torch.distributions.Distribution._validate_args": "restoring the checks of distributions after compiling",
+    "torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing": _FREE_SIZES,
     "torch.fx.experimental.proxy_tensor.make_fx": "capturing a whole training step",
     "torch.mps._get_default_mps_generator": "keeping the random numbers of MPS in a checkpoint",
     "torch.nn.modules.batchnorm._BatchNorm": "sparing batch normalisation a batch of one row",
@@ -61,6 +65,7 @@ FEATURES = {
     **dict.fromkeys(_GLOBAL_HOOKS, "the quicker call of modules that are written in R"),
     "torch.Tensor._values": "counting the memory of sparse tensors",
     "torch.utils._python_dispatch.TorchDispatchMode": _COMPILING,
+    "torch.utils._python_dispatch._disable_current_modes": _FREE_SIZES,
     "torch.utils._pytree.tree_flatten": _CONTAINERS,
     "torch.utils._pytree.tree_leaves": _CONTAINERS,
     "torch.utils._pytree.tree_map": _CONTAINERS,
@@ -382,3 +387,47 @@ def notice_unsafe_loader() -> None:
 def outer_tangents() -> Any:
     """A context for a jvp() method. Without it, an enclosing jacfwd() takes what the method computes as constant."""
     return required("torch.autograd.forward_ad._set_fwd_grad_enabled")(True)
+
+
+def frame_hook_setter() -> Callable[[Any], Any]:
+    """It sets the hook by which Dynamo sees each Python call, or None, and gives the one before. It is no Python call."""
+    setter: Callable[[Any], Any] = optional("torch._C._dynamo.eval_frame.set_eval_frame", lambda _: None)
+    return setter
+
+
+def keep_from_dynamo(function: Any) -> None:
+    """Dynamo skips its frame, but not those that it calls. Unlike torch.compiler.disable(), this imports nothing."""
+    frames = find("torch._C._dynamo.eval_frame")
+    if hasattr(frames, "set_code_exec_strategy"):
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+    elif hasattr(frames, "skip_code"):
+        frames.skip_code(function.__code__)
+
+
+def break_graph() -> None:
+    """For Dynamo to read."""
+    torch._dynamo.graph_break()  # type: ignore[no-untyped-call]
+
+
+def unseen(function: Callable[[], Any]) -> Any:
+    """Calls it without any function mode."""
+    with required("torch._C.DisableTorchFunction")():
+        return function()
+
+
+def outside_trace() -> Any:
+    """A context in which an export records nothing."""
+    return required("torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing")()
+
+
+def example_of(size: torch.SymInt) -> int:
+    """Unlike int(), this leaves the size free."""
+    example: int = _field(size.node, "hint", _FREE_SIZES)
+    return example
+
+
+def real_values(tensor: torch.Tensor) -> Any:
+    """Of a real tensor within an export, as a NumPy array."""
+    with required("torch.utils._python_dispatch._disable_current_modes")():
+        return unseen(lambda: tensor.numpy())

@@ -44,7 +44,7 @@ def define(
     bases, record = _bases([torch.nn.Module] if parents is None else parents), RValue(spec.value)
     body: dict[str, Any] = {"__module__": "retorch.modules", "r_spec": record}
     if forward:
-        body["r_source"], body["r_arguments"] = forward[0], forward[1:]
+        body["r_source"], body["r_arguments"] = forward[0], [name for name, *_ in forward[1:]]
     body.update({label: _class_field(label, value, bases) for label, value in _entries(values)})
     keywords = {"metaclass": body.pop("metaclass")} if _is_metaclass(body.get("metaclass")) else {}
     if any(issubclass(base, torch.nn.Module) for base in bases):
@@ -54,7 +54,7 @@ def define(
         body.update({label: Default(label, body[label]) for label in defaults})
     for label, function in _entries(functions):
         label = "__init__" if label == "initialize" else label
-        body[label] = methods.for_class(label, function, record, bases)
+        body[label] = methods.for_class(label, function, record, bases, forward[1:])
     for label, accessors in _entries(properties):
         made = [methods.accessor(label, each, record) for each in accessors]
         body[label] = property(made[0], made[1] if len(made) > 1 else None)

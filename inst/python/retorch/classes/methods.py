@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from retorch import compat
 from retorch.bridge.calls import callbacks
-from retorch.classes import protocols
+from retorch.classes import protocols, signature
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFunction, RValue
 
@@ -41,7 +42,7 @@ def inherited(name: str, bases: tuple[type, ...]) -> Any:
     return next((vars(cls)[name] for base in bases for cls in base.__mro__ if name in vars(cls)), ABSENT)
 
 
-def for_class(name: str, function: RFunction, spec: RValue, bases: tuple[type, ...]) -> Any:
+def for_class(name: str, function: RFunction, spec: RValue, bases: tuple[type, ...], of_forward: list[Any]) -> Any:
     """A method is of the same kind as the one that it overrides: static, of the class, or a property."""
     overridden = inherited(name, bases)
     is_module = any(issubclass(base, torch.nn.Module) for base in bases)
@@ -60,7 +61,9 @@ def for_class(name: str, function: RFunction, spec: RValue, bases: tuple[type, .
     if _is_property(overridden):
         return property(_guarded(name, call, spec, is_direct=False))
     # R calls its own methods directly, so that their arguments stay R's. forward() wants tensors.
-    return _guarded(name, _initializer(call) if name == "__init__" else call, spec, is_direct=name != "forward")
+    if name == "forward":
+        return _guarded(name, call, spec, is_direct=False, shown=of_forward)
+    return _guarded(name, _initializer(call) if name == "__init__" else call, spec, is_direct=True)
 
 
 def accessor(name: str, function: RFunction, spec: RValue) -> Callable[..., Any]:
@@ -89,11 +92,19 @@ def _initializer(call: Callable[..., Any]) -> Callable[..., None]:
     return initialize
 
 
-def _guarded(name: str, call: Callable[..., Any], spec: RValue, is_direct: bool) -> Callable[..., Any]:
+def _guarded(
+    name: str, call: Callable[..., Any], spec: RValue, is_direct: bool, shown: list[Any] | None = None
+) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
-        check_unbarred(f"`{name}`")
+        if not _may_call_r:
+            check_unbarred(f"`{name}`")
+        for label in r_names:
+            if label in kwargs:
+                kwargs[r_names[label]] = kwargs.pop(label)
         return call(*args, **kwargs)
 
+    compat.keep_from_dynamo(method)
+    r_names = {} if shown is None else signature.show(method, shown)
     method.__name__, method.__qualname__ = name, f"RModule.{name}"
     vars(method).update(r_spec=spec, is_direct=is_direct)
     return method

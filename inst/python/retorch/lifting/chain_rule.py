@@ -17,6 +17,7 @@ from torch.autograd.forward_ad import unpack_dual
 from retorch import compat
 from retorch.graphs.derivatives import slopes
 from retorch.tensors.copies import is_differentiated
+from retorch.tensors.to_r import is_traced
 
 Elementwise = Callable[..., Tensor]
 # The derivative by the operand in one place, from that place and the operands.
@@ -25,14 +26,14 @@ Slope = Callable[..., Tensor]
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """With strong zeros within its own derivatives too, as those of 0^p and p^1 need at 0."""
-    if base.is_complex() or exponent.is_complex():
+    if base.is_complex() or exponent.is_complex() or is_traced():
         return base**exponent
     return _step(torch.pow, _slope_of_power, *torch.broadcast_tensors(base, exponent))
 
 
 def with_strong_zeros(function: Elementwise, operands: Sequence[Tensor]) -> Tensor:
     """An elementwise function, whose derivatives of any order are zero wherever one factor of the chain rule is."""
-    if not any(map(is_differentiated, operands)) or any(each.is_complex() for each in operands):
+    if not any(map(is_differentiated, operands)) or any(each.is_complex() for each in operands) or is_traced():
         return function(*operands)
     return _by_autograd(function, *torch.broadcast_tensors(*operands))
 
@@ -81,7 +82,7 @@ def _step(function: Elementwise, slope: Slope, *operands: Tensor) -> Tensor:
 
 
 class _Step(torch.autograd.Function):
-    """An elementwise function of operands of one shape. Under any transform it gets plain tensors, which it may read."""
+    """An elementwise function of operands of one shape. Under any transform it gets plain tensors."""
 
     @staticmethod
     def forward(*inputs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from retorch.tensors import dtypes, missing, readings
 from retorch.tensors.dtypes import converted
 from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import reverse_dims
-from retorch.tensors.to_r import dense
+from retorch.tensors.to_r import dense, is_traced
 
 _IN_FLOAT32 = 'For the GPU, pass `dtype = "float32"`, which keeps about 7 digits in place of 16.'
 
@@ -36,7 +37,8 @@ def prototype(device: object, dtype: str | None, tensors: list[Tensor]) -> tuple
     if is_wide:
         place = selection.for_float64(place, "lifted code", _IN_FLOAT32)
     like = torch.zeros((), dtype=torch.float64 if is_wide else torch.float32, device=place)
-    return like, f"{like.device} {like.dtype}"
+    # The tensors that are made within an export or a trace are of no use outside it.
+    return like, f"{like.device} {like.dtype}" + (f" {uuid.uuid4()}" if is_traced() else "")
 
 
 @entry_point(repeatable=True)
@@ -85,7 +87,7 @@ def _as_type(tensor: Tensor, r_type: str, dtype: torch.dtype | None) -> Tensor:
 def form(tensor: Tensor) -> torch.Size:
     """The place of its R type among logical, integer, double and complex, and then its shape."""
     r_type = 3 if tensor.is_floating_point() else 4 if tensor.is_complex() else 1 if tensor.dtype == torch.bool else 2
-    return torch.Size([r_type, *tensor.shape])
+    return torch.Size([r_type, *map(int, tensor.shape)])
 
 
 @entry_point(repeatable=True)

@@ -17,6 +17,7 @@ from retorch.tensors.subscripts import EMPTY
 # paste() writes 100000 as 1e+05.
 _NUMBER = r"\s*([+-]?[0-9]+(?:(?:[.][0-9]+)?e[+][0-9]{2})?)?\s*"
 _SLICE = re.compile(f"{_NUMBER}:{_NUMBER}(?::{_NUMBER})?")
+_SYMBOLS = torch.SymInt | torch.fx.Proxy
 _WORDS = {"...": Ellipsis, "None": None, EMPTY: slice(None)}
 
 
@@ -42,7 +43,9 @@ def make_slice(start: object, stop: object, step: object) -> slice:
     return made
 
 
-def _bound(value: object, label: str) -> int:
+def _bound(value: object, label: str) -> Any:
+    if isinstance(value, _SYMBOLS):
+        return value
     is_one_number = isinstance(value, torch.Tensor) and value.numel() == 1
     return whole_number(value.item() if isinstance(value, torch.Tensor) and is_one_number else value, label)
 
@@ -52,7 +55,7 @@ def _key(indices: list[Any], device: torch.device) -> tuple[Any, ...]:
 
 
 def _index(index: object, label: str, device: torch.device) -> object:
-    if index is None or isinstance(index, torch.Tensor | bool | slice):
+    if index is None or isinstance(index, torch.Tensor | bool | slice | _SYMBOLS):
         return index
     if isinstance(index, str):
         if index.strip() in _WORDS:

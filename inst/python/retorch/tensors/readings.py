@@ -61,8 +61,8 @@ def of_product(result: _T, left: object) -> _T:
 
 def is_column(value: object) -> bool:
     width = value.shape[-1] if isinstance(value, Tensor) and not value.is_nested and value.ndim > 1 else 0
-    # Under torch.jit.trace() it is a tensor, whose comparison would warn.
-    return (width.__index__() if isinstance(width, Tensor) else width) == 1
+    # Under torch.jit.trace() it is a tensor, and a trace need not check it after every call.
+    return (compat.unseen(width.__index__) if isinstance(width, Tensor) else width) == 1
 
 
 def inherit(result: _T, operands: Iterable[Any]) -> _T:

@@ -60,9 +60,11 @@ def as_subscript(index: object, label: str) -> RVector:
 
 def positions(index: object, extent: int, label: str) -> Positions:
     """The 0-based positions that `index` selects among `extent` elements."""
-    vector, extent = as_subscript(index, label), int(extent)  # under torch.jit.trace a size is a tensor
+    vector = as_subscript(index, label)
     values = vector.values.ravel(order="F")
+    # In a trace `extent` is a symbol. int() fixes it there, which positive numbers do not need.
     if vector.type == "logical":
+        extent = int(extent)
         if values.size > extent and not (extent == 0 and values.size == 1):
             raise RetorchError("shape", f"There are {values.size} logicals in {label}, for {extent} elements.")
         return np.flatnonzero(np.resize(values, extent) if values.size else values).astype(np.int64)
@@ -71,7 +73,7 @@ def positions(index: object, extent: int, label: str) -> Positions:
         return numbers - 1
     if numbers.max() > 0:
         raise RetorchError("argument", f"Cannot mix positive and negative numbers in {label}.")
-    kept = np.ones(extent, bool)
+    kept = np.ones(int(extent), bool)
     kept[-numbers - 1] = False
     return np.flatnonzero(kept).astype(np.int64)
 
@@ -124,9 +126,8 @@ def _checked(values: NDArray[Any], extent: int, label: str) -> Positions:
             f"There is a 0 in {label}, but `[` counts from 1.",
             "The first element is `x[1]`, or in PyTorch's own indexing `x$py[0]`.",
         )
-    beyond = np.abs(numbers) > extent
-    if beyond.any():
-        shown = describe(numbers[beyond][0].item())
+    if numbers.size and int(min(np.abs(numbers).max().item(), 2**62)) > extent:
+        shown = describe(numbers[np.abs(numbers) > int(extent)][0].item())
         hint = "`dim()` gives the extents. A negative number leaves that element out."
         raise RetorchError("shape", f"{shown} in {label} is out of range: there are {extent} elements.", hint)
     return numbers.astype(np.int64)

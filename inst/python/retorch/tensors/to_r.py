@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from retorch.tensors.from_r import borrow
 from retorch.tensors.layout import reverse_dims
 
 _TILE, _PART = 512, 2**21
+is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -105,7 +107,7 @@ def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order | W
     """A NumPy array would be copied twice more on its way into R, so a large one is ordered instead."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     if is_plain and tensor.is_floating_point() and has_values(tensor) and not tensor.is_nested:
-        is_large = _TILE**2 <= tensor.numel() <= LARGEST_INTEGER
+        is_large = not is_jit_tracing() and _TILE**2 <= tensor.numel() <= LARGEST_INTEGER
         return Order(tensor) if is_large else array(tensor)
     mask = missing.of(tensor)
     return array(tensor) if mask is None else WithNA(array(tensor), values(mask))
@@ -142,6 +144,17 @@ def shape(tensor: torch.Tensor) -> torch.Size | None:
 def size(tensor: torch.Tensor) -> torch.Size:
     """`x$shape`."""
     return tensor.shape
+
+
+@entry_point()
+def size_as(size: Any, form: str) -> Any:
+    """A size of a tensor that is being traced, as a "tensor", or as a "number" at which that fixes the trace."""
+    return int(size) if form == "number" else size if isinstance(size, torch.Tensor) else torch.full((), size)
+
+
+def is_traced() -> bool:
+    """Whether torch.export or torch.jit is writing a program, which can hold no Python code."""
+    return torch.compiler.is_compiling() or is_jit_tracing()
 
 
 def has_values(tensor: torch.Tensor) -> bool:

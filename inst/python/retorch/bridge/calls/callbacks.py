@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
-from retorch.bridge.calls import workers
+from retorch import compat, recording
+from retorch.bridge.calls import jit, workers
 from retorch.bridge.wire import exceptions, interrupts, packets, results
 from retorch.bridge.wire.tags import Outcome
 from retorch.memory import collector
 from retorch.rvalues import RFunction, RValue
+from retorch.tensors.to_r import is_jit_tracing
 
 # R's wrappers of the modules that it was called with, by id. They last until R's outermost call is over.
 selves: dict[int, RValue] = {}
 _MOST_SELVES = 1000
+_AS_IT_IS = contextlib.nullcontext()
 
 
 def forget_selves() -> None:
@@ -38,7 +43,7 @@ def wrap(
     """An R function always returns something. With `drops_invisible`, one that ends in an assignment gives None."""
     keep_backward_on_this_thread()
 
-    def r_function(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values())
         labels = [""] * len(args) + list(kwargs) if kwargs else None
         workers.seed_r_once()
@@ -48,7 +53,7 @@ def wrap(
             [results.write(each, (), links_arguments) for each in ((self, *values[1:]) if self else values)]
         )
         is_new_self = is_module and self is None
-        with exceptions.Kept() as kept:
+        with exceptions.Kept() as kept, jit.checking_reads() if is_jit_tracing() else _AS_IT_IS:
             reply = function.call(written, labels, is_new_self)
         if is_new_self and reply["status"] == Outcome.VALUE and len(selves) < _MOST_SELVES:
             selves[id(args[0])] = RValue(reply["first"])
@@ -60,6 +65,18 @@ def wrap(
             return None
         return convert(packets.read(reply["value"], keeps_links=not is_own), values)
 
+    def r_function(*args: Any, **kwargs: Any) -> Any:
+        # Within Python code that Dynamo reads. After the break this runs by itself, and is skipped.
+        if is_dynamo_compiling():
+            compat.break_graph()
+        hook = set_frame_hook(None)
+        try:
+            return recording.under_dynamo(hook, run, args, kwargs) if hook and not is_own else run(*args, **kwargs)
+        finally:
+            set_frame_hook(hook)
+
+    set_frame_hook = compat.frame_hook_setter()
+    compat.keep_from_dynamo(r_function)
     # A decorator copies this to the function that it makes.
     vars(r_function)["r_box"] = function.box
     collector.note_r_holder(r_function)

@@ -20,6 +20,7 @@ from retorch.bridge.calls.arguments import convert_value
 from retorch.bridge.objects import assignment, r_lists
 from retorch.bridge.objects.list_module import RList
 from retorch.bridge.signatures import wants
+from retorch.bridge.signatures.lookup import is_decorated
 from retorch.bridge.wire import containers, results
 from retorch.bridge.wire.packets import Held
 from retorch.bridge.wire.results import Link, Packet, Reference, live
@@ -62,7 +63,7 @@ def r_method(method: Any, is_for_super: bool = False) -> Packet | None:
     """A method that is written in R, which R calls without Python. One that Python has wrapped goes through Python."""
     function = getattr(method, "__func__", None)
     is_direct = getattr(function, "is_direct", False) or (is_for_super and method.__name__ == "forward")
-    if function is None or not is_direct or hasattr(function, "__wrapped__") or isinstance(method.__self__, type):
+    if function is None or not is_direct or is_decorated(function) or isinstance(method.__self__, type):
         return None
     return Packet((Reply.R_METHOD, function.r_spec.capsule))
 

@@ -11,6 +11,7 @@ from retorch import compat, recording
 from retorch.bridge.calls import arguments
 from retorch.bridge.objects import members, r_lists
 from retorch.bridge.objects.list_module import RList
+from retorch.bridge.signatures.lookup import is_decorated
 from retorch.bridge.wire import results
 from retorch.bridge.wire.results import Packet
 from retorch.bridge.wire.tags import Reply
@@ -38,6 +39,9 @@ def plain_field(owner: Module, name: str) -> Any:
         return None
     parameters, buffers, _ = compat.members_of(owner)
     value = vars(owner).get(name, parameters.get(name, buffers.get(name)))
+    if type(value) is torch.nn.Parameter:
+        # torch.fx gives a proxy here.
+        return getattr(owner, name)
     return value if type(value) in (float, int, bool) or isinstance(value, torch.Tensor) else None
 
 
@@ -77,7 +81,7 @@ def forward_in_r(module: Module, _: None, known: str | None) -> Any:
         are_in_r = layers and all(isinstance(each, RObject) and _is_layer(each) for each in layers)
         return _unless_known(layers, _identities(*layers), known) if are_in_r else _unless_known(False, (), known)
     forward = type(module).forward
-    if hasattr(forward, "__wrapped__") or (spec := getattr(forward, "r_spec", None)) is None:
+    if is_decorated(forward) or (spec := getattr(forward, "r_spec", None)) is None:
         return False
     return _unless_known(Packet((Reply.R_METHOD, spec.capsule)), (id(spec.capsule),), known)
 

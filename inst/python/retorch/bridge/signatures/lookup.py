@@ -39,6 +39,8 @@ def signature_of(callee: Any) -> Signature:
         return _tensor_method(callee.__name__)
     if (kind is types.BuiltinFunctionType or kind is types.FunctionType) and (known := _by_function.get(callee)):
         return known.get(False) or _discover(callee)
+    if kind is torch.fx.proxy.Attribute:
+        return signature_of(getattr(torch.empty(0), callee.attr, print))
     if isinstance(callee, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         return _SCRIPTED
     if isinstance(callee, torch.nn.Module):
@@ -57,6 +59,11 @@ def signature_of(callee: Any) -> Signature:
     if is_bound not in known:
         known[is_bound] = _discover(callee)
     return known[is_bound]
+
+
+def is_decorated(method: object) -> bool:
+    """A decorator copies the attributes of a method. One that is written in R wraps only a stand-in of its own."""
+    return hasattr(method, "__wrapped__") and not hasattr(method.__wrapped__, "is_for_fx")
 
 
 @cache
@@ -129,6 +136,9 @@ def _from_python(callee: Any, qualified: str, torch_module: str | None) -> Overl
     if inspect.isfunction(callee):
         callee = compat.without_boolean_dispatch(callee)
     overload = replace(_ANYTHING, positional=[], keywords={})
+    # The names and the defaults of an R method say nothing of types.
+    if hasattr(callee, "r_spec") and inspect.isroutine(callee):
+        callee = lambda *args, **kwargs: None  # noqa: E731
     # A constructor that takes *args or **kwargs hands them on to its parent's.
     sources = [callee]
     if isinstance(callee, type):

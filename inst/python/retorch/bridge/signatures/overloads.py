@@ -73,8 +73,10 @@ class Signature:
 
 
 def _form(value: object) -> str:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, torch.Tensor | torch.fx.Proxy):
         return "tensor"
+    if isinstance(value, torch.SymInt):
+        return "whole"
     if isinstance(value, float):
         return "whole" if value.is_integer() else "fraction"
     if isinstance(value, RVector):

@@ -7,6 +7,7 @@ names its kind.
 from __future__ import annotations
 
 import enum
+import inspect
 import sys
 from collections import UserDict
 from collections.abc import Callable, ItemsView, KeysView, MappingView, ValuesView
@@ -23,6 +24,7 @@ from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RObject, RVal
 from retorch.tensors.to_r import Integer64, Order, WithNA, exact
 
 _DEEPEST = 64
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _CHANGEABLE = (list, dict, UserDict)
 
 
@@ -69,11 +71,13 @@ def write(value: Any, within: tuple[int, ...] = (), is_live: bool = False) -> An
     if kind in _AS_THEY_ARE:
         return value
     if isinstance(value, torch.Tensor):
-        collector.note(value)
+        # To weigh a tensor of an export would put a limit on its sizes.
+        if kind is torch.Tensor or not torch.compiler.is_compiling():
+            collector.note(value)
         return value
     if kind is int:
         return _integer(value)
-    if kind is torch.Size and not within and value and max(value) <= LARGEST_INTEGER:
+    if kind is torch.Size and not within and value and type(total := sum(value)) is int and total <= LARGEST_INTEGER:
         return list(value)
     if kind is Packet:
         return tuple(value)
@@ -106,6 +110,9 @@ def write(value: Any, within: tuple[int, ...] = (), is_live: bool = False) -> An
             is_linked = is_live and written[0] in (Reply.LIST, Reply.NAMED) and isinstance(value, _CHANGEABLE)
             return (Reply.LIVE, written, Link(value)) if is_linked else written
         return (Reply.REFERENCE, Reference(value))
+    if isinstance(value, torch.fx.Proxy):
+        # reticulate asks each callable for this, which a proxy would record as a step.
+        vars(value)["__signature__"] = _ANY_ARGUMENTS
     return (Reply.REFERENCE, Reference(value)) if isinstance(value, enum.Enum) else (Reply.OBJECT, value)
 
 

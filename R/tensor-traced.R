@@ -1,0 +1,168 @@
+# What R gets while PyTorch traces its code: a symbol in place of a size, and under torch.fx a proxy in place of a tensor.
+
+is_proxy <- function(x) inherits(x, "retorch_proxy")
+is_stand_in <- function(x) inherits(x, c("retorch_proxy", "retorch_size"))
+is_size <- function(x) inherits(x, "retorch_size")
+
+# The trace then holds for this size alone, and fails at any other.
+fixed_size <- function(size) {
+  if (reticulate::is_py_object(size)) helper("tensors.to_r.size_as", size, "number", call = NULL) else size
+}
+
+with_fixed_sizes <- function(args) {
+  for (i in seq_along(args)) {
+    if (is.object(args[[i]]) && is_size(args[[i]])) args[[i]] <- fixed_size(args[[i]])
+  }
+  args
+}
+
+as_size <- function(size) if (is.object(size)) `oldClass<-`(size, union("retorch_size", oldClass(size))) else size
+
+as_sizes <- function(sizes) structure(sizes, class = "retorch_sizes")
+
+is_users_frame <- function(frame) is.null(the$run) && !is.null(scope <- settings_of(frame)) && !scope$package %in% r_packages
+
+# Only the user's own code gets symbols. Under jit.trace() every size is one, so only where a single one is taken.
+traced_dim <- function(sizes, frame, call) {
+  asks_one <- frame > 0L && any(vapply(list(nrow, ncol, NROW, NCOL), identical, TRUE, sys.function(frame)))
+  is_users <- is_users_frame(sys.frame(if (asks_one) sys.parents()[[frame]] else frame))
+  asks_one <- asks_one || (rlang::is_call(call, c("[", "[[")) && rlang::is_call(call[[2L]], "dim"))
+  if (is_users && (asks_one || !is_tensor(sizes[[1L]]))) as_sizes(sizes) else unlist(lapply(sizes, fixed_size))
+}
+
+size_operator <- function(symbol) {
+  f <- baseenv()[[symbol]]
+  function(e1, e2) {
+    operands <- if (missing(e2)) list(e1) else list(e1, e2)
+    is_whole <- vapply(operands, function(x) is_size(x) || rlang::is_scalar_integerish(x, finite = TRUE), TRUE)
+    if (length(operands) == 2L && all(is_whole) && symbol %in% c("+", "-", "*")) {
+      return(as_size(helper("bridge.objects.operators.binary", symbol, e1, e2, call = generic_call(symbol))))
+    }
+    is_beside_tensor <- any_is(operands, function(x) is_tensor(x) && !is_size(x))
+    if (all(is_whole) && symbol %in% c("==", "!=", "<", "<=", ">", ">=")) {
+      holds <- helper("bridge.objects.operators.binary", symbol, e1, e2, call = generic_call(symbol))
+      return(as.logical(fixed_size(holds)))
+    }
+    plain <- function(x) if (is_beside_tensor) helper("tensors.to_r.size_as", x, "tensor") else fixed_size(x)
+    do.call(f, lapply(operands, function(x) if (is_size(x)) plain(x) else rlang::maybe_missing(x)))
+  }
+}
+
+# A call of `f`, some of whose `args` stand in for tensors or sizes.
+call_traced <- function(name, f, args) {
+  args <- with_fixed_sizes(args)
+  proxies <- values_in(args, is_proxy)
+  if (!length(proxies)) {
+    return(call_on(f, args))
+  }
+  has_gaps <- any(vapply(args, rlang::is_missing, TRUE))
+  step <- if (!has_gaps && is.null(names(args))) helper("bridge.objects.proxies.native", name, args, call = NULL)
+  step %||% helper("bridge.objects.proxies.in_r", name, with_slots(f, args, is_proxy), proxies, call = NULL)
+}
+
+# A proxy that is put in a list is only handed on.
+rule_on_stand_ins <- function(rule, args) {
+  is_held <- !any_is(args, is_size) && if (rule$name == "c") {
+    is.null(args[[1L]]) || !is.null(names(args)) || any_is(args, is.list)
+  } else {
+    identical(trait_for(rule$tensors, args), "reference")
+  }
+  if (is_held) call_on(rule$original, args) else call_traced(rule$name, entry_for(rule$original)$stand_in, args)
+}
+
+# For a function that needs R's own numbers.
+readable <- function(args, name) {
+  if (any_is(args, is_proxy)) abort_proxy(sprintf("`%s` needs values", name))
+  with_fixed_sizes(args)
+}
+
+abort_proxy <- function(what) {
+  hints <- c(
+    "In place of an `if`, use `ifelse()`. Give a setting as `concrete_args`.",
+    "A function from `pt_lift()` is one step of the graph, and may hold any code."
+  )
+  abort_retorch("compile", paste0(what, ", and under torch.fx a tensor has none."), hints, call = NULL)
+}
+
+has_free_size <- function(x) {
+  is_tensor(x) && oldClass(x)[[1L]] != "torch.Tensor" &&
+    any_is(briefly("tensors.to_r.size", x, list(x), NULL), function(size) inherits(size, "torch.SymInt"))
+}
+
+# The result of lifted code in a list. NULL if its sizes are fixed, or have to be.
+call_with_free_sizes <- function(f, args) {
+  if (any_is(args, has_free_size) && !holds(args)) {
+    helper("bridge.objects.free_sizes.call", with_slots(f, args, is_tensor), values_in(args, is_tensor), call = NULL)
+  }
+}
+
+# The result in a list, or NULL if the call can run as it is.
+lifted_call_in_trace <- function(state, args, call) {
+  if (!any_is(args, function(x) is.object(x) || is.list(x))) {
+    return(NULL)
+  }
+  f <- lifted_caller(state, call)
+  is_traced <- any_is(args, is_size) || holds(args, is_proxy)
+  if (is_traced) list(call_traced("lifted", f, args)) else call_with_free_sizes(f, args)
+}
+
+lifted_caller <- function(state, call) {
+  force(state)
+  force(call)
+  function(...) run_lifted(state, given(...), call)
+}
+
+# A function of those of `args` that are `is_open`.
+with_slots <- function(f, args, is_open) {
+  force(f)
+  args <- map_values(args, function(x) tensor_slot, is_open)
+  function(...) {
+    given <- list(...)
+    used <- 0L
+    filled <- map_values(args, function(x) given[[used <<- used + 1L]], function(x) identical(x, tensor_slot))
+    map_values(call_on(f, filled), for_pytorch)
+  }
+}
+
+traced_method <- function(name) {
+  force(name)
+  function(...) {
+    if (keeps_reticulate(parent.frame())) {
+      return(NextMethod())
+    }
+    f <- r_function(name)
+    call_traced(name, entry_for(f)$stand_in, given(...))
+  }
+}
+
+# The sizes of a proxy are not known, nor how many there are.
+sizes_element <- function(x, i) {
+  proxy <- attr(x, "proxy")
+  if (!is.null(proxy)) {
+    return(if (rlang::is_scalar_integerish(i) && i > 0) proxy$size(i - 1L) else call_traced("dim", dim, list(proxy))[i])
+  }
+  sizes <- unclass(x)[i]
+  # Under jit.trace() the other sizes are best plain numbers, which all of R takes.
+  if (length(sizes) != 1L || (is_tensor(sizes[[1L]]) && i[[1L]] != 1L)) {
+    return(unlist(lapply(sizes, function(size) fixed_size(size %||% NA_integer_))))
+  }
+  as_size(sizes[[1L]] %||% NA_integer_)
+}
+
+register_stand_ins <- function(symbols) {
+  register <- function(generic, class, method) registerS3method(generic, class, method, asNamespace("stats"))
+  for (name in c(lifted_generics, math_functions, "[", "[[", "median", "quantile")) {
+    register(name, "retorch_proxy", traced_method(name))
+    if (name %in% symbols) register(name, "retorch_size", size_operator(name))
+    if (!name %in% symbols) register(name, "retorch_size", traced_method(name))
+  }
+  for (class in c("retorch_proxy", "retorch_size")) register("chooseOpsMethod", class, function(x, y, ...) TRUE)
+  for (name in c("[", "[[")) register(name, "retorch_sizes", sizes_element)
+  register("dim", "retorch_proxy", function(x) structure(list(), proxy = x, class = "retorch_sizes"))
+  register("length", "retorch_sizes", function(x) {
+    if (is.null(attr(x, "proxy"))) NextMethod() else abort_proxy("`dim()` as a whole needs a shape")
+  })
+  register("length", "retorch_proxy", function(x) {
+    if (is_users_frame(parent.frame())) x$numel() else abort_proxy("This step needs a length")
+  })
+}

@@ -1,0 +1,101 @@
+"""R code under torch.compile(). Dynamo cannot read R, so the code is recorded, and Dynamo is shown only the graph."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from retorch import compat, recording
+from retorch.graphs.cache import Cache
+
+Graph = Callable[..., Any]
+
+# By Dynamo's hook for frames, which lives as long as the result of torch.compile() does.
+_caches: WeakKeyDictionary[Any, dict[Callable[..., Any], Cache]] = WeakKeyDictionary()
+# Runs a graph on its arguments, for the call that is under way.
+_runner: ContextVar[Callable[..., Any]] = ContextVar("runner")
+
+
+class _SkippedError(Exception):
+    """Ends a second run that would repeat an effect of the first."""
+
+
+def install() -> None:
+    recording.under_dynamo = _call
+
+
+def _call(hook: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The caller has taken `hook` out of force."""
+    tensors = [each for each in compat.tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+    if not tensors or any(map(compat.is_transformed, tensors)):
+        return function(*args, **kwargs)
+    caches = _caches.setdefault(hook, {})
+    cache = caches[function] = caches.get(function) or Cache("eager")
+
+    def run(runner: Callable[..., Any], function: Callable[..., Any]) -> Any:
+        token = _runner.set(partial(runner, hook))
+        try:
+            return cache.call(function, *args, **kwargs)
+        finally:
+            _runner.reset(token)
+
+    traced = cache.traced
+    result = run(_shown, function)
+    if cache.traced == traced or (trace := cache.latest()) is None:
+        return result
+    _redirect(trace)
+    # The first call is to compile, as it does for Python's code.
+    with contextlib.suppress(_SkippedError):
+        again = run(_rehearsed if trace.has_effects else _shown, _skip)
+        return result if trace.has_effects else again
+    return result
+
+
+def _redirect(trace: Any) -> None:
+    """Makes each replay go through the runner. A step that is Python code of retorch's is kept from Dynamo."""
+    graph = trace.graph
+    trace.graph = lambda *args: _runner.get()(graph, *args)
+    trace.held = [torch.compiler.disable(each) if _is_python_code(each) else each for each in trace.held]  # type: ignore[no-untyped-call]
+
+
+def _is_python_code(value: object) -> bool:
+    return isinstance(value, types.FunctionType | types.MethodType) and not (
+        isinstance(value, types.FunctionType) and value.__module__.startswith("torch.")
+    )
+
+
+def _shown(hook: Any, graph: Graph, *args: Any) -> Any:
+    set_hook = compat.frame_hook_setter()
+    set_hook(hook)
+    try:
+        return graph(*args)
+    finally:
+        set_hook(None)
+
+
+def _rehearsed(hook: Any, graph: Graph, *args: Any) -> Any:
+    """On copies, and with the random numbers put back. Any other object may have a state that cannot be."""
+    if any(callable(each) or isinstance(each, torch.Generator) for each in args):
+        raise _SkippedError
+    copies = {id(each): _copy(each) for each in args if isinstance(each, Tensor)}
+    devices = list({each.device for each in copies.values() if not each.is_cpu})
+    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cpu"):
+        return _shown(hook, graph, *(copies.get(id(each), each) for each in args))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return (
+        nn.Parameter(tensor.detach().clone(), tensor.requires_grad) if type(tensor) is nn.Parameter else tensor.clone()
+    )
+
+
+def _skip(*_: object, **__: object) -> None:
+    raise _SkippedError
