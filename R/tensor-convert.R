@@ -88,7 +88,7 @@ names.torch.Tensor <- function(x) {
 #' @export
 dim.torch.Tensor <- function(x) {
   shape <- briefly("tensors.to_r.shape", x, list(x), generic_call("dim"))
-  if (is.list(shape)) traced_dim(shape, sys.parent(), sys.call(-1L)) else shape
+  if (is.list(shape)) traced_dim(shape, sys.parent()) else shape
 }
 
 #' @export
@@ -97,7 +97,9 @@ length.torch.Tensor <- function(x) {
     return(NextMethod())
   }
   count <- invoke(x, "numel", list(), generic_call("length"))
-  if (is.object(count)) fixed_size(count) else count
+  # seq_along() comes here too, and needs a number. An export that may vary has none to give it anyway.
+  if (!is.object(count)) count else if (!is_tensor(count) && is_users_frame(parent.frame())) as_size(count) else
+    fixed_size(count)
 }
 
 # R's numerical packages ask this of what they would copy, and their own complaint names no cure.

@@ -106,6 +106,9 @@ create <- function(how, sizes, ..., call = sys.call(sys.parent())) {
       call = call
     )
   }
+  if (any_is(c(sizes, list(...)), is_proxy)) {
+    return(call_traced(how, create, list(how, sizes, ..., call = NULL)))
+  }
   helper("tensors.creation.create", how, unname(sizes), ..., call = call)
 }
 

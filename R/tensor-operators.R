@@ -106,7 +106,7 @@ check_operand <- function(x, symbol, call) {
 # Beside a factor, a data frame or an integer64, R would otherwise give up on the two methods.
 #' @export
 chooseOpsMethod.torch.Tensor <- function(x, y, mx, my, cl, reverse) {
-  !inherits(y, c("retorch_lifted", "retorch_results", "retorch_proxy", "retorch_size"))
+  !inherits(y, c("retorch_lifted", "retorch_results", stand_in_classes))
 }
 
 is_foreign <- function(x) inherits(x, "python.builtin.object") && !inherits(x, "torch.Tensor")

@@ -1,11 +1,17 @@
 # What R gets while PyTorch traces its code: a symbol in place of a size, and under torch.fx a proxy in place of a tensor.
 
+stand_in_classes <- c("retorch_proxy", "retorch_size", "retorch_sizes")
+
 is_proxy <- function(x) inherits(x, "retorch_proxy")
-is_stand_in <- function(x) inherits(x, c("retorch_proxy", "retorch_size"))
-is_size <- function(x) inherits(x, "retorch_size")
+is_stand_in <- function(x) inherits(x, stand_in_classes)
+is_size <- function(x) inherits(x, c("retorch_size", "retorch_sizes"))
 
 # The trace then holds for this size alone, and fails at any other.
 fixed_size <- function(size) {
+  if (is.list(size)) {
+    proxy <- attr(size, "proxy")
+    return(if (is.null(proxy)) unlist(lapply(unclass(size), fixed_size)) else call_traced("dim", dim, list(proxy)))
+  }
   if (reticulate::is_py_object(size)) helper("tensors.to_r.size_as", size, "number", call = NULL) else size
 }
 
@@ -22,19 +28,20 @@ as_sizes <- function(sizes) structure(sizes, class = "retorch_sizes")
 
 is_users_frame <- function(frame) is.null(the$run) && !is.null(scope <- settings_of(frame)) && !scope$package %in% r_packages
 
-# Only the user's own code gets symbols. Under jit.trace() every size is one, so only where a single one is taken.
-traced_dim <- function(sizes, frame, call) {
-  asks_one <- frame > 0L && any(vapply(list(nrow, ncol, NROW, NCOL), identical, TRUE, sys.function(frame)))
-  is_users <- is_users_frame(sys.frame(if (asks_one) sys.parents()[[frame]] else frame))
-  asks_one <- asks_one || (rlang::is_call(call, c("[", "[[")) && rlang::is_call(call[[2L]], "dim"))
-  if (is_users && (asks_one || !is_tensor(sizes[[1L]]))) as_sizes(sizes) else unlist(lapply(sizes, fixed_size))
+# Only the user's own code gets symbols.
+traced_dim <- function(sizes, frame) {
+  is_relayed <- frame > 0L && any(vapply(list(nrow, ncol, NROW, NCOL), identical, TRUE, sys.function(frame)))
+  sizes <- as_sizes(sizes)
+  if (is_users_frame(sys.frame(if (is_relayed) sys.parents()[[frame]] else frame))) sizes else fixed_size(sizes)
 }
+
+is_one_size <- function(x) inherits(x, "retorch_size") || rlang::is_scalar_integerish(x, finite = TRUE)
 
 size_operator <- function(symbol) {
   f <- baseenv()[[symbol]]
   function(e1, e2) {
     operands <- if (missing(e2)) list(e1) else list(e1, e2)
-    is_whole <- vapply(operands, function(x) is_size(x) || rlang::is_scalar_integerish(x, finite = TRUE), TRUE)
+    is_whole <- vapply(operands, is_one_size, TRUE)
     if (length(operands) == 2L && all(is_whole) && symbol %in% c("+", "-", "*")) {
       return(as_size(helper("bridge.objects.operators.binary", symbol, e1, e2, call = generic_call(symbol))))
     }
@@ -43,13 +50,16 @@ size_operator <- function(symbol) {
       holds <- helper("bridge.objects.operators.binary", symbol, e1, e2, call = generic_call(symbol))
       return(as.logical(fixed_size(holds)))
     }
-    plain <- function(x) if (is_beside_tensor) helper("tensors.to_r.size_as", x, "tensor") else fixed_size(x)
+    plain <- function(x) if (is_beside_tensor && !is.list(x)) helper("tensors.to_r.size_as", x, "tensor") else fixed_size(x)
     do.call(f, lapply(operands, function(x) if (is_size(x)) plain(x) else rlang::maybe_missing(x)))
   }
 }
 
 # A call of `f`, some of whose `args` stand in for tensors or sizes.
 call_traced <- function(name, f, args) {
+  if (name == "c" && all(vapply(args, is_one_size, TRUE))) {
+    return(as_sizes(args))
+  }
   args <- with_fixed_sizes(args)
   proxies <- values_in(args, is_proxy)
   if (!length(proxies)) {
@@ -72,8 +82,9 @@ rule_on_stand_ins <- function(rule, args) {
 
 # For a function that needs R's own numbers.
 readable <- function(args, name) {
+  args <- with_fixed_sizes(args)
   if (any_is(args, is_proxy)) abort_proxy(sprintf("`%s` needs values", name))
-  with_fixed_sizes(args)
+  args
 }
 
 abort_proxy <- function(what) {
@@ -139,9 +150,9 @@ traced_method <- function(name) {
 sizes_element <- function(x, i) {
   proxy <- attr(x, "proxy")
   if (!is.null(proxy)) {
-    return(if (rlang::is_scalar_integerish(i) && i > 0) proxy$size(i - 1L) else call_traced("dim", dim, list(proxy))[i])
+    return(if (rlang::is_scalar_integerish(i) && i > 0) proxy$size(i - 1L) else fixed_size(x)[i])
   }
-  sizes <- unclass(x)[i]
+  sizes <- unclass(x)[i <- fixed_size(i)]
   # Under jit.trace() the other sizes are best plain numbers, which all of R takes.
   if (length(sizes) != 1L || (is_tensor(sizes[[1L]]) && i[[1L]] != 1L)) {
     return(unlist(lapply(sizes, function(size) fixed_size(size %||% NA_integer_))))
@@ -153,10 +164,10 @@ register_stand_ins <- function(symbols) {
   register <- function(generic, class, method) registerS3method(generic, class, method, asNamespace("stats"))
   for (name in c(lifted_generics, math_functions, "[", "[[", "median", "quantile")) {
     register(name, "retorch_proxy", traced_method(name))
-    if (name %in% symbols) register(name, "retorch_size", size_operator(name))
-    if (!name %in% symbols) register(name, "retorch_size", traced_method(name))
+    register(name, "retorch_sizes", traced_method(name))
+    register(name, "retorch_size", if (name %in% symbols) size_operator(name) else traced_method(name))
   }
-  for (class in c("retorch_proxy", "retorch_size")) register("chooseOpsMethod", class, function(x, y, ...) TRUE)
+  for (class in stand_in_classes) register("chooseOpsMethod", class, function(x, y, ...) TRUE)
   for (name in c("[", "[[")) register(name, "retorch_sizes", sizes_element)
   register("dim", "retorch_proxy", function(x) structure(list(), proxy = x, class = "retorch_sizes"))
   register("length", "retorch_sizes", function(x) {

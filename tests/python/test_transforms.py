@@ -69,6 +69,7 @@ def test_every_nesting_of_transforms(name: str) -> None:
         assert_close(vmap(inner(f))(points), gradients)
         for outer in (jacrev, jacfwd):
             assert_close(outer(inner(f))(POINT), hessian)
+    assert_close(vmap(jacfwd(jacrev(f)))(points.flip(0))[1], hessian)
     with forward_ad.dual_level():
         assert_close(forward_ad.unpack_dual(f(forward_ad.make_dual(POINT, POINT))).tangent, gradients[0] @ POINT)
 

@@ -35,6 +35,7 @@ OPTIMIZER_NOTES = ("_warned_capturable_if_run_uncaptured",)
 FEATURES = {
     "torch._C.TensorBase": "the quicker way to call tensor methods",
     "torch._C.DisableTorchFunction": "`torch$jit$trace()`",
+    "torch._C._DisableFuncTorch": "reading values inside `torch$func` transforms",
     "torch._C._autograd._profiler_enabled": "the check that profiles are not nested",
     "torch._C._cuda_getArchFlags": "the doctor's list of the cards that a build suits",
     "torch._C._cudnn.getCompileVersion": "the doctor's version of cuDNN",
@@ -431,3 +432,11 @@ def real_values(tensor: torch.Tensor) -> Any:
     """Of a real tensor within an export, as a NumPy array."""
     with required("torch.utils._python_dispatch._disable_current_modes")():
         return unseen(lambda: tensor.numpy())
+
+
+def as_numpy(tensor: torch.Tensor) -> Any:
+    """Also inside grad(), which wraps the result of every step."""
+    if not is_transformed(tensor):
+        return tensor.numpy(force=True)
+    with required("torch._C._DisableFuncTorch")():
+        return unwrapped(tensor).numpy(force=True)

@@ -11,7 +11,7 @@ from retorch.conditions import RetorchError
 from retorch.generics.qr import completed, require_finite
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
-from retorch.tensors.to_r import is_any, shared_value
+from retorch.tensors.to_r import agreed, is_any
 
 Tensor = torch.Tensor
 
@@ -140,14 +140,13 @@ class _Eigen(_Decomposition):
             # The vectors keep their unit length.
             turns = turns - (vectors.mH @ vectors) * turns.diagonal().real
             inner = inner + turns * _reciprocal(values - values[:, None]).conj()
-        return torch.linalg.solve_ex(vectors.mH, inner @ vectors.mH).result, None, None
+        return _inverse(vectors).mH @ inner @ vectors.mH, None, None
 
     @staticmethod
     def jvp(ctx: Any, change: Tensor, *_: None) -> tuple[Tensor, Tensor]:
         values, vectors = ctx.saved_tensors
         with compat.outer_tangents():
-            # Not solve(), whose own second derivative is wrong in forward mode.
-            inner = torch.linalg.inv_ex(vectors).inverse @ change @ vectors
+            inner = _inverse(vectors) @ change @ vectors
             turned = vectors @ (inner * _reciprocal(values - values[:, None]))
             return inner.diagonal().clone(), turned - vectors * (vectors.conj() * turned).sum(0).real
 
@@ -187,6 +186,12 @@ class _Singular(_Decomposition):
             return turned(u, change @ v), (u * (change @ v)).sum(0), turned(v, change.mT @ u)
 
 
+def _inverse(vectors: Tensor) -> Tensor:
+    """The derivatives of PyTorch's solve() are wrong under vmap(jacfwd()), and under a transform of jacfwd()."""
+    inverse: Tensor = torch.linalg.inv_ex(vectors).inverse
+    return inverse
+
+
 def _coupling(d: Tensor) -> Tensor:
     """How far each singular vector turns towards each other one."""
     return _reciprocal(d - d[:, None]) * (d * _reciprocal(d + d[:, None]))
@@ -216,7 +221,7 @@ def _is_hermitian(x: Tensor) -> bool:
     """By the mean relative difference of the elements that differ, as in isSymmetric()."""
     gaps = (x - x.mH).abs()
     differs = gaps.sum() > 100 * torch.finfo(x.dtype).eps * (x.abs() * (gaps > 0)).sum()
-    return not shared_value(differs, "whether a matrix is symmetric")
+    return not agreed(differs, "whether a matrix is symmetric")
 
 
 def _require_decomposable(x: Tensor) -> None:

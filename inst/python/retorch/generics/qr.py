@@ -12,7 +12,7 @@ from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
-from retorch.tensors.to_r import is_any, shared_value
+from retorch.tensors.to_r import agreed, is_any
 
 Tensor = torch.Tensor
 
@@ -146,7 +146,7 @@ def _limited_pivoting(upper: Tensor, tolerance: float) -> tuple[int, list[int]]:
 
 
 def _leading(holds: Tensor) -> int:
-    return int(shared_value(holds.cumprod(0).sum(), "the rank of a matrix"))
+    return int(agreed(holds.cumprod(0).sum(), "the rank of a matrix"))
 
 
 def _with_derivatives(x: Tensor, factor: Tensor, qraux: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,7 @@ from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float
 from retorch.tensors.operators import without_wrapping
-from retorch.tensors.to_r import dense, is_any, is_mapped, refuse_mapped
+from retorch.tensors.to_r import agreed, dense
 
 Tensor = torch.Tensor
 
@@ -51,10 +51,10 @@ def logical_summary(name: str, parts: list[Any], na_rm: object) -> bool | None:
         if not isinstance(part, Tensor):
             part = to_tensor(part, f"argument {index}", Place(torch.device("cpu")), torch.float64)
         values = dense(part)
-        refuse_mapped(values, f"`{name}()`", f"`x${name}()` gives a tensor.")
-        if bool((((values != 0) == decisive) & ~values.isnan()).any()):
+        words = f"`{name}()`", f"`x${name}()` gives a tensor."
+        if agreed((((values != 0) == decisive) & ~values.isnan()).any(), *words):
             return decisive
-        undecided = undecided or (dtypes.is_inexact(values.dtype) and bool(values.isnan().any()))
+        undecided = undecided or (dtypes.is_inexact(values.dtype) and bool(agreed(values.isnan().any(), *words)))
     return None if undecided and not flag(na_rm, "na.rm") else not decisive
 
 
@@ -80,7 +80,7 @@ def median(tensor: Tensor, na_rm: object) -> Tensor:
 def sort(tensor: Tensor, decreasing: object, na_last: object) -> Tensor:
     values, nans = flat(dense(tensor)), None
     if values.is_floating_point():
-        values, nans = _without(values, values.isnan()), None if is_mapped(values) else values[values.isnan()]
+        values, nans = _without(values, values.isnan()), values[agreed(values.isnan(), "`sort()`")]
     ordered = values.sort(descending=flag(decreasing, "decreasing"), stable=True).values
     if nans is not None and describe(na_last) != "NA":
         ordered = torch.cat([ordered, nans] if na_last else [nans, ordered])
@@ -142,14 +142,8 @@ def _values(tensor: Tensor, na_rm: object) -> Tensor:
 
 
 def _without(values: Tensor, unwanted: Tensor) -> Tensor:
-    if not is_mapped(values):
-        return strong_zeros.guard(values)[~unwanted]
-    if is_any(unwanted):
-        hint = "Use `x$nansum()` or `x$nanmean()`, or fill the gaps with `torch$where()`."
-        raise RetorchError(
-            "shape", "Inside `vmap()` missing values cannot be dropped, since the sizes would differ.", hint
-        )
-    return values.reshape(-1)
+    hint = "Use `x$nansum()` or `x$nanmean()`, or fill the gaps with `torch$where()`."
+    return strong_zeros.guard(values)[~agreed(unwanted, "which values are missing", hint)]
 
 
 def _as_double(values: Tensor) -> Tensor:

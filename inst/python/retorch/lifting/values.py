@@ -14,6 +14,7 @@ from retorch.entry_points import entry_point
 from retorch.lifting.tape import Tape
 from retorch.rvalues import RSparse
 from retorch.tensors import dtypes, missing, readings
+from retorch.tensors.copies import has_hidden_derivative
 from retorch.tensors.dtypes import converted
 from retorch.tensors.from_r import Place, gather, to_tensor
 from retorch.tensors.layout import reverse_dims
@@ -93,7 +94,7 @@ def form(tensor: Tensor) -> torch.Size:
 @entry_point(repeatable=True)
 def needs_gradient(tape: Tape | None, tensors: list[Tensor]) -> bool:
     is_on = torch.is_grad_enabled() if tape is None or tape.tracks_gradients is None else tape.tracks_gradients
-    return is_on and any(each.requires_grad for each in tensors)
+    return any((is_on and each.requires_grad) or has_hidden_derivative(each) for each in tensors)
 
 
 @entry_point(repeatable=True)

@@ -14,11 +14,12 @@ from torch.autograd.graph import get_gradient_edge
 from retorch import compat, recording
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
+from retorch.tensors.to_r import is_jit_tracing
 
 
 def is_differentiated(x: Tensor) -> bool:
-    """Whether a derivative of any kind may pass through it."""
-    return (x.requires_grad and torch.is_grad_enabled()) or is_in_transform(x)
+    """Whether a derivative of any kind may pass through it. A trace has to hold with gradients and without."""
+    return (x.requires_grad and torch.is_grad_enabled()) or is_in_transform(x) or is_jit_tracing()
 
 
 def is_in_transform(x: Tensor) -> bool:
@@ -26,9 +27,20 @@ def is_in_transform(x: Tensor) -> bool:
     return compat.is_transformed(x) or unpack_dual(x).tangent is not None
 
 
+def has_hidden_derivative(x: Tensor) -> bool:
+    """Whether a transform may be taking one. Under vmap() alone, only if the whole batch requires a gradient."""
+    if not (is_in_transform(x) and (x.is_floating_point() or x.is_complex())):
+        return False
+    levels = compat.levels(x)
+    is_only_mapped = len(levels) > 1 and levels[-1].dim() - x.dim() == len(levels) - 1
+    return not is_only_mapped or (levels[-1].requires_grad and torch.is_grad_enabled())
+
+
 @entry_point(repeatable=True)
 def has_gradient(tensor: Tensor) -> bool:
     """Not after backward() has used up its graph, as when a loop logs its loss."""
+    if has_hidden_derivative(tensor):
+        return True
     if not (torch.is_grad_enabled() and tensor.requires_grad):
         return False
     nodes = [tensor.grad_fn]

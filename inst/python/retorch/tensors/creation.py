@@ -17,6 +17,7 @@ from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RNamedList, R
 from retorch.tensors import dtypes, missing, r_arrays, readings
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.transfer import held_tensors
+from retorch.tensors.to_r import is_jit_tracing
 
 
 def numbers_in(tensor: torch.Tensor, label: str) -> RVector:
@@ -91,7 +92,7 @@ def create(
     """Calls torch.<how>. `like` supplies the shape, dtype and device that are not given."""
     place, wanted = _place(device, like, dtype), dtypes.resolve(dtype)
     if sizes:
-        shape = shape_of(sizes)
+        shape = _free_shape(sizes)
     elif isinstance(like, torch.Tensor):
         shape = list(like.shape)
     else:
@@ -107,6 +108,14 @@ def create(
     else:
         made = getattr(torch, how)(shape, dtype=wanted or place.precision, device=place.device)
     return made.requires_grad_() if flag(requires_grad, "requires_grad") else made
+
+
+def _free_shape(sizes: Any) -> list[Any]:
+    """The sizes that stand for others in a trace stay as they are."""
+    if isinstance(sizes, list):
+        return [size for part in sizes for size in _free_shape(part)]
+    is_traced = isinstance(sizes, torch.Tensor) and is_jit_tracing() and (sizes.ndim, sizes.dtype) == (0, torch.int64)
+    return [sizes] if is_traced or isinstance(sizes, torch.SymInt) else shape_of(sizes)
 
 
 @entry_point()

@@ -90,7 +90,7 @@ def aligned(operands: Sequence[Any]) -> list[Any]:
 def _goes_down(vector: Tensor, array: Tensor) -> bool | None:
     """Whether it lies along the first dimensions of `array`, and not the last. None if that cannot be told."""
     own, other = of(vector), of(array)
-    if not (own or other) or vector.numel() == 1 or array.numel() == 1:
+    if (own in (None, ALONG) and other in (None, DOWN)) or vector.numel() == 1 or array.numel() == 1:
         return False
     fits_down = array.shape[: vector.ndim] == vector.shape
     if own == DOWN:

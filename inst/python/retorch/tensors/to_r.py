@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,14 @@ def values(tensor: torch.Tensor) -> NDArray[Any]:
     """A copy on the CPU, as bool, int64, uint64, float64 or complex128."""
     if tensor.is_meta:
         raise RetorchError("invalid_device", "A tensor on meta has a shape but no values.", "Use a real device.")
-    refuse_mapped(tensor, "reading its values")
+    if torch.compiler.is_compiling() and type(tensor) is not torch.Tensor:
+        message = "In an export a tensor has no values for R to read, so no step can be data-dependent."
+        raise RetorchError("export", message, "In place of an `if`, use `ifelse()`.", reason="value_read")
     if tensor.numel() > LARGEST_INTEGER:
         message = f"The tensor has {tensor.numel()} elements, and at most {LARGEST_INTEGER} can cross to R at once."
         raise RetorchError("shape", message, "Convert it in parts.")
     # To the CPU before the cast, because MPS has no float64.
-    tensor = dense(tensor.detach().cpu())
+    tensor = dense(agreed(tensor, "reading its values").detach().cpu())
     if tensor.is_complex():
         wide = torch.complex128
     elif tensor.is_floating_point():
@@ -78,7 +81,8 @@ def values(tensor: torch.Tensor) -> NDArray[Any]:
     else:
         wide = tensor.dtype if tensor.dtype in (torch.bool, torch.uint64) else torch.int64
     # Always a copy: numpy() would stop the user's own tensor from ever being resized.
-    return tensor.to(wide, copy=True).numpy(force=True)
+    copy: NDArray[Any] = compat.as_numpy(tensor.to(wide, copy=True))
+    return copy
 
 
 def exact(array: NDArray[Any]) -> NDArray[Any] | Integer64:
@@ -167,12 +171,31 @@ def is_any(mask: torch.Tensor) -> bool:
     return bool(compat.unwrapped(mask.any()).any())
 
 
-def shared_value(number: torch.Tensor, what: str) -> Any:
-    """Of a tensor of one element, which decides a step. Inside vmap(), the whole batch has to agree."""
-    numbers = compat.unwrapped(number).reshape(-1)
-    if len(numbers) > 1 and (numbers != numbers[0]).any():
-        refuse_mapped(number, what)
-    return numbers[0].item()
+def agreed(tensor: torch.Tensor, what: str, *hints: str) -> torch.Tensor:
+    """Inside vmap(), the values that the whole batch has, without their gradient. Others are refused."""
+    if not is_mapped(tensor):
+        return tensor
+    result: torch.Tensor = _Agreed.apply(tensor.detach(), partial(refuse_mapped, tensor, what, *hints))
+    return result
+
+
+class _Agreed(torch.autograd.Function):
+    """Only such a rule is told where the batch lies."""
+
+    @staticmethod
+    def forward(tensor: torch.Tensor, refuse: Callable[[], None]) -> torch.Tensor:
+        return tensor.clone()
+
+    @staticmethod
+    def setup_context(*_: Any, **__: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int, None], tensor: torch.Tensor, refuse: Callable[[], None]) -> Any:
+        batch = tensor.movedim(dims[0], 0)
+        if not len(batch) or is_any((batch != batch[0]) & ~(batch.isnan() & batch[0].isnan())):
+            refuse()
+        return _Agreed.apply(batch[0], refuse), None
 
 
 def is_mapped(tensor: torch.Tensor) -> bool:

@@ -313,7 +313,7 @@ def _stands_for_numbers(tensor: torch.Tensor, want: Want) -> bool:
 
 def _is_one_dimensional(value: object) -> bool:
     data = value.values if isinstance(value, RVector) else value
-    return getattr(data, "ndim", None) == 1
+    return not isinstance(data, torch.fx.Proxy) and getattr(data, "ndim", None) == 1
 
 
 def _entry_want(name: str, whole: Want, named: RNamedList) -> Want:
