@@ -164,9 +164,9 @@ described_arguments <- function(f) {
   defaults <- as.list(formals(f))
   lapply(setdiff(names(defaults), "self"), function(name) {
     code <- deparse1(defaults[[name]])
-    value <- if (grepl("^-[0-9.]+L?$", code)) list(eval(defaults[[name]])) else unname(defaults[name])
-    is_constant <- code == "NULL" || (nzchar(code) && rlang::is_syntactic_literal(value[[1L]]) && !is.na(value[[1L]]))
-    c(list(name, code), if (is_constant) value)
+    is_constant <- is.null(defaults[[name]]) || grepl("^-[0-9.]+L?$", code) ||
+      (is.atomic(defaults[[name]]) && is.null(attributes(defaults[[name]])) && isFALSE(is.na(defaults[[name]])))
+    c(list(name, code), if (is_constant) list(eval(defaults[[name]], baseenv())))
   })
 }
 

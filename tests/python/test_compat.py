@@ -1,6 +1,7 @@
 """PyTorch's private parts: each is there, is named in one module, and costs only its feature when it is gone."""
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -64,6 +65,7 @@ OPTIONAL = {
     "torch._C._cuda_getArchFlags": (lambda: bool(compat.cuda_architectures()), True, False),
     "torch._C._cudnn.getCompileVersion": (lambda: compat.cudnn_version().count("."), 2, 0),
     "torch._C._dispatch_has_kernel": (lambda: bool(compat.operator_schemas("add")), True, False),
+    "torch._C._dynamo.eval_frame.set_eval_frame": (lambda: inspect.isbuiltin(compat.frame_hook_setter()), True, False),
     "torch._C._functorch.is_functorch_wrapped_tensor": (lambda: within_vmap(compat.is_transformed), True, False),
     "torch._C._get_privateuse1_backend_name": (compat.plugin_name, "privateuseone", ""),
     "torch._C._jit_get_schemas_for_operator": (lambda: bool(compat.operator_schemas("add")), True, False),

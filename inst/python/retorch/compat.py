@@ -22,6 +22,8 @@ _CONTAINERS = "training, compiling and saving fits"
 _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
 _FREE_SIZES = "exporting lifted code with sizes that vary"
+_IN_R = "Dynamo cannot read R code. Pass `strict = FALSE` to an export, and leave out `fullgraph` around Python's code."
+_WHY_BROKEN = {"msg": _IN_R} if torch.__version__ >= "2.8" else {}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"torch.nn.modules.module._global{name}" for name in _HOOKS)
 _UNKNOWN = (True,) * len(_HOOKS)
@@ -391,7 +393,7 @@ def outer_tangents() -> Any:
 
 
 def frame_hook_setter() -> Callable[[Any], Any]:
-    """It sets the hook by which Dynamo sees each Python call, or None, and gives the one before. It is no Python call."""
+    """A builtin that sets the hook by which Dynamo sees each Python call, or None, and gives the one before."""
     setter: Callable[[Any], Any] = optional("torch._C._dynamo.eval_frame.set_eval_frame", lambda _: None)
     return setter
 
@@ -406,9 +408,24 @@ def keep_from_dynamo(function: Any) -> None:
         frames.skip_code(function.__code__)
 
 
+def without_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that autograd calls back, which it may do within compiled code."""
+
+    def run(*args: Any) -> Any:
+        hook = set_hook(None)
+        try:
+            return function(*args)
+        finally:
+            set_hook(hook)
+
+    set_hook = find("torch._C._dynamo.eval_frame.set_eval_frame") or (lambda _: None)
+    keep_from_dynamo(run)
+    return run
+
+
 def break_graph() -> None:
     """For Dynamo to read."""
-    torch._dynamo.graph_break()  # type: ignore[no-untyped-call]
+    torch._dynamo.graph_break(**_WHY_BROKEN)
 
 
 def unseen(function: Callable[[], Any]) -> Any:

@@ -44,7 +44,7 @@ def show(method: Callable[..., Any], arguments: list[list[Any]]) -> dict[str, st
 
 def _spellings(names: list[str]) -> dict[str, str]:
     taken = {"self", *filter(_is_identifier, names)}
-    spellings = {}
+    spellings: dict[str, str] = {}
     for name in [*(each for each in names if each != "..."), "...args", "...kwargs"]:
         spelling = re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name.removeprefix("..."))
         while not _is_identifier(name) and (spelling in taken or not _is_identifier(spelling)):

@@ -132,6 +132,7 @@ class _Decomposition(torch.autograd.Function):
 
 class _Eigen(_Decomposition):
     @staticmethod
+    @compat.without_dynamo
     def backward(ctx: Any, of_values: Tensor | None, of_vectors: Tensor | None) -> tuple[Tensor, None, None]:
         values, vectors = ctx.saved_tensors
         inner = (torch.zeros_like(values) if of_values is None else of_values).diag_embed()
@@ -153,6 +154,7 @@ class _Eigen(_Decomposition):
 
 class _Singular(_Decomposition):
     @staticmethod
+    @compat.without_dynamo
     def backward(
         ctx: Any, of_u: Tensor | None, of_d: Tensor | None, of_v: Tensor | None
     ) -> tuple[Tensor, None, None, None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -12,11 +12,17 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import handle_torch_function, has_torch_function
 
-from retorch import compat, recording
+from retorch import compat, notices, recording
 from retorch.graphs.cache import Cache
+from retorch.tensors import strong_zeros
 
 Graph = Callable[..., Any]
+_GUARDED = (
+    "`torch$compile()` replays this code as it is, since a backend would let what `ifelse()`, a mask or `na.rm` drops "
+    "add NaN to the gradient. To have it compiled, use `torch$where()`, or put that part in `pt_lift()`."
+)
 
 # By Dynamo's hook for frames, which lives as long as the result of torch.compile() does.
 _caches: WeakKeyDictionary[Any, dict[Callable[..., Any], Cache]] = WeakKeyDictionary()
@@ -30,6 +36,18 @@ class _SkippedError(Exception):
 
 def install() -> None:
     recording.under_dynamo = _call
+
+
+def as_one_step(function: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
+    """Calls an autograd function without effects, which Dynamo cannot read but can put in its graph whole."""
+    if not (recording.recorder and _runner.get(None) and has_torch_function(operands)):
+        return function(*operands)
+
+    def lifted_step(*given: Tensor) -> Tensor:
+        return function(*given)
+
+    result: Tensor = handle_torch_function(lifted_step, operands, *operands)
+    return result
 
 
 def _call(hook: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -51,7 +69,9 @@ def _call(hook: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs
     result = run(_shown, function)
     if cache.traced == traced or (trace := cache.latest()) is None:
         return result
-    _redirect(trace)
+    if not _redirect(trace):
+        notices.say_once(_GUARDED)
+        return result
     # The first call is to compile, as it does for Python's code.
     with contextlib.suppress(_SkippedError):
         again = run(_rehearsed if trace.has_effects else _shown, _skip)
@@ -59,17 +79,28 @@ def _call(hook: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs
     return result
 
 
-def _redirect(trace: Any) -> None:
-    """Makes each replay go through the runner. A step that is Python code of retorch's is kept from Dynamo."""
+def _redirect(trace: Any) -> bool:
+    """Makes each replay go through the runner, if it may. A step that is retorch's own code is kept from Dynamo."""
+    if any(each is strong_zeros.guard for each in trace.held):
+        return False
     graph = trace.graph
     trace.graph = lambda *args: _runner.get()(graph, *args)
-    trace.held = [torch.compiler.disable(each) if _is_python_code(each) else each for each in trace.held]  # type: ignore[no-untyped-call]
+    trace.held = [_for_dynamo(each) for each in trace.held]
+    return True
 
 
-def _is_python_code(value: object) -> bool:
-    return isinstance(value, types.FunctionType | types.MethodType) and not (
-        isinstance(value, types.FunctionType) and value.__module__.startswith("torch.")
+def _for_dynamo(value: Any) -> Any:
+    compiler: Any = torch.compiler
+    if _is_step(value):
+        return compiler.allow_in_graph(value)
+    is_torchs = isinstance(value, types.FunctionType) and value.__module__.startswith("torch.")
+    return (
+        compiler.disable(value) if isinstance(value, types.FunctionType | types.MethodType) and not is_torchs else value
     )
+
+
+def _is_step(value: object) -> bool:
+    return isinstance(value, types.FunctionType) and value.__name__ == "lifted_step"
 
 
 def _shown(hook: Any, graph: Graph, *args: Any) -> Any:
@@ -83,7 +114,7 @@ def _shown(hook: Any, graph: Graph, *args: Any) -> Any:
 
 def _rehearsed(hook: Any, graph: Graph, *args: Any) -> Any:
     """On copies, and with the random numbers put back. Any other object may have a state that cannot be."""
-    if any(callable(each) or isinstance(each, torch.Generator) for each in args):
+    if any((callable(each) and not _is_step(each)) or isinstance(each, torch.Generator) for each in args):
         raise _SkippedError
     copies = {id(each): _copy(each) for each in args if isinstance(each, Tensor)}
     devices = list({each.device for each in copies.values() if not each.is_cpu})

@@ -6,6 +6,7 @@ the square root of a distance that is always zero gives Inf * 0. Neither changes
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from retorch import compat
+from retorch.graphs import dynamo
 from retorch.graphs.derivatives import slopes
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.to_r import is_traced
@@ -26,16 +28,20 @@ Slope = Callable[..., Tensor]
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """With strong zeros within its own derivatives too, as those of 0^p and p^1 need at 0."""
-    if base.is_complex() or exponent.is_complex() or is_traced():
+    if not _has_strong_zeros([base, exponent]):
         return base**exponent
     return _step(torch.pow, _slope_of_power, *torch.broadcast_tensors(base, exponent))
 
 
 def with_strong_zeros(function: Elementwise, operands: Sequence[Tensor]) -> Tensor:
     """An elementwise function, whose derivatives of any order are zero wherever one factor of the chain rule is."""
-    if not any(map(is_differentiated, operands)) or any(each.is_complex() for each in operands) or is_traced():
+    if not _has_strong_zeros(operands):
         return function(*operands)
     return _by_autograd(function, *torch.broadcast_tensors(*operands))
+
+
+def _has_strong_zeros(operands: Sequence[Tensor]) -> bool:
+    return any(map(is_differentiated, operands)) and not (any(each.is_complex() for each in operands) or is_traced())
 
 
 def _slope_of_power(place: int, x: Tensor, y: Tensor) -> Tensor:
@@ -77,7 +83,7 @@ def _partial_derivative(function: Elementwise, place: int, *operands: Tensor) ->
 
 
 def _step(function: Elementwise, slope: Slope, *operands: Tensor) -> Tensor:
-    result: Tensor = _Step.apply(function, slope, *operands)
+    result: Tensor = dynamo.as_one_step(partial(_Step.apply, function, slope), operands)
     return result
 
 
@@ -96,6 +102,7 @@ class _Step(torch.autograd.Function):
         ctx.set_materialize_grads(False)
 
     @staticmethod
+    @compat.without_dynamo
     def backward(ctx: Any, outer: Tensor | None) -> tuple[Tensor | None, ...]:
         operands = ctx.saved_tensors
         return tuple(
@@ -114,3 +121,7 @@ class _Step(torch.autograd.Function):
     def vmap(info: Any, dims: Sequence[int | None], function: Elementwise, slope: Slope, *operands: Tensor) -> Any:
         batches = (each if dim is None else each.movedim(dim, 0) for each, dim in zip(operands, dims[2:], strict=True))
         return _step(function, slope, *torch.broadcast_tensors(*batches)), 0
+
+
+# apply() asks for it at every call.
+vars(_Step.forward)["__signature__"] = inspect.signature(_Step.forward)

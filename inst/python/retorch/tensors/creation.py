@@ -16,8 +16,8 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import LARGEST_EXACT_DOUBLE, LARGEST_INTEGER, RNamedList, RVector, as_vector, describe, flag
 from retorch.tensors import dtypes, missing, r_arrays, readings
 from retorch.tensors.from_r import Place, to_tensor
-from retorch.tensors.transfer import held_tensors
 from retorch.tensors.to_r import is_jit_tracing
+from retorch.tensors.transfer import held_tensors
 
 
 def numbers_in(tensor: torch.Tensor, label: str) -> RVector:

@@ -18,15 +18,6 @@ _READS = frozenset(
     {"__bool__", "__len__", "__int__", "__index__", "__float__", "__complex__", "item", "numpy", "tolist"}
     | {"__array__", "equal", "allclose", "is_nonzero"}
 )
-_CHECK = """
-def check(now: Tensor, then: Tensor) -> Tensor:
-    if now.size() != then.size() or not bool(((now == then) | ((now != now) & (then != then))).all()):
-        raise Exception(
-            "This trace holds only for sizes or values like those of its example, since R code has read them. "
-            "Trace it again with this input, or use `$` methods, with `torch$where()` in place of an `if`."
-        )
-    return now
-"""
 
 
 @contextlib.contextmanager
@@ -40,7 +31,16 @@ def checking_reads() -> Iterator[None]:
 @cache
 def _check() -> Any:
     """A trace drops a step whose result is not used, but not a scripted one that may raise."""
-    return torch.jit.CompilationUnit(_CHECK).check
+    return torch.jit.script(_require_same)
+
+
+def _require_same(now: Tensor, then: Tensor) -> Tensor:
+    if now.size() != then.size() or not bool(((now == then) | (now.isnan() & then.isnan())).all()):
+        raise ValueError(
+            "This trace holds only for sizes or values like those of its example, since R code has read them. "
+            "Trace it again with this input, or use `$` methods, with `torch$where()` in place of an `if`."
+        )
+    return now
 
 
 class _Reads(TorchFunctionMode):

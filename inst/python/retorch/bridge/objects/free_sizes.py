@@ -11,7 +11,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import torch
 from torch import SymInt, Tensor
 
 from retorch import compat
@@ -20,6 +19,8 @@ from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_un
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction
 from retorch.tensors import readings
+
+_MANY = 100_003
 
 
 class _Made(int):
@@ -59,15 +60,19 @@ class _Run(TorchDispatchMode):
 def call(function: RFunction, tensors: list[Tensor]) -> Any:
     in_r = callbacks.wrap(function, arguments.convert_returned)
     symbols: dict[int, SymInt] = {}
-    for size in [size for each in tensors for size in each.shape if isinstance(size, SymInt)]:
+    sizes: list[Any] = [size for each in tensors for size in each.shape if type(size) is not int]
+    for size in sizes:
         # The comparison tells PyTorch that two sizes are taken to be one.
         bool(symbols.setdefault(compat.example_of(size), size) == size)
-    large = round(10_000 ** (1 / len(symbols))) + 7
+    large = round(_MANY ** (1 / len(symbols)))
     trials = [{size: start + 3 * place for place, size in enumerate(symbols)} for start in (2, 13, large)]
+    runs: list[_Run] = []
     try:
         with compat.outside_trace():
-            runs = [_Run(in_r, tensors, sizes) for sizes in (*trials, {size: size for size in symbols})]
-            steps = [_merged_step(each, runs, symbols) for each in zip(*(run.steps for run in runs), strict=True)]
+            # The large run is last, since R data of its size may be huge, and has then differed already.
+            for trial in (*trials[:2], {size: size for size in symbols}, trials[2]):
+                runs.append(_Run(in_r, tensors, trial))
+                steps = [_merged_step(each, runs, symbols) for each in zip(*(run.steps for run in runs), strict=True)]
     except Exception:
         # The caller then runs it at the example's sizes, and PyTorch says which of them that has fixed.
         return None
@@ -114,7 +119,7 @@ def _merged(values: Sequence[Any], runs: list[_Run], symbols: dict[int, SymInt])
 def _is_same(one: Any, other: Any) -> bool:
     if isinstance(one, Tensor) and one is not other:
         # R's data. Any other tensor has no values to compare, and fails.
-        return bool(np.array_equal(*(compat.real_values(each) for each in (one, other)), equal_nan=True))
+        return bool(np.array_equal(compat.real_values(one), compat.real_values(other), equal_nan=True))
     return one is other or (type(one) is type(other) and repr(one) == repr(other))
 
 

@@ -47,7 +47,9 @@ def plain_field(owner: Module, name: str) -> Any:
 
 @entry_point(reads_attribute=True)
 def attribute(owner: Module, name: str, known: str | None) -> Any:
-    value = compat.members_of(owner)[2].get(name)
+    # Those of a scripted module are no dict, and have no get().
+    layers = compat.members_of(owner)[2]
+    value = layers[name] if name in layers else None  # noqa: SIM401
     if value is None or name in vars(owner) or hasattr(type(owner), name) or recording.recorder:
         value = members.attribute(owner, name)
         is_method = type(value) is Packet and value[0] == Reply.R_METHOD

@@ -49,7 +49,7 @@ def native(name: str, operands: list[Any]) -> Any:
 
 
 @entry_point()
-def in_r(name: str, function: RFunction, proxies: list[fx.Proxy]) -> fx.Proxy:
+def in_r(name: str, function: RFunction, proxies: list[fx.Proxy]) -> Any:
     """A step that calls `function` with the values of `proxies`."""
     call = callbacks.wrap(function, lambda value, given: arguments.convert_returned(value, given, _RESULT))
 
