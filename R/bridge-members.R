@@ -45,7 +45,7 @@ object_dollar <- function(x, name) {
   if (!is.null(known)) {
     return(bridge_method(x, name))
   }
-  if (name == "py" && inherits(x, c("torch.Tensor", "retorch_proxy"))) python_view(x) else member(x, name, generic_call("$"))
+  if (name == "py" && (is_tensor(x) || is_proxy(x))) python_view(x) else member(x, name, generic_call("$"))
 }
 
 # In Python `w[0].zero_()` changes w. In R `w[1]` is a copy, so the same line would quietly do nothing.

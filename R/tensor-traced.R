@@ -1,4 +1,4 @@
-# What R gets while PyTorch traces its code: a symbol in place of a size, and under torch.fx a proxy in place of a tensor.
+# What R gets while PyTorch traces its code: a symbol for a size, and under torch.fx a proxy for a tensor.
 
 stand_in_classes <- c("retorch_proxy", "retorch_size", "retorch_sizes")
 
@@ -26,7 +26,9 @@ as_size <- function(size) if (is.object(size)) `oldClass<-`(size, union("retorch
 
 as_sizes <- function(sizes) structure(sizes, class = "retorch_sizes")
 
-is_users_frame <- function(frame) is.null(the$run) && !is.null(scope <- settings_of(frame)) && !scope$package %in% r_packages
+is_users_frame <- function(frame) {
+  is.null(the$run) && !is.null(scope <- settings_of(frame)) && !scope$package %in% r_packages
+}
 
 # Only the user's own code gets symbols.
 traced_dim <- function(sizes, frame) {
@@ -50,7 +52,9 @@ size_operator <- function(symbol) {
       holds <- helper("bridge.objects.operators.binary", symbol, e1, e2, call = generic_call(symbol))
       return(as.logical(fixed_size(holds)))
     }
-    plain <- function(x) if (is_beside_tensor && !is.list(x)) helper("tensors.to_r.size_as", x, "tensor") else fixed_size(x)
+    plain <- function(x) {
+      if (is_beside_tensor && !is.list(x)) helper("tensors.to_r.size_as", x, "tensor") else fixed_size(x)
+    }
     do.call(f, lapply(operands, function(x) if (is_size(x)) plain(x) else rlang::maybe_missing(x)))
   }
 }
@@ -162,12 +166,13 @@ sizes_element <- function(x, i) {
 
 register_stand_ins <- function(symbols) {
   register <- function(generic, class, method) registerS3method(generic, class, method, asNamespace("stats"))
-  for (name in c(lifted_generics, math_functions, "[", "[[", "median", "quantile")) {
+  for (name in c(lifted_generics, math_functions, "[", "[[", "median", "quantile", "as.integer")) {
     register(name, "retorch_proxy", traced_method(name))
     register(name, "retorch_sizes", traced_method(name))
     register(name, "retorch_size", if (name %in% symbols) size_operator(name) else traced_method(name))
   }
   for (class in stand_in_classes) register("chooseOpsMethod", class, function(x, y, ...) TRUE)
+  register("as.integer", "retorch_size", function(x, ...) if (is_users_frame(parent.frame())) x else fixed_size(x))
   for (name in c("[", "[[")) register(name, "retorch_sizes", sizes_element)
   register("dim", "retorch_proxy", function(x) structure(list(), proxy = x, class = "retorch_sizes"))
   register("length", "retorch_sizes", function(x) {

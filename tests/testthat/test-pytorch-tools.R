@@ -14,7 +14,7 @@ lifted <- pt_lift(function(m) ifelse(m > 0, sqrt(m), m^2) / length(m))
 expect_like <- function(traced, net, x = rows(7)) expect_equal(as.array(traced(x)), as.array(net(x)), tolerance = 1e-5)
 
 exported <- function(net) {
-  shapes <- list(x = list(torch$export$Dim("n"), torch$export$Dim$STATIC))
+  shapes <- list(x = list(torch$export$Dim("n", max = 1e6), torch$export$Dim$STATIC))
   torch$export$export(net, list(rows(4)), dynamic_shapes = shapes, strict = FALSE)$module()
 }
 
