@@ -9,8 +9,7 @@ is_size <- function(x) inherits(x, c("retorch_size", "retorch_sizes"))
 # The trace then holds for this size alone, and fails at any other.
 fixed_size <- function(size) {
   if (is.list(size)) {
-    proxy <- attr(size, "proxy")
-    return(if (is.null(proxy)) unlist(lapply(unclass(size), fixed_size)) else call_traced("dim", dim, list(proxy)))
+    return(unlist(lapply(unclass(size), fixed_size)))
   }
   if (reticulate::is_py_object(size)) helper("tensors.to_r.size_as", size, "number", call = NULL) else size
 }
@@ -104,21 +103,24 @@ has_free_size <- function(x) {
     any_is(briefly("tensors.to_r.size", x, list(x), NULL), function(size) inherits(size, "torch.SymInt"))
 }
 
-# The result of lifted code in a list. NULL if its sizes are fixed, or have to be.
+# The result of lifted code in a list. NULL if its sizes have to be fixed.
 call_with_free_sizes <- function(f, args) {
-  if (any_is(args, has_free_size) && !holds(args)) {
+  if (!holds(args)) {
     helper("bridge.objects.free_sizes.call", with_slots(f, args, is_tensor), values_in(args, is_tensor), call = NULL)
   }
 }
 
 # The result in a list, or NULL if the call can run as it is.
 lifted_call_in_trace <- function(state, args, call) {
-  if (!any_is(args, function(x) is.object(x) || is.list(x))) {
+  is_traced <- function(x) is_stand_in(x) || has_free_size(x) || (is.list(x) && !is.object(x) && any_is(x, is_traced))
+  if (!any_is(args, is_traced)) {
     return(NULL)
   }
   f <- lifted_caller(state, call)
-  is_traced <- any_is(args, is_size) || holds(args, is_proxy)
-  if (is_traced) list(call_traced("lifted", f, args)) else call_with_free_sizes(f, args)
+  if (holds(args, is_stand_in)) {
+    return(list(call_traced("lifted", f, map_values(args, fixed_size, is_size))))
+  }
+  call_with_free_sizes(f, args)
 }
 
 lifted_caller <- function(state, call) {
@@ -150,12 +152,12 @@ traced_method <- function(name) {
   }
 }
 
-# The sizes of a proxy are not known, nor how many there are.
+# dim() of a proxy is one too. A single size is taken by PyTorch's own step.
+shape_element <- function(x, i) {
+  if (rlang::is_scalar_integerish(i) && i > 0) attr(x, "of")$size(i - 1L) else call_traced("dim", `[`, list(x, i))
+}
+
 sizes_element <- function(x, i) {
-  proxy <- attr(x, "proxy")
-  if (!is.null(proxy)) {
-    return(if (rlang::is_scalar_integerish(i) && i > 0) proxy$size(i - 1L) else fixed_size(x)[i])
-  }
   sizes <- unclass(x)[i <- fixed_size(i)]
   # Under jit.trace() the other sizes are best plain numbers, which all of R takes.
   if (length(sizes) != 1L || (is_tensor(sizes[[1L]]) && i[[1L]] != 1L)) {
@@ -166,18 +168,20 @@ sizes_element <- function(x, i) {
 
 register_stand_ins <- function(symbols) {
   register <- function(generic, class, method) registerS3method(generic, class, method, asNamespace("stats"))
-  for (name in c(lifted_generics, math_functions, "[", "[[", "median", "quantile", "as.integer")) {
+  others <- c("[", "[[", "median", "quantile", "as.integer", "is.matrix", "is.array")
+  for (name in c(lifted_generics, math_functions, others)) {
     register(name, "retorch_proxy", traced_method(name))
     register(name, "retorch_sizes", traced_method(name))
     register(name, "retorch_size", if (name %in% symbols) size_operator(name) else traced_method(name))
   }
   for (class in stand_in_classes) register("chooseOpsMethod", class, function(x, y, ...) TRUE)
   register("as.integer", "retorch_size", function(x, ...) if (is_users_frame(parent.frame())) x else fixed_size(x))
-  for (name in c("[", "[[")) register(name, "retorch_sizes", sizes_element)
-  register("dim", "retorch_proxy", function(x) structure(list(), proxy = x, class = "retorch_sizes"))
-  register("length", "retorch_sizes", function(x) {
-    if (is.null(attr(x, "proxy"))) NextMethod() else abort_proxy("`dim()` as a whole needs a shape")
-  })
+  for (name in c("[", "[[")) {
+    register(name, "retorch_sizes", sizes_element)
+    register(name, "retorch_shape", shape_element)
+  }
+  register("dim", "retorch_proxy", function(x) structure(x$size(), of = x, class = c("retorch_shape", oldClass(x))))
+  register("length", "retorch_shape", function(x) abort_proxy("This step needs the number of dimensions"))
   register("length", "retorch_proxy", function(x) {
     if (is_users_frame(parent.frame())) x$numel() else abort_proxy("This step needs a length")
   })

@@ -15,7 +15,8 @@ expect_like <- function(traced, net, x = rows(7)) expect_equal(as.array(traced(x
 
 exported <- function(net) {
   shapes <- list(x = list(torch$export$Dim("n", max = 1e6), torch$export$Dim$STATIC))
-  torch$export$export(net, list(rows(4)), dynamic_shapes = shapes, strict = FALSE)$module()
+  program <- torch$export$export(net, list(rows(4)), dynamic_shapes = shapes, strict = FALSE)
+  suppressWarnings(program$module())
 }
 
 jit_traced <- function(net) {
@@ -90,6 +91,9 @@ test_that("what torch.fx or torch.export would freeze is refused", {
   expect_error(exported(branching), class = "retorch_error_export")
   flagged <- net_of(function(x, flag = TRUE) if (isTRUE(flag)) x else -x)
   expect_error(torch$fx$symbolic_trace(flagged), class = "retorch_error_compile")
+  by_shape <- net_of(function(x) if (identical(dim(x), c(4L, 3L))) x else -x)
+  expect_error(torch$fx$symbolic_trace(by_shape), class = "retorch_error_compile")
+  expect_error(exported(by_shape), class = "retorch_error")
   by_size <- pt_lift(function(m) if (nrow(m) > 5) m else -m)
   expect_error(exported(net_of(function(x) by_size(x))), class = "retorch_error")
 })
@@ -97,7 +101,7 @@ test_that("what torch.fx or torch.export would freeze is refused", {
 test_that("a jit trace follows the number of rows, or fails where R has read a size or a value", {
   net <- net_of(function(x) self$fc(x)[, 2:ncol(x)]$reshape(nrow(x), -1)[, 1] / (nrow(x) - 1))
   expect_like(jit_traced(net), net)
-  for (forward in list(function(x) x[-1, ], function(x) x / sqrt(nrow(x)), function(x) lifted(self$fc(x)))) {
+  for (forward in list(function(x) x[-1, ], function(x) x / sqrt(nrow(x)), function(x) lifted(self$fc(x)) / sd(x))) {
     traced <- jit_traced(net <- net_of(forward))
     expect_like(traced, net, rows(4, 0.3))
     expect_error(traced(rows(7)), "holds only for", class = "retorch_error")

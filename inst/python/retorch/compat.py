@@ -457,3 +457,7 @@ def as_numpy(tensor: torch.Tensor) -> Any:
         return tensor.numpy(force=True)
     with required("torch._C._DisableFuncTorch")():
         return unwrapped(tensor).numpy(force=True)
+
+
+def is_any_transform_active() -> bool:
+    return bool(getattr(torch._C, "_are_functorch_transforms_active", lambda: True)())

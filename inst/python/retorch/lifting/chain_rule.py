@@ -49,6 +49,8 @@ def _slope_of_power(place: int, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
+    if not (is_differentiated(left) or is_differentiated(right)):
+        return _multiply(left, right)
     return _step(_multiply, _slope_of_product, left, right)
 
 
@@ -69,6 +71,9 @@ def _apart(function: Elementwise, *operands: Tensor) -> Tensor:
 
 
 def _slope_by_autograd(function: Elementwise, place: int, *operands: Tensor) -> Tensor:
+    if not (compat.is_any_transform_active() or any(map(is_differentiated, operands))):
+        with torch.no_grad():
+            return _partial_derivative(function, place, *operands)
     return _by_autograd(partial(_partial_derivative, function, place), *operands)
 
 

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from retorch.tensors.to_r import is_jit_tracing
 
+_WITH_LOGICALS = ("eq", "ne", "and", "or", "xor", "rand", "ror", "add", "sub", "mul")
 _READS = frozenset(
     {"__bool__", "__len__", "__int__", "__index__", "__float__", "__complex__", "item", "numpy", "tolist"}
     | {"__array__", "equal", "allclose", "is_nonzero"}
@@ -46,6 +47,9 @@ def _require_same(now: Tensor, then: Tensor) -> Tensor:
 class _Reads(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
+        if name.strip("_") in _WITH_LOGICALS and len(args) == 2 and type(args[1]) is bool:
+            # The tracer fails on a tensor beside a Python bool.
+            args = (args[0], args[0].new_full((), int(args[1]), dtype=torch.bool))
         if name not in _READS or not is_jit_tracing():
             return func(*args, **(kwargs or {}))
         with warnings.catch_warnings():

@@ -20,7 +20,8 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction
 from retorch.tensors import readings
 
-_MANY = 100_003
+# The largest size that is tried, and the most elements that it may give a tensor.
+_MANY, _MOST = 100_003, 2**26
 
 
 class _Made(int):
@@ -64,7 +65,9 @@ def call(function: RFunction, tensors: list[Tensor]) -> Any:
     for size in sizes:
         # The comparison tells PyTorch that two sizes are taken to be one.
         bool(symbols.setdefault(compat.example_of(size), size) == size)
-    large = round(_MANY ** (1 / len(symbols)))
+    large = _MANY
+    while large > 40 and any(math.prod(n if type(n) is int else large for n in t.shape) > _MOST for t in tensors):
+        large //= 2
     trials = [{size: start + 3 * place for place, size in enumerate(symbols)} for start in (2, 13, large)]
     runs: list[_Run] = []
     try:
