@@ -61,8 +61,8 @@ def of_product(result: _T, left: object) -> _T:
 
 def is_column(value: object) -> bool:
     width = value.shape[-1] if isinstance(value, Tensor) and not value.is_nested and value.ndim > 1 else 0
-    # Under torch.jit.trace() it is a tensor, whose comparison would warn.
-    return (width.__index__() if isinstance(width, Tensor) else width) == 1
+    # Under torch.jit.trace() it is a tensor, and a trace need not check it after every call.
+    return (compat.unseen(width.__index__) if isinstance(width, Tensor) else width) == 1
 
 
 def inherit(result: _T, operands: Iterable[Any]) -> _T:
@@ -90,7 +90,7 @@ def aligned(operands: Sequence[Any]) -> list[Any]:
 def _goes_down(vector: Tensor, array: Tensor) -> bool | None:
     """Whether it lies along the first dimensions of `array`, and not the last. None if that cannot be told."""
     own, other = of(vector), of(array)
-    if not (own or other) or vector.numel() == 1 or array.numel() == 1:
+    if (own in (None, ALONG) and other in (None, DOWN)) or vector.numel() == 1 or array.numel() == 1:
         return False
     fits_down = array.shape[: vector.ndim] == vector.shape
     if own == DOWN:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from retorch.tensors.from_r import borrow
 from retorch.tensors.layout import reverse_dims
 
 _TILE, _PART = 512, 2**21
+is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -63,12 +66,14 @@ def values(tensor: torch.Tensor) -> NDArray[Any]:
     """A copy on the CPU, as bool, int64, uint64, float64 or complex128."""
     if tensor.is_meta:
         raise RetorchError("invalid_device", "A tensor on meta has a shape but no values.", "Use a real device.")
-    refuse_mapped(tensor, "reading its values")
+    if torch.compiler.is_compiling() and type(tensor) is not torch.Tensor:
+        message = "In an export a tensor has no values for R to read, so no step can be data-dependent."
+        raise RetorchError("export", message, "In place of an `if`, use `ifelse()`.", reason="value_read")
     if tensor.numel() > LARGEST_INTEGER:
         message = f"The tensor has {tensor.numel()} elements, and at most {LARGEST_INTEGER} can cross to R at once."
         raise RetorchError("shape", message, "Convert it in parts.")
     # To the CPU before the cast, because MPS has no float64.
-    tensor = dense(tensor.detach().cpu())
+    tensor = dense(agreed(tensor, "reading its values").detach().cpu())
     if tensor.is_complex():
         wide = torch.complex128
     elif tensor.is_floating_point():
@@ -76,7 +81,8 @@ def values(tensor: torch.Tensor) -> NDArray[Any]:
     else:
         wide = tensor.dtype if tensor.dtype in (torch.bool, torch.uint64) else torch.int64
     # Always a copy: numpy() would stop the user's own tensor from ever being resized.
-    return tensor.to(wide, copy=True).numpy(force=True)
+    copy: NDArray[Any] = compat.as_numpy(tensor.to(wide, copy=True))
+    return copy
 
 
 def exact(array: NDArray[Any]) -> NDArray[Any] | Integer64:
@@ -105,7 +111,7 @@ def array_or_order(tensor: torch.Tensor) -> NDArray[Any] | Integer64 | Order | W
     """A NumPy array would be copied twice more on its way into R, so a large one is ordered instead."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     if is_plain and tensor.is_floating_point() and has_values(tensor) and not tensor.is_nested:
-        is_large = _TILE**2 <= tensor.numel() <= LARGEST_INTEGER
+        is_large = not is_jit_tracing() and _TILE**2 <= tensor.numel() <= LARGEST_INTEGER
         return Order(tensor) if is_large else array(tensor)
     mask = missing.of(tensor)
     return array(tensor) if mask is None else WithNA(array(tensor), values(mask))
@@ -144,6 +150,17 @@ def size(tensor: torch.Tensor) -> torch.Size:
     return tensor.shape
 
 
+@entry_point()
+def size_as(size: Any, form: str) -> Any:
+    """A size of a tensor that is being traced, as a "tensor", or as a "number" at which that fixes the trace."""
+    return int(size) if form == "number" else size if isinstance(size, torch.Tensor) else torch.full((), size)
+
+
+def is_traced() -> bool:
+    """Whether torch.export or torch.jit is writing a program, which can hold no Python code."""
+    return torch.compiler.is_compiling() or is_jit_tracing()
+
+
 def has_values(tensor: torch.Tensor) -> bool:
     """False on meta, and inside vmap() or grad(), where a tensor stands for values that cannot be read."""
     return not (tensor.is_meta or compat.is_transformed(tensor))
@@ -154,12 +171,31 @@ def is_any(mask: torch.Tensor) -> bool:
     return bool(compat.unwrapped(mask.any()).any())
 
 
-def shared_value(number: torch.Tensor, what: str) -> Any:
-    """Of a tensor of one element, which decides a step. Inside vmap(), the whole batch has to agree."""
-    numbers = compat.unwrapped(number).reshape(-1)
-    if len(numbers) > 1 and (numbers != numbers[0]).any():
-        refuse_mapped(number, what)
-    return numbers[0].item()
+def agreed(tensor: torch.Tensor, what: str, *hints: str) -> torch.Tensor:
+    """Inside vmap(), the values that the whole batch has, without their gradient. Others are refused."""
+    if not is_mapped(tensor):
+        return tensor
+    result: torch.Tensor = _Agreed.apply(tensor.detach(), partial(refuse_mapped, tensor, what, *hints))
+    return result
+
+
+class _Agreed(torch.autograd.Function):
+    """Only such a rule is told where the batch lies."""
+
+    @staticmethod
+    def forward(tensor: torch.Tensor, refuse: Callable[[], None]) -> torch.Tensor:
+        return tensor.clone()
+
+    @staticmethod
+    def setup_context(*_: Any, **__: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int, None], tensor: torch.Tensor, refuse: Callable[[], None]) -> Any:
+        batch = tensor.movedim(dims[0], 0)
+        if not len(batch) or is_any((batch != batch[0]) & ~(batch.isnan() & batch[0].isnan())):
+            refuse()
+        return _Agreed.apply(batch[0], refuse), None
 
 
 def is_mapped(tensor: torch.Tensor) -> bool:
