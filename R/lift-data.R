@@ -95,7 +95,7 @@ with_lifted_data <- function(state, args) {
 }
 
 # `x[i]` or `x[i, ]` where `i` is such data, as in `effects[group]`. NULL if R has to read the subscripts.
-gathered <- function(x, indices) {
+gathered <- function(name, x, indices) {
   record <- the$record
   rows <- if (length(indices) && !identical(indices[[1L]], rlang::missing_arg())) indices[[1L]]
   is_by_name <- is.character(rows) && is_lifted(x) && is.null(if (length(indices) > 1L) rownames(x) else names(x))
@@ -103,9 +103,9 @@ gathered <- function(x, indices) {
   if (is_by_name) record$give_up()
   is_plain <- is_lifted(rows) && is.numeric(rows) && is.null(dim(rows)) && is_numbers(x) && !is_tensor(x) &&
     !has_class(x) && !is_sparse(x) && length(x) && !needs_gradient(rows)
-  is_matrix <- length(indices) == 2L && is.matrix(x) && identical(indices[[2L]], rlang::missing_arg())
+  is_matrix <- name == "[" && length(indices) == 2L && is.matrix(x) && identical(indices[[2L]], rlang::missing_arg())
   is_vector <- length(indices) == 1L && length(dim(x)) != 1L
-  if (!is_plain || !(is_vector || is_matrix)) {
+  if (!is_plain || !(is_vector || is_matrix) || (name == "[[" && length(rows) != 1L)) {
     return(NULL)
   }
   if (!is.null(if (is_matrix) rownames(x) else names(x))) {

@@ -13,6 +13,9 @@ run_lifted <- function(state, args, call) {
     return(result)
   }
   lift_rules()
+  if (length(found <- lifted_call_in_trace(state, args, call))) {
+    return(found[[1L]])
+  }
   if (state$order) derivatives_at(state, args, call) else value_at(state, args, call)
 }
 

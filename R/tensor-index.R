@@ -70,6 +70,9 @@ is_by_name <- function(x, ...) !is.null(attr(x, "in_r")) && any_is(given(...), i
 
 # `[` or `[[` as base R reads it. `x`, or any of `indices`, may be on the device.
 subset_data <- function(name, x, indices, call = sys.call(sys.parent())) {
+  if (!is.null(the$record$give_up) && !is.null(picked <- gathered(name, x, indices))) {
+    return(picked)
+  }
   indices <- read_subscripts(indices, call)
   subset <- function(x) call_on(baseenv()[[name]], c(list(x), indices))
   if (!is_on_device(x)) {

@@ -106,7 +106,7 @@ has_free_size <- function(x) {
 # The result of lifted code in a list. NULL if its sizes have to be fixed.
 call_with_free_sizes <- function(f, args) {
   if (!holds(args)) {
-    helper("bridge.objects.free_sizes.call", with_slots(f, args, is_tensor), values_in(args, is_tensor), call = NULL)
+    helper("graphs.free_sizes.call", with_slots(f, args, is_tensor), values_in(args, is_tensor), call = NULL)
   }
 }
 

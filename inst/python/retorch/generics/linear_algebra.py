@@ -13,11 +13,12 @@ from retorch.generics import lu
 from retorch.graphs import lowering
 from retorch.rvalues import describe, flag
 from retorch.tensors import readings
+from retorch.tensors.copies import is_differentiated, is_in_transform
 from retorch.tensors.fallback import base_function
 from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, common
 from retorch.tensors.operators import product
-from retorch.tensors.to_r import dense, is_any
+from retorch.tensors.to_r import agreed, dense, is_any, is_traced
 
 Tensor = torch.Tensor
 
@@ -49,12 +50,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
     if not (tolerance is None or isinstance(tolerance, int | float)):
         raise RetorchError("argument", f"`tol` must be one number, not {describe(tolerance)}.", argument="tol")
-    factors, pivots, failed = lu.factorised(matrix)
-    _require_regular(matrix, factors, pivots, failed, tolerance)
-    is_shared = lu.is_shared(matrix)
-    solution = (
-        lu.solve(matrix, columns, factors, pivots) if is_shared else torch.linalg.lu_solve(factors, pivots, columns)
-    )
+    solution = _solution(matrix, columns, tolerance)
     return readings.from_r(solution if right.dim() == 2 else solution[:, 0])
 
 
@@ -76,7 +72,7 @@ def determinant(tensor: Tensor, logarithm: object) -> dict[str, Tensor]:
 def det(tensor: Tensor) -> Tensor:
     matrix = _square(tensor, "x")
     sign, modulus = _slogdet(matrix)
-    if not (matrix.requires_grad and bool(sign == 0)):
+    if is_traced() or not (is_differentiated(matrix) and agreed(sign == 0, "whether a matrix is singular")):
         value: Tensor = sign * modulus.exp()
         return value
     # PyTorch's derivatives need the inverse. These are those of a polynomial, from its values on a circle around 0.
@@ -93,6 +89,22 @@ def _square(tensor: Tensor, label: str) -> Tensor:
         message = f"`{label}` must be a square matrix, but is {' x '.join(map(str, tensor.shape))}."
         raise RetorchError("shape", message, "For a batch of matrices, use `torch$linalg`.")
     return tensor
+
+
+def _solution(matrix: Tensor, columns: Tensor, tolerance: float | None) -> Any:
+    if is_traced():
+        # A program cannot hold the estimate of the condition, and so refuses only what is exactly singular.
+        return torch.linalg.solve(matrix, columns)
+    factors, pivots, failed = lu.factorised(matrix)
+    _require_regular(matrix, factors, pivots, failed, tolerance)
+    if is_in_transform(matrix) or is_in_transform(columns):
+        # The derivatives of lu_solve() and solve() are wrong under vmap(). A second step restores the last digits.
+        inverse = torch.linalg.inv_ex(matrix).inverse
+        rough = inverse @ columns
+        return rough + inverse @ (columns - matrix @ rough)
+    if lu.is_shared(matrix):
+        return lu.solve(matrix, columns, factors, pivots)
+    return torch.linalg.lu_solve(factors, pivots, columns)
 
 
 @lowering.whole
@@ -116,6 +128,10 @@ def _require_regular(matrix: Tensor, factors: Tensor, pivots: Tensor, failed: Te
 
 
 def _slogdet(matrix: Tensor) -> Any:
+    if is_in_transform(matrix) and not matrix.is_complex():
+        # The derivatives of slogdet() are wrong under vmap(jacfwd()), and under a transform of jacfwd().
+        diagonal = torch.linalg.lu_factor_ex(matrix).LU.diagonal()
+        return torch.linalg.slogdet(matrix.detach()).sign, diagonal.abs().log().sum()
     return lu.slogdet(matrix) if lu.is_shared(matrix) else torch.linalg.slogdet(matrix)
 
 

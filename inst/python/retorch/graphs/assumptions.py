@@ -12,6 +12,7 @@ from torch import Tensor
 
 from retorch import compat
 from retorch.graphs import lowering
+from retorch.tensors.to_r import is_traced
 
 
 def holds(test: Callable[..., Tensor], *tensors: Tensor) -> bool:
@@ -20,7 +21,7 @@ def holds(test: Callable[..., Tensor], *tensors: Tensor) -> bool:
         return False
     if lowering.tracer:
         return all(each.numel() for each in tensors) and lowering.tracer.assume(test(*tensors))
-    if compat.may_have_function_mode() or compat.may_have_dispatch_mode() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+    if compat.may_have_function_mode() or compat.may_have_dispatch_mode() or is_traced():
         return False
     return all(type(each) is Tensor and each.is_cpu and each.numel() for each in tensors) and bool(test(*tensors))
 

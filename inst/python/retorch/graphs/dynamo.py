@@ -15,7 +15,10 @@ from torch import Tensor, nn
 from torch.overrides import handle_torch_function, has_torch_function
 
 from retorch import compat, notices, recording
+from retorch.graphs import source
 from retorch.graphs.cache import Cache
+from retorch.graphs.graph import Node, mapped
+from retorch.graphs.recorder import Trace
 from retorch.tensors import strong_zeros
 
 Graph = Callable[..., Any]
@@ -79,13 +82,25 @@ def _call(hook: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs
     return result
 
 
-def _redirect(trace: Any) -> bool:
+def _redirect(trace: Trace) -> bool:
     """Makes each replay go through the runner, if it may. A step that is retorch's own code is kept from Dynamo."""
-    if any(each is strong_zeros.guard for each in trace.held):
+    if any(node.function is strong_zeros.guard for node in trace.graph.nodes):
         return False
-    graph = trace.graph
-    trace.graph = lambda *args: _runner.get()(graph, *args)
-    trace.held = [_for_dynamo(each) for each in trace.held]
+    # As inputs, so that a rehearsal can have copies.
+    held: dict[Tensor, Node] = {}
+    has_state = False
+
+    def as_input(value: Any) -> Any:
+        return value if type(value) is Node else held.setdefault(value, Node(None))
+
+    for node in trace.graph.nodes:
+        node.args, node.kwargs = mapped(node.args, as_input), mapped(node.kwargs, as_input)
+        has_state |= _is_own(node.function) and not _is_step(node.function)
+        has_state |= any(isinstance(each, torch.Generator) for each in compat.tree_leaves((node.args, node.kwargs)))
+        node.function = _for_dynamo(node.function)
+    trace.graph.inputs += held.values()
+    graph = source.as_function(trace.graph)
+    trace.run = lambda *inputs: _runner.get()(graph, has_state, *inputs, *held)
     return True
 
 
@@ -93,17 +108,19 @@ def _for_dynamo(value: Any) -> Any:
     compiler: Any = torch.compiler
     if _is_step(value):
         return compiler.allow_in_graph(value)
+    return compiler.disable(value) if _is_own(value) else value
+
+
+def _is_own(value: object) -> bool:
     is_torchs = isinstance(value, types.FunctionType) and value.__module__.startswith("torch.")
-    return (
-        compiler.disable(value) if isinstance(value, types.FunctionType | types.MethodType) and not is_torchs else value
-    )
+    return isinstance(value, types.FunctionType | types.MethodType) and not is_torchs
 
 
 def _is_step(value: object) -> bool:
     return isinstance(value, types.FunctionType) and value.__name__ == "lifted_step"
 
 
-def _shown(hook: Any, graph: Graph, *args: Any) -> Any:
+def _shown(hook: Any, graph: Graph, has_state: bool, *args: Any) -> Any:
     set_hook = compat.frame_hook_setter()
     set_hook(hook)
     try:
@@ -112,14 +129,14 @@ def _shown(hook: Any, graph: Graph, *args: Any) -> Any:
         set_hook(None)
 
 
-def _rehearsed(hook: Any, graph: Graph, *args: Any) -> Any:
+def _rehearsed(hook: Any, graph: Graph, has_state: bool, *args: Any) -> Any:
     """On copies, and with the random numbers put back. Any other object may have a state that cannot be."""
-    if any((callable(each) and not _is_step(each)) or isinstance(each, torch.Generator) for each in args):
+    if has_state:
         raise _SkippedError
     copies = {id(each): _copy(each) for each in args if isinstance(each, Tensor)}
     devices = list({each.device for each in copies.values() if not each.is_cpu})
     with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cpu"):
-        return _shown(hook, graph, *(copies.get(id(each), each) for each in args))
+        return _shown(hook, graph, has_state, *(copies.get(id(each), each) for each in args))
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -203,7 +203,8 @@ class Tracer(compat.PlainDispatchMode):
 def whole(function: _F) -> _F:
     """It stays one call in a lowered graph, so it may look at values. No gradient passes through it."""
 
-    @functools.wraps(function)
+    # It stays retorch's own, for those who ask its module.
+    @functools.wraps(function, assigned=("__name__", "__doc__"))
     def run(*args: Any, **kwargs: Any) -> Any:
         return tracer.whole(function, args, kwargs) if tracer else function(*args, **kwargs)
 

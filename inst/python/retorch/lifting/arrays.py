@@ -13,6 +13,7 @@ from retorch.entry_points import entry_point
 from retorch.generics import linear_algebra
 from retorch.rvalues import RVector
 from retorch.tensors import operators
+from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.layout import flat, shaped
@@ -85,7 +86,7 @@ def product(name: str, left: Tensor, right: Tensor, has_strong_zeros: bool) -> T
         return operators.product(x, y) if name == "%*%" else linear_algebra.cross_product(x, y, name != "crossprod")
 
     result = multiply(left, right)
-    if not (has_strong_zeros and result.requires_grad):
+    if not (has_strong_zeros and is_differentiated(result)):
         return result
     # A row with an NA gives NA, which may be dropped later. It must then add nothing to the gradient.
     known = multiply(*(torch.where(each.isfinite(), each, 0) for each in (left, right)))

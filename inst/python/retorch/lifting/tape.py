@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from retorch import entry_points, recording
-from retorch.compat import tree_leaves
+from retorch.compat import is_any_transform_active, tree_leaves, tree_map_only, unwrapped
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.graphs import source
@@ -34,7 +34,7 @@ class DivergedError(Exception):
 FOR_R = (DivergedError, RetorchError, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
 
 
-@entry_point()
+@entry_point(makes_object=True)
 class Tape:
     def __init__(self, inputs: list[Tensor], tracks_gradients: bool | None, records: bool) -> None:
         """With `tracks_gradients` None, the caller's mode holds."""
@@ -58,6 +58,10 @@ class Tape:
 
     def add(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
         if self.builder and any(isinstance(each, Tensor) and self.builder.node_of(each) for each in tree_leaves(args)):
+            if is_any_transform_active():
+                # A constant that was made inside torch.func.grad() is wrapped for that call alone.
+                node_of = self.builder.node_of
+                args = tree_map_only(Tensor, lambda each: each if node_of(each) else unwrapped(each), args)
             self.builder.call(function, args, {}, result)
             self.steps += 1
             if self.steps > MOST_STEPS:
@@ -100,8 +104,9 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
 @entry_point(repeatable=True)
 def read(tape: Tape | None, tensor: Tensor) -> Any:
     if tape is not None:
+        expected = unwrapped(to_r.agreed(tensor, "reading its values").detach().clone())
         tape.read = tape.read + (tensor.detach().real.nan_to_num(0, 0, 0).sum() + 1) * (tape.course % 1009 + 1)
-        tape.add(partial(_check, tensor.detach().clone()), [tensor], None)
+        tape.add(partial(_check, expected), [tensor], None)
     return to_r.array_or_order(tensor)
 
 
@@ -186,5 +191,5 @@ def _repeat(function: Callable[..., Any], shapes: Any, counts: list[Tensor] | No
 
 
 def _check(expected: Tensor, tensor: Tensor) -> None:
-    if not ((tensor == expected) | (tensor.isnan() & expected.isnan())).all():
+    if to_r.is_any((tensor != expected) & ~(tensor.isnan() & expected.isnan())):
         raise DivergedError
