@@ -13,7 +13,7 @@ with_rule <- function(f, name, rule, in_scope = TRUE) {
   }
   takes_frames <- name %in% c(frame_movers, of_matrix)
   .needs_rule <- function(x) {
-    is_on_device(x) || (rule$heavy && is_heavy(x)) || (isTRUE(rule$is_numeric) && are_results(x)) ||
+    is_on_device(x) || is_stand_in(x) || (rule$heavy && is_heavy(x)) || (isTRUE(rule$is_numeric) && are_results(x)) ||
       (rule$deep && is.list(x) && (is.object(x) || has_arrays()) && holds(x, has_r_form)) ||
       (takes_frames && is_lifted_frame(x))
   }
@@ -48,6 +48,9 @@ has_user_method <- function(name, args, frame) {
 plain_result <- function(x, frame) if (is.atomic(x) && !is.object(x)) x else scoped_value(x, scope_for(frame))
 
 follow_rule <- function(.rule, .args, .call, .frame, ...) {
+  if (any_is(.args, is_stand_in)) {
+    return(rule_on_stand_ins(.rule, .args))
+  }
   if (isTRUE(.rule$is_numeric) && any_is(.args, are_results)) .args <- lapply(.args, simplified)
   if (.rule$name %in% c("[<-", "[[<-") && any_is(.args, is_tensor) && !reticulate::is_py_object(.args[[1L]])) {
     inner <- -c(1L, length(.args))
@@ -65,6 +68,10 @@ follow_rule <- function(.rule, .args, .call, .frame, ...) {
   if (has_tensors && use != "code") .args <- as_tensors(.args)
   if (use == "method") {
     return(call_on(.rule$original, .args))
+  }
+  is_free <- use == "numbers" && any_is(.args, has_free_size)
+  if (is_free && length(found <- call_with_free_sizes(entry_for(.rule$original)$stand_in, .args))) {
+    return(found[[1L]])
   }
   if (is.null(the$run) || use == "numbers") local_run(values_in(.args, is_on_device))
   run <- the$run

@@ -39,7 +39,7 @@ only_feeds <- function(call, code) {
 reading <- function(f, name) {
   takes_tensors <- name %in% c("identical", "unique")
   .is_copied <- function(x) {
-    if (is.list(x)) (is.object(x) || has_arrays()) && holds(x, has_r_form) else
+    if (is_stand_in(x)) TRUE else if (is.list(x)) (is.object(x) || has_arrays()) && holds(x, has_r_form) else
       is_lifted(x) || (!takes_tensors && is_tensor(x)) || has_r_class(x)
   }
   code <- quote({
@@ -134,6 +134,7 @@ copy_for <- function(name, x) {
 }
 
 through_copy <- function(f, args, name, what = NULL, is_copied = is_lifted) {
+  args <- readable(args, name)
   result <- withVisible(call_on(f, copied(args, name, is_copied)))
   value <- without_gradient(result$value, values_in(args, is_copied), name, what)
   if (result$visible) value else invisible(value)

@@ -166,7 +166,7 @@ parallel_rule <- function(name) {
 lazy_ifelse <- function(eager) {
   function(test, yes, no) {
     if (is_lifted(test) && length(test) == 1L) test <- read_values(test)
-    asks <- function(truth) is_on_device(test) || any(as.logical(test) == truth, na.rm = TRUE)
+    asks <- function(truth) is_on_device(test) || is_stand_in(test) || any(as.logical(test) == truth, na.rm = TRUE)
     eager(test, if (asks(TRUE)) yes else NA, if (asks(FALSE)) no else NA)
   }
 }

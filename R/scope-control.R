@@ -2,6 +2,7 @@
 # is found has to be in the scope too.
 
 decided <- function(x) {
+  if (is_stand_in(x)) x <- readable(list(x), "if")[[1L]]
   if (!is_on_device(x)) {
     return(x)
   }

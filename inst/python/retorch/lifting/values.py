@@ -12,7 +12,6 @@ from torch import Tensor
 from retorch.devices import availability, selection
 from retorch.entry_points import entry_point
 from retorch.lifting.tape import Tape
-from retorch.rvalues import RSparse
 from retorch.tensors import dtypes, missing, readings
 from retorch.tensors.copies import has_hidden_derivative
 from retorch.tensors.dtypes import converted
@@ -45,8 +44,6 @@ def prototype(device: object, dtype: str | None, tensors: list[Tensor]) -> tuple
 @entry_point(repeatable=True)
 def upload(data: Any, like: Tensor) -> Tensor:
     place = replace(Place.beside(like), may_round=True)
-    if isinstance(data, RSparse):
-        return to_tensor(data, "x", place, like.dtype)
     vector = gather(data, "x")
     dtype = like.dtype.to_complex() if vector.type == "complex" else like.dtype
     # In R's own order in memory, so that neither the copy nor a later as.vector() has to transpose.
