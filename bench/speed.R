@@ -21,6 +21,7 @@ m(x), one layer in R            | module           | retorch bare            | 1
 x + x, beside reticulate's      | add              | reticulate add          | 1     |        | cpu
 transformer                     | transformer      | python transformer      | 1     | 1.3    | both
 transformer: pt_compile()       | compiled_blocks  | python transformer      | 1     | 1.1    | both
+transformer: compiled step      | compiled_passes  | python transformer      | 1     | 1.1    | both
 transformer, mixed precision    | mixed_blocks     | python mixed_blocks     | 1     |        | gpu
 conv net                        | conv             | python conv             | 1     |        | cpu
 conv net, mixed precision       | mixed_conv       | python mixed_conv       | 1     |        | gpu

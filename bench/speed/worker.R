@@ -89,18 +89,18 @@ fit_without <- function(module, replacements, optimizer = "sgd") {
   }
 }
 
-passes <- function(make, shape, is_mixed = FALSE) {
+passes <- function(make, shape, is_mixed = FALSE, wrap = identity) {
   function(device) {
     net <- make()$to(device)
     x <- torch$randn(shape, device = device)
     type <- x$device$type
-    function(repeats) {
-      for (i in seq_len(repeats)) {
-        net$zero_grad()
-        loss <- if (is_mixed) with(torch$autocast(type), net(x)$square()$mean()) else net(x)$square()$mean()
-        loss$backward()
-      }
-    }
+    step <- wrap(function(x) {
+      net$zero_grad()
+      loss <- if (is_mixed) with(torch$autocast(type), net(x)$square()$mean()) else net(x)$square()$mean()
+      loss$backward()
+      loss
+    })
+    function(repeats) for (i in seq_len(repeats)) step(x)
   }
 }
 
@@ -138,6 +138,7 @@ if (with_retorch) {
     module = repeating(x$m(x$input), with_layer),
     transformer = passes(transformer, c(8, 32, 64)),
     compiled_blocks = passes(function() pt_compile(transformer()), c(8, 32, 64)),
+    compiled_passes = passes(transformer, c(8, 32, 64), wrap = pt_compile),
     mixed_blocks = passes(transformer, c(8, 32, 64), TRUE),
     conv = passes(conv_net, c(16, 3, 32, 32)),
     mixed_conv = passes(conv_net, c(256, 3, 64, 64), TRUE),

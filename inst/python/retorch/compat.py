@@ -304,6 +304,12 @@ def members_of(module: torch.nn.Module) -> list[dict[str, Any]]:
         return [_field(module, name, feature) for name in ("_parameters", "_buffers", "_modules")]
 
 
+def dicts_of(module: torch.nn.Module) -> list[Any]:
+    """Its fields, members and hooks. The first holds the others."""
+    own = [*members_of(module), *(_field(module, name, _COMPILING) for name in _HOOKS)]
+    return [vars(module), *(each for each in own if isinstance(each, dict))]
+
+
 def replace_buffers(module: torch.nn.Module, **buffers: torch.Tensor) -> None:
     """For a shallow copy, which shares its dict of buffers with the original."""
     module._buffers = {**members_of(module)[1], **buffers}

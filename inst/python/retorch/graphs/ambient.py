@@ -29,7 +29,7 @@ def current() -> Ambient:
         torch.is_inference_mode_enabled(),
         torch.get_default_dtype(),
         None if device is None or device.type == "cpu" else device,
-        tuple((t, torch.get_autocast_dtype(t)) for t in _AUTOCAST_TYPES if torch.is_autocast_enabled(t)),
+        tuple([(t, torch.get_autocast_dtype(t)) for t in filter(torch.is_autocast_enabled, _AUTOCAST_TYPES)]),
     )
 
 

@@ -46,8 +46,15 @@ _WITH_NUMPY = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tan
 _FUNCTIONS = {name: getattr(math, name) for name in (*_WITH_NUMPY, "pow", "lgamma", "erf", "erfc")}
 
 
+_number = Tensor.item
+
+
 def _numbers(tensor: Tensor) -> list[Any]:
     return tensor.tolist() if tensor.ndim == 1 else [tensor.item()] if tensor.ndim == 0 else tensor.reshape(-1).tolist()
+
+
+def _scalar(number: float) -> Tensor:
+    return torch.from_numpy(np.array(number, np.float64))
 
 
 def _tensor(template: NDArray[Any], places: Ids, *numbers: float) -> Tensor:
@@ -58,6 +65,7 @@ def _tensor(template: NDArray[Any], places: Ids, *numbers: float) -> Tensor:
 
 # Python raises an error where PyTorch gives Inf or NaN. With these in place of its own, the same code does not.
 IEEE = {id(getattr(math, name)): getattr(np, name) for name in _WITH_NUMPY} | {id(math.pow): np.power}
+IEEE[id(_number)] = lambda tensor: tensor.numpy(force=True).flat[0]
 IEEE[id(_numbers)] = lambda tensor: list(tensor.numpy(force=True).ravel())
 
 
@@ -115,6 +123,8 @@ class _Rewriter:
             places = np.flatnonzero(np.array([type(each) is Node for each in numbers], bool)[inverse])
             varying = (self.numbers[each] for each in ids.ravel()[places])
             made = self._tensors[value] = Node(_tensor, (fixed[inverse].reshape(ids.shape), places, *varying))
+            if not ids.ndim and value.dtype == torch.float64:
+                made.function, made.args = _scalar, (self.numbers[ids.item()],)
             made.shape, made.dtype = value.shape, value.dtype
             self.nodes.append(made)
         return self._tensors[value]
@@ -126,7 +136,9 @@ class _Rewriter:
             if value.numel() > FEW:
                 return np.full(value.shape, self._constant(uniform_value(value)))
             return np.array([self._constant(each) for each in _numbers(value)], np.int64).reshape(value.shape)
-        if value not in self.ids:
+        if value not in self.ids and value.shape.numel() == 1:
+            self.ids[value] = np.array(self._step(_number, value, is_inline=False), ndmin=len(value.shape))
+        elif value not in self.ids:
             self.nodes.append(listed := Node(_numbers, (value,)))
             ids = [self._step(ITEM, listed, place) for place in range(value.shape.numel())]
             self.ids[value] = np.array(ids, np.int64).reshape(value.shape)
@@ -229,13 +241,14 @@ class _Rewriter:
                     return int(ids[kept])
         return self._step(function, *numbers)
 
-    def _step(self, function: Any, *args: Any) -> int:
+    def _step(self, function: Any, *args: Any, is_inline: bool = True) -> int:
+        """A number that is read from a tensor is not `inline`, since the tensor may be gone by the time of its use."""
         key = (function, *[each if type(each) is Node else repr(each) for each in args])
         if key not in self._known:
             self._known[key] = len(self.numbers)
             node = (
                 Node(function, args)
-                if type(function) is str
+                if type(function) is str or not is_inline
                 else Node("{}(" + "{}, " * len(args) + ")", (function, *args))
             )
             self.numbers.append(node)

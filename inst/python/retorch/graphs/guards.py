@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from operator import is_
 from typing import Any
 
@@ -19,7 +20,8 @@ class Guards:
     def __init__(self) -> None:
         self._before: dict[torch.nn.Module, dict[str, Any]] = {}
         self._after: list[Any] = []
-        self._kinds: list[Any] = []
+        self._hooks: list[int] = []
+        self._members: list[Any] = []  # live views of the modules' dicts
         self.state = State(self.add)
         self.lookups: object = None  # R's record of the names that its code has resolved
 
@@ -41,7 +43,10 @@ class Guards:
             for name, value in _assignable(module).items():
                 if value is not before.get(name):
                     raise NotReplayableError(f"{type(module).__name__} assigns `self${name}` as it runs")
-        self._after, self._kinds = self._state()
+            self._members += [each.values() for each in compat.dicts_of(module)]
+            for each in module.parameters(recurse=False):
+                self.state.add_tensor(each)
+        self._after, self._hooks = list(chain.from_iterable(self._members)), compat.global_hooks()
         self.state.settle()
         if not self.state.holds():
             raise NotReplayableError("it changes a Python object")
@@ -51,20 +56,8 @@ class Guards:
             return False
         if not self._before:
             return True
-        now, kinds = self._state()
-        return len(now) == len(self._after) and all(map(is_, now, self._after)) and kinds == self._kinds
-
-    def _state(self) -> tuple[list[Any], list[Any]]:
-        """What must be the very same objects, and what must be equal."""
-        same: list[Any] = []
-        equal: list[Any] = compat.global_hooks()
-        for module in self._before:
-            parameters, *others = compat.members_of(module)
-            for members in (vars(module), parameters, *others):
-                same += members.values()
-            equal += compat.forward_hooks(module) + compat.backward_hooks(module)
-            equal += [(p.dtype, p.device, p.requires_grad) for p in parameters.values() if p is not None]
-        return same, equal
+        now = list(chain.from_iterable(self._members))
+        return len(now) == len(self._after) and all(map(is_, now, self._after)) and compat.global_hooks() == self._hooks
 
 
 def _assignable(module: torch.nn.Module) -> dict[str, Any]:

@@ -117,6 +117,9 @@ def _same_as(node: Node, is_pure: bool) -> Any:
         # Other rewrites change strides, on which a view relies.
         source = args[0].args[0] if name_of(args[0]) == "reshape" else args[0]
         node.function, node.args = aten.reshape.default, (source, tuple(node.shape))
+        if name_of(source) == "sum" and source.args[1:] == ([0], True) and node.shape == source.shape[1:]:
+            # The gradient of a bias.
+            node.function, node.args, node.kwargs, node.base = source.function, source.args[:2], source.kwargs, None
         return source if source.shape == node.shape else None
     if name in ("t", "neg") and name_of(args[0]) == name and (name == "t" or is_pure):
         inner = args[0].args[0]
@@ -171,27 +174,22 @@ def reuse_memory(graph: Graph, varying: set[Node]) -> None:
                     node.kwargs = {**(node.kwargs or {}), "out": each}
 
 
-def detach_weights(graph: Graph) -> None:
-    """The graph has its own backward pass. no_grad() would not do, since an LSTM then keeps nothing for that."""
-    nodes: list[Node] = []
-    detached: dict[Tensor, Node] = {}
+def weights_as_inputs(graph: Graph) -> list[Tensor]:
+    """For the caller to pass detached. no_grad() would not do, since an LSTM then keeps nothing for its backward pass."""
+    inputs: dict[Tensor, Node] = {}
 
     def plain(value: Any) -> Any:
         if type(value) is Node or not value.requires_grad:
             return value
-        if value not in detached:
-            nodes.append(detached.setdefault(value, Node(Method("detach"), (value,))))
-            detached[value].dtype = value.dtype
-        return detached[value]
+        node = inputs.setdefault(value, Node(None))
+        node.dtype = value.dtype
+        return node
 
     for node in graph.nodes:
         if hasattr(node.function, "overloadpacket"):
             node.args, node.kwargs = mapped(node.args, plain), mapped(node.kwargs, plain)
-        elif node.has_effect:
-            # It may give a weight other memory.
-            detached.clear()
-        nodes.append(node)
-    graph.nodes = nodes
+    graph.inputs += inputs.values()
+    return list(inputs)
 
 
 def call_directly(graph: Graph) -> None:
@@ -202,6 +200,8 @@ def call_directly(graph: Graph) -> None:
                 # PyTorch would make and cast this tensor at each call.
                 node.args = (node.args[0], torch.tensor(node.args[1], dtype=node.dtype, device="cpu"))
             node.function = _binding(node.function)
+        elif name_of(node):
+            node.function = node.function.op
 
 
 def _is_direct(node: Node) -> bool:

@@ -9,7 +9,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from retorch.rvalues import RValue
 
 MOST_VALUES = 100_000
 _ABSENT = object()
+_form = attrgetter("shape", "dtype", "device", "requires_grad")
 _FIXED = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size, np.generic)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # What the user's own Python code may name.
@@ -42,7 +43,8 @@ class State:
         self._slots: list[tuple[Any, str, Any]] = []
         self._containers: list[tuple[Any, tuple[Any, ...]]] = []
         self._arrays: list[tuple[np.ndarray[Any, Any], tuple[Any, ...]]] = []
-        self._tensors: list[tuple[torch.Tensor, tuple[Any, ...]]] = []
+        self._tensors: list[torch.Tensor] = []
+        self._forms: list[tuple[Any, ...]] = []
         self._generators: list[tuple[Any, str]] = [(each, _state_of(each)) for each in (np.random, random)]
 
     def add(self, root: object) -> None:
@@ -69,9 +71,11 @@ class State:
             self.add(value)
 
     def add_tensor(self, tensor: torch.Tensor) -> None:
-        if id(tensor) not in self._met:
+        # The size of a nested tensor cannot be asked for.
+        if id(tensor) not in self._met and not tensor.is_nested:
             self._met[id(tensor)] = tensor
-            self._tensors.append((tensor, _form(tensor)))
+            self._tensors.append(tensor)
+            self._forms.append(_form(tensor))
 
     def settle(self) -> None:
         self._met.clear()
@@ -80,9 +84,8 @@ class State:
             raise NotReplayableError("it draws NumPy's or Python's random numbers")
 
     def holds(self) -> bool:
-        for tensor, form in self._tensors:
-            if _form(tensor) != form:
-                return False
+        if list(map(_form, self._tensors)) != self._forms:
+            return False
         for home, name, value in self._slots:
             if not _is_same(home.get(name, _ABSENT), value):
                 return False
@@ -209,10 +212,6 @@ def _content(container: Any) -> tuple[Any, ...]:
 
 def _is_same(now: object, before: object) -> bool:
     return now is before or (type(now) is type(before) and type(now) in (int, float, str) and now == before)
-
-
-def _form(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return (None if tensor.is_nested else tensor.shape), tensor.dtype, tensor.device, tensor.requires_grad
 
 
 def _bytes(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:

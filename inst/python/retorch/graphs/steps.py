@@ -42,6 +42,7 @@ class _Stepping:
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self._known: list[Any] = []
+        self._weights = updates.Detached([])
         self._update: updates.Update | None = None
 
     def __call__(self) -> None:
@@ -53,19 +54,20 @@ class _Stepping:
         if len(now) != len(self._known) or not all(map(is_, now, self._known)):
             self._known, self._update = now, None
         elif self._update is None and trained and all(each.layout is torch.strided for each in gradients):
-            self._update = updates.own_update(optimizer, trained)
+            self._update, self._weights = updates.own_update(optimizer, trained), updates.Detached(trained)
         if self._update is None or compat.has_step_hooks(optimizer):
             optimizer.step()
         else:
-            self._update([each.detach() for each in trained], gradients)
+            self._update(self._weights.current(), gradients)
 
 
 def as_function(graph: Graph) -> Callable[..., Sequence[Any]]:
     """For a lowered graph that has effects."""
     passes.simplify(graph, is_pure=False)
-    passes.detach_weights(graph)
+    weights = updates.Detached(passes.weights_as_inputs(graph))
     passes.call_directly(graph)
-    return source.as_function(graph)
+    function = source.as_function(graph)
+    return lambda *inputs: function(*inputs, *weights.current())
 
 
 def laid_out(weights: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Tensor]:
@@ -81,6 +83,8 @@ def laid_out(weights: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Ten
 
 def is_training_step(graph: Graph) -> bool:
     """Whether it calls backward(), and in the plain way alone."""
+    if any(node.function is setattr and node.args[1] != "grad" for node in graph.nodes):
+        return False
     calls = [node for node in graph.nodes if node.function in (_BACKWARD, Method("retain_grad"))]
     return bool(calls) and all(
         node.function == _BACKWARD and len(node.args) == 1 and not any((node.kwargs or {}).values()) for node in calls

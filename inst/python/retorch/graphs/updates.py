@@ -16,6 +16,22 @@ from retorch import compat
 Update = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
 
 
+class Detached:
+    """Views of weights that autograd does not follow. They are made again once a weight has other memory."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self._weights = weights
+        self._addresses: list[int] | None = None
+        self._views: list[torch.Tensor] = []
+        self._is_dense = all(each.layout is torch.strided for each in weights)
+
+    def current(self) -> list[torch.Tensor]:
+        addresses = list(map(torch.Tensor.data_ptr, self._weights)) if self._is_dense else None
+        if addresses is None or addresses != self._addresses:
+            self._addresses, self._views = addresses, [each.detach() for each in self._weights]
+        return self._views
+
+
 def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
     """Takes `trained`, detached, and their gradients."""
     return own_update(optimizer, trained) or _by_step(optimizer, trained)

@@ -122,6 +122,8 @@ def refusal(vector: Tensor, array: Tensor) -> RetorchError:
 
 def flatten(values: Sequence[Any]) -> tuple[list[Any], tuple[tuple[str | None, bool], ...]]:
     """For a graph, which knows only tensors: the values followed by their masks of NA, and the rest of their marks."""
+    if not missing.masks:
+        return list(values), tuple([(of(each), False) for each in values])
     masks = [missing.of(each) for each in values]
     marks = tuple((of(each), mask is not None) for each, mask in zip(values, masks, strict=True))
     return [*values, *(mask for mask in masks if mask is not None)], marks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ from retorch.training.tally import Tally
 @dataclass
 class _Step:
     traces: list[Trace]
-    trained: list[torch.Tensor]
+    trained: updates.Detached = field(default_factory=lambda: updates.Detached([]))
     update: updates.Update = lambda *_: None
     # From a batch to its loss, the gradients and the parts of a Scored. None if the step cannot be captured.
     graph: Callable[..., Any] | None = None
@@ -88,7 +88,7 @@ class CompiledStepper(Stepper):
         try:
             loss, gradients, *scored = step.graph(*given, *named.values(), *[each.to(self.device) for each in labels])
             loss = self.checks.finite(loss)
-            step.update([each.detach() for each in step.trained], gradients)
+            step.update(step.trained.current(), gradients)
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
@@ -119,16 +119,16 @@ class CompiledStepper(Stepper):
             if not retry.is_out_of_memory(error):
                 raise
             self._fall_back("it ran out of memory")
-            return _Step([], [])
+            return _Step([])
         caches = (modules.cache_of(self._twin), self._losses)
         if cause := caches[0].cause or caches[1].cause:
             # The cache has told the user.
             self.capture_problem = self.capture_problem or cause
-            return _Step([], [])
+            return _Step([])
         traces = [trace for each in caches if (trace := each.latest())]
         held = [p for group in self.optimizer.param_groups for p in group["params"]]
         trained = [p for p in held if p.grad is not None]
-        step = _Step(traces, trained)
+        step = _Step(traces, updates.Detached(trained))
         if obstacle := self._obstacle_in(trained, traces):
             self._fall_back(obstacle)
             return step
