@@ -57,6 +57,11 @@ OPTIONAL = {
         for name in compat.FEATURES
         if name.endswith("_hooks")
     },
+    **{
+        name: (lambda: compat.has_step_hooks(torch.optim.SGD([torch.ones(1)])), False, True)
+        for name in compat.FEATURES
+        if "_global_optimizer" in name
+    },
     "torch._C._autograd._profiler_enabled": (
         lambda: within(torch.autograd.profiler.profile(), compat.is_profiling),
         True,

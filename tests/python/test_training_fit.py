@@ -105,7 +105,7 @@ def test_a_checkpoint_resumes_with_its_own_scaling_and_refuses_other_weights(tmp
 
 def test_the_result_says_whether_the_step_was_captured(monkeypatch):
     assert train(nn.Linear, frame(), compile=True).captured is True
-    monkeypatch.setattr(whole_step, "make_fx", lambda _: 1 / 0)
+    monkeypatch.setattr(whole_step.steps, "laid_out", lambda *_: 1 / 0)
     result = train(nn.Linear, frame(), compile=True)
     assert result.captured is False
     assert "division by zero" in result.capture_problem

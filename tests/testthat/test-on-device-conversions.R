@@ -32,8 +32,7 @@ test_that("a tensor that is made of an R array keeps its gradient", {
 
 test_that("a gradient through a copy is refused by name, and the copy may go to a log", {
   terms <- alist(
-    as.data.frame = sum(as.data.frame(x)[[1]]^3), summary = summary(x)[[4]], as = sum(methods::as(x, "numeric")),
-    transform = sum(transform(data.frame(a = 1:3), b = as.numeric(x))$b),
+    summary = summary(x)[[4]], as = sum(methods::as(x, "numeric")),
     nlm = nlm(function(t) (t - as.numeric(sum(x)))^2, 0)$estimate,
     linspace = sum(torch$linspace(0, as.numeric(sum(x)), 2L))
   )
@@ -49,6 +48,17 @@ test_that("a gradient through a copy is refused by name, and the copy may go to 
   }
   expect_error(gradients_of(with_term(quote(sum(pt_tensor(x)))))$method(), "pt_to()", fixed = TRUE)
   expect_equal(gradients_of(with_term(quote(sum(pt_tensor(x$detach())))))$method(), 2 * at)
+})
+
+test_that("a data frame keeps a gradient in lifted code, and is refused in a method", {
+  terms <- alist(
+    as.data.frame = sum(as.data.frame(x)[[1]]^3), transform = sum(transform(data.frame(a = 1:3), b = as.numeric(x))$b^3)
+  )
+  for (name in names(terms)) {
+    gradients <- gradients_of(with_term(terms[[name]]))
+    expect_equal(gradients$lifted(), 2 * at + 3 * at^2, tolerance = 1e-5)
+    expect_error(gradients$method(), paste0(name, "()"), fixed = TRUE, class = "retorch_error_lift")
+  }
 })
 
 test_that("the check of derivatives sees PyTorch's own ways to R, but for detach()", {

@@ -141,7 +141,7 @@ expect_same_training <- function(make, between = function(...) NULL, is_lowered 
     })
     list(step = step, results = list(losses, weights_of(net)[-2]))
   }
-  compiled <- expect_silent(train(pt_compile))
+  compiled <- expect_no_message(train(pt_compile))
   expect_equal(compiled$results, train(identity)$results, tolerance = 2e-3)
   run <- cache_of(environment(compiled$step)$state)$python$cache$latest()$run
   expect_identical(!is.null(run$lowered), is_lowered)

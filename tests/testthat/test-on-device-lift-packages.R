@@ -90,7 +90,7 @@ test_that("a copy leaves replacement functions and missing() to work, also in by
   f <- function(p, extra) {
     label <- "abc"
     substr(label, 1, 2) <- "zz"
-    p * (label == "zzc") * nrow(merge(list(a = p), list(a = p), all = missing(extra)))
+    p * (label == "zzc") * nrow(merge(cbind(a = p), cbind(a = p), all = missing(extra)))
   }
   compiled <- compiler::cmpfun(in_scope(f))
   expect_equal(suppressMessages(pt_lift(function(p) compiled(p))(2)), 2)

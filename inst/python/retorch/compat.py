@@ -23,7 +23,8 @@ _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
 _FREE_SIZES = "exporting lifted code with sizes that vary"
 _IN_R = "Dynamo cannot read R code. Pass `strict = FALSE` to an export, and leave out `fullgraph` around Python's code."
-_WHY_BROKEN = {"msg": _IN_R} if torch.__version__ >= "2.8" else {}
+# The doctor imports this module with a torch that may be broken.
+_EXPLAINS_BREAKS = getattr(torch, "__version__", "") >= "2.8"
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"torch.nn.modules.module._global{name}" for name in _HOOKS)
 _STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
@@ -358,8 +359,8 @@ def gradient_hooks(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
-    own = vars(optimizer)
-    return any(map(own.get, _STEP_HOOKS, _UNKNOWN)) or any(map(optional, _GLOBAL_STEP_HOOKS, _UNKNOWN))
+    own = [_field(optimizer, name, _COMPILING) for name in _STEP_HOOKS]
+    return any(own) or any(map(optional, _GLOBAL_STEP_HOOKS, _UNKNOWN))
 
 
 def mark_as_stepped(optimizer: torch.optim.Optimizer) -> None:
@@ -446,7 +447,7 @@ def without_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def break_graph() -> None:
     """For Dynamo to read."""
-    torch._dynamo.graph_break(**_WHY_BROKEN)
+    torch._dynamo.graph_break(**({"msg": _IN_R} if _EXPLAINS_BREAKS else {}))
 
 
 def unseen(function: Callable[[], Any]) -> Any:

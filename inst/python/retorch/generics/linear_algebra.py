@@ -50,7 +50,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
     if not (tolerance is None or isinstance(tolerance, int | float)):
         raise RetorchError("argument", f"`tol` must be one number, not {describe(tolerance)}.", argument="tol")
-    solution = _solution(matrix, columns, tolerance)
+    solution: Tensor = _solution(matrix, columns, tolerance)
     return readings.from_r(solution if right.dim() == 2 else solution[:, 0])
 
 

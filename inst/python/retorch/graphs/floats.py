@@ -119,7 +119,9 @@ class _Rewriter:
             ids = self.ids[value]
             distinct, inverse = np.unique(ids.ravel(), return_inverse=True)
             numbers = [self.numbers[each] for each in distinct]
-            fixed = np.array([0 if type(each) is Node else each for each in numbers], _DTYPES[value.dtype])
+            fixed: NDArray[Any] = np.array(
+                [0 if type(each) is Node else each for each in numbers], _DTYPES[value.dtype]
+            )
             places = np.flatnonzero(np.array([type(each) is Node for each in numbers], bool)[inverse])
             varying = (self.numbers[each] for each in ids.ravel()[places])
             made = self._tensors[value] = Node(_tensor, (fixed[inverse].reshape(ids.shape), places, *varying))

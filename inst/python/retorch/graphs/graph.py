@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from retorch import compat
@@ -41,7 +40,7 @@ class Node:
         self.has_effect = self.is_written = False
         self.base: Node | None = None
         self.shape: Any = None
-        self.dtype: torch.dtype | None = None
+        self.dtype: Any = None
 
     def sources(self) -> list[Node]:
         return nodes_in((*self.args, *self.kwargs.values()) if self.kwargs else self.args)

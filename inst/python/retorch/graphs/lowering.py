@@ -179,7 +179,7 @@ class Tracer(compat.PlainDispatchMode):
         nodes = nodes_in([target])
         for node in nodes:
             (node.base or node).is_written = True
-        if self._is_pure and target is not None and not all(map(_is_temporary, nodes or [None])):
+        if self._is_pure and target is not None and not (nodes and all(map(_is_temporary, nodes))):
             self.obstacle = "it changes a tensor"
 
     def _argument(self, tensor: Tensor) -> Any:
@@ -226,9 +226,9 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, Node | Tensor | int | float | str)
 
 
-def _is_temporary(node: Node | None) -> bool:
-    base = node and (node.base or node)
-    return bool(base and base.function and not (hasattr(base.function, "tags") and traits_of(base.function).is_view))
+def _is_temporary(node: Node) -> bool:
+    base = node.base or node
+    return bool(base.function and not (hasattr(base.function, "tags") and traits_of(base.function).is_view))
 
 
 def _is_mask(index: Tensor | None) -> bool:

@@ -175,7 +175,7 @@ def reuse_memory(graph: Graph, varying: set[Node]) -> None:
 
 
 def weights_as_inputs(graph: Graph) -> list[Tensor]:
-    """For the caller to pass detached. no_grad() would not do, since an LSTM then keeps nothing for its backward pass."""
+    """For the caller to pass detached. Under no_grad(), an LSTM would keep nothing for its backward pass."""
     inputs: dict[Tensor, Node] = {}
 
     def plain(value: Any) -> Any:

@@ -23,7 +23,7 @@ _CLIPS = (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_)
 _BACKWARD = Method("backward")
 
 
-def whole_call(owner: object, name: str, callee: Any, has_arguments: bool) -> Callable[..., Any] | None:
+def whole_call(owner: Any, name: str, callee: Callable[..., Any], has_arguments: bool) -> Callable[..., Any] | None:
     """What a trace calls in the place of one of PyTorch's functions that work on the gradients of the moment."""
     is_torchs = str(getattr(getattr(type(owner), name, None), "__module__", "")).startswith("torch.")
     if any(callee is each for each in _CLIPS):
@@ -125,7 +125,8 @@ class TrainingStep:
         leaves = list(leaves_of(loss))
         if any(compat.gradient_hooks(each) or tracer.computes(each) for each in leaves):
             tracer.obstacle = "a tensor has a hook, or is made a leaf within"
-            return loss.backward()  # type: ignore[no-untyped-call, no-any-return]
+            loss.backward()
+            return
         self._leaves += leaves
         found = zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
         pairs = [(leaf, gradient) for leaf, gradient in found if gradient is not None]

@@ -82,4 +82,4 @@ def run(direct: Direct, numbers: NDArray[np.float64]) -> Any:
 
 
 def _kind_of_point(numbers: NDArray[np.float64], ties: NDArray[np.float64]) -> bytes:
-    return (numbers == 0).tobytes() + ties.tobytes()
+    return bytes(numbers == 0) + ties.tobytes()

@@ -51,7 +51,7 @@ class Place:
 def to_tensor(data: object, label: str, place: Place, dtype: torch.dtype | None = None) -> torch.Tensor:
     """`data` as a new tensor. `label` names it in errors."""
     if recording.recorder:
-        tensor = recording.recorder.constant(lambda: _to_tensor(data, label, place, dtype))
+        tensor: torch.Tensor = recording.recorder.constant(lambda: _to_tensor(data, label, place, dtype))
     else:
         tensor = _to_tensor(data, label, place, dtype)
     return readings.from_r(tensor, vector=None) if isinstance(data, RVector | RFrame) else tensor

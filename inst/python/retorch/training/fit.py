@@ -30,6 +30,7 @@ from retorch.training.review import Review
 from retorch.training.sources import Source
 from retorch.training.tabular import TabularMLP
 from retorch.training.tabular_steps import Ensemble, EnsembleStepper, new_network
+from retorch.training.whole_step import CompiledStepper
 
 
 class Fit:
@@ -117,7 +118,7 @@ class Fit:
         columns = metrics.columns_for(monitor.with_monitored(config.metrics, config.monitor), objective.criteria)
         loop = Loop(
             config,
-            (EnsembleStepper if ensemble else _stepper_class(config.compile))(
+            (EnsembleStepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
                 model, objective, optimizer, self.world, autocast, config.clip, config.inform
             ),
             optimizers.scheduler_for(config.scheduler, optimizer, config.epochs),
@@ -218,12 +219,3 @@ class Fit:
         if self._checkpoint:
             self._checkpoint.close()
         vars(self).clear()
-
-
-def _stepper_class(is_compiled: bool) -> type[stepper.Stepper]:
-    if not is_compiled:
-        return stepper.Stepper
-    # Only now, since make_fx takes a second to import.
-    from retorch.training.whole_step import CompiledStepper
-
-    return CompiledStepper
