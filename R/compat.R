@@ -1,5 +1,7 @@
 # Every private part of R, reticulate, knitr, RStudio, parallel and mirai that retorch uses. No other file names
 # one. Any release may drop one. Then only the feature that needs it is lost, and the user is told so once.
+# The exceptions are rules for stats' own code, in lift-series.R and scope-families.R. Without its names, that code gets
+# copies.
 
 lose_feature <- function(owner, part, feature) {
   if (!part %in% the$lost) {

@@ -12,6 +12,10 @@
 #' seen. A custom autograd function is replayed whole, and so still calls R if it is written in R. Distributions do not
 #' check their arguments.
 #'
+#' The function may be a whole training step. It may call `backward()`, `zero_grad()`, `clip_grad_norm_()`, and `step()`
+#' of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, both passes run as one graph, and a
+#' loss that it returns no longer has `requires_grad`.
+#'
 #' A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
 #' every call, and says why. `vignette("meaning")` has that rule. A base function such as `sort()` looks at the values
 #' at each replay. If the size of its result changes, the function runs in R from then on. That call is a

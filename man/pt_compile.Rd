@@ -30,6 +30,10 @@ Gradients flow as before, PyTorch's random operators stay random, and a change i
 seen. A custom autograd function is replayed whole, and so still calls R if it is written in R. Distributions do not
 check their arguments.
 
+The function may be a whole training step. It may call \code{backward()}, \code{zero_grad()}, \code{clip_grad_norm_()}, and \code{step()}
+of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, both passes run as one graph, and a
+loss that it returns no longer has \code{requires_grad}.
+
 A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
 every call, and says why. \code{vignette("meaning")} has that rule. A base function such as \code{sort()} looks at the values
 at each replay. If the size of its result changes, the function runs in R from then on. That call is a

@@ -4,6 +4,7 @@
 \alias{pt_lift}
 \alias{pt_grad}
 \alias{pt_hessian}
+\alias{pt_jacobian}
 \title{Run plain R code on a device, and take its derivatives}
 \usage{
 pt_lift(f, device = NULL, dtype = "float64")
@@ -11,11 +12,13 @@ pt_lift(f, device = NULL, dtype = "float64")
 pt_grad(f, device = NULL, dtype = "float64")
 
 pt_hessian(f, device = NULL, dtype = "float64")
+
+pt_jacobian(f, device = NULL, dtype = "float64")
 }
 \arguments{
-\item{f}{A function. For derivatives it gives one number, and its parameters are a vector, a matrix, or a list of
-those. They are the argument that \code{\link[=optim]{optim()}} would fill: the first that the call gives without a name, or else the
-function's first.}
+\item{f}{A function. For a gradient or a Hessian it gives one number. Its parameters are a vector, a matrix, or a
+list of those. They are the argument that \code{\link[=optim]{optim()}} would fill: the first that the call gives without a name, or
+else the function's first.}
 
 \item{device}{Where to compute, such as \code{"auto"}: see \code{\link[=pt_device]{pt_device()}}. \code{NULL} is the device of the tensors among the
 arguments, or else the default device.}
@@ -25,19 +28,22 @@ numbers are float64. On a device that has no float64, work in float64 runs on th
 }
 \value{
 A function with the arguments of \code{f}. It gives R data, or tensors if an argument holds one. The gradient has
-the shape and the names of the parameters. The Hessian is a matrix, in the order of \code{unlist()}.
+the shape and the names of the parameters. The Hessian is a matrix, in the order of \code{unlist()}. The Jacobian has
+those columns, and a row for each value.
 }
 \description{
 \code{pt_lift()} makes a function that is written in plain R run on tensors, on the CPU or a GPU. \code{pt_grad()} and
-\code{pt_hessian()} give its exact derivatives, in the form that \code{\link[=optim]{optim()}} and \code{\link[=nlminb]{nlminb()}} take. The function needs no
-change, and your own functions that it calls are lifted too. \code{vignette("lifting")} is a guide, and
-\code{vignette("meaning")} has the rules for values, gradients and replay.
+\code{pt_hessian()} give its exact derivatives, in the form that \code{\link[=optim]{optim()}} and \code{\link[=nlminb]{nlminb()}} take, and \code{pt_jacobian()} gives
+those of a function of several values. The function needs no change. Your own functions that it calls are lifted too,
+and so are a package's, such as \code{MASS::ginv()}, if they are plain R and evaluate none of their caller's code.
+\code{vignette("lifting")} is a guide, and \code{vignette("meaning")} has the rules for values, gradients and replay.
 }
 \details{
 The arguments of \code{pt_lift()} that are doubles or tensors move to the device, as do the parameters of \code{pt_grad()}.
 Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
 decomposition or a row sum. It moves once, and again when it has changed.
-A run of over 200,000 steps is not replayed.
+A run of over 200,000 steps is not replayed. A Hessian or a Jacobian that would not fit three times in the free
+memory is refused at once.
 }
 \section{What is covered}{
 
@@ -50,16 +56,33 @@ A run of over 200,000 steps is not replayed.
 \item Applying: \code{apply}, \code{sapply}, \code{vapply}, \code{mapply}, \code{tapply}, \code{ave}, \code{sweep}, \code{outer}, \code{kronecker}, \code{Reduce}.
 \item Statistics: \code{var}, \code{sd}, \code{cov}, \code{cor}, \code{cov2cor}, \code{dist}, \code{mahalanobis}, \code{prcomp}, \code{lm.fit}, \code{lm.wfit}, \code{cov.wt}.
 \item Matrices: \code{\%*\%}, \code{crossprod}, \code{tcrossprod}, \code{solve}, \code{chol}, \code{chol2inv}, \code{backsolve}, \code{forwardsolve}, \code{det},
-\code{determinant}, \code{svd}, \code{eigen}, \code{qr} and its family, \code{norm}, \code{fft}, \code{mvfft}.
-\item Special: \code{beta}, \code{choose}, \code{factorial}, and their logs.
-\item Distributions with \code{d}, \code{p} and \code{q}: \code{norm}, \code{lnorm}, \code{logis}, \code{cauchy}, \code{exp}, \code{weibull}, \code{unif}.
-\item With \code{d} and \code{p}: \code{t}, \code{chisq}, \code{gamma}, \code{beta}, \code{binom}, \code{pois}, \code{geom}.
-\item With \code{d} alone: \code{f}, \code{nbinom}, \code{hyper}, \code{multinom}.
+\code{determinant}, \code{svd}, \code{eigen}, \code{qr} and its family, \code{norm}, \code{fft}, \code{mvfft}, and \code{Matrix::expm}, which gives an
+ordinary matrix.
+\item Data frames: \code{data.frame}, indexing, \code{with}, \code{within}, \code{transform}, \code{subset}, \code{split}, \code{by}, \code{cbind}, \code{rbind},
+\code{as.matrix}, arithmetic.
+\item Models: the families of \code{glm()}, with every link.
+\item Series: \code{filter}, \code{approx}, \code{approxfun}.
+\item Solvers: \code{uniroot}, \code{optimize}, \code{integrate}.
+\item Special: \code{besselK}, \code{besselI}, \code{beta}, \code{choose}, \code{factorial}, and the logs of the last three.
+\item Distributions with \code{d}, \code{p} and \code{q}: \code{norm}, \code{lnorm}, \code{logis}, \code{cauchy}, \code{exp}, \code{weibull}, \code{unif}, \code{t}, \code{chisq},
+\code{gamma}, \code{beta}, \code{f}.
+\item With \code{d} and \code{p}: \code{binom}, \code{pois}, \code{geom}, \code{nbinom}. With \code{d} alone: \code{hyper}, \code{multinom}.
+\item Random numbers, which R draws and the parameters move and scale: \code{rnorm}, \code{rlnorm}, \code{rlogis}, \code{rcauchy}, \code{runif},
+\code{rexp}.
 }
 
 Any other function gets a copy in R. If its result would need a gradient, that is a \code{retorch_error_lift}, whose field
-\code{function_name} names it. The same holds for \code{ncp}, \code{qr(LAPACK = TRUE)} and \code{chol(pivot = TRUE)}.
-You can also use PyTorch's own functions, as in \code{torch$special$i0(x)}.
+\code{function_name} names it. The same holds for an \code{ncp} other than 0, \code{qr(LAPACK = TRUE)} and \code{chol(pivot = TRUE)}.
+You can also use PyTorch's own functions, as in \code{torch$special$erfcx(x)}.
+
+A sparse Matrix stays sparse in products, sums, scaling, \code{t}, \code{[}, \code{diag}, \code{kronecker}, \code{Diagonal}, \code{sparseMatrix},
+\code{bandSparse}, \code{bdiag} and \verb{Q@x <-}, and comes back as a \code{dgCMatrix}. Anything else, such as \code{solve()}, makes it
+dense, which is refused above 10 million elements.
+
+A solver that meets a parameter searches as closely as it can, whatever its tolerance, and runs in R at every call.
+Derivatives are refused at a root where the function jumps, at an optimum on a kink, for an integrand whose jump
+moves with the parameters, and for an integral that does not settle to 8 digits. A kink that moves allows a gradient,
+but no Hessian.
 
 For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
 are good to about 5 digits, and Hessians to 3. A count in a density has derivatives of 0.
@@ -71,6 +94,8 @@ x <- cbind(1, mtcars$wt)
 nll <- function(b) -sum(dbinom(mtcars$am, 1, plogis(x \%*\% b), log = TRUE))
 fit <- nlminb(c(intercept = 0, wt = 0), nll, pt_grad(nll), pt_hessian(nll))
 cbind(estimate = fit$par, error = sqrt(diag(solve(pt_hessian(nll)(fit$par)))))
+
+pt_jacobian(function(b) plogis(x[1:3, ] \%*\% b))(fit$par)
 
 pt_lift(function(m) eigen(cor(m))$values, device = "auto")(as.matrix(mtcars))
 \dontshow{\}) # examplesIf}

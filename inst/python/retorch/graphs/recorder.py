@@ -1,7 +1,7 @@
 """Runs a function once, for real, and records its calls of PyTorch.
 
-It records at the level of Python's API, and not of operators as make_fx() does. Only there can it see a value being
-read, and keep `no_grad()` and custom autograd functions, all of which make_fx() would silently get wrong.
+It records at the level of Python's API, and not of operators. Only there can it see a value being read, and keep
+`no_grad()` and custom autograd functions. lowering.py takes the graph down to operators where that is known to be safe.
 """
 
 from __future__ import annotations

@@ -29,8 +29,9 @@ def whole_call(owner: Any, name: str, callee: Callable[..., Any], has_arguments:
     if any(callee is each for each in _CLIPS):
         return lowering.whole(callee)
     if is_torchs and name == "zero_grad" and isinstance(owner, Optimizer | torch.nn.Module):
-        is_plain = isinstance(owner, Optimizer) and not has_arguments
-        return lowering.whole(partial(updates.drop_gradients, owner) if is_plain else callee)
+        if isinstance(owner, Optimizer) and not has_arguments:
+            callee = partial(updates.drop_gradients, owner)
+        return lowering.whole(callee)
     if is_torchs and name == "step" and not has_arguments and isinstance(owner, Optimizer | LRScheduler):
         return lowering.whole(_Stepping(owner) if isinstance(owner, Optimizer) else callee)
     return None
