@@ -65,7 +65,9 @@ speaks_pytorch <- function(frame) {
 `[.retorch_live` <- function(x, i, ...) {
   if (missing(i)) i <- seq_along(x)
   link <- if (is.numeric(i) && !anyNA(i) && is.null(attr(x, "names"))) live_link(x)
-  found <- if (!is.null(link)) helper("bridge.objects.live.elements", link, as.list(unname(i)), call = generic_call("["))
+  found <- if (!is.null(link)) {
+    helper("bridge.objects.live.elements", link, as.list(unname(i)), call = generic_call("["))
+  }
   found %||% unlinked(x)[i, ...]
 }
 

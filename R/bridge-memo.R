@@ -28,7 +28,8 @@ quick_member <- function(x, name) {
     return(if (is.object(kept[[2L]]) && is.function(kept[[2L]]) && is_still(reference, name, kept[[1L]])) kept[[2L]])
   }
   if (the$knows_references && any(oldClass(x) == "torch.nn.modules.module.Module") && is_live_now(reference)) {
-    shortcut <- the$shortcuts[["bridge.objects.memo.plain_field"]] %||% new_shortcut("bridge.objects.memo.plain_field", NULL)
+    path <- "bridge.objects.memo.plain_field"
+    shortcut <- the$shortcuts[[path]] %||% new_shortcut(path, NULL)
     shortcut_result(py_get_item(shortcut, list(reference, name)))
   }
 }

@@ -55,8 +55,15 @@ new_probe <- function(state, point, args, call) {
 # Numbers from 1/2 to 1, in no pattern that terms could cancel in.
 spread_of <- function(x) (1 + (seq_along(x)^2 * sqrt(2)) %% 1) / 2
 
-# A value that is left out may have derivatives that are NaN.
-weighted <- function(weights, slopes) replace(weights * as_r_data(slopes), attr(weights, "left_out"), 0)
+# The sum of the derivatives, with `weights` for their rows and their columns, and `f` of each factor.
+weighted <- function(weights, slopes, f = identity) {
+  if (is_lifted(slopes)) slopes <- as_r_data(slopes)
+  if (!is.matrix(slopes)) slopes <- t(slopes)
+  # A value that is left out may have derivatives that are NaN.
+  sum((f(weights$rows) * (f(slopes) %*% f(weights$columns)))[weights$is_used])
+}
+
+finite_size <- function(x) if (is.finite(sum(x <- abs(x)))) x else replace(x, !is.finite(x), 0)
 
 shifted <- function(x, by) {
   before <- 0L
@@ -67,7 +74,8 @@ shifted <- function(x, by) {
 # NULL if the derivatives stand.
 mended_slopes <- function(probe, point, order, call) {
   slopes <- as_r_data(point$slopes)
-  sizes <- if (order == 2L) diag(slopes) else colSums(matrix(abs(slopes), length(probe$shares))[probe$shares != 0, , drop = FALSE])
+  sizes <- if (order == 2L) diag(slopes) else
+    colSums(matrix(abs(slopes), length(probe$shares))[probe$shares != 0, , drop = FALSE])
   directions <- test_directions(probe$x, sizes, probe$value, order)
   # Second differences are too coarse for a search that ends within a tolerance, so the gradient is checked too.
   if (order == 2L && (point$read != 0 || may_step(point))) {
@@ -76,8 +84,8 @@ mended_slopes <- function(probe, point, order, call) {
   }
   mended <- NULL
   # The Hessian at the tip of a cone is not finite, though it is along each line.
-  for (direction in if (order == 1L || all(is.finite(slopes))) directions) {
-    mended <- mended %||% mended_along(probe, point, direction, order, call)
+  for (direction in if (order == 1L || is.finite(sum(slopes))) directions) {
+    mended <- mended %||% mended_along(probe, slopes, direction, order, call)
   }
   mended %||% if (order == 2L && point$has_ties) hessian_beside(probe, slopes, directions[[1L]])
 }
@@ -108,15 +116,14 @@ hessian_beside <- function(probe, claimed, direction) {
   }
 }
 
-mended_along <- function(probe, point, direction, order, call) {
-  weights <- c(outer(if (order == 1L) probe$shares else direction, direction))
-  attr(weights, "left_out") <- rep_len(probe$shares == 0, length(weights))
+mended_along <- function(probe, slopes, direction, order, call) {
+  weights <- list(rows = if (order == 1L) probe$shares else direction, columns = direction, is_used = probe$shares != 0)
   known <- utils::hashtab()
   change <- function(t) utils::sethash(known, t, known[[t]] %||% probe$change(t * direction))
-  terms <- weighted(weights, point$slopes)
-  found <- disagreement(change, order, sum(terms), sum(abs(terms[is.finite(terms)])), probe$value, probe$tolerance)
+  claimed <- weighted(weights, slopes)
+  found <- disagreement(change, order, claimed, weighted(weights, slopes, finite_size), probe$value, probe$tolerance)
   again <- if (!is.null(found)) probe$lifted(differentiated, 0 * direction)
-  if (is.null(again) || !isTRUE(all.equal(sum(weighted(weights, again$slopes)), sum(terms), probe$tolerance))) {
+  if (is.null(again) || !isTRUE(all.equal(weighted(weights, again$slopes), claimed, probe$tolerance))) {
     return(NULL)
   }
   beside <- function(t) probe$lifted(differentiated, t * direction)
@@ -125,8 +132,8 @@ mended_along <- function(probe, point, direction, order, call) {
   has_choice <- reads_differ || again$has_ties || length(again$comparisons)
   limit <- limit_of(function(t) beside(t)$slopes, weights, found, c(28, if (has_choice) c(21, 15, 12, 9, 7, 5, 3, 1)))
   # A function may really rise in steps, which short differences then see.
-  agrees <- function(side) isTRUE(abs(one_sided(change, side * 2^-17, order)[[1L]] - sum(terms)) < found$gap / 10)
-  is_lost <- is.null(limit) && is.finite(sum(terms)) && (reads_differ || may_step(again))
+  agrees <- function(side) isTRUE(abs(one_sided(change, side * 2^-17, order)[[1L]] - claimed) < found$gap / 10)
+  is_lost <- is.null(limit) && is.finite(claimed) && (reads_differ || may_step(again))
   if (is_lost && !any(vapply(found$sides, agrees, TRUE))) abort_lost_gradient(again, call)
   limit
 }
@@ -183,8 +190,8 @@ limit_of <- function(slopes_at, weights, found, halvings) {
   for (t in found$t * 2^-halvings) {
     if (!is_lifted(near <- mean_at(t)) || !is_lifted(far <- mean_at(2 * t))) next
     limit <- near + (near - far) / (2^length(found$sides) - 1)
-    spread <- sum(abs(weighted(weights, near - far)))
-    miss <- abs(sum(weighted(weights, limit)) - found$slope)
+    spread <- weighted(weights, near - far, abs)
+    miss <- abs(weighted(weights, limit) - found$slope)
     if (isTRUE(spread < best$spread && miss < min(found$slack, found$gap / 10))) best <- mget(c("spread", "limit"))
     if (best$spread < found$slack / 1e4) break
   }

@@ -1,5 +1,5 @@
-# New data of the same shape. Data is a constant of a recording, since R's own code works on it unseen. Once a variable or
-# an argument has changed, it is lifted and becomes an input of the next recording.
+# New data of the same shape. Data is a constant of a recording, since R's own code works on it unseen. Once a variable
+# or an argument has changed, it is lifted and becomes an input of the next recording.
 
 # `cache$varying` says for each such name whether the names of its rows change too. They are then left out.
 

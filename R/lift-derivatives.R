@@ -120,7 +120,8 @@ in_shape_of <- function(slopes, point, kind) {
   positions <- map_values(point$parameters, function(x) positions_of(x, (before <<- before + length(x)) - length(x)))
   if (kind != "gradient") {
     columns <- names(unlist(positions))
-    return(with_labels(slopes, list(if (kind == "Hessian") columns else names(drop(positions_of(point$value))), columns)))
+    rows <- if (kind == "Hessian") columns else names(drop(positions_of(point$value)))
+    return(with_labels(slopes, list(rows, columns)))
   }
   fill <- function(where) {
     if (is.list(where)) `attributes<-`(lapply(where, fill), attributes(where)) else

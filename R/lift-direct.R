@@ -10,7 +10,7 @@ direct_result <- function(recording, args, call) {
     identical(form_of(args[[1L]]), recording$form) && identical(`[<-`(args, 1L, list(NULL)), recording$rest, FALSE) &&
     is_live_now(recording$direct) && is_current(recording$record)
   if (is_alike) {
-    values <- briefly("lifting.direct.run", recording$direct, list(recording$direct, as_flat_array(args[[1L]])), call)
+    values <- briefly("lifting.direct.run", recording$direct, list(recording$direct, as_flat_numbers(args[[1L]])), call)
     if (is.double(values)) in_template(recording$template, values)
   }
 }
@@ -24,7 +24,7 @@ prepare_direct <- function(state, args, inputs, result, is_checked = FALSE) {
   last <- recording$direct
   count <- length(values_in(args[[1L]], is.double))
   direct <- helper("lifting.direct.prepared", last, recording$tape, inputs, count, state$kind, call = NULL)
-  if (is_checked) helper("lifting.direct.trust", direct, I(c(as_flat_array(args[[1L]]))), call = NULL)
+  if (is_checked) helper("lifting.direct.trust", direct, I(c(as_flat_numbers(args[[1L]]))), call = NULL)
   rest <- lapply(`[<-`(args, 1L, list(NULL)), as_recorded)
   list2env(list(direct = direct, form = form_of(args[[1L]]), rest = rest, template = result), recording)
 }
@@ -39,10 +39,10 @@ are_doubles <- function(x) {
 
 form_of <- function(x) list(attributes(x), if (is.list(x)) lapply(x, form_of) else if (is.double(x)) length(x))
 
-# An array, which reticulate hands over without a copy.
-as_flat_array <- function(x) {
+# Many numbers cross more quickly as an array.
+as_flat_numbers <- function(x) {
   if (is.list(x)) x <- unlist(x, use.names = FALSE)
-  `attributes<-`(x, list(dim = length(x)))
+  `attributes<-`(x, if (length(x) >= 100L) list(dim = length(x)))
 }
 
 in_template <- function(template, values) {

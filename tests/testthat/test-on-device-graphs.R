@@ -20,6 +20,15 @@ test_that("likelihoods are lowered, and keep their derivatives at other points a
       determinant(k)$modulus[[1]] * determinant(k)$sign + sum(y[1:6] * solve(k, y[7:12]))
     },
     function(p) {
+      m <- matrix(c(2, p[1], p[2], -3, 1, p[3], 0, p[1], 1), 3)
+      det(m) + sum(solve(m, 1:3)^2) + sum(solve(m[3:1, ])) + solve(p[3])[[1]]
+    },
+    function(p) {
+      filled <- numeric(40)
+      for (t in 2:40) filled[t] <- p[1] * filled[t - 1] + p[2] * max(y[t], p[3])
+      sum(dnorm(y, filled, log = TRUE))
+    },
+    function(p) {
       level <- total <- 0
       for (t in 1:12) {
         total <- total + dnorm(y[t], level, exp(p[1]), log = TRUE) + abs(level - p[3])
@@ -36,7 +45,7 @@ test_that("likelihoods are lowered, and keep their derivatives at other points a
       expect_identical(lowered_calls(lowered), 1L, label = deparse1(f))
     }
     lifted <- lowered_at(on_device(pt_lift, f), start)
-    for (far in list(c(50, 0, 1), c(1, 1, 12), c(NaN, 1, 1))[seq_len(if (length(body(f)) == 3L) 0 else 3)]) {
+    for (far in if (!"solve" %in% all.names(body(f))) list(c(50, 0, 1), c(1, 1, 12), c(NaN, 1, 1))) {
       expect_equal(is.na(lifted(far)), is.na(suppressWarnings(f(far))))
       if (!anyNA(far)) expect_equal(lifted(far), f(far), tolerance = 1e-7, label = deparse1(f))
     }

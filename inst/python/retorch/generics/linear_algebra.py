@@ -95,6 +95,8 @@ def _solution(matrix: Tensor, columns: Tensor, tolerance: float | None) -> Any:
     if is_traced():
         # A program cannot hold the estimate of the condition, and so refuses only what is exactly singular.
         return torch.linalg.solve(matrix, columns)
+    if tolerance is None and (tiny := lu.eliminated(matrix)):
+        return tiny[0] @ columns
     factors, pivots, failed = lu.factorised(matrix)
     _require_regular(matrix, factors, pivots, failed, tolerance)
     if is_in_transform(matrix) or is_in_transform(columns):

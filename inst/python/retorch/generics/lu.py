@@ -10,11 +10,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch.graphs import lowering
+from retorch.graphs import assumptions, lowering
+from retorch.graphs.floats import FEW
+
+# A product with the inverse then loses at most five digits.
+_MOST_CONDITION = 1e5
 
 
 def is_shared(matrix: Tensor) -> bool:
     return lowering.tracer is not None and not matrix.is_complex() and matrix.numel() > 0
+
+
+def eliminated(matrix: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The inverse and the pivots of a tiny matrix, by steps that become floats. None unless it needs no pivoting."""
+    size = len(matrix)
+    if not (is_shared(matrix) and 2 * size**2 <= FEW and matrix.is_cpu and matrix.dtype == torch.float64):
+        return None
+    rows, pivots, tests = torch.cat([matrix, torch.eye(size, dtype=matrix.dtype, device="cpu")], 1), [], []
+    for k in range(size):
+        pivots.append(rows[k, k])
+        tests.append(rows[k:, k].detach().abs().max() <= 10 * rows[k, k].detach().abs())
+        row = rows[k : k + 1] / rows[k, k]
+        rest = rows - rows[:, k : k + 1] * row
+        rows = torch.cat([rest[:k], row, rest[k + 1 :]])
+    tests.append(matrix.detach().abs().max() * rows[:, size:].detach().abs().max() < _MOST_CONDITION)
+    return (rows[:, size:], torch.stack(pivots)) if assumptions.is_all(torch.stack(tests)) else None
 
 
 def factorised(matrix: Tensor) -> Any:
@@ -27,6 +47,8 @@ def solve(matrix: Tensor, right: Tensor, factors: Tensor, pivots: Tensor, is_tra
 
 
 def slogdet(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    if tiny := eliminated(matrix):
+        return tiny[1].detach().sgn().prod(), tiny[1].abs().log().sum()
     factors, pivots, _ = factorised(matrix)
     swaps = pivots != torch.arange(1, len(matrix) + 1, device=matrix.device)
     sign = (factors.diagonal().sgn() * (1 - 2 * swaps.to(matrix.dtype))).prod()

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from retorch import compat
 from retorch.graphs import lowering
+from retorch.graphs.floats import FEW
 from retorch.tensors.to_r import is_traced
 
 
@@ -34,7 +35,9 @@ def is_between(x: Tensor, low: float = 0.0, high: float = math.inf) -> bool:
     """Strictly, so not NaN."""
 
     def test(values: Tensor) -> Tensor:
-        least, most = (values, values) if values.numel() == 1 else values.aminmax()
+        if values.numel() <= FEW:
+            return ((values > low) & (values < high)).all()
+        least, most = values.aminmax()
         return (least > low) & (most < high)
 
     return holds(test, x.detach())

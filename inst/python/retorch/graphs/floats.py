@@ -24,6 +24,7 @@ Ids = NDArray[np.int64]
 FEW = 32
 _DTYPES = {torch.float64: np.float64, torch.bool: np.bool_, torch.int64: np.int64}
 _MOVES = (
+    "clone",
     *("reshape", "t", "permute", "transpose", "expand", "select", "slice", "cat", "stack", "flip", "index", "diagonal"),
     *("index_select", "index_put", "select_backward", "slice_backward", "diagonal_backward", "triu", "tril", "repeat"),
 )
@@ -42,6 +43,7 @@ _LOGIC = {
     "isnan": "{0} != {0}",
 }
 _REDUCTIONS = {"sum": "{} + {}", "all": "{} and {}", "any": "{} or {}", "max": _ARITHMETIC["maximum"]}
+_REDUCTIONS |= {"amax": _ARITHMETIC["maximum"], "min": _ARITHMETIC["minimum"], "prod": "{} * {}"}
 _WITH_NUMPY = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh", "sinh", "cosh")
 _FUNCTIONS = {name: getattr(math, name) for name in (*_WITH_NUMPY, "pow", "lgamma", "erf", "erfc")}
 
@@ -95,7 +97,7 @@ class _Rewriter:
         # How many small tensors are picked out of each.
         self._picks: Counter[Node] = Counter()
         for node in reversed(graph.nodes):
-            if name_of(node) in _MOVES and node.shape is not None:
+            if name_of(node) in _MOVES or (name_of(node) == "add" and node.shape.numel() > FEW):
                 for each in node.sources():
                     self._picks[each] += 1 if node.shape.numel() <= FEW else self._picks[node]
 
@@ -162,7 +164,7 @@ class _Rewriter:
             return None
         if not all(map(self._is_at_hand, data)):
             return None
-        if name == "reshape":
+        if name in ("reshape", "clone"):
             return self.ids_of(data[0]).reshape(node.shape)
         if name == "index_add" or (name == "index_put" and node.args[3:] == (True,)):
             return self._accumulated(node, name)
@@ -187,7 +189,7 @@ class _Rewriter:
         args, is_float = node.args, node.dtype == torch.float64
         if not args or node.shape is None or (node.kwargs and name != "_to_copy"):
             return None
-        if name in _REDUCTIONS:
+        if name in _REDUCTIONS and not any(isinstance(each, Node | Tensor) for each in args[1:]):
             return self._reduced(node, name)
         if any(getattr(each, "dtype", torch.bool) not in _DTYPES or not self._is_at_hand(each) for each in args):
             return None
@@ -196,7 +198,7 @@ class _Rewriter:
             products = [[map(partial(self._apply, "{} * {}"), row, column) for column in right.T] for row in left]
             return np.array([[reduce(partial(self._apply, "{} + {}"), each) for each in row] for row in products])
         if node.shape.numel() > FEW:
-            is_sum = name == "add" and is_float and len(args) == 2 and all(each in self.ids for each in args)
+            is_sum = name == "add" and is_float and len(args) == 2 and any(each in self.ids for each in args)
             return self._sparse_sum(*map(self.ids_of, args)) if is_sum else None
         function = (_ARITHMETIC.get(name) or _FUNCTIONS.get(name)) if is_float else None
         if node.dtype == torch.bool and (name in ("eq", "ne", "lt", "le", "gt", "ge", "isnan") or _are_logical(args)):

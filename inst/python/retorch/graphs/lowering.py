@@ -67,6 +67,7 @@ class Tracer(compat.PlainDispatchMode):
         self._builder, self._is_pure, self._barred = Builder(inputs), is_pure, barred
         self._memory = {each.data_ptr(): weakref.ref(each) for each in inputs if _has_address(each)}
         self._is_exact = is_exact
+        self._viewed: set[Node] = set()
         self._is_paused, self._assumptions = False, 0
         # Each guard's node, its value, and the number of the assumption that it stands for.
         self.guards: list[tuple[Node, object, int | None]] = []
@@ -141,6 +142,11 @@ class Tracer(compat.PlainDispatchMode):
         else:
             given, named = mapped(args, self._argument), mapped(kwargs, self._argument)
             first = given[0] if given and type(given[0]) is Node else None
+            if first and (anew := self._out_of_place(operator, first, given)):
+                operator, traits, first = anew, traits_of(anew), None
+                builder.forget(result)
+            elif first and traits.is_view and not traits.written:
+                self._viewed.add(first)
             if first and name in _RESHAPES and first.shape == result.shape and first.dtype == result.dtype:
                 return builder.bind(result, first)
             if isinstance(result, bool | int | float | complex):
@@ -157,6 +163,16 @@ class Tracer(compat.PlainDispatchMode):
             self._check_size(node, result)
         if not traits.is_view and _has_address(result):
             self._memory[result.data_ptr()] = weakref.ref(result)
+
+    def _out_of_place(self, operator: Any, target: Node, given: tuple[Any, ...]) -> Any:
+        """The twin of an elementwise step that writes to a result which nothing shares. It can be rewritten."""
+        name = traits_of(operator).name
+        if not (name.endswith("_") and self._is_pure and torch.Tag.pointwise in operator.tags):
+            return None
+        is_alone = _is_temporary(target) and not (target.base or target.is_written or target in self._viewed)
+        is_alike = all(getattr(each, "dtype", target.dtype) == target.dtype for each in given)
+        twins = getattr(torch.ops.aten, name[:-1], None) if is_alone and is_alike else None
+        return getattr(twins, operator.__name__.partition(".")[2], None)
 
     def _read(self, name: str, given: tuple[Any, ...], result: object) -> None:
         if name == "is_same_size" or (self._is_pure and not nodes_in(given)):

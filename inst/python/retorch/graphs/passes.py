@@ -113,7 +113,8 @@ def _key(value: Any) -> Hashable:
 def _same_as(node: Node, is_pure: bool) -> Any:
     """An earlier value that equals it. Otherwise None, and it may have become a cheaper step."""
     name, args, aten = name_of(node), node.args, torch.ops.aten
-    if name in ("view", "_unsafe_view", "squeeze", "unsqueeze") and node.dtype == args[0].dtype:
+    is_line = is_pure and name in ("permute", "t") and node.shape.numel() in node.shape
+    if (is_line or name in ("view", "_unsafe_view", "squeeze", "unsqueeze")) and node.dtype == args[0].dtype:
         # Other rewrites change strides, on which a view relies.
         source = args[0].args[0] if name_of(args[0]) == "reshape" else args[0]
         node.function, node.args = aten.reshape.default, (source, tuple(node.shape))
@@ -130,7 +131,9 @@ def _same_as(node: Node, is_pure: bool) -> Any:
         name == "permute" and args[1] == sorted(args[1]) and min(args[1], default=0) >= 0
     ):
         return args[0]
-    if name in _ARITHMETIC and not node.kwargs and len(args) == 2:
+    if name == "add" and not node.kwargs and name_of(args[1]) == "neg" and not args[1].args[0].is_mutable():
+        node.function, node.args = aten.sub.Tensor, (args[0], args[1].args[0])
+    elif name in _ARITHMETIC and not node.kwargs and len(args) == 2:
         for kept, other in (args, args[::-1])[: 1 + (name in ("add", "mul"))]:
             if type(kept) is Node and (kept.shape, kept.dtype) == (node.shape, node.dtype):
                 number = uniform_value(other)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from itertools import accumulate
 from operator import is_
 from typing import Any
@@ -20,6 +21,8 @@ from retorch.lifting.tape import FOR_R, Tape
 from retorch.rvalues import RVector
 from retorch.tensors.layout import flat, shaped
 
+_SHORT = 100
+
 
 class Direct:
     """`kind` is "value", or that of a derivative."""
@@ -30,8 +33,9 @@ class Direct:
         self.ambient: ambient.Ambient | None = None
         self.data: tuple[Tensor, ...] = ()
         self.place = inputs[0].device, inputs[0].dtype
+        self.is_like_r = inputs[0].is_cpu and inputs[0].dtype == torch.float64
         # The kinds of point at which the derivatives have been checked.
-        self.checked: set[bytes] = set()
+        self.checked: set[Hashable] = set()
 
         def evaluate(numbers: Tensor, *data: Tensor) -> Tensor:
             """For derivatives, it ends in the value's sum and the ties."""
@@ -61,25 +65,27 @@ def prepared(direct: Direct | None, tape: Tape, inputs: list[Tensor], count: int
 def trust(direct: Direct, numbers: RVector) -> None:
     """The tape has just run on `numbers`, and its derivatives have passed the check."""
     ties = torch.stack([each.to(direct.place[1]) for each in direct.tape.ties]).tolist() if direct.ties else []
-    direct.checked.add(_kind_of_point(numbers.values, np.array(ties, np.float64)))
+    direct.checked.add(_kind_of_point(numbers.values, ties))
 
 
 @entry_point(repeatable=True)
-def run(direct: Direct, numbers: NDArray[np.float64]) -> Any:
-    """False if the call needs R."""
+def run(direct: Direct, numbers: NDArray[np.float64] | list[float] | float) -> Any:
+    """False if the call needs R. A few numbers cross more quickly as a list than as an array."""
     if ambient.current() != direct.ambient:
         return False
+    point = np.array(numbers, ndmin=1)
+    inputs = torch.from_numpy(point)
     try:
-        result = direct.replay(torch.from_numpy(numbers.copy()).to(*direct.place), direct.data)
+        result = direct.replay(inputs if direct.is_like_r else inputs.to(*direct.place), direct.data)
     except FOR_R:
         return False
-    values = result.numpy(force=True).astype(np.float64, copy=False)
+    values = result.tolist() if len(result) < _SHORT else result.numpy(force=True).astype(np.float64, copy=False)
     if direct.is_value:
         return values
     end = len(values) - direct.ties
-    is_known = _kind_of_point(numbers, values[end:]) in direct.checked
-    return values[: end - 1] if is_known and math.isfinite(values.sum()) else False
+    is_known = _kind_of_point(point, values[end:]) in direct.checked
+    return values[: end - 1] if is_known and math.isfinite(sum(values) if end < _SHORT else np.sum(values)) else False
 
 
-def _kind_of_point(numbers: NDArray[np.float64], ties: NDArray[np.float64]) -> bytes:
-    return bytes(numbers == 0) + ties.tobytes()
+def _kind_of_point(numbers: NDArray[np.float64], ties: Any) -> Hashable:
+    return bytes(numbers == 0), *ties
