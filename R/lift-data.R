@@ -88,6 +88,7 @@ with_lifted_data <- function(state, args) {
     }
     if (!is.null(drops_names <- cache$varying[[name]])) {
       args[i] <- list(last$lifted <- last$lifted %||% lifted_data(args[[i]], drops_names))
+      the$run$data <- c(the$run$data, lapply(values_in(args[i]), tensor_of))
     }
     cache$arguments[[name]] <- last
   }

@@ -98,7 +98,7 @@ run_or_replay <- function(state, plain_args, tracks_gradients) {
   recording <- if (!is_misled) withRestarts(run_in_r(state, args, tracks_gradients), plain_data = function() NULL)
   if (is.null(recording)) {
     fix_data(cache)
-    run$has_new_data <- run$refusal <- run$call <- NULL
+    run$has_new_data <- run$data <- run$refusal <- run$call <- NULL
     return(run_or_replay(state, plain_args, tracks_gradients))
   }
   cache$cause <- recording$record$cause
@@ -133,6 +133,7 @@ run_in_r <- function(state, args, tracks_gradients) {
   }
   if (sum(cache$misses) >= most_misses) stop_recording("it takes another course at each point")
   tape <- helper("lifting.tape.Tape", run$inputs, tracks_gradients, isTRUE(the$record$has_tape), call = NULL)
+  if (length(run$data)) helper("lifting.tape.mark_data", tape, run$data, call = NULL)
   list2env(list(tape = tape, earlier_uploads = cache$uploads, uploads = utils::hashtab("address")), run)
   cache$uploads <- run$uploads
   f <- scoped(state)

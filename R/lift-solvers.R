@@ -146,7 +146,8 @@ lifted_integrate <- function(f, lower, upper, ..., subdivisions = 100L, rel.tol 
   refine <- function(result) {
     found <- quadrature(search$at, unlist(ends, use.names = FALSE), moves, search$precision)
     slack <- 10 * max(result$abs.error, settings$abs.tol, settings$rel.tol * abs(result$value))
-    if (is.null(found) || abs(found$value - result$value) > slack) {
+    # For finite differences R's own will not do, since its nodes may not notice that a jump has moved.
+    if (is.null(found) || (abs(found$value - result$value) > slack && is.null(the$stores$undo))) {
       return(result)
     }
     nodes <<- found

@@ -48,7 +48,7 @@ def drawn_function(draw, size):
         lambda a, b: (a[:, None] - b).t().reshape(-1)[:size],
         lambda a, b: a.cumsum(0) / size,
         lambda a, b: a.clone().mul_(2).add_(b),
-        lambda a, b: (lambda c: (c[:1], c.mul_(3))[0] + b)(a + 1),
+        lambda a, b: (lambda c: (c[:1], c.mul_(3))[0] + b)(torch.ones_like(a) + 1),
         lambda a, b: a - b.max(),
         lambda a, b: torch.zeros_like(a).add_(b) + torch.zeros_like(a),
         lambda a, b: assumptions.where(a > -100, a, b),

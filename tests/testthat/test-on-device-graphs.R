@@ -95,7 +95,10 @@ test_that("new data gives R's result where the function reads its values or name
   functions <- list(
     function(p) sum(p * y[y > 0]), function(p) p * sum(y[names(y) == "a"]), function(p) p * sum(y["a"], na.rm = TRUE),
     function(p) p * length(unique(y)), function(p) p * tryCatch(sum(rle(y)$lengths^2), error = function(error) 0),
-    function(p) p * if (y[[1]] > 1) y[[2]] else y[[3]], function(p) sum(p * (1:5)[y]), function(p) p * sum(y[y])
+    function(p) p * if (y[[1]] > 1) y[[2]] else y[[3]], function(p) sum(p * (1:5)[y]), function(p) p * sum(y[y]),
+    function(p) p * sum(floor(log(1000^y, 10))), function(p) p * sum(is.nan(y * c(1, NA, 1))),
+    function(p) p * sum(eigen(outer(y, y) + diag(1:3))$vectors), function(p) p * sum(cumsum(y / 10) <= 0.3),
+    function(p) p * sum(rowSums(cbind(0.6, 0.3, y / 10)) >= 1), function(p) sum(p * (1:9)[log(1000^y, 10) / 3 + 1])
   )
   draws <- list(c(b = 1, c = 2, d = 2), c(c = 3, b = 1, d = 1), c(a = 2, b = 2, c = 2), c(b = 1, a = 3, c = 0))
   for (f in functions) {
@@ -129,6 +132,24 @@ test_that("pt_jacobian() has a row for each value and a column for each paramete
   expect_error(on_device(pt_jacobian, lost)(1.3), class = "retorch_error_lift")
 })
 
+test_that("a result that an NA has spoilt, and that is dropped, adds nothing to a derivative", {
+  x <- matrix(c(NA, 2, 3, 4, 5, 7), 3)
+  functions <- list(
+    \(p) rowSums(x * p, na.rm = TRUE), \(p) rowMeans(x * p, na.rm = TRUE), \(p) sum(apply(x * p, 1, sd), na.rm = TRUE),
+    \(p) sum(backsolve(diag(2) * p + 1, t(x))^2, na.rm = TRUE), \(p) sum(solve(diag(2) * p, t(x))^2, na.rm = TRUE),
+    \(p) sum(cumprod(rev(x) * p), na.rm = TRUE)
+  )
+  for (f in functions) {
+    expect_equal(c(on_device(pt_jacobian, f)(2)), c(finite_differences(f, 2)), tolerance = 1e-4, label = deparse1(f))
+  }
+})
+
+test_that("the derivative of an integral whose jump moves is refused", {
+  skip_if_not(has_float64())
+  f <- function(p) integrate(function(u) dunif(u, 0, p) * u, 0, 3, rel.tol = 1e-10)$value
+  for (p in c(1.5, 2)) expect_error(suppressMessages(on_device(pt_grad, f)(p)), class = "retorch_error_lift")
+})
+
 test_that("a Hessian or a Jacobian that cannot fit is refused at once", {
   for (lift in list(pt_hessian, pt_jacobian)) {
     f <- if (identical(lift, pt_hessian)) function(p) sum(p^4) else function(p) p^4
@@ -153,7 +174,7 @@ expect_same_training <- function(make, between = function(...) NULL, is_lowered 
   compiled <- expect_no_message(train(pt_compile))
   expect_equal(compiled$results, train(identity)$results, tolerance = 2e-3)
   run <- cache_of(environment(compiled$step)$state)$python$cache$latest()$run
-  expect_identical(!is.null(run$lowered), is_lowered)
+  expect_identical(inherits(run, "retorch.graphs.steps.TrainingStep") && !is.null(run$lowered), is_lowered)
 }
 
 test_that("pt_compile() takes a whole training step", {
@@ -177,6 +198,8 @@ test_that("pt_compile() takes a whole training step", {
     if (i == 25) nn$utils$vector_to_parameters(nn$utils$parameters_to_vector(net$parameters()) / 2, net$parameters())
     if (i == 27) net$parameters()[[1]]$register_hook(function(gradient) -gradient)
   }
+  # R then knows `step` for a method of the class, which a scheduler hides.
+  torch$optim$SGD(list(pt_ones(1)))$step()
   expect_same_training(usual(\(p) torch$optim$SGD(p, 0.1, momentum = 0.9)), meddle)
   expect_same_training(usual(\(p) torch$optim$AdamW(p, 0.01)), meddle)
   expect_same_training(usual(\(p) torch$optim$RMSprop(p)))
@@ -193,4 +216,38 @@ test_that("gradients add up over compiled calls, and a result that keeps its gra
   expect_same_training(adding, by_hand)
   keeping <- function(net) list(step = function(x) sum(net(x)^2)$backward() %||% sum(net(x)^4))
   expect_same_training(keeping, by_hand, is_lowered = FALSE)
+})
+
+test_that("what a compiled step assigns to a weight or to its gradient is never lost", {
+  by_hand <- function(update) {
+    function(net) {
+      list(step = function(x) {
+        loss <- mean(net(x)^2)
+        loss$backward()
+        with(torch$no_grad(), for (each in net$parameters()) update(each))
+        loss
+      })
+    }
+  }
+  expect_same_training(by_hand(function(w) {
+    w$grad <- w$grad$clamp(-0.01, 0.01)
+    w$sub_(w$grad)
+    w$grad <- NULL
+  }))
+  skip_if(is_simulated())
+  expect_same_training(by_hand(function(w) w$data <- w$data - 0.01 * w$grad), is_lowered = FALSE)
+  centring <- pt_module(
+    initialize = function() {
+      self$layer <- nn$Linear(4, 3)
+      self$register_buffer("centre", pt_zeros(4))
+    },
+    forward = function(x) {
+      self$centre$data <- 0.9 * self$centre + 0.1 * x$mean(0)
+      self$layer(x - self$centre)
+    }
+  )
+  centre <- function(compile) {
+    as.array(suppressMessages(quiet_fit(centring(), flowers(), iris$Species, seed = 1, compile = compile))$model$centre)
+  }
+  expect_equal(centre(TRUE), centre(FALSE), tolerance = 1e-4)
 })

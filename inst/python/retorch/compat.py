@@ -285,8 +285,8 @@ def validates_distributions() -> bool:
 
 
 def is_grad_mode_switch(name: str) -> bool:
-    """Whether a function mode is seeing no_grad() begin or end."""
-    return name == "_set_grad_enabled"
+    """Whether a function mode is seeing no_grad() begin or end, or the like for autograd's threads."""
+    return name in ("_set_grad_enabled", "_set_multithreading_enabled")
 
 
 def _field(owner: object, name: str, feature: str) -> Any:

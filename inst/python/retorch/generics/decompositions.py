@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.generics.qr import completed, require_finite
+from retorch.graphs.assumptions import around_nan
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import agreed, is_any
@@ -72,10 +74,13 @@ def solve_triangular(r: Tensor, x: Tensor, size: float, upper: bool, transpose: 
     if len(x) < len(triangle):
         message = f"`x` has {len(x)} rows, but the triangular system has {len(triangle)}."
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
-    solution: Tensor = torch.linalg.solve_triangular(
-        triangle.mT if transpose else triangle, x[: len(triangle)], upper=upper != transpose
-    )
-    return solution
+    is_upper = upper != transpose
+
+    def spoilt(is_nan: Tensor) -> Tensor:
+        return (is_nan.flip(0).cumsum(0).flip(0) if is_upper else is_nan.cumsum(0)) > 0
+
+    solve = partial(torch.linalg.solve_triangular, triangle.mT if transpose else triangle, upper=is_upper)
+    return around_nan(solve, x[: len(triangle)], spoilt, triangle)
 
 
 @base_function

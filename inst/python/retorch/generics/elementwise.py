@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.graphs.assumptions import around_nan
 from retorch.tensors import dtypes, missing, readings
 from retorch.tensors.creation import whole_number
 from retorch.tensors.fallback import base_function
@@ -155,7 +156,7 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "cospi": _of_half_turns(torch.cos),
     "tanpi": _tanpi,
     "cumsum": lambda x: readings.from_r(flat(x).cumsum(0)),
-    "cumprod": lambda x: readings.from_r(flat(x).cumprod(0)),
+    "cumprod": lambda x: readings.from_r(around_nan(lambda v: v.cumprod(0), flat(x), lambda nan: nan.cumsum(0) > 0)),
     "cummax": lambda x: readings.from_r(flat(x).cummax(0).values),
     "cummin": lambda x: readings.from_r(flat(x).cummin(0).values),
 }

@@ -11,6 +11,7 @@ from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.generics import lu
 from retorch.graphs import lowering
+from retorch.graphs.assumptions import around_nan
 from retorch.rvalues import describe, flag
 from retorch.tensors import readings
 from retorch.tensors.copies import is_differentiated, is_in_transform
@@ -50,7 +51,7 @@ def solve(a: Tensor, b: Any, tolerance: object) -> Tensor:
         raise RetorchError("shape", message, "Compare the shapes with `dim()`.")
     if not (tolerance is None or isinstance(tolerance, int | float)):
         raise RetorchError("argument", f"`tol` must be one number, not {describe(tolerance)}.", argument="tol")
-    solution: Tensor = _solution(matrix, columns, tolerance)
+    solution = around_nan(lambda known: _solution(matrix, known, tolerance), columns, lambda nan: nan.any(0), matrix)
     return readings.from_r(solution if right.dim() == 2 else solution[:, 0])
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from retorch import compat
 from retorch.graphs import lowering
 from retorch.graphs.floats import FEW
+from retorch.tensors.copies import is_differentiated
 from retorch.tensors.to_r import is_traced
 
 
@@ -53,3 +54,15 @@ def where(mask: Tensor, yes: Any, no: Any) -> Tensor:
                 if like.is_floating_point() or like is kept:
                     return (kept if like is kept else like.new_full((), kept)).expand(shape)
     return torch.where(mask, yes, no)
+
+
+def around_nan(
+    function: Callable[[Tensor], Tensor], x: Tensor, spoilt: Callable[[Tensor], Tensor], *others: Tensor
+) -> Tensor:
+    """`function(x)`, where results that a NaN spoils may be dropped later, and must then add nothing to a gradient.
+
+    `spoilt` gives those results from the places of NaN in `x`. `others` are the other operands of `function`.
+    """
+    if not any(map(is_differentiated, (x, *others))) or is_all(x == x):
+        return function(x)
+    return torch.where(spoilt(x.isnan()), math.nan, function(torch.where(x.isnan(), 1.0, x)))

@@ -105,13 +105,13 @@ class Cache:
             # A backend would fuse the steps that the guard of ifelse() hooks.
             if self._backend != "eager" and not any(each.function is strong_zeros.guard for each in trace.graph.nodes):
                 trace.run = _through_backend(trace.run, self._backend)
-            elif trace.is_static and steps.is_training_step(trace.graph) and _is_plain_training(tensors):
-                trace.run = steps.TrainingStep(trace.graph, trace.run)
+            elif trace.is_static and trace.has_backward and _is_plain_training(tensors):
+                trace.run = steps.TrainingStep(trace.run)
         entry = _Entry(signature, None if isinstance(trace, str) else trace, *layouts)
         self._entries[:] = [entry, *self._entries[: MOST_TRACES - 1]]
         self.traced += 1
         if self.traced == MOST_TRACES + 1:
-            cure = "Keep shapes fixed, and pass what changes, such as a learning rate or a counter, as a tensor."
+            cure = "Keep shapes fixed, pass a changing number as a tensor, and call `train()` or `eval()` outside it."
             warnings.warn(
                 f"A compiled function has been traced {self.traced} times, which is slow. {cure}", stacklevel=2
             )

@@ -112,7 +112,7 @@ class Builder:
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: object) -> None:
         name, given = getattr(function, "__name__", ""), self._argument(tuple(args))
-        if name in ("__get__", "__set__") and hasattr(function.__self__, "__name__"):
+        if name in ("__get__", "__set__") and hasattr(getattr(function, "__self__", None), "__name__"):
             function, given = (
                 getattr if name == "__get__" else setattr,
                 (given[0], function.__self__.__name__, *given[1:]),

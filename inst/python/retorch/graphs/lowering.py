@@ -71,6 +71,8 @@ class Tracer(compat.PlainDispatchMode):
         self._is_paused, self._assumptions = False, 0
         # Each guard's node, its value, and the number of the assumption that it stands for.
         self.guards: list[tuple[Node, object, int | None]] = []
+        # What backward() has given a gradient.
+        self.leaves: list[Tensor] = []
         # Why the graph cannot stand for the run, which goes on all the same.
         self.obstacle: str | None = None
 
@@ -158,7 +160,9 @@ class Tracer(compat.PlainDispatchMode):
                 self._write(given[place] if place < len(given) else (named or {}).get(label))
             if "as_strided" in name or torch.Tag.inplace_view in operator.tags or len(builder.graph.nodes) > MOST_NODES:
                 self.obstacle = "it is too long, or relies on the layout of memory"
-        builder.bind(result, node)
+        # A weight that is changed in place stays itself.
+        if not (traits.written and args and result is args[0]):
+            builder.bind(result, node)
         if traits.is_sized_by_values and (name != "index" or any(_is_mask(each) for each in args[1])):
             self._check_size(node, result)
         if not traits.is_view and _has_address(result):

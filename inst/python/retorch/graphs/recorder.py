@@ -57,6 +57,7 @@ class Trace:
     is_static: bool
     # Whether a run may write to a tensor, draw random numbers or call R, so that it cannot be given up halfway.
     has_effects: bool
+    has_backward: bool
 
 
 def record(
@@ -94,7 +95,7 @@ class Recorder(TorchFunctionMode):
         self._methods: dict[int, tuple[object, str, object]] = {}
         # What it has read of an optimizer or a scheduler, which a step in a replay could change halfway.
         self._setting: str | None = None
-        self._has_stepped = False
+        self._has_stepped = self._has_backward = False
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -127,7 +128,14 @@ class Recorder(TorchFunctionMode):
         self._checking(self.guards.settle)
         self._checking(self._builder.finish, outputs)
         graph = self._builder.graph
-        return self.cause or Trace(graph, source.as_function(graph), self.guards, self._is_static, self._has_effects)
+        return self.cause or Trace(
+            graph,
+            source.as_function(graph),
+            self.guards,
+            self._is_static,
+            self._has_effects or self._has_backward,
+            self._has_backward,
+        )
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -148,7 +156,10 @@ class Recorder(TorchFunctionMode):
                 self._stop(f"it calls `{name}()`")
             # The rest is shapes and the like, which the signature fixes.
             if has_tensors or (result is None and name != "__get__"):
-                self._add(func, args, kwargs, result, is_checked=self._has_read)
+                lowerable = steps.lowerable(func, args, kwargs, result)
+                self._is_static = self._is_static and lowerable is not None
+                self._has_backward = self._has_backward or name == "backward"
+                self._add(lowerable or func, args, kwargs, result, is_checked=self._has_read)
         return result
 
     def constant(self, make: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -163,9 +174,9 @@ class Recorder(TorchFunctionMode):
         with self._inside(is_own=True):
             return self._builder.note_constant(make())
 
-    def standing_for(self, callee: Any, values: Sequence[Any]) -> Any:
-        """What to call in the place of `callee`, which R calls."""
-        owner, name = getattr(callee, "__self__", None), getattr(callee, "__name__", "")
+    def standing_for(self, callee: Any, owner: object, name: str | None, values: Sequence[Any]) -> Any:
+        """What to call in the place of `callee`, which R calls. It may be the method `name` of `owner`."""
+        name = name or str(getattr(callee, "__name__", ""))
         owner, name, _ = self._methods.get(id(callee), (owner, name, None))
         whole = None if self._is_inside or self.cause else steps.whole_call(owner, name, callee, bool(values))
         if whole is None:

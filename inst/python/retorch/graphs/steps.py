@@ -14,13 +14,12 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from retorch import compat
 from retorch.graphs import lowering, passes, source, updates
-from retorch.graphs.graph import Graph, Method
+from retorch.graphs.graph import Graph
 from retorch.tensors.copies import has_gradient, leaves_of
 
 # Lowering a small step costs about as much as so many replays of it.
 CALLS_BEFORE_LOWERING = 20
 _CLIPS = (torch.nn.utils.clip_grad_norm_, torch.nn.utils.clip_grad_value_)
-_BACKWARD = Method("backward")
 
 
 def whole_call(owner: Any, name: str, callee: Callable[..., Any], has_arguments: bool) -> Callable[..., Any] | None:
@@ -82,21 +81,29 @@ def laid_out(weights: Sequence[Tensor], gradients: Sequence[Tensor]) -> list[Ten
     return results
 
 
-def is_training_step(graph: Graph) -> bool:
-    """Whether it calls backward(), and in the plain way alone."""
-    if any(node.function is setattr and node.args[1] != "grad" for node in graph.nodes):
-        return False
-    calls = [node for node in graph.nodes if node.function in (_BACKWARD, Method("retain_grad"))]
-    return bool(calls) and all(
-        node.function == _BACKWARD and len(node.args) == 1 and not any((node.kwargs or {}).values()) for node in calls
-    )
+def lowerable(function: Any, args: Sequence[Any], kwargs: dict[str, Any], result: object) -> Any:
+    """What a trace calls for one of PyTorch's functions, so that lowering loses nothing of it. None if there is none.
+
+    A tracer sees only operators. So a call that is made for its effect has to be known.
+    """
+    name = getattr(function, "__name__", "")
+    field = getattr(getattr(function, "__self__", None), "__name__", "")
+    if (name in ("__get__", "__set__", "__delete__") and field == "grad") or (name, field) == ("__get__", "data"):
+        return lowering.whole(function)
+    if (
+        function is Tensor.backward
+        and len(args) == 1
+        and all(each is None or each is False for each in kwargs.values())
+    ):
+        return _backward
+    return function if result is not None or name == "__setitem__" or name.startswith("_foreach_") else None
 
 
 class TrainingStep:
-    """Replays the calls of `graph`, and once that has paid for it, the operators behind them."""
+    """Replays the calls of a graph, and once that has paid for it, the operators behind them."""
 
-    def __init__(self, graph: Graph, run: Callable[..., Sequence[Any]]) -> None:
-        self._graph, self._run, self._calls = graph, run, 0
+    def __init__(self, run: Callable[..., Sequence[Any]]) -> None:
+        self._run, self._calls = run, 0
         self._leaves: list[Tensor] = []
         self.lowered: Callable[..., Sequence[Any]] | None = None
 
@@ -104,35 +111,31 @@ class TrainingStep:
         if self.lowered and not any(map(compat.gradient_hooks, self._leaves)):
             return self.lowered(*inputs)
         self._calls += 1
-        return self._lower(inputs) if self._calls == CALLS_BEFORE_LOWERING else self._run(*inputs)
-
-    def _lower(self, inputs: Sequence[Tensor]) -> Sequence[Any]:
-        """It is this call's own run, so nothing has to be undone."""
-        tracer = lowering.Tracer(inputs, is_pure=False)
-        for node in self._graph.nodes:
-            if node.function == _BACKWARD:
-                node.function, node.kwargs = partial(self._backward, tracer), None
-            elif node.function is setattr or (node.function is getattr and node.args[1] in ("grad", "data")):
-                node.function = lowering.whole(node.function)
-        with tracer.tracing():
-            outputs = source.as_function(self._graph)(*inputs)
-        graph = tracer.finish(outputs)
+        if self._calls != CALLS_BEFORE_LOWERING:
+            return self._run(*inputs)
+        # It is this call's own run, so nothing has to be undone.
+        with (tracer := lowering.Tracer(inputs, is_pure=False)).tracing():
+            outputs = self._run(*inputs)
+        graph, self._leaves = tracer.finish(outputs), tracer.leaves
         if not (tracer.obstacle or any(isinstance(each, Tensor) and has_gradient(each) for each in outputs)):
             self.lowered = as_function(graph)
-        del self._graph
         return outputs
 
-    def _backward(self, tracer: lowering.Tracer, loss: Tensor) -> None:
-        leaves = list(leaves_of(loss))
-        if any(compat.gradient_hooks(each) or tracer.computes(each) for each in leaves):
-            tracer.obstacle = "a tensor has a hook, or is made a leaf within"
-            loss.backward()
-            return
-        self._leaves += leaves
-        found = zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
-        pairs = [(leaf, gradient) for leaf, gradient in found if gradient is not None]
-        leaves = [leaf for leaf, _ in pairs]
-        _accumulate(leaves, laid_out(leaves, [gradient for _, gradient in pairs]))
+
+def _backward(loss: Tensor, **_: object) -> None:
+    """Autograd would set the gradients where no tracer sees it."""
+    tracer = lowering.tracer
+    leaves = list(leaves_of(loss)) if tracer else []
+    if tracer and any(compat.gradient_hooks(each) or tracer.computes(each) for each in leaves):
+        tracer.obstacle = "a tensor has a hook, or is made a leaf within"
+    if not tracer or tracer.obstacle:
+        loss.backward()  # type: ignore[no-untyped-call]
+        return
+    tracer.leaves += leaves
+    found = zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
+    pairs = [(leaf, gradient) for leaf, gradient in found if gradient is not None]
+    leaves = [leaf for leaf, _ in pairs]
+    _accumulate(leaves, laid_out(leaves, [gradient for _, gradient in pairs]))
 
 
 @lowering.whole
@@ -141,4 +144,4 @@ def _accumulate(leaves: list[Tensor], gradients: list[Tensor]) -> None:
         if (before := leaf.grad) is None:
             leaf.grad = gradient
         else:
-            before.add_(gradient)
+            before.detach().add_(gradient)

@@ -11,6 +11,8 @@ from torch import Tensor
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.generics import linear_algebra
+from retorch.graphs import assumptions
+from retorch.graphs.assumptions import around_nan
 from retorch.rvalues import RVector
 from retorch.tensors import operators
 from retorch.tensors.copies import is_differentiated
@@ -50,9 +52,15 @@ def gather(tensor: Tensor, positions: Tensor, is_by_row: bool) -> Tensor:
 def along(tensor: Tensor, rows: int, columns: int, is_by_row: bool, name: str, na_rm: bool) -> Tensor:
     """A summary of each row or each column, with the array read as a matrix of that size."""
     matrix = tensor if tensor.shape == (rows, columns) else shaped(flat(tensor), (rows, columns))
-    summary = getattr(torch, {"max": "amax", "min": "amin", "sd": "std"}.get(name, "nan" * na_rm + name))
-    result: Tensor = summary(matrix, int(is_by_row))
-    return result
+    summary = getattr(torch, {"max": "amax", "min": "amin", "sd": "std"}.get(name, name))
+    dim = int(is_by_row)
+    if na_rm:
+        is_known = ~matrix.isnan()
+        sums = assumptions.where(is_known, matrix, 0.0).sum(dim)
+        return sums if name == "sum" else sums / is_known.sum(dim)
+    if name in ("sum", "mean"):
+        return summary(matrix, dim)  # type: ignore[no-any-return]
+    return around_nan(lambda known: summary(known, dim), matrix, lambda is_nan: is_nan.any(dim))
 
 
 @entry_point(repeatable=True)

@@ -18,8 +18,8 @@ from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.graphs import source
 from retorch.graphs.derivatives import differentiate, with_nan
-from retorch.graphs.graph import Builder
-from retorch.lifting import ties
+from retorch.graphs.graph import Builder, Node
+from retorch.lifting import data_steps, ties
 from retorch.tensors import to_r
 from retorch.tensors.operators import COMPARISONS
 
@@ -42,6 +42,8 @@ class Tape:
         self.builder = Builder(inputs) if records and not recording.recorder else None
         # The graph's further inputs. What follows from no input is computed once, and kept as a constant.
         self.data: tuple[Tensor, ...] = ()
+        # The nodes that follow from data alone, and whether each is what R would have, to the last digit.
+        self.of_data: dict[Node | None, bool] = {}
         self.steps = self.elements = 0
         # What tells the run from one whose derivatives have been checked: a hash of the steps, a checksum of what R has
         # read, and the ties of each step.
@@ -57,7 +59,7 @@ class Tape:
         )
 
     def add(self, function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
-        if self.builder and any(isinstance(each, Tensor) and self.builder.node_of(each) for each in tree_leaves(args)):
+        if self.builder and self.nodes_of(args):
             if is_any_transform_active():
                 # A constant that was made inside torch.func.grad() is wrapped for that call alone.
                 node_of = self.builder.node_of
@@ -66,6 +68,12 @@ class Tape:
             self.steps += 1
             if self.steps > MOST_STEPS:
                 self.builder = None
+
+    def nodes_of(self, values: Any) -> list[Node]:
+        found = (
+            self.builder and isinstance(each, Tensor) and self.builder.node_of(each) for each in tree_leaves(values)
+        )
+        return [each for each in found if each]
 
     def run(self, *inputs: Tensor) -> Sequence[Tensor]:
         self.ties.clear()
@@ -98,12 +106,24 @@ def step(tape: Tape | None, path: str, args: list[Any]) -> Any:
     if tape.tracks_gradients and ties.is_fine_rounding(path, args):
         tape.roundings.add(args[0])
     tape.add(partial(_repeat, function, _shapes(result), counts, path), args, result)
+    if tape.of_data and (sources := tape.nodes_of(args)):
+        # Positions have to be exact, whatever they pick from.
+        if path.endswith(".gather") and not tape.of_data.get(sources[-1], True):
+            raise data_steps.refusal()
+        if all(each in tape.of_data for each in sources):
+            is_exact = data_steps.is_exact(path, args, all(map(tape.of_data.get, sources)))
+            tape.of_data.update(dict.fromkeys(tape.nodes_of(result), is_exact))
     return result
 
 
 @entry_point(repeatable=True)
 def read(tape: Tape | None, tensor: Tensor) -> Any:
     if tape is not None:
+        # A copy might have NaN for NA.
+        if any(
+            each in tape.of_data and (not tape.of_data[each] or tensor.isnan().any()) for each in tape.nodes_of(tensor)
+        ):
+            raise data_steps.refusal()
         expected = unwrapped(to_r.agreed(tensor, "reading its values").detach().clone())
         tape.read = tape.read + (tensor.detach().real.nan_to_num(0, 0, 0).sum() + 1) * (tape.course % 1009 + 1)
         tape.add(partial(_check, expected), [tensor], None)
@@ -111,10 +131,16 @@ def read(tape: Tape | None, tensor: Tensor) -> Any:
 
 
 @entry_point()
+def mark_data(tape: Tape, inputs: list[Tensor]) -> None:
+    tape.of_data.update(dict.fromkeys(tape.nodes_of(inputs), True))
+
+
+@entry_point()
 def add_data(tape: Tape, tensor: Tensor) -> int:
     """Gives its place among the data."""
     if tape.builder:
         tape.builder.add_input(tensor)
+    mark_data(tape, [tensor])
     tape.data += (tensor,)
     return len(tape.data) - 1
 

@@ -172,7 +172,7 @@ class CompiledStepper(Stepper):
         if not trained or any(p.grad is not None and p.grad.layout != torch.strided for p in trained):
             return "the gradients are sparse or absent"
         if not all(trace.is_static for trace in traces):
-            return "the model or the loss has a custom autograd function, or a call that looks at values"
+            return "the model or the loss has a custom autograd function, looks at values, or assigns to `$data`"
         return None
 
     def _clipped(self, gradients: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:

@@ -94,7 +94,7 @@ def _answer(request: list[Any]) -> Any:
             callee = target if name is None else getattr(target, name)
             owner = getattr(callee, "__self__", callee) if name is None and not isinstance(callee, type) else target
             if recording.recorder:
-                callee = recording.recorder.standing_for(callee, values)
+                callee = recording.recorder.standing_for(callee, owner, name, values)
             if callee is torch.load:
                 compat.notice_unsafe_loader()
             columns = readings.columns_made

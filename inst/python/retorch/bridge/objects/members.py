@@ -94,7 +94,9 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Mapping) and not isinstance(owner, RObject):
         set_item(owner, name, value)
         return
-    current = getattr(owner, name, None)
+    # Whether there is a gradient is none of a trace's business, if it is only replaced.
+    is_unread = recording.recorder and name == "grad" and isinstance(owner, torch.Tensor)
+    current = owner.detach() if is_unread else getattr(owner, name, None)
     converted = assignment.converted(value, current, name, owner)
     # `a$b$c <- v` ends by assigning b back to a, also where b is read-only.
     if converted is current and current is not None:
