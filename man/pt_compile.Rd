@@ -32,7 +32,7 @@ check their arguments.
 
 The function may be a whole training step. It may call \code{backward()}, \code{zero_grad()}, \code{clip_grad_norm_()}, and \code{step()}
 of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, both passes run as one graph, and a
-loss that it returns no longer has \code{requires_grad}.
+loss that it returns no longer has \code{requires_grad}. Adam's step is the same up to rounding.
 
 A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
 every call, and says why. \code{vignette("meaning")} has that rule. A base function such as \code{sort()} looks at the values
