@@ -45,6 +45,8 @@ lifted_approxfun <- function(x, y = NULL, method = "linear", yleft, yright, rule
   if (is.list(ties)) ties <- ties[[2L]]
   join <- function(group) overrides$match.fun(ties)(y[group])
   knots <- environment(made)
+  # Older versions of R leave some ties beside a missing value.
+  if (length(knots$x) != length(first)) not_covered("ties beside missing values")
   knots$x <- x[first]
   knots$y <- if (length(first) == length(used)) y[first] else rearranged(lapply(groups, join), unlist)
   knots$yleft <- if (!missing(yleft)) yleft else if (rule[[1L]] == 1) NA else knots$y[1L]

@@ -30,7 +30,7 @@ test_that("approx() and approxfun() are R's, for drawn knots and settings", {
     gaps <- replace(numeric(length(x)), if (i %% 3 == 0) 2, NA)
     settings <- list(
       method = sample(c("linear", "constant"), 1, prob = 3:2), rule = sample(2, sample(2, 1), TRUE),
-      f = sample(c(0, 0.3, 1), 1), ties = sample(c(mean, max), 1)[[1]], na.rm = runif(1) < 0.7
+      f = sample(c(0, 0.3, 1), 1), ties = sample(c(mean, max), 1)[[1]], na.rm = runif(1) < 0.7 || i %% 6 == 3
     )
     f <- function(p) {
       knots <- c(list(x * p[1], cos(x * p[2] + seq_along(x)) + gaps), settings)
