@@ -129,7 +129,7 @@ def _backward(loss: Tensor, **_: object) -> None:
     if tracer and any(compat.gradient_hooks(each) or tracer.computes(each) for each in leaves):
         tracer.obstacle = "a tensor has a hook, or is made a leaf within"
     if not tracer or tracer.obstacle:
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         return
     tracer.leaves += leaves
     found = zip(leaves, torch.autograd.grad(loss, leaves, allow_unused=True), strict=True)
