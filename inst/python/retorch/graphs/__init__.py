@@ -1,1 +1,1 @@
-"""pt_compile(): records what a function does to tensors, and replays it without R."""
+"""The one graph behind pt_compile(), the derivatives, compile = TRUE and pt_export(). CONTRIBUTING.md has its path."""
