@@ -82,7 +82,8 @@ run_or_replay <- function(state, plain_args, tracks_gradients) {
   # The direct way is closed until this call has given it the present data.
   if (!is.null(last)) last$form <- NULL
   renew <- function(...) renew_variable(state, ...)
-  if (!is.null(last) && is_free && is_current(last$record, renew) && identical(signature, last$signature)) {
+  is_tried <- !is.null(last) && is_free && is_current(last$record, renew) && identical(signature, last$signature)
+  if (is_tried) {
     outputs <- helper("lifting.tape.replay", last$tape, run$inputs, call = NULL)
     if (!is.null(outputs)) {
       cache$misses <- used <- 0L
@@ -94,7 +95,8 @@ run_or_replay <- function(state, plain_args, tracks_gradients) {
   }
   cache$recording <- NULL
   is_nested <- !is.null(the$stores) || !is_free
-  is_misled <- isTRUE(run$has_new_data) && exists("outputs", inherits = FALSE)
+  # New data has made the replay take another course.
+  is_misled <- is_tried && isTRUE(run$has_new_data)
   recording <- if (!is_misled) withRestarts(run_in_r(state, args, tracks_gradients), plain_data = function() NULL)
   if (is.null(recording)) {
     fix_data(cache)

@@ -16,24 +16,9 @@ from retorch.graphs.lowering import traits_of
 _ARITHMETIC = ("add", "sub", "mul", "div")
 # Beside the elementwise ones, these have a Python binding that takes the operator's arguments.
 _BOUND = (
-    *(
-        "t",
-        "mm",
-        "mv",
-        "dot",
-        "addmm",
-        "bmm",
-        "sum",
-        "mean",
-        "all",
-        "any",
-        "aminmax",
-        "cat",
-        "stack",
-        "expand",
-        "select",
-    ),
-    *("permute", "transpose", "squeeze", "unsqueeze", "index_select", "index_add", "cumsum", "where"),
+    *("t", "mm", "mv", "dot", "addmm", "bmm", "sum", "mean", "all", "any", "aminmax", "cat", "stack", "cumsum"),
+    *("reshape", "expand", "select", "permute", "transpose", "squeeze", "unsqueeze", "index_select", "index_add"),
+    "where",
 )
 _WITH_OUT = (*_ARITHMETIC, "neg", "exp", "log", "log1p", "sqrt", "pow", "sigmoid", "lgamma", "digamma")
 _LEAST_REUSED = 4096
@@ -41,16 +26,12 @@ _LEAST_REUSED = 4096
 
 def name_of(node: object) -> str:
     """That of its operator, if it has one."""
-    return _name(node.function) if type(node) is Node else ""
+    return _operator_name(node.function) if type(node) is Node and hasattr(node.function, "overloadpacket") else ""
 
 
 @cache
 def _operator_name(operator: Any) -> str:
     return traits_of(operator).name if operator.namespace == "aten" else ""
-
-
-def _name(function: Any) -> str:
-    return _operator_name(function) if hasattr(function, "overloadpacket") else ""
 
 
 def prune(graph: Graph) -> None:
@@ -221,7 +202,7 @@ def _is_wide(node: Node) -> bool:
 @cache
 def _binding(operator: Any) -> Any:
     name = traits_of(operator).name
-    if name in (*_BOUND, "reshape") or (torch.Tag.pointwise in operator.tags and not name.startswith("_")):
+    if name in _BOUND or (torch.Tag.pointwise in operator.tags and not name.startswith("_")):
         function = getattr(torch, name, None)
         if isinstance(function, type(torch.add)):
             return function

@@ -43,7 +43,7 @@ class Tape:
         # The graph's further inputs. What follows from no input is computed once, and kept as a constant.
         self.data: tuple[Tensor, ...] = ()
         # The nodes that follow from data alone, and whether each is what R would have, to the last digit.
-        self.of_data: dict[Node | None, bool] = {}
+        self.of_data: dict[Node, bool] = {}
         self.steps = self.elements = 0
         # What tells the run from one whose derivatives have been checked: a hash of the steps, a checksum of what R has
         # read, and the ties of each step.
