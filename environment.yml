@@ -20,6 +20,7 @@ dependencies:
   - r-withr
   - r-bit64
   - r-data.table
+  - r-arrow
   - r-mass
   - r-matrix
   - r-jsonlite

@@ -120,5 +120,5 @@ are_same_values <- function(now, then) {
 # In any process.
 large_values_digest <- function(code) {
   values <- large_values(code)
-  c(helper("training.identity.of_objects", values$objects, call = user_call()), checksum_of(values$vectors))
+  c(helper("training.checkpoints.identity.of_objects", values$objects, call = user_call()), checksum_of(values$vectors))
 }

@@ -46,12 +46,12 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
     outcome <- if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
     list(parts, I(as.character(attr(outcome, "levels"))), is.ordered(outcome), is_survival_part(outcome))
   }
-  helper("training.datasets.from_function", as.integer(length), fetch, call = call)
+  helper("training.data.datasets.from_function", as.integer(length), fetch, call = call)
 }
 
 array_dataset <- function(parts, call) {
   parts <- as_parts(parts)
-  helper("training.datasets.from_arrays", parts, codings_of(parts), call = call)
+  helper("training.data.datasets.from_arrays", parts, codings_of(parts), call = call)
 }
 
 # For inst/python/retorch/training/coding.py.
@@ -113,7 +113,7 @@ pt_batches <- function(data, batch_size = 32, shuffle = FALSE, device = NULL, ea
   if (!is.null(each) && !is.function(each)) abort_argument("each", "a function", each)
   if (!is_dataset(data)) data <- array_dataset(list(data), call)
   seed <- if (inherits(data, "torch.utils.data.dataloader.DataLoader")) globalenv()$.Random.seed
-  pass <- helper("training.passes.Pass", data, as.integer(batch_size), shuffle, device, call = call)
+  pass <- helper("training.data.passes.Pass", data, as.integer(batch_size), shuffle, device, call = call)
   count <- pass$count()
   latest <- list(0L)
   fetch <- function(number) {

@@ -2,7 +2,7 @@
 
 # `y` is NULL if `x` holds the outcome. For a prediction, `inputs` is the number of parts that are not the outcome.
 array_rows <- function(x, y, inputs = NULL) {
-  unpacked <- if (is_dataset(x)) fit_helper("training.rows.unpack", x)
+  unpacked <- if (is_dataset(x)) fit_helper("training.data.rows.unpack", x)
   if (!is.null(unpacked) && !is.null(y)) abort_argument("y", "left out, since the data set holds the outcome")
   if (!is.null(unpacked) && !length(unpacked$parts)) {
     return(stream_rows(x, unpacked, inputs))
@@ -74,7 +74,7 @@ stream_rows <- function(x, unpacked, inputs) {
   if (length(codings) > (inputs %||% 1L)) codings <- codings[-outcome_place(vapply(codings, `[[`, "", "name"))]
   list(
     stream = x, numbers = if (!is.null(unpacked$rows)) seq_len(unpacked$rows), total = unpacked$rows, codings = codings,
-    targets = if (is.null(inputs)) lapply(fit_helper("training.rows.targets_of", x), as_record), is_data_set = TRUE
+    targets = if (is.null(inputs)) lapply(fit_helper("training.data.rows.targets_of", x), as_record), is_data_set = TRUE
   )
 }
 

@@ -47,7 +47,7 @@ has_missing <- function(parts, count) {
   for (part in parts) {
     if (!is.object(part) && !anyNA(part)) next
     if (inherits(part, "torch.Tensor")) {
-      is_missing <- is_missing | as.vector(fit_helper("training.rows.missing_rows", list(part)))
+      is_missing <- is_missing | as.vector(fit_helper("training.data.rows.missing_rows", list(part)))
     } else if (is_sparse_matrix(part)) {
       is_missing[part@i[is.na(part@x)] + 1L] <- TRUE
     } else if (is.data.frame(part)) {

@@ -231,8 +231,8 @@ take_rows <- function(rows, places) {
 rows_for_python <- function(rows, is_double) {
   if (!is.null(rows$stream)) {
     numbers <- if (length(rows$numbers) < sum(rows$total)) I(rows$numbers)
-    return(fit_helper("training.rows.subset", rows$stream, numbers, rows$weights))
+    return(fit_helper("training.data.rows.subset", rows$stream, numbers, rows$weights))
   }
   names <- I(rlang::names2(rows$inputs))
-  fit_helper("training.rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
+  fit_helper("training.data.rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
 }

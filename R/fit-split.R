@@ -5,7 +5,7 @@ draw_validation <- function(rows, share, seed) {
     abort_retorch("argument", "Rows cannot be held out of a DataLoader.", "Give `validation` one of its own.")
   }
   if (length(rows$numbers) < 2L) abort_retorch("argument", "One row cannot be split for `validation`.")
-  as.integer(fit_helper("training.rows.held_out", length(rows$numbers), share, seed))
+  as.integer(fit_helper("training.data.rows.held_out", length(rows$numbers), share, seed))
 }
 
 # It costs a pass over the data. A Cox model needs it for the reference of its predictions.
@@ -18,7 +18,7 @@ has_survival <- function(blueprint) any(vapply(blueprint$targets, function(targe
 # A number for each row. Those of a data set that is not in memory are known only by their place and their count.
 row_keys <- function(rows) {
   if (is.null(rows$stream)) {
-    as.vector(fit_helper("training.rows.fingerprints", unname(c(rows$inputs, rows$outcomes))))
+    as.vector(fit_helper("training.data.rows.fingerprints", unname(c(rows$inputs, rows$outcomes))))
   } else if (!is.null(rows$numbers)) {
     rows$numbers + 2^26 * rows$total
   }
@@ -33,7 +33,7 @@ validation_places <- function(rows, share, seed, before, seen) {
     drawn <- if (added %in% c(0, sum(is_new))) {
       seq_len(added)
     } else {
-      fit_helper("training.rows.held_out", sum(is_new), share, seed)
+      fit_helper("training.data.rows.held_out", sum(is_new), share, seed)
     }
     places <- sort(c(which(before %in% seen$held), which(is_new)[drawn]))
     if (length(places) %in% seq_len(length(before) - 1L)) {

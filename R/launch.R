@@ -53,8 +53,8 @@ pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_ad
   if (nzchar(Sys.getenv("RETORCH_JOB"))) {
     abort_retorch("argument", "A launched script cannot launch another.", "Keep `pt_launch()` out of it.", call = call)
   }
-  nproc <- nproc %||% max(helper("training.distributed.cards", call = call), 1L)
-  helper("training.distributed.check_platform", nproc * nnodes == 1, call = call)
+  nproc <- nproc %||% max(helper("training.distributed.world.cards", call = call), 1L)
+  helper("training.distributed.world.check_platform", nproc * nnodes == 1, call = call)
 
   folder <- withr::local_tempdir()
   saveRDS(list(script = script, folder = folder), file.path(folder, "job.rds"))
@@ -65,7 +65,7 @@ pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_ad
     master_port = master_port
   )
   jsonlite::write_json(job, file.path(folder, "job.json"), auto_unbox = TRUE, null = "null")
-  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.training.launcher import main; main(sys.argv[2])"
+  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.training.distributed.launcher import main; main(sys.argv[2])"
   python <- reticulate::py_config()$python
   # A file, since a pipe would be held open by whatever a rank leaves running. The supervisor ends the job if this R is
   # killed.

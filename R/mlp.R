@@ -103,7 +103,7 @@ mlp_of <- function(model, earlier) {
   if (inherits(model, "retorch_mlp")) {
     return(unclass(model))
   }
-  is_network <- inherits(model, "retorch.training.tabular.TabularMLP")
+  is_network <- inherits(model, "retorch.models.tabular.TabularMLP")
   if (is_network && is.null(earlier$frame$mlp)) {
     hint <- "Train its fit further, or start a new one with `pt_mlp()`."
     abort_retorch("argument", "This network does not know how its columns were coded.", hint, argument = "model")

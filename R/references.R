@@ -47,7 +47,7 @@ revive <- function(references) {
     bundle <- .subset2(reference, "cached")$bundle
     if (is.null(bundle$objects)) {
       bundle$objects <- if (is.list(bundle$bytes)) {
-        helper("training.sending.unpack", bundle$bytes, unflatten_for_python, call = NULL)
+        helper("storage.sending.unpack", bundle$bytes, unflatten_for_python, call = NULL)
       } else {
         helper("storage.bundles.unpack", bundle$bytes, unflatten_for_python, call = NULL)
       }

@@ -9,7 +9,7 @@ local({
   }
   confine <- function() {
     helper <- system.file("python", package = "retorch")
-    reticulate::import_from_path("retorch.training.loopback", helper)$confine_stores()
+    reticulate::import_from_path("retorch.training.distributed.loopback", helper)$confine_stores()
   }
   # The script decides when Python starts, and which.
   is_running <- isNamespaceLoaded("reticulate") && reticulate::py_available()
@@ -17,7 +17,7 @@ local({
   withCallingHandlers(source(job$script, print.eval = TRUE), error = record)
   # Python is never shut down under R, and the threads of a live process group would abort the exit.
   if (reticulate::py_available() && isNamespaceLoaded("retorch")) {
-    retorch::pt_import("retorch.training.distributed")$leave()
+    retorch::pt_import("retorch.training.distributed.world")$leave()
   }
   invisible()
 })

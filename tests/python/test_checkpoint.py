@@ -13,11 +13,11 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, Subset, WeightedRandomSampler
 
 from retorch.conditions import RetorchError
-from retorch.training.batches import Batch
 from retorch.training.config import Config, Data
-from retorch.training.datasets import Examples
+from retorch.training.data.batches import Batch
+from retorch.training.data.datasets import Examples
+from retorch.training.data.random_state import RandomStreams
 from retorch.training.fit import Fit
-from retorch.training.random_state import RandomStreams
 
 ROWS = 21
 

@@ -19,8 +19,8 @@ from retorch.conditions import RetorchError
 from retorch.doctor.children import HELPER
 from retorch.rvalues import RFunction
 from retorch.storage import drafts, files, objects
-from retorch.training.checkpoint import Checkpoint
-from retorch.training.distributed import SINGLE_PROCESS
+from retorch.training.checkpoints.checkpoint import Checkpoint
+from retorch.training.distributed.world import SINGLE_PROCESS
 
 on_windows = pytest.mark.skipif(sys.platform != "win32", reason="only Windows cannot replace an open file")
 off_windows = pytest.mark.skipif(sys.platform == "win32", reason="needs flock() and links")

@@ -16,12 +16,13 @@ from retorch import notices
 from retorch.conditions import RetorchError
 from retorch.devices import availability, selection
 from retorch.doctor.children import HELPER
-from retorch.training import distributed, launcher, loopback
+from retorch.training.distributed import launcher, loopback
+from retorch.training.distributed import world as distributed
 
 SUMMING = """
 import pathlib, sys, torch
 sys.path.insert(0, sys.argv[1])
-from retorch.training import distributed
+from retorch.training.distributed import world as distributed
 world, device = distributed.join("cpu")
 model = torch.nn.Linear(1, 1, bias=False)
 shared = world.wrap(model, device)
@@ -65,7 +66,7 @@ raise SystemExit({status})
 LISTENING = """
 import os, pathlib, sys, psutil
 sys.path.insert(0, sys.argv[1])
-from retorch.training import loopback
+from retorch.training.distributed import loopback
 loopback.confine_stores()
 assert "torch" not in sys.modules
 import torch.distributed as dist

@@ -19,7 +19,7 @@ from retorch.errors import advice
 from retorch.graphs import ambient
 from retorch.memory import collector, gauges
 from retorch.tensors import to_r
-from retorch.training import stepper
+from retorch.training.loop import stepper
 
 CPU = torch.device("cpu")
 

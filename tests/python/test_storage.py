@@ -10,8 +10,8 @@ from torch import nn
 
 from retorch.bridge.objects.list_module import RList
 from retorch.conditions import RetorchError
+from retorch.models.tabular import Dense
 from retorch.storage import architecture, files, provenance, state_dicts
-from retorch.training.tabular import Dense
 
 CPU = torch.device("cpu")
 

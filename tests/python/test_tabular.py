@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retorch.training.batches import Batch
+from retorch.models.tabular import Design, TabularMLP, robust_scaling
 from retorch.training.config import Config, Data
-from retorch.training.datasets import Examples
+from retorch.training.data.batches import Batch
+from retorch.training.data.datasets import Examples
+from retorch.training.ensemble import Average
 from retorch.training.fit import Fit
-from retorch.training.tabular import Design, TabularMLP, robust_scaling
-from retorch.training.tabular_steps import Average
 
 DESIGN = Design(8, 2, 0.1, "silu", 0.0, 5, levels=[0, 3, 0])
 GENERATOR = torch.Generator().manual_seed(1)

@@ -11,11 +11,13 @@ import torch
 from torch import nn
 
 from retorch.conditions import RetorchError
-from retorch.training import records, rows, tally, whole_step
-from retorch.training.batches import Batch
+from retorch.training import records
 from retorch.training.config import Config, Data, Target
-from retorch.training.datasets import Examples
+from retorch.training.data import rows
+from retorch.training.data.batches import Batch
+from retorch.training.data.datasets import Examples
 from retorch.training.fit import Fit
+from retorch.training.loop import tally, whole_step
 from retorch.training.pipeline import Pipeline
 from retorch.training.predict import Stages, predict
 

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from retorch.models.cox import CoxLoss
 from retorch.rvalues import RNamedList, ROther, RVector
-from retorch.training import activations, calling, records
+from retorch.training import calling, records
 from retorch.training.config import Target
-from retorch.training.cox import CoxLoss
 from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling
+from retorch.training.planning import activations
 
 
 @pytest.mark.parametrize(

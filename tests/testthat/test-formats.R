@@ -108,6 +108,27 @@ test_that("a fit and a checkpoint of version 2 predict, train further and resume
   expect_equal(resumed, train(epochs = 4), tolerance = 1e-5)
 })
 
+test_that("each kind of fit of version 2 predicts the same, and its checkpoint resumes the same", {
+  skip_if_not_installed("survival")
+  released <- readRDS(stored("fits-2.rds"))
+  cases <- source(stored("cases-2.R"), local = new.env())$value
+  for (name in names(cases)) {
+    fit <- released[[name]]$fit
+    for (each in list(fit, pt_load(pt_save(fit, withr::local_tempfile())))) {
+      expect_equal(predict(each, cases[[name]]$new), released[[name]]$predicted, tolerance = 1e-6, label = name)
+    }
+    folder <- withr::local_tempdir()
+    file.copy(stored(file.path("checkpoints-2", paste0(name, ".pt"))), file.path(folder, "checkpoint.pt"))
+    for (last in 3:4) {
+      stopping <- function(state) if (state$epoch == last) "stop"
+      settings <- list(seed = 1, device = "cpu", checkpoint = folder, verbose = FALSE, callbacks = stopping)
+      fit <- suppressMessages(suppressWarnings(do.call(pt_fit, c(cases[[name]]$args, settings))))
+    }
+    expect_equal(fit$history, released[[name]]$history, tolerance = 1e-4, label = name)
+    expect_equal(predict(fit, cases[[name]]$new, "raw"), released[[name]]$later, tolerance = 1e-3, label = name)
+  }
+})
+
 test_that("a fit of pt_mlp() of version 2 opens without trust, predicts and trains further", {
   air <- transform(airquality, Month = factor(month.abb[Month]))
   for (kept in list(readRDS(stored("fit-2-mlp.rds")), pt_load(stored("fit-2-mlp.pt")))) {

@@ -105,7 +105,7 @@ test_that("two nodes give the weights of one process too", {
     fit <- (.(team_fit))(4)
     saveRDS(fit, file.path(.(folder), fit$rank))
   }))
-  port <- pt_import("retorch.training.launcher")$free_port()
+  port <- pt_import("retorch.training.distributed.launcher")$free_port()
   node <- function(script, port, rank) {
     retorch::pt_launch(script, 1, 2, rank, master_port = port, timeout = 300, verbose = FALSE)
   }

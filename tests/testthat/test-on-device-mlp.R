@@ -90,7 +90,7 @@ test_that("pt_mlp() refuses what it cannot do", {
   refuses(mlp_fit(y ~ ., gappy, compile = TRUE), "compile")
   refuses(mlp_fit(y ~ ., gappy, standardise = FALSE), "standardise")
   refuses(mlp_fit(Species + Sepal.Length ~ ., iris), "list of outcomes")
-  expect_setequal(mlp_activations, names(reticulate::import("retorch.training.tabular")$ACTIVATIONS))
+  expect_setequal(mlp_activations, names(reticulate::import("retorch.models.tabular")$ACTIVATIONS))
 })
 
 test_that("levels that a file's reader has changed are not missing in silence, and a blank is missing", {

@@ -8,21 +8,36 @@ import sys
 from collections.abc import Callable
 from types import ModuleType
 
-# The module and the name of today, for each class that has moved.
+_RELEASED_MLP, _MLP = "retorch.training.tabular", "retorch.models.tabular"
+# The layers of pt_mlp(), which a file may name without being trusted.
+OWN_LAYERS = ("TabularMLP", "Numbers", "Levels", "Dense")
+
+# The module and the name of today, for each class or function that has moved.
 _MOVED = {
     "retorch.classes.modules.RList": "retorch.bridge.objects.list_module.RList",
+    "retorch.training.coding.Coding": "retorch.training.data.coding.Coding",
+    "retorch.training.datasets.Arrays": "retorch.training.data.datasets.Arrays",
+    "retorch.training.datasets.FromR": "retorch.training.data.datasets.FromR",
+    "retorch.training.distributed.World": "retorch.training.distributed.world.World",
     "retorch.training.modules.RList": "retorch.bridge.objects.list_module.RList",
     "retorch.training.modules.RModule": "retorch.classes.modules.RModule",
-    "retorch.training.team.Team": "retorch.training.distributed.World",
+    "retorch.training.passes.Pass": "retorch.training.data.passes.Pass",
+    "retorch.training.sending.arrived": "retorch.storage.sending.arrived",
+    "retorch.training.sources.Source": "retorch.training.data.sources.Source",
+    "retorch.training.team.Team": "retorch.training.distributed.world.World",
+    **{f"{_RELEASED_MLP}.{name}": f"{_MLP}.{name}" for name in OWN_LAYERS},
 }
-_GONE = ("retorch.training.modules", "retorch.training.team")
-
-# The layers of pt_mlp(), which a file may name without being trusted, and their module of today.
-OWN_LAYERS = dict.fromkeys(("TabularMLP", "Numbers", "Levels", "Dense"), "retorch.training.tabular")
+# These set their `__getattr__` themselves.
+_STILL_THERE = {"retorch.classes.modules", "retorch.training.distributed"}
 
 
 def own_layers() -> dict[str, type]:
-    return {name: getattr(importlib.import_module(module), name) for name, module in OWN_LAYERS.items()}
+    return {name: getattr(importlib.import_module(_MLP), name) for name in OWN_LAYERS}
+
+
+def pickled_layers() -> list[tuple[type, str]]:
+    """Each of those with the name that a fit of version 2 has for it."""
+    return [(layer, f"{_RELEASED_MLP}.{name}") for name, layer in own_layers().items()]
 
 
 def finder(module: str) -> Callable[[str], object]:
@@ -37,6 +52,6 @@ def finder(module: str) -> Callable[[str], object]:
 
 
 def install() -> None:
-    for name in _GONE:
+    for name in {each.rpartition(".")[0] for each in _MOVED} - _STILL_THERE:
         sys.modules[name] = ModuleType(name)
         vars(sys.modules[name])["__getattr__"] = finder(name)

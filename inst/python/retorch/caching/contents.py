@@ -18,8 +18,8 @@ from torch.optim import Optimizer
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.rvalues import RValue, RVector
+from retorch.storage.provenance import training_counts
 from retorch.tensors import element_names, missing, readings
-from retorch.training.lineage import training_counts
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.layout)
 _CONTAINERS = (object, dict, OrderedDict, defaultdict, Counter, list, deque)

@@ -18,10 +18,11 @@ from retorch.exporting import formats, refusals, writing
 from retorch.exporting.on_cpu import on_cpu
 from retorch.rvalues import RNamedList
 from retorch.tensors.creation import place_of
-from retorch.training import batches, calling, records
-from retorch.training.batches import Batch
+from retorch.training import calling, records
 from retorch.training.checks import Checks, Judge
-from retorch.training.datasets import Examples
+from retorch.training.data import batches
+from retorch.training.data.batches import Batch
+from retorch.training.data.datasets import Examples
 from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs
 from retorch.training.predict import Stages, predict
 

@@ -16,7 +16,7 @@ from retorch.exporting import formats, refusals, writing
 from retorch.exporting.on_cpu import on_cpu
 from retorch.storage import provenance
 from retorch.training import calling
-from retorch.training.datasets import Examples
+from retorch.training.data.datasets import Examples
 
 
 class Flat(nn.Module):

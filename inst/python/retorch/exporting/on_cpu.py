@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from retorch import compat
 from retorch.devices.selection import CPU
-from retorch.training.probe import in_mode
+from retorch.training.planning.probe import in_mode
 
 
 class _Twins(TorchFunctionMode):

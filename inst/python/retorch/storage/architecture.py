@@ -173,7 +173,7 @@ class Reader:
         if what not in renamed.OWN_LAYERS:
             raise files.needs_trust(self._name, what)
         # Version 2 pickled the network of pt_mlp(). It is read as weights are, and then has to pass as plain data.
-        allowed = [set, *(each for name, each in _harmless().items() if name.startswith(("nn.", "retorch.")))]
+        allowed = [set, *renamed.pickled_layers(), *(each for k, each in _harmless().items() if k.startswith("nn."))]
         with torch.serialization.safe_globals(list(set(allowed) - set(torch.serialization.get_safe_globals()))):
             network = files.read(pickled, self._device, trust=False)
         plain = Writer(lambda _: None).write(network)

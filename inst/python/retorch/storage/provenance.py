@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from torch import nn
 
@@ -20,6 +21,9 @@ _DIGESTS = ("inputs", "outcome")
 _IN_FILES = (*_DIGESTS, "input_scaling", "outcome_scaling")
 
 Marks = dict[nn.Module, dict[str, Any]]
+
+# By this an earlier fit knows that the module is no longer its own.
+training_counts: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 
 def marks_of(model: nn.Module) -> Marks:

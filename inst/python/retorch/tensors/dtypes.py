@@ -42,6 +42,11 @@ def real_float(dtype: torch.dtype) -> torch.dtype | None:
     return dtype.to_real() if is_inexact(dtype) else None
 
 
+def full_precision(dtype: object) -> torch.dtype:
+    """That of targets, weights and sums beside an output of `dtype`. Half precision would round them."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 @entry_point(repeatable=True)
 def same(left: object, right: object) -> bool:
     return resolve(left) == resolve(right)

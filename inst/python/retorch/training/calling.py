@@ -12,8 +12,8 @@ import torch
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tensors.creation import place_of
-from retorch.training.batches import Inputs, moved, parts_of
 from retorch.training.checks import AT_ONCE, Checks
+from retorch.training.data.batches import Inputs, moved, parts_of
 
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from retorch.training.coding import Coding
+from retorch.models.tabular import Design
+from retorch.training.data.coding import Coding
 from retorch.training.pipeline import Outcome, Scaling
-from retorch.training.tabular import Design
 
 
 def _nothing(*_: object) -> None:

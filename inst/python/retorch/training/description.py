@@ -12,8 +12,8 @@ from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.tensors.creation import place_of
 from retorch.training.pipeline import Outcome, Scaling, Standardise
+from retorch.training.planning.probe import without_effect
 from retorch.training.predict import Stages, predict_arrays
-from retorch.training.probe import without_effect
 
 _LINKS = (nn.Sigmoid, nn.LogSigmoid, nn.Softmax, nn.LogSoftmax)
 _UNSCALED = Scaling([0.0], [1.0])

@@ -14,23 +14,29 @@ from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import determinism, selection
 from retorch.errors.classify import essence
+from retorch.models.tabular import TabularMLP
 from retorch.rvalues import describe
 from retorch.storage import provenance
 from retorch.tensors.creation import place_of
 from retorch.tensors.dtypes import converted
 from retorch.tensors.transfer import held_tensors, move_part
-from retorch.training import distributed, identity, lineage, metrics, monitor, optimizers, planning, sizes, stepper
-from retorch.training.batches import parts_of
-from retorch.training.checkpoint import Checkpoint
+from retorch.training import lineage
+from retorch.training.checkpoints import identity
+from retorch.training.checkpoints.checkpoint import Checkpoint
 from retorch.training.config import Config, Data, Note, Result
-from retorch.training.loop import Loop
+from retorch.training.data.batches import parts_of
+from retorch.training.data.sources import Source
+from retorch.training.distributed.world import join
+from retorch.training.ensemble import Ensemble, EnsembleStepper, new_network
+from retorch.training.loop import monitor, optimizers, stepper
+from retorch.training.loop.epochs import Loop
+from retorch.training.loop.review import Review
+from retorch.training.loop.whole_step import CompiledStepper
+from retorch.training.objectives import metrics
 from retorch.training.pipeline import Scaling
-from retorch.training.probe import without_effect
-from retorch.training.review import Review
-from retorch.training.sources import Source
-from retorch.training.tabular import TabularMLP
-from retorch.training.tabular_steps import Ensemble, EnsembleStepper, new_network
-from retorch.training.whole_step import CompiledStepper
+from retorch.training.planning import sizes
+from retorch.training.planning.planner import Planner, losses_for
+from retorch.training.planning.probe import without_effect
 
 
 class Fit:
@@ -40,7 +46,7 @@ class Fit:
         """Closing `until` ends the fit, and undoes its settings of PyTorch. Without one, it makes none."""
         self._config = config
         metrics.check(config.metrics)
-        self.world, self._device = distributed.join(config.device)
+        self.world, self._device = join(config.device)
         folder = config.checkpoint
         self._checkpoint = Checkpoint(folder, self.world, config.r_random_state) if folder else None
         found = self._checkpoint.found if self._checkpoint else None
@@ -66,7 +72,7 @@ class Fit:
             self.world.check_same_data(self._identity, identity.difference)
 
     def sizes(self) -> tuple[Any, Any]:
-        chosen, _ = planning.losses_for(self._config, self._data.targets)
+        chosen, _ = losses_for(self._config, self._data.targets)
         return sizes.sizes_of(self._data, self._sources[0], chosen, self._notes)
 
     def tabular_model(self) -> TabularMLP:
@@ -99,7 +105,7 @@ class Fit:
         if self._checkpoint:
             self._checkpoint.check(self._identity)
 
-        planner = planning.Planner(config, data, self._sources, model)
+        planner = Planner(config, data, self._sources, model)
         self._pipeline, objective = planner.plan(self._checkpoint.pipeline() if self._checkpoint else None)
         self._notes += planner.notes
         for source in self._sources:

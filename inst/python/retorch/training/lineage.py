@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from torch import nn
 
@@ -13,12 +12,10 @@ from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RNamedList, RVector
 from retorch.storage import provenance
+from retorch.storage.provenance import training_counts
 from retorch.training import records
 from retorch.training.config import Note
 from retorch.training.pipeline import Pipeline, Scaling
-
-# By this an earlier fit knows that the module is no longer its own.
-training_counts: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 
 @entry_point()

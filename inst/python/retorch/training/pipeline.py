@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from retorch.tensors.dtypes import converted
-from retorch.training.batches import Inputs, like, parts_of
+from retorch.training.data.batches import Inputs, like, parts_of
 
 _TINY = 1e-30
 
@@ -142,11 +142,6 @@ class Link(nn.Module):
             columns = [torch.zeros_like(offset), offset]
             offset = torch.cat(columns[::-1] if self.outcome.is_counts else columns, 1)
         return scores + (offset / _like(self.standardise.scale, scores) if self.standardise else offset)
-
-
-def full_precision(dtype: object) -> torch.dtype:
-    """That of targets, weights and sums beside an output of `dtype`. Half precision would round them."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def _like(constant: Tensor, values: Tensor) -> Tensor:

@@ -14,16 +14,17 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.memory import collector, retry
+from retorch.models.tabular import takes_missing
 from retorch.rvalues import RNamedList, describe
 from retorch.tensors.creation import place_of
-from retorch.training import batches, calling, records
-from retorch.training.batches import Batch
-from retorch.training.datasets import Examples
+from retorch.training import calling, records
+from retorch.training.data import batches
+from retorch.training.data.batches import Batch
+from retorch.training.data.datasets import Examples
+from retorch.training.data.rows import examples, missing_rows
+from retorch.training.data.sources import Source
 from retorch.training.pipeline import Link, Pipeline, StandardiseInputs
-from retorch.training.probe import in_mode
-from retorch.training.rows import examples, missing_rows
-from retorch.training.sources import Source
-from retorch.training.tabular import takes_missing
+from retorch.training.planning.probe import in_mode
 
 
 class Stages:

@@ -1,0 +1,1 @@
+"""Saving a run, and knowing it again."""

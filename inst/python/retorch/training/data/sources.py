@@ -1,0 +1,197 @@
+"""Batches from any data set or DataLoader, and this process's share of each."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    default_collate,
+)
+
+from retorch.compat import tree_leaves
+from retorch.conditions import RetorchError
+from retorch.devices import inventory
+from retorch.devices.selection import CPU
+from retorch.rvalues import describe
+from retorch.training.data.batches import Batch, parts_of, rows_of, some_rows, split
+from retorch.training.data.datasets import Arrays, Batched, Examples
+from retorch.training.data.sparse import SparseRows
+from retorch.training.distributed.world import SINGLE_PROCESS, World
+
+_SHORT = 100
+
+
+class Share(NamedTuple):
+    batch: Any
+    rows: int  # 0 if the batch only stands in for a share that is empty
+    all_rows: int  # in the whole batch, over all ranks
+
+
+@dataclass
+class Weighted:
+    """A data set that is not in memory, with a weight for each row."""
+
+    data: Any
+    weights: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+
+class Source:
+    def __init__(self, data: object, batch_size: int, world: World = SINGLE_PROCESS) -> None:
+        self.data: Any = simplified(data)
+        self.batch_size, self.world = batch_size, world
+        self.avoids_lone_row = False
+        self.is_indexed = not isinstance(self.data, DataLoader | IterableDataset)
+
+    def count(self) -> int | None:
+        """How many batches a pass has, if that is known."""
+        if self.is_indexed:
+            return len(self._bounds())
+        try:
+            return len(self.loader())
+        except TypeError:
+            return None
+
+    def shares(self, seed: int | None, epoch: int = 0) -> Iterator[Share]:
+        """One pass. Rows are shuffled if there is a seed; a DataLoader keeps its own order."""
+        if not self.is_indexed:
+            yield from self._streamed(seed or 0, epoch)
+            return
+        order = self.order(seed, epoch)
+        rank, size = self.world.rank, self.world.world_size
+        for start, stop in self._bounds():
+            own = slice(start + rank, stop, size) if start + rank < stop else slice(start, start + 1)
+            yield Share(self.fetch(own, order), len(range(start + rank, stop, size)), stop - start)
+
+    def order(self, seed: int | None, epoch: int = 0) -> torch.Tensor | None:
+        if seed is None:
+            return None
+        generator = torch.Generator(CPU).manual_seed((seed + 1_000_003 * epoch) % 2**32)
+        order = torch.randperm(len(self.data), generator=generator, device=CPU)
+        return order.to(self.data.device) if isinstance(self.data, Examples) else order
+
+    def fetch(self, positions: slice, order: torch.Tensor | None) -> Any:
+        return _take(self.data, positions if order is None else order[positions])
+
+    def first_batch(self, rows: int | None = None) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            if self.is_indexed:
+                batch = self.fetch(slice(0, rows or self.batch_size), None) if len(self.data) else None
+            else:
+                batch = next(iter(self.loader()), None)
+        if batch is None:
+            raise RetorchError("argument", "The data has no rows.")
+        return batch
+
+    @property
+    def whole(self) -> Batch | None:
+        """All the rows, if they are in memory."""
+        return self.data.whole if isinstance(self.data, Examples) else None
+
+    def settle_on(self, device: torch.device, precision: torch.dtype) -> None:
+        """Moves data that is in memory once and for all, if that leaves the device most of its room."""
+        if self.whole:
+            whole = self.whole.map(lambda part: part.to(precision) if part.is_floating_point() else part)
+            is_sparse = any(isinstance(part, SparseRows) for part in parts_of(whole.inputs))
+            free = None if is_sparse else inventory.memory(device)[0]
+            fits = free is not None and sum(part.nbytes for part in tree_leaves(whole) if part is not None) < free / 4
+            self.data = Examples(whole.map(lambda part: part.to(device)) if fits else whole)
+
+    def _bounds(self) -> list[tuple[int, int]]:
+        rows = len(self.data)
+        edges = [*range(0, rows, self.batch_size), rows]
+        if self.avoids_lone_row and len(edges) > 2 and edges[-1] - edges[-2] == 1:
+            del edges[-2]
+        return list(itertools.pairwise(edges))
+
+    def loader(self) -> DataLoader[Any]:
+        return self.data if isinstance(self.data, DataLoader) else DataLoader(self.data, self.batch_size)
+
+    def _streamed(self, seed: int, epoch: int) -> Iterator[Share]:
+        loader, world = self.loader(), self.world
+        if isinstance(loader.sampler, DistributedSampler):
+            loader.sampler.set_epoch(epoch)
+            yield from (Share(batch, rows_of(batch), rows_of(batch) * world.world_size) for batch in loader)
+        elif world.world_size == 1:
+            yield from (Share(batch, rows_of(batch), rows_of(batch)) for batch in loader)
+        else:
+            # Every rank draws the same batches, and keeps its own rows.
+            for batch in seeded_pass(loader, seed + epoch):
+                rows = range(rows_of(batch))
+                own = slice(world.rank, None, world.world_size) if world.rank < len(rows) else slice(0, 1)
+                yield Share(some_rows(batch, own), len(rows[world.rank :: world.world_size]), len(rows))
+
+
+def seeded_pass(loader: Iterable[Any], seed: int) -> Iterator[Any]:
+    """A pass whose order depends on `seed` alone. A sampler draws its own seed by the first batch."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        batches = iter(loader)
+        first = list(itertools.islice(batches, 1))
+    return itertools.chain(first, batches)
+
+
+def simplified(data: object) -> object:
+    """`data` as Arrays if it is tensors in memory, which are then sliced and not collated."""
+    if isinstance(data, Examples | Weighted):
+        return data
+    if type(data) is TensorDataset:
+        return Arrays(data.tensors)
+    if type(data) is Subset and isinstance(inner := simplified(data.dataset), Arrays):
+        return inner.with_parts(inner.take(torch.as_tensor(data.indices, dtype=torch.int64, device=CPU)))
+    if not (isinstance(data, Dataset | DataLoader) or (isinstance(data, Sized) and hasattr(data, "__getitem__"))):
+        raise RetorchError(
+            "argument", f"Cannot take batches from {describe(data)}.", "`pt_dataset()` makes a data set."
+        )
+    return data
+
+
+def innermost(data: object) -> object:
+    while isinstance(data, DataLoader | Subset):
+        data = data.dataset
+    return data
+
+
+def held_by(data: object) -> list[object]:
+    """`data`, and the objects that it reaches through fields and short containers, such as samplers and transforms."""
+    found, seen = [data], {id(data)}
+    for each in found:
+        if isinstance(each, list | tuple | dict):
+            parts = (each.values() if isinstance(each, dict) else each) if len(each) <= _SHORT else ()
+        elif inspect.ismodule(each) or inspect.isclass(each):
+            continue
+        else:
+            parts = getattr(each, "__dict__", {}).values()
+        for part in parts:
+            # A loader's running pass holds nothing of the user's that the loader does not.
+            is_pass = isinstance(each, DataLoader) and isinstance(part, Iterator)
+            if id(part) not in seen and not is_pass:
+                seen.add(id(part))
+                found.append(part)
+    return found
+
+
+def _take(data: Any, rows: torch.Tensor | slice) -> Any:
+    if isinstance(data, Examples):
+        return data.take(rows)
+    if isinstance(data, Weighted):
+        return split(_take(data.data, rows))._replace(weights=data.weights[rows])
+    if isinstance(data, Batched):
+        return data.as_batch(data.take(rows))
+    numbers = range(len(data))[rows] if isinstance(rows, slice) else rows.tolist()
+    if isinstance(data, Subset):
+        return _take(data.dataset, torch.tensor([int(data.indices[i]) for i in numbers], device=CPU))
+    return default_collate([data[number] for number in numbers])

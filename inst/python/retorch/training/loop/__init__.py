@@ -1,0 +1,1 @@
+"""Epochs and steps, and the review of the finished fit."""

@@ -1,0 +1,1 @@
+"""Losses and metrics, and how weights, offsets and several outcomes enter them."""

@@ -1,0 +1,1 @@
+"""What is decided about the data and the model before the first step."""

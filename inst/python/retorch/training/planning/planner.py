@@ -1,0 +1,281 @@
+"""Decides a fit's pipeline and its objective, once, before the first step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from retorch.conditions import RetorchError
+from retorch.devices.selection import CPU
+from retorch.models.cox import CoxLoss
+from retorch.tensors.creation import place_of
+from retorch.tensors.dtypes import full_precision
+from retorch.training import calling
+from retorch.training.config import Config, Data, Note, Target
+from retorch.training.data.batches import Batch, like, parts_of, split
+from retorch.training.data.datasets import Examples
+from retorch.training.data.sources import Source, Weighted
+from retorch.training.data.sparse import SparseRows
+from retorch.training.objectives import class_weights, losses
+from retorch.training.objectives.criterion import Criterion
+from retorch.training.objectives.losses import Loss
+from retorch.training.objectives.objective import Objective
+from retorch.training.objectives.own_loss import OwnLoss
+from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs
+from retorch.training.planning import activations, outcomes, scaling
+from retorch.training.planning.outcomes import Head
+from retorch.training.planning.probe import Probe, without_effect
+
+
+def losses_for(config: Config, targets: list[Target]) -> tuple[list[Loss | None], Loss | None]:
+    """One for each outcome, None for its default; and the one function that takes them all, if that is what it is."""
+    names = [each.name for each in targets]
+    if isinstance(config.loss, dict):
+        if unknown := [name for name in config.loss if name not in names]:
+            hint = (
+                f"The outcomes are {losses.quoted(names)}." if any(names) else "There is one outcome, so give one loss."
+            )
+            raise RetorchError("argument", f"`loss` names {losses.quoted(unknown)}, which is no outcome.", hint)
+        return [losses.resolve(config.loss.get(name), config.quantiles) for name in names], None
+    loss = losses.resolve(config.loss, config.quantiles)
+    return [loss] * len(names), loss if any(names) and losses.is_own(loss) else None
+
+
+class Planner:
+    """Standardises the data of `sources` as it goes, so that no step has to."""
+
+    def __init__(self, config: Config, data: Data, sources: list[Source], model: nn.Module) -> None:
+        self._config, self._data, self._sources, self._model = config, data, sources, model
+        place = place_of(model)
+        self._device = place.device or CPU
+        self._precision = place.precision or torch.get_default_dtype()
+        self._call = calling.Caller(model, self._device)
+        self._training = sources[0]
+        self.notes: list[Note] = []
+
+    def plan(self, resumed: Pipeline | None) -> tuple[Pipeline, Objective]:
+        scalings = self._standardise_inputs(resumed.scalings if resumed else self._data.scalings)
+        batch = split(self._training.first_batch())
+        if any(map(nn.parameter.is_lazy, self._model.parameters())):
+            # A lazy layer gets its size, which a checkpoint and the other ranks need, from its first input.
+            with torch.no_grad():
+                self._call(self._model.eval(), batch.inputs)
+        with without_effect(self._model, self._device), torch.enable_grad():
+            self._probe = Probe(self._model, self._call, batch, [each.name for each in self._data.targets])
+            self._heads = self._probe.heads(self._training.whole)
+            self._losses, self._joint = losses_for(self._config, self._data.targets)
+            pipeline = Pipeline(scalings or [None] * len(batch.inputs), self._decide_outcomes())
+            self._scale_outcomes(pipeline, resumed.outcomes if resumed else self._data.outcomes)
+            objective = self._objective(pipeline.outcomes)
+            self._check_labels(objective)
+            self._check_link(objective, batch)
+            objective.loss_scale = pipeline.loss_scale = resumed.loss_scale if resumed else self._loss_scale(objective)
+        # They hold the graph of a whole batch.
+        del self._probe, self._heads
+        self._prepare_targets(objective)
+        return pipeline, objective
+
+    def _standardise_inputs(self, scalings: list[Scaling | None] | None) -> list[Scaling | None]:
+        if scalings is None and self._data.standardise_inputs:
+            whole = self._check_in_memory()[0]
+            scalings = scaling.of_inputs(whole, self._data.is_frame, self._call.has_embedding)
+        if scalings and any(scalings):
+            steps = StandardiseInputs(scalings).steps
+            for source, rows in zip(self._sources, self._check_in_memory(), strict=True):
+                parts = [
+                    replace(part, standardise=step) if isinstance(part, SparseRows) else step(part)
+                    for step, part in zip(steps, parts_of(rows.inputs), strict=True)
+                ]
+                source.data = Examples(rows._replace(inputs=like(rows.inputs, parts)))
+        return scalings or []
+
+    def _prepare_targets(self, objective: Objective) -> None:
+        def step_for(criterion: Criterion) -> Callable[[Tensor], Tensor] | None:
+            if isinstance(criterion.loss, CoxLoss) and objective.is_checked:
+                return partial(criterion.loss.fitted_into, precision=self._precision)
+            return Link(criterion.outcome).standardise if criterion.standardises_target else None
+
+        steps = [step_for(each) for each in objective.criteria]
+        if not any(steps):
+            return
+        for source, rows in zip(self._sources, self._check_in_memory(), strict=True):
+            parts = [step(part) if step else part for step, part in zip(steps, parts_of(rows.target), strict=True)]
+            source.data = Examples(rows._replace(target=like(rows.target, parts)))
+
+    def _check_in_memory(self) -> list[Batch]:
+        wholes = [source.whole for source in self._sources if source.whole]
+        if len(wholes) < len(self._sources):
+            hint = "Pass arrays or a data frame, or standardise the data in the data set."
+            raise RetorchError("argument", "Only data in memory can be standardised.", hint)
+        return wholes
+
+    def _decide_outcomes(self) -> list[Outcome]:
+        decided = []
+        for index, (target, head) in enumerate(zip(self._data.targets, self._heads, strict=True)):
+            outcome, loss = outcomes.decide(target, self._losses[index], head, self.notes)
+            is_multi_label = outcome.kind == "two_classes" and head.target.numel() > len(head.target)
+            if is_multi_label and self._config.class_weights:
+                hint = "Use `loss = nn$BCEWithLogitsLoss(pos_weight = )`."
+                raise RetorchError("argument", "`class_weights` is for one label a row, and there are several.", hint)
+            if outcome.classes:
+                names = target.columns if is_multi_label else class_weights.class_names(outcome)
+                loss = class_weights.in_order(loss, names)
+            self._losses[index] = loss.to(self._device, self._precision) if isinstance(loss, nn.Module) else loss
+            decided.append(outcome)
+        return decided
+
+    def _scale_outcomes(self, pipeline: Pipeline, earlier: list[Outcome] | None) -> None:
+        kept = {(each.name, each.kind, each.link, *each.quantiles): each for each in earlier or ()}
+        for index, (outcome, target) in enumerate(zip(pipeline.outcomes, self._data.targets, strict=True)):
+            if before := kept.get((outcome.name, outcome.kind, outcome.link, *outcome.quantiles)):
+                outcome.scaling = before.scaling
+            elif self._data.original is not None and earlier:
+                before = earlier[index]
+                message = f"This fit predicts {_described(before)}, and this call would make it {_described(outcome)}."
+                raise RetorchError("argument", message, "Leave out `loss` and `quantiles`, or start a new fit.")
+            elif outcome.kind in ("numbers", "quantiles") and not (target.is_survival or target.levels):
+                outcome.scaling = self._scaling(index, pipeline.outcomes)
+            self.notes += scaling.threshold_notes(self._losses[index], outcome.scaling)
+
+    def _scaling(self, index: int, decided: list[Outcome]) -> Scaling | None:
+        choice, head, loss = self._data.standardise_outcome, self._heads[index], self._losses[index]
+        is_own = losses.is_own(loss)
+        if choice is False or not (is_own or isinstance(loss, losses.DISTANCES)):
+            return None
+        standard = scaling.of_outcome(head.all_targets, self._check_in_memory()[0])
+        if self._data.is_version_1 and choice is None:
+            return None if is_own else standard
+        if is_own and not choice and not self._wants_units(index, standard, decided):
+            return None
+        calling.as_tensor(head.output)
+        return scaling.within_reach(standard, head, self.notes)
+
+    def _wants_units(self, index: int, standard: Scaling, decided: list[Outcome]) -> bool:
+        """Whether a loss of the user's own compares the output with an outcome that is far out of its reach."""
+        head, size = self._heads[index], scaling.size_of(standard)
+        is_tensor = isinstance(head.output, Tensor)
+        # A model may apply a scale of its own.
+        if size <= scaling.LARGE or (is_tensor and head.output.abs().max() > size / 10):
+            return False
+        if not is_tensor or head.output.numel() != head.target.numel():
+            text = (
+                f"The outcome is in large units, about {size:,.0f}, and is not standardised under a loss of your own."
+            )
+            cure = "If each output is in those units, set `standardise = TRUE`. Otherwise divide the outcome."
+            self.notes.append(Note(f"{text} {cure}", "scale"))
+            return False
+        objective = self._objective(decided)
+        ideal = head.target.reshape(head.output.shape).to(head.output)
+        return scaling.is_least_at(lambda values: self._loss_with(objective, {index: values}), ideal)
+
+    @torch.no_grad()
+    def _loss_with(self, objective: Objective, heads: dict[int, Tensor]) -> float:
+        """The loss of the first batch, with other outputs for some heads."""
+        output, target, weights, _ = objective.pair(self._probe.output, self._probe.batch)
+        own = [heads.get(index, head) for index, head in enumerate(objective.heads(output))]
+        return float(objective(objective.with_heads(output, own), target, weights, None, False))
+
+    def _loss_scale(self, objective: Objective) -> float:
+        """How much a standard deviation of error costs, so that SGD and `clip` work as on a standardised outcome."""
+        exact = {
+            index: criterion.link.standardise(head.target).reshape(head.output.shape).to(head.output)
+            if head.output.numel() == head.target.numel()
+            else torch.zeros_like(head.output)
+            for index, (criterion, head) in enumerate(zip(objective.criteria, self._heads, strict=True))
+            if criterion.is_own and criterion.link.standardise
+        }
+        if not exact:
+            return 1.0
+        cost = self._loss_with(objective, {k: v + 1 for k, v in exact.items()}) - self._loss_with(objective, exact)
+        return max(abs(cost), 1.0) if math.isfinite(cost) else 1.0
+
+    def _objective(self, decided: list[Outcome]) -> Objective:
+        config = self._config
+        by_class = class_weights.by_outcome(config.class_weights, decided)
+        if self._joint and config.class_weights:
+            hint = "Give `loss` a list, with a loss for each outcome."
+            raise RetorchError("argument", "`class_weights` cannot reach into one loss of all the outcomes.", hint)
+
+        def own(loss: Loss, name: str, classes: list[str], has_class_weights: bool) -> OwnLoss:
+            takes_weights = bool({name, ""} & set(config.takes_weights)) or "weights" in calling.parameters_of(loss)
+            return OwnLoss(loss, takes_weights, self._probe.batch.weights is not None or has_class_weights, classes)
+
+        criteria = []
+        for outcome, loss, head, weights in zip(decided, self._losses, self._heads, by_class, strict=True):
+            if loss is not None and losses.is_own(loss):
+                names = class_weights.class_names(outcome)
+                loss = None if self._joint else own(loss, outcome.name, names, weights is not None)
+            link = Link(outcome).to(self._device, full_precision(self._precision))
+            weights = None if weights is None else weights.to(self._device, full_precision(self._precision))
+            criteria.append(Criterion(link, loss, weights, outcomes.is_soft(outcome, head)))
+        classes = [class_weights.class_names(each) for each in decided if each.classes]
+        joint = self._joint and own(self._joint, "", classes[0] if len(classes) == 1 else [], False)
+        return Objective(criteria, joint or None, self._device)
+
+    def _check_labels(self, objective: Objective) -> None:
+        wholes = [source.whole for source in self._sources if source.whole]
+        for rows in wholes or [self._probe.batch]:
+            objective.checked(rows)
+        objective.is_checked = len(wholes) == len(self._sources)
+        whole, data = self._training.whole, self._training.data
+        for criterion, head in zip(objective.criteria, self._heads, strict=True):
+            if whole:
+                criterion.mean_mass = _mean_mass(criterion, head, whole, self._device, full_precision(self._precision))
+            elif isinstance(data, Weighted):
+                criterion.mean_mass = float(data.weights.mean())
+            if not criterion.mean_mass > 0:
+                raise RetorchError("argument", "Every training row has the weight 0, so nothing can be learnt.")
+
+    def _check_link(self, objective: Objective, batch: Batch) -> None:
+        scored = objective.pair(self._probe.output, self._probe.batch)
+        for index, criterion in enumerate(objective.criteria):
+            outcome, heads = criterion.outcome, objective.heads(scored.output)
+            if batch.offset is not None:
+                _check_offset(criterion, self._heads[index])
+            if outcome.output == "scores" or isinstance(criterion.loss, nn.BCELoss):
+                continue
+            link = "sigmoid" if outcome.kind == "two_classes" else "softmax"
+            if not criterion.is_own:
+                self.notes.append(Note(f"The model ends in probabilities, so no {link} is applied on top of them."))
+                continue
+            leaf = heads[index] = heads[index].detach().requires_grad_()
+            loss = objective(objective.with_heads(scored.output, heads), *scored[1:], False)
+            if outcome.training_output == "probs" and activations.is_squashed(leaf, loss):
+                text = f"The model ends in probabilities, and the loss applies a second {link}, so the predictions"
+                cure = f"Take the last {link} out of the model, or use a loss on probabilities."
+                self.notes.append(Note(f"{text} will be wrong. {cure}", "link"))
+
+
+def _check_offset(criterion: Criterion, head: Head) -> None:
+    outcome, output = criterion.outcome, head.output
+    if outcome.classes > 2 or outcome.name or not isinstance(output, Tensor):
+        message = "An offset needs one linear predictor: numbers, two classes, or survival."
+        raise RetorchError("argument", message, "Make it a predictor.")
+    is_one_score = outcome.output == "scores" and (outcome.classes or output.numel() == len(output))
+    takes_rates = isinstance(criterion.loss, nn.PoissonNLLLoss) and not criterion.loss.log_input
+    if takes_rates or (criterion.is_own and not (is_one_score and math.isinf(head.range.low))):
+        hint = 'End the model in a linear layer of one output, and use a loss on that scale, such as "poisson".'
+        raise RetorchError(
+            "argument", "An offset is added to a linear predictor, and this loss does not get one.", hint
+        )
+
+
+def _mean_mass(criterion: Criterion, head: Head, whole: Batch, device: torch.device, precision: torch.dtype) -> float:
+    target = head.all_targets
+    target = target.reshape(-1) if criterion.outcome.classes and target.numel() == len(target) else target
+    weights = None if whole.weights is None else whole.weights.to(device, precision)
+    if not criterion.is_weighted(weights):
+        return 1.0
+    masses = criterion.masses(target.to(device, torch.int64 if criterion.has_labels else precision), weights)
+    return 1.0 if masses is None else float(masses.mean())
+
+
+def _described(outcome: Outcome) -> str:
+    if outcome.quantiles:
+        return "the quantiles " + ", ".join(f"{each:g}" for each in outcome.quantiles)
+    return f"{outcome.kind.replace('_', ' ')} through the link {outcome.link}"
