@@ -70,9 +70,9 @@ abort_column <- function(name, problem, hint, kind = "dtype") {
 
 # `is_bare` says that the column is a predictor as it stands, and not only through a function of it. `is_coded`
 # says that levels reach the model as codes, so that there may be any number.
-column_type <- function(column, name, is_bare, is_version_1, is_coded = FALSE) {
+column_type <- function(column, name, is_bare, is_coded = FALSE) {
   if (is.factor(column) || is.character(column)) {
-    return(if (is_version_1) levels_type(column) else type_of_labels(column, name, is_bare, is_coded))
+    return(if (inherits(column, "AsIs")) levels_type(column) else type_of_labels(column, name, is_bare, is_coded))
   }
   if (inherits(column, c("Date", "POSIXct", "difftime"))) {
     return(time_type(column))

@@ -94,27 +94,6 @@ config_record <- function(settings, drawn_seed, reporter) {
   ))
 }
 
-data_record <- function(prepared, settings, earlier, holds_doubles) {
-  blueprint <- prepared$blueprint
-  is_frame <- !is.null(blueprint$frame)
-  is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
-  scalings <- if (is_kept[["inputs"]]) earlier$scalings
-  outcomes <- if (is_kept[["outcome"]]) earlier$outcomes
-  if (length(scalings) && is.null(prepared$training$stream)) warn_of_lost_columns(prepared$training$inputs, scalings)
-  wanted <- what_to_standardise(settings$standardise %||% is_frame)
-  is_scaled <- any(wanted, lengths(scalings), lengths(lapply(outcomes, `[[`, "scaling")))
-  is_double <- holds_doubles || identical(settings$precision, "float64") || is_frame || is_scaled ||
-    has_survival(blueprint)
-  for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double)
-  list(
-    training = for_python(prepared$training), validation = for_python(prepared$validation), targets = blueprint$targets,
-    is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set),
-    coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
-    standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
-    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = blueprint$frame$mlp
-  )
-}
-
 # A record from Python as a plain list, whose vectors are plain too.
 as_record <- function(x) {
   if (is_collection(x)) lapply(plain_list(x), as_record) else if (inherits(x, "AsIs")) unclass(x) else x

@@ -57,7 +57,7 @@ fit_data <- function(given, earlier, session) {
   if (!is.null(given$recipe)) {
     return(recipe_data(given, earlier, session))
   }
-  rows <- training_rows(given, earlier, session$is_version_1)
+  rows <- training_rows(given, earlier)
   prepared_data(rows, split_of(rows, given, earlier, session, row_keys(rows)), given, rows$total - length(rows$numbers))
 }
 
@@ -99,12 +99,12 @@ prepared_data <- function(rows, split, given, dropped) {
   ))
 }
 
-training_rows <- function(given, earlier, is_version_1) {
+training_rows <- function(given, earlier) {
   weights <- read_weights(given$weights, given$data)
   rows <- if (is.null(given$data)) {
     from_arrays(given$x, given$y, weights, earlier)
   } else {
-    from_frame(given$formula, given$data, given$y, weights, earlier, is_version_1, given$mlp)
+    from_frame(given$formula, given$data, given$y, weights, earlier, given$mlp)
   }
   targets <- rows$targets %||% unname(Map(target_of, rows$outcomes, rlang::names2(rows$outcomes)))
   kept <- if (rows$is_same_outcome %||% TRUE) if_fitting(earlier, "targets", like_training(rows, earlier$targets))
@@ -143,7 +143,7 @@ from_arrays <- function(x, y, weights, earlier) {
   complete_rows(rows, "x")
 }
 
-from_frame <- function(formula, data, y, weights, earlier, is_version_1, mlp = NULL) {
+from_frame <- function(formula, data, y, weights, earlier, mlp = NULL) {
   skipped <- c(weights$column, names(Filter(is_case_weights, as.list(data))))
   frame <- if (!is.null(formula)) {
     read_formula(formula, data, skipped)
@@ -157,7 +157,7 @@ from_frame <- function(formula, data, y, weights, earlier, is_version_1, mlp = N
   refuse_case_weights(.subset(data, intersect(frame$predictors, skipped)))
   given <- list(outcomes = if (!is.null(y)) given_outcomes(y, nrow(data)), total = nrow(data))
   given <- with_weights(given, weights$values)
-  rows <- frame_rows(frame, data, "data", given[setdiff(names(given), "total")], "drop", is_version_1)
+  rows <- frame_rows(frame, data, "data", given[setdiff(names(given), "total")], "drop")
   c(rows, list(are_inputs_kept = !is.null(kept), is_same_outcome = is_same_outcome))
 }
 
@@ -235,4 +235,26 @@ rows_for_python <- function(rows, is_double) {
   }
   names <- I(rlang::names2(rows$inputs))
   fit_helper("training.data.rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
+}
+
+data_record <- function(prepared, settings, earlier, holds_doubles) {
+  blueprint <- prepared$blueprint
+  is_frame <- !is.null(blueprint$frame)
+  is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
+  scalings <- if (is_kept[["inputs"]]) earlier$scalings
+  outcomes <- if (is_kept[["outcome"]]) earlier$outcomes
+  if (length(scalings) && is.null(prepared$training$stream)) warn_of_lost_columns(prepared$training$inputs, scalings)
+  wanted <- what_to_standardise(settings$standardise %||% is_frame)
+  is_scaled <- any(wanted, lengths(scalings), lengths(lapply(outcomes, `[[`, "scaling")))
+  is_double <- holds_doubles || identical(settings$precision, "float64") || is_frame || is_scaled ||
+    has_survival(blueprint)
+  for_python <- function(rows) if (!is.null(rows)) rows_for_python(rows, is_double)
+  list(
+    training = for_python(prepared$training), validation = for_python(prepared$validation), targets = blueprint$targets,
+    is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set),
+    coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
+    standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
+    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = blueprint$frame$mlp,
+    is_reconstruction = isTRUE(blueprint$frame$is_reconstruction), has_intercept = !isTRUE(blueprint$frame$is_through_origin)
+  )
 }

@@ -5,7 +5,11 @@ most_terms <- 1000L
 
 # `skipped` names the columns that `.` does not stand for.
 read_formula <- function(formula, data, skipped) {
-  if (length(formula) != 3L) abort_argument("x", "a formula with an outcome, as in `y ~ .`")
+  if (length(formula) == 2L) {
+    frame <- read_formula(rlang::new_formula(quote(.inputs), formula[[2L]], environment(formula)), data, skipped)
+    frame[c("response", "response_columns", "outcomes", "is_reconstruction")] <- list(NULL, NULL, NULL, TRUE)
+    return(frame)
+  }
   # A sum of many columns is nested too deep to walk, and has no text.
   if (is_c_locale() && length(all.names(formula)) < most_terms) formula <- as_native(formula)
   if (is_c_locale()) names(data) <- as_native(names(data))

@@ -3,8 +3,8 @@
 
 # The rows of `data`, and the `frame`, which learns from them if it has not yet. `given` holds `outcomes` and `weights`
 # that came apart from the data. `label` names the data in errors, and "new_data" need not hold the outcome.
-frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_version_1 = FALSE) {
-  has_response <- label != "new_data" && is.null(given$outcomes)
+frame_rows <- function(frame, data, label, given = list(), unseen = "error") {
+  has_response <- label != "new_data" && is.null(given$outcomes) && !isTRUE(frame$is_reconstruction)
   columns <- pick_columns(data, unique(c(frame$predictors, if (has_response) frame$response_columns)), label)
   rows <- c(given, list(columns = columns, numbers = seq_len(nrow(data)), total = nrow(data)))
   is_coded <- !is.null(frame$mlp)
@@ -14,7 +14,7 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
     return(no_rows(rows, frame))
   }
   is_new <- is.null(frame$width)
-  if (is_new) frame <- with_types(frame, rows$columns[frame$predictors], is_version_1)
+  if (is_new) frame <- with_types(frame, rows$columns[frame$predictors])
   given_columns <- rows$columns[frame$predictors]
   rows$columns[frame$predictors] <- code_columns(given_columns, frame$types, unseen, is_coded)
   if (is_coded && unseen == "na") rows <- without_unseen(rows, given_columns, rows$columns[frame$predictors])
@@ -45,10 +45,18 @@ frame_rows <- function(frame, data, label, given = list(), unseen = "error", is_
   rows$inputs <- list(design_matrix(frame, rows$columns, variables, count))
   if (is_coded) frame$mlp$levels <- level_counts(frame, colnames(rows$inputs[[1L]]))
   if (is_coded && unseen == "na") rows <- without_unseen(rows, given_variables, variables[names(given_variables)])
+  if (isTRUE(frame$is_reconstruction)) rows$outcomes <- list(reconstructed(frame, rows$inputs[[1L]]))
   frame$width <- ncol(rows$inputs[[1L]])
   rows$columns <- NULL
   # A transformation such as log() can make NaN, which counts as NA.
   c(complete_rows(rows, label), list(frame = frame))
+}
+
+# The outcome of a formula that names none.
+reconstructed <- function(frame, inputs) {
+  frame$width <- ncol(inputs)
+  labels <- make.unique(frame_columns(frame, colnames(inputs)))
+  structure(inputs, dimnames = list(NULL, labels), labels = labels)
 }
 
 # Whether `terms` holds nothing but the first factor, whose indicators need no model.matrix().
@@ -72,12 +80,12 @@ no_rows <- function(rows, frame) {
   list(inputs = list(matrix(0, 0L, frame$width)), numbers = integer(), total = rows$total)
 }
 
-with_types <- function(frame, columns, is_version_1) {
+with_types <- function(frame, columns) {
   terms <- if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
   bare <- c(frame$labels[frame$is_plain], bare_names(as.list(attr(terms, "variables"))[-1L]))
   is_coded <- !is.null(frame$mlp)
   if (is_coded) columns <- lapply(columns, function(column) column[!is.na(column)])
-  types <- Map(column_type, columns, names(columns), names(columns) %in% bare, is_version_1, is_coded)
+  types <- Map(column_type, columns, names(columns), names(columns) %in% bare, is_coded)
   frame$types <- Filter(Negate(is.null), types)
   frame$contrasts <- getOption("contrasts")
   # With no intercept, the first factor has a column for each level. model.matrix() has to see it to know which that is.

@@ -46,7 +46,7 @@ recipe_data <- function(given, earlier, session) {
     formula = if (!isTRUE(earlier$is_fit)) rlang::new_formula(outcome, quote(.), baseenv()),
     data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from], mlp = given$mlp
   )
-  rows <- training_rows(plain, earlier, session$is_version_1)
+  rows <- training_rows(plain, earlier)
   rows$blueprint$recipe <- recipe
   rows$weights_column <- weights$column
   split$weights <- rows$weights

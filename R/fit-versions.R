@@ -58,6 +58,13 @@ frame_from_version_1 <- function(old) {
   )
 }
 
+# A checkpoint's run goes on with its data read as under the version that began it. Version 1 took all text for levels.
+as_first_read <- function(given, version) {
+  is_label <- vapply(if (version == 1L) given$data, function(column) is.character(column) || is.factor(column), TRUE)
+  for (i in which(is_label)) given$data[[i]] <- I(if (is.factor(given$data[[i]])) given$data[[i]] else as_factor(given$data[[i]]))
+  given
+}
+
 # readRDS() marks the text of a fit from another locale.
 in_this_locale <- function(fit) {
   if (!is_c_locale() || isTRUE(.subset2(fit, "is_from_c_locale"))) {

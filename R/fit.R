@@ -210,7 +210,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
                    epochs = 20, batch_size = 32, shuffle = TRUE, validation = NULL, patience = NULL, metrics = NULL,
                    callbacks = NULL, clip = NULL, precision = NULL, device = "auto", seed = NULL, checkpoint = NULL,
                    verbose = TRUE, compile = FALSE, weights = NULL, class_weights = NULL, monitor = NULL,
-                   standardise = NULL, quantiles = NULL) {
+                   standardise = NULL, quantiles = NULL, accumulate = 1) {
   frame <- environment()
   is_missing <- vapply(names(formals(sys.function())), function(name) eval(call("missing", as.name(name)), frame), TRUE)
   if (is_missing[["model"]]) abort_argument("model", "a module, a function that builds one, or a fit")
@@ -250,6 +250,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
 
 run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope) {
   session <- fit_helper("training.entry.begin", config_record(settings, drawn_seed, reporter), scope)
+  given <- as_first_read(given, session$reads_as)
   run <- function(method) invoke(session$fit, method, list(), user_call())
   original <- if (isTRUE(earlier$is_fit)) fit_model(model)
   if (!is.null(original)) model <- fit_helper("training.lineage.copy_of", original)

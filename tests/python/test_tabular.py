@@ -12,6 +12,7 @@ from retorch.training.data.batches import Batch
 from retorch.training.data.datasets import Examples
 from retorch.training.ensemble import Average
 from retorch.training.fit import Fit
+from retorch.training.pipeline import Scaling
 
 DESIGN = Design(8, 2, 0.1, "silu", 0.0, 5, levels=[0, 3, 0])
 GENERATOR = torch.Generator().manual_seed(1)
@@ -39,7 +40,7 @@ def one_pass(loop, seed):
 def test_scaling_ignores_outliers_and_gaps_and_leaves_codes():
     nan = math.nan
     table = torch.tensor([[1, 2, 3, 4, 1e9, nan], [0, 0, 0, 0, 0, 8], [7] * 6, [nan] * 6, [1, 2, 3, 4, 5, 6]]).T
-    scaling = robust_scaling(table, [0, 0, 0, 0, 6])
+    scaling = Scaling(*robust_scaling(table, [0, 0, 0, 0, 6]))
     assert scaling.center == [3, 0, 7, 0, 0]
     assert scaling.scale == [2, 4, math.inf, math.inf, 1]
 

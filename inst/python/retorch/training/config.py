@@ -65,7 +65,7 @@ class Target(Coding):
 class Data:
     """The rows of a fit: free of NA, coded and split."""
 
-    training: Any  # Examples, a data set or a DataLoader
+    training: Any  # Examples, a Spool, a data set or a DataLoader
     validation: Any = None
     targets: list[Target] = field(default_factory=lambda: [Target()])
     is_frame: bool = False
@@ -77,9 +77,10 @@ class Data:
     scalings: list[Scaling | None] | None = None
     outcomes: list[Outcome] | None = None
     is_same_data: bool = False
+    is_reconstruction: bool = False  # whether the target is the input, as that reaches the model
+    has_intercept: bool = True  # False if the formula asks for a prediction of 0 where all inputs are 0
     original: Any = None  # the earlier fit's model, if this fit trains a copy of it
     design: Design | None = None  # for pt_mlp(), whose inputs may hold NaN
-    is_version_1: bool = False  # whether the outcome is scaled as it was for a checkpoint of that format
 
 
 @dataclass(frozen=True)

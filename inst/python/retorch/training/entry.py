@@ -24,7 +24,7 @@ def new_scope() -> contextlib.ExitStack:
 @entry_point()
 def begin(config: RNamedList, scope: contextlib.ExitStack) -> dict[str, Any]:
     fit = Fit(records.read(Config, config), scope)
-    return {"fit": fit, "seed": fit.seed, "is_version_1": fit.is_version_1, "is_main": fit.world.is_main_process}
+    return {"fit": fit, "seed": fit.seed, "reads_as": fit.reads_as, "is_main": fit.world.is_main_process}
 
 
 @entry_point()

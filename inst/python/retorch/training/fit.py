@@ -21,7 +21,7 @@ from retorch.tensors.creation import place_of
 from retorch.tensors.dtypes import converted
 from retorch.tensors.transfer import held_tensors, move_part
 from retorch.training import lineage
-from retorch.training.checkpoints import identity
+from retorch.training.checkpoints import identity, versions
 from retorch.training.checkpoints.checkpoint import Checkpoint
 from retorch.training.config import Config, Data, Note, Result
 from retorch.training.data.batches import parts_of
@@ -51,8 +51,7 @@ class Fit:
         self._checkpoint = Checkpoint(folder, self.world, config.r_random_state) if folder else None
         found = self._checkpoint.found if self._checkpoint else None
         self.seed = found["seed"] if found and not config.is_seeded else self.world.broadcast(lambda: config.seed)
-        # A run that began under that format has to go on with the data read as it was then.
-        self.is_version_1 = bool(found and found["reads_as"] == 1)
+        self.reads_as: int = found["reads_as"] if found else versions.READS_AS
         self._notes: list[Note] = []
         self._loop: Loop | None = None
         self._beats_constant: bool | None = None
@@ -62,7 +61,7 @@ class Fit:
                 determinism.request(until)
 
     def load(self, data: Data) -> None:
-        self._data = replace(data, has_labels=False, is_version_1=True) if self.is_version_1 else data
+        self._data = versions.data_as_read(data, self._config, self.reads_as)
         given = (data.training, data.validation)
         self._sources = [Source(each, self._config.batch_size, self.world) for each in given if each is not None]
         if self._checkpoint or self.world.world_size > 1:
@@ -175,8 +174,9 @@ class Fit:
 
     def _could_standardise(self) -> bool:
         """Whether some of the data is large, and reached the model as it is."""
-        if not (whole := self._sources[0].whole):
+        if not (table := self._sources[0].table):
             return False
+        whole = table.sample
         targets = zip(parts_of(whole.target), self._pipeline.outcomes, strict=True)
         parts = [part for part in parts_of(whole.inputs) if torch.is_tensor(part) and part.is_floating_point()]
         parts += [part for part, each in targets if each.kind in ("numbers", "quantiles") and each.link == "identity"]

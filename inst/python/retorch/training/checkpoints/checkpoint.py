@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
-import torch
 
 from retorch import notices, shells
 from retorch.bridge.wire import interrupts
@@ -18,7 +17,7 @@ from retorch.devices.selection import CPU
 from retorch.errors.classify import essence
 from retorch.storage import drafts, files, provenance
 from retorch.training import records
-from retorch.training.checkpoints import fingerprints, identity
+from retorch.training.checkpoints import fingerprints, identity, versions
 from retorch.training.config import Note
 from retorch.training.data.random_state import RandomStreams
 from retorch.training.distributed.world import World
@@ -43,7 +42,7 @@ class Checkpoint:
         except BaseException:
             self.close()
             raise
-        self._constant: dict[str, Any] = {"reads_as": self.found["reads_as"] if self.found else 2}
+        self._constant: dict[str, Any] = {"reads_as": self.found["reads_as"] if self.found else versions.READS_AS}
         self._saved_epoch = len(self.found["history"]) if self.found else 0
         self._failure: str | None = None
 
@@ -73,7 +72,7 @@ class Checkpoint:
         found = files.read(str(self._path), CPU, trust=False)
         if files.format_of(found, str(self._path)) != "checkpoint":
             raise RetorchError("file", f"{self._path} is not a checkpoint of `pt_fit()`.", "Choose another folder.")
-        return _from_version_1(found) if found["version"] == 1 else dict(found)
+        return versions.migrated(found)
 
     def pipeline(self) -> Pipeline | None:
         return records.read(Pipeline, self.found["pipeline"]) if self.found and self.found["pipeline"] else None
@@ -108,7 +107,7 @@ class Checkpoint:
         own = {}
         for side, source in (("training", loop.training), ("validation", loop.validation)):
             try:
-                if source is not None and source.whole is None:
+                if source is not None and source.table is None:
                     own[side] = fingerprints.of_source(source, self._streams)
             except Exception as error:
                 own["unknown"] = f"the {side} data cannot be told from other data ({_reason(error)})"
@@ -121,7 +120,7 @@ class Checkpoint:
 
     def _check_data(self, loop: Loop, then: dict[str, Any] | None) -> None:
         if then is None:
-            is_read = any(each is not None and each.whole is None for each in (loop.training, loop.validation))
+            is_read = any(each is not None and each.table is None for each in (loop.training, loop.validation))
             if is_read and self._world.is_main_process:
                 loop.config.inform("An older retorch wrote this checkpoint, so its data set cannot be checked.")
             return
@@ -179,7 +178,7 @@ class Checkpoint:
             return
         self._check_data(loop, found.get("data"))
         if "loss" not in found:
-            _add_loss_parameters(found["optimizer"], loop.stepper.optimizer)
+            versions.add_loss_parameters(found["optimizer"], loop.stepper.optimizer)
         loop.stepper.model.load_state_dict(found["weights"])
         for name, part in _stateful(loop).items():
             if name in found:
@@ -203,30 +202,6 @@ def _reason(error: Exception) -> str:
     interrupts.raise_if_behind(error)
     text = essence(str(error)).partition("\n")[0].rstrip(".")
     return text if isinstance(error, RetorchError | fingerprints.UnknowableError) else f"{type(error).__name__}: {text}"
-
-
-def _from_version_1(found: dict[str, Any]) -> dict[str, Any]:
-    """It has no pipeline, which is decided again by that version's rules, and it knew no weights or offsets."""
-    known = found["identity"]
-    known |= {name: sorted(known[name]) for name in ("set of training rows", "set of validation rows") if name in known}
-    known |= {
-        "starting fit": [],
-        "set of weights": [],
-        "offset": [],
-        "set of class weights": [],
-        "`monitor`": None,
-        "`standardise`": None,
-    }
-    return {**found, "reads_as": 1, "pipeline": None, "best_of_loss": None}
-
-
-def _add_loss_parameters(state: dict[str, Any], optimizer: torch.optim.Optimizer) -> None:
-    """Version 1 did not train them. They start with no state, and L-BFGS forgets what it had for fewer."""
-    stored, count = state["param_groups"][0]["params"], sum(len(group["params"]) for group in state["param_groups"])
-    added = range(count, count + len(optimizer.param_groups[0]["params"]) - len(stored))
-    stored.extend(added)
-    if added and isinstance(optimizer, torch.optim.LBFGS):
-        state["state"] = {}
 
 
 def _stateful(loop: Loop) -> dict[str, Any]:

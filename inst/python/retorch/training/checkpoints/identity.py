@@ -15,6 +15,7 @@ from retorch.training.data.batches import Batch, parts_of
 from retorch.training.data.datasets import Examples
 from retorch.training.data.sources import Weighted
 from retorch.training.data.sparse import SparseRows
+from retorch.training.data.spool import Spool
 from retorch.training.loop.epochs import Loop
 from retorch.training.objectives import losses
 
@@ -64,8 +65,11 @@ def of_objects(objects: list[Any]) -> str:
 
 
 def of_data(sets: list[object]) -> dict[str, Any]:
-    """Of the training rows, and the validation rows. fingerprints.py knows those that are not in memory."""
-    wholes = [each.whole if isinstance(each, Examples) else None for each in (*sets, None)[:2]]
+    """Of the training rows, and the validation rows. fingerprints.py knows those of a data set."""
+    wholes = [
+        each.whole if isinstance(each, Examples) else each.checksums() if isinstance(each, Spool) else None
+        for each in (*sets, None)[:2]
+    ]
     parts = [{role: _fingerprint(part) for role, part in _by_role(each).items()} if each else {} for each in wholes]
     sums = [sorted(each.values()) for each in parts]
     weights = [each.weights for each in sets if isinstance(each, Weighted)] + [each.weights for each in wholes if each]
@@ -154,8 +158,10 @@ def _checksum(tensor: torch.Tensor) -> str:
     return f"{list(tensor.shape)} {zlib.crc32(raw.data)}"
 
 
-def _fingerprint(tensor: torch.Tensor | SparseRows) -> str:
+def _fingerprint(tensor: torch.Tensor | SparseRows | str) -> str:
     """Doubles also get a weighted sum, since the last bits of poly() and its kin differ between processors."""
+    if isinstance(tensor, str):
+        return tensor
     if isinstance(tensor, SparseRows):
         return " ".join(map(_checksum, (tensor.starts, tensor.columns, tensor.values)))
     if tensor.dtype != torch.float64 or not tensor.numel():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from retorch.compat import tree_leaves, tree_map_only
+from retorch.compat import tree_leaves, tree_map, tree_map_only
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe
@@ -90,6 +90,14 @@ def rows_of(batch: Any) -> int:
 def some_rows(batch: Any, rows: slice | Tensor) -> Any:
     batch = dict(batch) if isinstance(batch, Mapping) else batch
     return tree_map_only(Tensor, lambda part: part[rows] if part.dim() else part, batch)
+
+
+def joined(pieces: list[Batch]) -> Batch:
+    return pieces[0] if len(pieces) == 1 else tree_map(_joined_part, *pieces)
+
+
+def _joined_part(*parts: Tensor) -> Tensor | None:
+    return None if parts[0] is None else torch.cat(parts)
 
 
 def moved(value: Any, device: torch.device, precision: torch.dtype | None = None) -> Any:

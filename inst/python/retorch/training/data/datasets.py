@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,13 @@ class Examples:
 
     def take(self, rows: torch.Tensor | slice) -> Batch:
         return self.whole.map(lambda part: _rows_of(part, rows))
+
+    def blocks(self) -> Iterator[Batch]:
+        yield self.whole
+
+    @property
+    def sample(self) -> Batch:
+        return self.whole
 
 
 def _rows_of(part: torch.Tensor | SparseRows, rows: torch.Tensor | slice) -> torch.Tensor:

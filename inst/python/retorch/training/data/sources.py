@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,12 +24,15 @@ from retorch.conditions import RetorchError
 from retorch.devices import inventory
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe
-from retorch.training.data.batches import Batch, parts_of, rows_of, some_rows, split
+from retorch.training.data.batches import Batch, rows_of, some_rows, split
 from retorch.training.data.datasets import Arrays, Batched, Examples
-from retorch.training.data.sparse import SparseRows
+from retorch.training.data.spool import Spool
 from retorch.training.distributed.world import SINGLE_PROCESS, World
 
 _SHORT = 100
+
+# Rows that retorch holds, and so can read as a whole and change: block by block, or through a sample.
+Table = Examples | Spool
 
 
 class Share(NamedTuple):
@@ -59,7 +62,7 @@ class Source:
     def count(self) -> int | None:
         """How many batches a pass has, if that is known."""
         if self.is_indexed:
-            return len(self._bounds())
+            return len(self._starts())
         try:
             return len(self.loader())
         except TypeError:
@@ -70,6 +73,11 @@ class Source:
         if not self.is_indexed:
             yield from self._streamed(seed or 0, epoch)
             return
+        if isinstance(self.data, Spool):
+            batches = self.data.batches((stop - start for start, stop in self._bounds()), _generator(seed, epoch))
+            for batch, (start, stop) in zip(batches, self._bounds(), strict=True):
+                yield self._own_share(batch, stop - start)
+            return
         order = self.order(seed, epoch)
         rank, size = self.world.rank, self.world.world_size
         for start, stop in self._bounds():
@@ -79,14 +87,15 @@ class Source:
     def order(self, seed: int | None, epoch: int = 0) -> torch.Tensor | None:
         if seed is None:
             return None
-        generator = torch.Generator(CPU).manual_seed((seed + 1_000_003 * epoch) % 2**32)
-        order = torch.randperm(len(self.data), generator=generator, device=CPU)
+        order = torch.randperm(len(self.data), generator=_generator(seed, epoch), device=CPU)
         return order.to(self.data.device) if isinstance(self.data, Examples) else order
 
     def fetch(self, positions: slice, order: torch.Tensor | None) -> Any:
         return _take(self.data, positions if order is None else order[positions])
 
     def first_batch(self, rows: int | None = None) -> Any:
+        if isinstance(self.data, Spool):
+            return Examples(self.data.sample).take(slice(0, rows or self.batch_size))
         with torch.random.fork_rng(devices=[]):
             if self.is_indexed:
                 batch = self.fetch(slice(0, rows or self.batch_size), None) if len(self.data) else None
@@ -101,21 +110,42 @@ class Source:
         """All the rows, if they are in memory."""
         return self.data.whole if isinstance(self.data, Examples) else None
 
+    @property
+    def table(self) -> Table | None:
+        return self.data if isinstance(self.data, Table) else None
+
+    def change(self, step: Callable[[Batch], Batch]) -> None:
+        """For a table. `step` works row by row."""
+        if isinstance(self.data, Spool):
+            self.data.change(step)
+        else:
+            self.data = Examples(step(self.data.whole))
+
     def settle_on(self, device: torch.device, precision: torch.dtype) -> None:
         """Moves data that is in memory once and for all, if that leaves the device most of its room."""
-        if self.whole:
-            whole = self.whole.map(lambda part: part.to(precision) if part.is_floating_point() else part)
-            is_sparse = any(isinstance(part, SparseRows) for part in parts_of(whole.inputs))
-            free = None if is_sparse else inventory.memory(device)[0]
-            fits = free is not None and sum(part.nbytes for part in tree_leaves(whole) if part is not None) < free / 4
-            self.data = Examples(whole.map(lambda part: part.to(device)) if fits else whole)
+        if self.table:
+            self.change(lambda rows: rows.map(lambda part: part.to(precision) if part.is_floating_point() else part))
+        if whole := self.whole:
+            parts = [part for part in tree_leaves(whole) if part is not None]
+            is_dense = all(isinstance(part, torch.Tensor) and part.layout == torch.strided for part in parts)
+            free = inventory.memory(device)[0] if is_dense else None
+            if free is not None and sum(part.nbytes for part in parts) < free / 4:
+                self.data = Examples(whole.map(lambda part: part.to(device)))
 
-    def _bounds(self) -> list[tuple[int, int]]:
+    def _starts(self) -> range:
         rows = len(self.data)
-        edges = [*range(0, rows, self.batch_size), rows]
-        if self.avoids_lone_row and len(edges) > 2 and edges[-1] - edges[-2] == 1:
-            del edges[-2]
-        return list(itertools.pairwise(edges))
+        is_lone = self.avoids_lone_row and rows > self.batch_size and (rows - 1) % self.batch_size == 0
+        return range(0, rows - is_lone, self.batch_size)
+
+    def _bounds(self) -> Iterator[tuple[int, int]]:
+        return itertools.pairwise(itertools.chain(self._starts(), [len(self.data)]))
+
+    def _own_share(self, batch: Any, count: int) -> Share:
+        rank, size = self.world.rank, self.world.world_size
+        if size == 1:
+            return Share(batch, count, count)
+        own = slice(rank, None, size) if rank < count else slice(0, 1)
+        return Share(some_rows(batch, own), len(range(rank, count, size)), count)
 
     def loader(self) -> DataLoader[Any]:
         return self.data if isinstance(self.data, DataLoader) else DataLoader(self.data, self.batch_size)
@@ -129,10 +159,11 @@ class Source:
             yield from (Share(batch, rows_of(batch), rows_of(batch)) for batch in loader)
         else:
             # Every rank draws the same batches, and keeps its own rows.
-            for batch in seeded_pass(loader, seed + epoch):
-                rows = range(rows_of(batch))
-                own = slice(world.rank, None, world.world_size) if world.rank < len(rows) else slice(0, 1)
-                yield Share(some_rows(batch, own), len(rows[world.rank :: world.world_size]), len(rows))
+            yield from (self._own_share(batch, rows_of(batch)) for batch in seeded_pass(loader, seed + epoch))
+
+
+def _generator(seed: int | None, epoch: int) -> torch.Generator | None:
+    return None if seed is None else torch.Generator(CPU).manual_seed((seed + 1_000_003 * epoch) % 2**32)
 
 
 def seeded_pass(loader: Iterable[Any], seed: int) -> Iterator[Any]:
@@ -146,7 +177,7 @@ def seeded_pass(loader: Iterable[Any], seed: int) -> Iterator[Any]:
 
 def simplified(data: object) -> object:
     """`data` as Arrays if it is tensors in memory, which are then sliced and not collated."""
-    if isinstance(data, Examples | Weighted):
+    if isinstance(data, Table | Weighted):
         return data
     if type(data) is TensorDataset:
         return Arrays(data.tensors)

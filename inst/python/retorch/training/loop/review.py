@@ -114,7 +114,7 @@ class Review:
 
     def _check_repeats(self, first: Scored) -> None:
         training = self._sources["training"]
-        if not training.whole:
+        if not training.table:
             return
         pairs = zip(tree_leaves(first.output), tree_leaves(next(self._scored(training)).output), strict=True)
         if not all(torch.allclose(a, b, 1e-2, 1e-3, equal_nan=True) for a, b in pairs if isinstance(a, Tensor)):

@@ -28,7 +28,7 @@ class Head:
 
     output: Any
     target: Tensor
-    all_targets: Tensor  # all that are in memory, or else that batch's
+    all_targets: Tensor  # those of the table's sample, or else that batch's
     run: Callable[[bool], Tensor]  # gives the output again, in training mode or not
 
     @cached_property

@@ -18,8 +18,7 @@ from retorch.tensors.dtypes import full_precision
 from retorch.training import calling
 from retorch.training.config import Config, Data, Note, Target
 from retorch.training.data.batches import Batch, like, parts_of, split
-from retorch.training.data.datasets import Examples
-from retorch.training.data.sources import Source, Weighted
+from retorch.training.data.sources import Source, Table, Weighted
 from retorch.training.data.sparse import SparseRows
 from retorch.training.objectives import class_weights, losses
 from retorch.training.objectives.criterion import Criterion
@@ -67,10 +66,11 @@ class Planner:
                 self._call(self._model.eval(), batch.inputs)
         with without_effect(self._model, self._device), torch.enable_grad():
             self._probe = Probe(self._model, self._call, batch, [each.name for each in self._data.targets])
-            self._heads = self._probe.heads(self._training.whole)
+            self._heads = self._probe.heads(table.sample if (table := self._training.table) else None)
             self._losses, self._joint = losses_for(self._config, self._data.targets)
             pipeline = Pipeline(scalings or [None] * len(batch.inputs), self._decide_outcomes())
-            self._scale_outcomes(pipeline, resumed.outcomes if resumed else self._data.outcomes)
+            if not self._data.is_reconstruction:
+                self._scale_outcomes(pipeline, resumed.outcomes if resumed else self._data.outcomes)
             objective = self._objective(pipeline.outcomes)
             self._check_labels(objective)
             self._check_link(objective, batch)
@@ -78,20 +78,26 @@ class Planner:
         # They hold the graph of a whole batch.
         del self._probe, self._heads
         self._prepare_targets(objective)
+        if self._data.is_reconstruction:
+            # Only now, since every loss works on the standardised columns, and only predictions have their units.
+            pipeline.outcomes = [replace(pipeline.outcomes[0], scaling=scaling.of_reconstruction(pipeline.scalings[0]))]
         return pipeline, objective
 
     def _standardise_inputs(self, scalings: list[Scaling | None] | None) -> list[Scaling | None]:
         if scalings is None and self._data.standardise_inputs:
-            whole = self._check_in_memory()[0]
-            scalings = scaling.of_inputs(whole, self._data.is_frame, self._call.has_embedding)
+            scalings = scaling.of_inputs(self._tables()[0], self._data.is_frame, self._call.has_embedding)
         if scalings and any(scalings):
             steps = StandardiseInputs(scalings).steps
-            for source, rows in zip(self._sources, self._check_in_memory(), strict=True):
+
+            def standardised(rows: Batch) -> Batch:
                 parts = [
                     replace(part, standardise=step) if isinstance(part, SparseRows) else step(part)
                     for step, part in zip(steps, parts_of(rows.inputs), strict=True)
                 ]
-                source.data = Examples(rows._replace(inputs=like(rows.inputs, parts)))
+                target = parts[0] if self._data.is_reconstruction else rows.target
+                return rows._replace(inputs=like(rows.inputs, parts), target=target)
+
+            self._change_rows(standardised)
         return scalings or []
 
     def _prepare_targets(self, objective: Objective) -> None:
@@ -101,18 +107,24 @@ class Planner:
             return Link(criterion.outcome).standardise if criterion.standardises_target else None
 
         steps = [step_for(each) for each in objective.criteria]
-        if not any(steps):
-            return
-        for source, rows in zip(self._sources, self._check_in_memory(), strict=True):
-            parts = [step(part) if step else part for step, part in zip(steps, parts_of(rows.target), strict=True)]
-            source.data = Examples(rows._replace(target=like(rows.target, parts)))
 
-    def _check_in_memory(self) -> list[Batch]:
-        wholes = [source.whole for source in self._sources if source.whole]
-        if len(wholes) < len(self._sources):
-            hint = "Pass arrays or a data frame, or standardise the data in the data set."
-            raise RetorchError("argument", "Only data in memory can be standardised.", hint)
-        return wholes
+        def prepared(rows: Batch) -> Batch:
+            parts = [step(part) if step else part for step, part in zip(steps, parts_of(rows.target), strict=True)]
+            return rows._replace(target=like(rows.target, parts))
+
+        if any(steps):
+            self._change_rows(prepared)
+
+    def _change_rows(self, step: Callable[[Batch], Batch]) -> None:
+        for source, _ in zip(self._sources, self._tables(), strict=True):
+            source.change(step)
+
+    def _tables(self) -> list[Table]:
+        tables = [source.table for source in self._sources if source.table]
+        if len(tables) < len(self._sources):
+            hint = "Pass arrays, a data frame or chunks of one, or standardise the data in the data set."
+            raise RetorchError("argument", "A data set that is not in memory cannot be standardised.", hint)
+        return tables
 
     def _decide_outcomes(self) -> list[Outcome]:
         decided = []
@@ -147,9 +159,7 @@ class Planner:
         is_own = losses.is_own(loss)
         if choice is False or not (is_own or isinstance(loss, losses.DISTANCES)):
             return None
-        standard = scaling.of_outcome(head.all_targets, self._check_in_memory()[0])
-        if self._data.is_version_1 and choice is None:
-            return None if is_own else standard
+        standard = scaling.of_outcome(self._tables()[0].blocks(), index)
         if is_own and not choice and not self._wants_units(index, standard, decided):
             return None
         calling.as_tensor(head.output)
@@ -218,14 +228,14 @@ class Planner:
         return Objective(criteria, joint or None, self._device)
 
     def _check_labels(self, objective: Objective) -> None:
-        wholes = [source.whole for source in self._sources if source.whole]
-        for rows in wholes or [self._probe.batch]:
+        tables = [source.table for source in self._sources if source.table]
+        for rows in (rows for table in tables for rows in table.blocks()) if tables else [self._probe.batch]:
             objective.checked(rows)
-        objective.is_checked = len(wholes) == len(self._sources)
-        whole, data = self._training.whole, self._training.data
-        for criterion, head in zip(objective.criteria, self._heads, strict=True):
-            if whole:
-                criterion.mean_mass = _mean_mass(criterion, head, whole, self._device, full_precision(self._precision))
+        objective.is_checked = len(tables) == len(self._sources)
+        table, data = self._training.table, self._training.data
+        for index, criterion in enumerate(objective.criteria):
+            if table:
+                criterion.mean_mass = _mean_mass(criterion, index, table, self._device, full_precision(self._precision))
             elif isinstance(data, Weighted):
                 criterion.mean_mass = float(data.weights.mean())
             if not criterion.mean_mass > 0:
@@ -265,14 +275,17 @@ def _check_offset(criterion: Criterion, head: Head) -> None:
         )
 
 
-def _mean_mass(criterion: Criterion, head: Head, whole: Batch, device: torch.device, precision: torch.dtype) -> float:
-    target = head.all_targets
-    target = target.reshape(-1) if criterion.outcome.classes and target.numel() == len(target) else target
-    weights = None if whole.weights is None else whole.weights.to(device, precision)
-    if not criterion.is_weighted(weights):
+def _mean_mass(criterion: Criterion, index: int, table: Table, device: torch.device, precision: torch.dtype) -> float:
+    if not criterion.is_weighted(table.sample.weights):
         return 1.0
-    masses = criterion.masses(target.to(device, torch.int64 if criterion.has_labels else precision), weights)
-    return 1.0 if masses is None else float(masses.mean())
+    total = 0.0
+    for rows in table.blocks():
+        target = parts_of(rows.target)[index]
+        target = target.reshape(-1) if criterion.outcome.classes and target.numel() == len(target) else target
+        weights = None if rows.weights is None else rows.weights.to(device, precision)
+        masses = criterion.masses(target.to(device, torch.int64 if criterion.has_labels else precision), weights)
+        total += (1.0 if masses is None else float(masses.mean())) * (len(target) / len(table))
+    return total
 
 
 def _described(outcome: Outcome) -> str:

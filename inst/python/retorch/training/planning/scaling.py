@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
 
+from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training.config import Note
 from retorch.training.data.batches import Batch, parts_of
+from retorch.training.data.sources import Table
 from retorch.training.data.sparse import SparseRows
 from retorch.training.pipeline import Scaling
 from retorch.training.planning.outcomes import Head
@@ -18,9 +20,11 @@ from retorch.training.planning.outcomes import Head
 # Past this, a network that starts near 0 and takes small steps does not get there.
 LARGE = 100
 
+Block = tuple[Tensor, Tensor | None]  # columns of doubles, and the weights of their rows
 
-def of_inputs(whole: Batch, is_frame: bool, has_embedding: bool) -> list[Scaling | None]:
-    parts = parts_of(whole.inputs)
+
+def of_inputs(table: Table, is_frame: bool, has_embedding: bool) -> list[Scaling | None]:
+    parts = parts_of(table.sample.inputs)
 
     def is_measured(part: Tensor) -> bool:
         """Codes for an embedding and masks have to stay as they are."""
@@ -28,32 +32,37 @@ def of_inputs(whole: Batch, is_frame: bool, has_embedding: bool) -> list[Scaling
             return is_frame or (len(parts) == 1 and not has_embedding and not part.is_complex())
         return not (has_embedding and torch.equal(part, part.round()))
 
-    def of_part(part: Tensor | SparseRows) -> Scaling | None:
-        if not isinstance(part, SparseRows):
-            return _of_predictors(_columns(part), whole.weights) if is_measured(part) else None
-        if not is_measured(part.values):
+    def of_part(index: int, part: Tensor | SparseRows) -> Scaling | None:
+        if not is_measured(part.values if isinstance(part, SparseRows) else part):
             return None
-        blocks = [_of_predictors(_columns(block), whole.weights) for block in part.column_blocks()]
+        if not isinstance(part, SparseRows):
+            return _of_predictors((_columns(parts_of(each.inputs)[index]), each.weights) for each in table.blocks())
+        blocks = [_of_predictors([(_columns(block), table.sample.weights)]) for block in part.column_blocks()]
         return Scaling([x for each in blocks for x in each.center], [x for each in blocks for x in each.scale])
 
-    return [of_part(part) for part in parts]
+    return [of_part(*each) for each in enumerate(parts)]
 
 
-def _of_predictors(columns: Tensor, weights: Tensor | None) -> Scaling:
-    center, spread = _moments(columns, weights)
+def _of_predictors(blocks: Iterable[Block]) -> Scaling:
+    center, spread, is_binary = _moments(blocks)
     # Nothing is learnt of a constant predictor, so any other value of it has to count as that constant.
     scale = spread.masked_fill(spread == 0, torch.inf)
     # A rare level's indicator is better left as 0 and 1 than made huge.
-    is_indicator = ((columns == 0) | (columns == 1)).all(0) & (spread > 0)
+    is_indicator = is_binary & (spread > 0)
     return Scaling(center.masked_fill(is_indicator, 0).tolist(), scale.masked_fill(is_indicator, 1).tolist())
 
 
-def of_outcome(values: Tensor, whole: Batch) -> Scaling:
-    columns = _columns(values)
-    if whole.offset is not None:
-        columns = columns - whole.offset[:, None]
-    center, spread = _moments(columns, whole.weights)
+def of_outcome(blocks: Iterable[Batch], index: int) -> Scaling:
+    def less_offset(rows: Batch) -> Tensor:
+        columns = _columns(parts_of(rows.target)[index])
+        return columns if rows.offset is None else columns - rows.offset[:, None]
+
+    center, spread, _ = _moments((less_offset(each), each.weights) for each in blocks)
     return Scaling(center.tolist(), spread.masked_fill(spread == 0, 1).tolist())
+
+
+def of_reconstruction(inputs: Scaling | None) -> Scaling | None:
+    return inputs and Scaling(inputs.center, [1.0 if math.isinf(each) else each for each in inputs.scale])
 
 
 def within_reach(scaling: Scaling, head: Head, notes: list[Note]) -> Scaling | None:
@@ -97,15 +106,24 @@ def _columns(values: Tensor) -> Tensor:
     return values if values.dim() == 2 else values.reshape(-1, 1)
 
 
-def _moments(columns: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-    rows = len(columns)
-    if weights is None:
-        center = columns.mean(0)
-        deviations = columns - center
-    else:
-        shares = (weights / weights.mean()).repeat_interleave(rows // len(weights))[:, None]
-        center = (columns * shares).mean(0)
-        deviations = (columns - center) * shares.sqrt()
-    spread = torch.linalg.vector_norm(deviations, dim=0) / max(rows - 1, 1) ** 0.5
+def _moments(blocks: Iterable[Block]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each column's mean and standard deviation, and whether it holds only 0 and 1. Blocks join by Chan's formula."""
+    rows, mass = 0, 0.0
+    center = squares = torch.zeros((), dtype=torch.float64, device=CPU)
+    is_binary = torch.tensor(True, device=CPU)
+    for columns, weights in blocks:
+        rows, is_binary = rows + len(columns), is_binary & ((columns == 0) | (columns == 1)).all(0)
+        shares = None if weights is None else weights.repeat_interleave(len(columns) // len(weights))[:, None]
+        own_mass = len(columns) if shares is None else float(shares.sum())
+        if not own_mass:
+            continue
+        mean = columns.mean(0) if shares is None else (columns * shares).sum(0) / own_mass
+        deviations = columns - mean if shares is None else (columns - mean) * shares.sqrt()
+        step, mass = mean - center, mass + own_mass
+        squares = squares + deviations.square_().sum(0) + step.square() * (own_mass * (1 - own_mass / mass))
+        center = center + step * (own_mass / mass)
+    if not mass:
+        raise RetorchError("argument", "Every training row has the weight 0, so nothing can be learnt.")
+    spread = (squares * (rows / mass / max(rows - 1, 1))).sqrt()
     # The mean of a constant is not exact, so its spread is not quite 0.
-    return center, spread.masked_fill(spread <= 1e-14 * center.abs(), 0)
+    return center, spread.masked_fill(spread <= 1e-14 * center.abs(), 0), is_binary

@@ -60,8 +60,8 @@ def _outputs(
 
 
 def _distinct_labels(source: Source, index: int) -> Tensor:
-    if source.whole:
-        labels: Tensor = parts_of(source.whole.target)[index].cpu().unique()
+    if table := source.table:
+        labels: Tensor = torch.cat([parts_of(rows.target)[index].cpu().unique() for rows in table.blocks()]).unique()
         return labels
     data = source.data.data if isinstance(source.data, Weighted) else source.data
     inner = innermost(data)
