@@ -55,6 +55,7 @@ bench: install
 	$(RUN) Rscript bench/memory.R
 	$(RUN) Rscript bench/doctor.R
 	$(RUN) Rscript bench/scaling.R
+	$(RUN) Rscript bench/chunks.R
 
 test-drivers: install
 	$(RUN) tools/test-drivers

@@ -1,4 +1,4 @@
-# Every private part of R, reticulate, knitr, RStudio, parallel and mirai that retorch uses. No other file names
+# Every private part of R, reticulate, knitr, RStudio, parallel, mirai and arrow that retorch uses. No other file names
 # one. Any release may drop one. Then only the feature that needs it is lost, and the user is told so once.
 # The exceptions are rules for stats' own code, in lift-series.R and scope-families.R. Without its names, that code gets
 # copies.
@@ -188,3 +188,16 @@ wrap_environment_pane <- function(facts_of) {
     c(lapply(facts, tools$.rs.scalar), list(clazz = facts$type, contents = list()))
   }
 }
+
+# arrow: a query is a list, which gains a part for each verb that needs more than one row at a time.
+
+# The `data`, the `columns` and the `filter` of a query that has no other verb. Else NULL.
+row_wise_scan <- function(query) {
+  parts <- Filter(length, unclass(query))
+  known <- c(".data", "selected_columns", "filtered_rows", "group_by_vars", "drop_empty_groups")
+  if (all(known[1:3] %in% names(parts), names(parts) %in% known) && inherits(parts$.data, c("Dataset", "ArrowTabular"))) {
+    list(data = parts$.data, columns = parts$selected_columns, filter = parts$filtered_rows)
+  }
+}
+
+with_row_filter <- function(query, filter) `[[<-`(query, "filtered_rows", filter)

@@ -1,13 +1,16 @@
 # Turns the data of pt_fit() into arrays, all in this one pass: weights, coding, NA, and the split.
 #
-# `rows` is a list of `inputs`, `outcomes`, `weights` and `offset`, or of a `stream` that Python reads. Its `numbers`
-# say which of the `total` rows that were given these are. A `blueprint` is what other data is treated by: the `frame`
+# `rows` is a list of `inputs`, `outcomes`, `weights` and `offset`, or has a `stream` or a `spool` that Python
+# reads. Its `numbers` say which of the `total` rows that were given these are. A `blueprint` is what other data is treated by: the `frame`
 # of a data frame or the `codings` of arrays, and the `targets`.
 
 fit_helper <- function(path, ...) helper(path, ..., call = user_call())
 
-# Sorts the ways to give the data into a `formula` or a `recipe`, a data frame `data`, and else `x`; with `y`, if that
-# is apart.
+# Sorts the ways to give the data into its kinds, each of which has a method of fit_data():
+# - "frame": a data frame `data`, with a `formula` or with `y`, unless an earlier fit names the columns
+# - "recipe": a `recipe` and `data`
+# - "chunks": a `source` of data frames, with a `formula` as for a frame
+# - "arrays": `x`, with `y` if that is apart
 given_data <- function(x, y, data, earlier) {
   if (is_recipe(x)) {
     return(given_recipe(x, y, data, earlier))
@@ -17,22 +20,39 @@ given_data <- function(x, y, data, earlier) {
   }
   if (isTRUE(earlier$is_fit) && !inherits(x, "formula")) {
     if (!is.null(x) && !is.null(data)) abort_argument("data", "given once")
-    return(c(further_data(x %||% data, y, earlier$frame), list(recipe = earlier$recipe)))
+    return(further_data(x %||% data, y, earlier))
   }
   if (is.null(x)) abort_argument("x", "a formula or the data")
   if (!is.null(data) && (!inherits(x, "formula") || !is.null(y))) abort_argument("data", "given with a formula alone")
-  if (!inherits(x, "formula")) {
-    return(if (is.data.frame(x) && !is.null(y)) list(data = x, y = y) else list(x = x, y = y))
+  if (inherits(x, "formula")) {
+    if (isTRUE(earlier$is_fit) && is.null(earlier$frame)) abort_argument("x", "arrays or a data set, as for the fit")
+    return(given_table(x, data %||% y))
   }
-  if (isTRUE(earlier$is_fit) && is.null(earlier$frame)) abort_argument("x", "arrays or a data set, as for the fit")
-  data <- data %||% y
-  if (!is.data.frame(data)) abort_argument("data", "a data frame", data)
-  list(formula = x, data = data)
+  if (is_in_chunks(x)) abort_argument("x", "a formula, for data in chunks", hints = "Write `pt_fit(model, y ~ ., data)`.")
+  if (is.data.frame(x) && !is.null(y)) new_given("frame", data = x, y = y) else new_given("arrays", x = x, y = y)
 }
 
-further_data <- function(x, y, frame) {
+new_given <- function(kind, ...) structure(list(...), class = paste0("retorch_given_", kind))
+
+given_table <- function(formula, data) {
+  if (is_in_chunks(data)) {
+    return(given_chunks(formula, data))
+  }
+  if (!is.data.frame(data)) abort_argument("data", "a data frame, an arrow Dataset or a function of chunks", data)
+  new_given("frame", formula = formula, data = data)
+}
+
+further_data <- function(x, y, earlier) {
   if (is.null(x)) abort_argument("data", "given again, since a fit does not keep it")
-  if (is.null(frame)) list(x = x, y = y) else list(data = like_frame_data(x, "x", frame), y = y)
+  if (is.null(earlier$frame)) {
+    new_given("arrays", x = x, y = y)
+  } else if (!is.null(earlier$recipe)) {
+    given_recipe(earlier$recipe, NULL, like_frame_data(x, "x", earlier$frame), NULL)
+  } else if (is_in_chunks(x) && is.null(y)) {
+    given_chunks(NULL, x)
+  } else {
+    new_given("frame", data = like_frame_data(x, "x", earlier$frame), y = y)
+  }
 }
 
 # A matrix without names goes by position, where pt_mlp() has made a data frame of one.
@@ -43,69 +63,42 @@ like_frame_data <- function(data, label, frame = NULL) {
   data
 }
 
-checked_validation <- function(validation) {
-  if (!is.numeric(validation)) {
-    return(validation)
-  }
-  is_share <- isTRUE(validation >= 0 & validation < 1)
-  if (!is_share) abort_argument("validation", "a share below 1, or more data", validation)
-  if (validation > 0) as.double(validation)
-}
+# The `training` and the `validation` rows, their `blueprint`, and what the fit keeps or tells of them.
+# `given` also has `weights` and `validation` by now. `earlier` is what recalled() gives.
+fit_data <- function(given, earlier, session) UseMethod("fit_data")
 
-# `given` has `x`, `y`, `data`, `weights` and `validation`. `earlier` is what recalled() gives.
-fit_data <- function(given, earlier, session) {
-  if (!is.null(given$recipe)) {
-    return(recipe_data(given, earlier, session))
-  }
+#' @export
+fit_data.retorch_given_frame <- function(given, earlier, session) {
   rows <- training_rows(given, earlier)
-  prepared_data(rows, split_of(rows, given, earlier, session, row_keys(rows)), given, rows$total - length(rows$numbers))
+  split <- split_of(rows, given, earlier, session, row_keys(rows))
+  prepared_data(rows, split, given, session, dropped_rows(rows))
 }
 
-# The `places` of the rows to hold out, their `weights`, and how they relate to the earlier fit's. `keys` is a promise,
-# and can be matched only with keys that are `keyed_by` the same.
-split_of <- function(rows, given, earlier, session, keys, keyed_by = NULL) {
-  share <- if (is.numeric(given$validation)) given$validation
-  if (!is.null(earlier$seen$keys) && !identical(keyed_by, earlier$seen$keyed_by)) earlier$seen$keys <- NULL
-  keys <- if (is_worth_knowing(rows, share, earlier)) keys
-  before <- match(keys, earlier$seen$keys)
-  weights <- if (isTRUE(given$reuses_weights)) earlier_weights(earlier$seen, before) else rows[["weights"]]
-  places <- if (!is.null(share)) validation_places(rows, share, session$seed, before, earlier$seen)
-  # What a later fit needs in order to treat the same rows in the same way.
-  seen <- list(
-    keys = keys, share = share, held = places, weights_column = rows$weights_column,
-    weights = if (is.null(rows$weights_column)) weights, keyed_by = keyed_by
-  )
-  list(
-    places = places, weights = weights, seen = seen,
-    is_same = length(keys) > 0L && length(keys) == length(earlier$seen$keys) && !anyNA(before),
-    is_leaking = !is.null(earlier) && !is.null(share) &&
-      (is.null(earlier$seen$keys) || !all(before[places] %in% c(NA, earlier$seen$held)))
-  )
-}
+#' @export
+fit_data.retorch_given_arrays <- fit_data.retorch_given_frame
+
+dropped_rows <- function(rows) sum(rows$total) - (rows[["count"]] %||% length(rows$numbers))
 
 # `dropped` counts the rows that had NA.
-prepared_data <- function(rows, split, given, dropped) {
+prepared_data <- function(rows, split, given, session, dropped) {
   rows["weights"] <- list(split$weights)
   if (is.null(split$places)) {
-    held <- validation_rows(given$validation, rows$blueprint, rows$weights_column)
-    dropped <- sum(dropped, held$total) - length(held$numbers)
+    held <- validation_rows(given$validation, rows$blueprint, rows$weights_column, session)
+    dropped <- dropped + dropped_rows(held)
   } else {
     held <- take_rows(rows, split$places)
-    rows <- take_rows(rows, -split$places)
+    rows <- take_rows(rows, split$trained)
   }
   c(split[c("seen", "is_same", "is_leaking")], list(
-    training = rows, validation = held, blueprint = with_training_levels(rows$blueprint, rows), dropped = sum(dropped),
+    training = rows, validation = held, blueprint = with_training_levels(rows$blueprint, rows), dropped = dropped,
     validation_rows = if (!is.null(split$places)) held$numbers, origin = origin_of(given)
   ))
 }
 
+# All the rows, coded, weighted and free of NA, with their blueprint.
 training_rows <- function(given, earlier) {
   weights <- read_weights(given$weights, given$data)
-  rows <- if (is.null(given$data)) {
-    from_arrays(given$x, given$y, weights, earlier)
-  } else {
-    from_frame(given$formula, given$data, given$y, weights, earlier, given$mlp)
-  }
+  rows <- if (is.null(given$data)) from_arrays(given$x, given$y, weights, earlier) else from_frame(given, weights, earlier)
   targets <- rows$targets %||% unname(Map(target_of, rows$outcomes, rlang::names2(rows$outcomes)))
   kept <- if (rows$is_same_outcome %||% TRUE) if_fitting(earlier, "targets", like_training(rows, earlier$targets))
   rows <- kept %||% rows
@@ -143,27 +136,41 @@ from_arrays <- function(x, y, weights, earlier) {
   complete_rows(rows, "x")
 }
 
-from_frame <- function(formula, data, y, weights, earlier, mlp = NULL) {
-  skipped <- c(weights$column, names(Filter(is_case_weights, as.list(data))))
-  frame <- if (!is.null(formula)) {
-    read_formula(formula, data, skipped)
-  } else if (!is.null(y)) {
-    `[<-`(read_formula(NULL ~ ., data, skipped), c("response", "outcomes"), list(NULL))
-  }
-  kept <- if_fitting(earlier, "frame", like_frame(frame, earlier))
-  is_same_outcome <- is_same_response(frame, earlier$response)
-  frame <- kept %||% frame
-  frame$mlp <- mlp %||% frame$mlp
-  refuse_case_weights(.subset(data, intersect(frame$predictors, skipped)))
-  given <- list(outcomes = if (!is.null(y)) given_outcomes(y, nrow(data)), total = nrow(data))
-  given <- with_weights(given, weights$values)
-  rows <- frame_rows(frame, data, "data", given[setdiff(names(given), "total")], "drop")
-  c(rows, list(are_inputs_kept = !is.null(kept), is_same_outcome = is_same_outcome))
+from_frame <- function(given, weights, earlier) {
+  found <- frame_for(given, weights$column, earlier)
+  count <- nrow(given$data)
+  apart <- list(outcomes = if (!is.null(given$y)) given_outcomes(given$y, count), total = count)
+  apart <- with_weights(apart, weights$values)
+  c(frame_rows(found$frame, given$data, "data", apart[setdiff(names(apart), "total")], "drop"), found[-1L])
 }
 
-validation_rows <- function(validation, blueprint, weights_column) {
-  if (is.null(validation)) {
+# The `frame` that the call asks for, which is the earlier fit's if that can be kept.
+frame_for <- function(given, weights_column, earlier) {
+  data <- given$data
+  skipped <- c(weights_column, names(Filter(is_case_weights, as.list(data))))
+  asked <- if (!is.null(given$formula)) {
+    read_formula(given$formula, data, skipped)
+  } else if (!is.null(given$y)) {
+    `[<-`(read_formula(NULL ~ ., data, skipped), c("response", "outcomes"), list(NULL))
+  }
+  kept <- if_fitting(earlier, "frame", like_frame(asked, earlier))
+  frame <- kept %||% asked
+  frame$mlp <- given$mlp %||% frame$mlp
+  frame$count <- given[["count"]]
+  refuse_case_weights(.subset(data, intersect(frame$predictors, skipped)))
+  list(frame = frame, are_inputs_kept = !is.null(kept), is_same_outcome = is_same_response(asked, earlier$response))
+}
+
+# Whether a data frame holds all that training needs, so that no `y` goes with it.
+has_own_outcome <- function(frame) !is.null(frame$response) || isTRUE(frame$is_reconstruction)
+
+# For `validation` that is more data.
+validation_rows <- function(validation, blueprint, weights_column, session) {
+  if (is.null(validation) || is.numeric(validation)) {
     return(NULL)
+  }
+  if (is_in_chunks(validation)) {
+    return(spooled_rows(validation, blueprint, weights_column, session))
   }
   frame <- blueprint$frame
   is_pair <- is_collection(validation) && length(validation) == 2L
@@ -174,9 +181,9 @@ validation_rows <- function(validation, blueprint, weights_column) {
     rows <- array_rows(x, if (is_pair) validation[[2L]])
     rows <- complete_rows(like_codings(rows, blueprint$codings, "error"), "validation")
   } else {
-    if (!is.data.frame(x) || (!is_pair && is.null(frame$response))) {
-      wanted <- if (is.null(frame$response)) "`list(x, y)`" else "a data frame"
-      abort_argument("validation", paste("a share or", wanted), x)
+    if (!is.data.frame(x) || (!is_pair && !has_own_outcome(frame))) {
+      wanted <- if (has_own_outcome(frame)) "a data frame" else "`list(x, y)`"
+      abort_argument("validation", paste("a share, row numbers or", wanted), x)
     }
     given <- list(outcomes = if (is_pair) given_outcomes(validation[[2L]], nrow(x)))
     given$weights <- validation_weights(x, weights_column)
@@ -193,7 +200,7 @@ data_frame_rows <- function(blueprint, data, ...) {
   if (is.null(recipe)) frame_rows(frame, data, ...) else recipe_rows(recipe, frame, data, ...)
 }
 
-# Training and validation need at least one. Predictions do not.
+# Training and validation need at least one. Predictions do not, nor does one piece of many.
 complete_rows <- function(rows, label) {
   if (is.null(rows$numbers)) {
     return(rows)
@@ -202,7 +209,7 @@ complete_rows <- function(rows, label) {
   parts <- if (is.null(rows$needed)) c(rows$columns, rows$inputs) else rows$columns[rows$needed]
   parts <- c(parts, rows$outcomes, list(weights = rows$weights, offset = rows$offset))
   is_missing <- has_missing(parts, length(rows$numbers))
-  if (all(is_missing) && label != "new_data") {
+  if (all(is_missing) && label != "new_data" && !isTRUE(rows$is_piece)) {
     if (!rows$total) abort_retorch("argument", sprintf("`%s` has no rows.", label))
     columns <- rows$columns[rows$needed %||% TRUE]
     worst <- names(which.max(vapply(columns, function(column) sum(is.na(column)), 0)))
@@ -229,6 +236,9 @@ take_rows <- function(rows, places) {
 
 # Doubles are kept for a model of doubles, and until they are standardised.
 rows_for_python <- function(rows, is_double) {
+  if (!is.null(rows$spool)) {
+    return(rows$spool)
+  }
   if (!is.null(rows$stream)) {
     numbers <- if (length(rows$numbers) < sum(rows$total)) I(rows$numbers)
     return(fit_helper("training.data.rows.subset", rows$stream, numbers, rows$weights))

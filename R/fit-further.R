@@ -53,7 +53,7 @@ coding_text <- function(blueprint) {
 like_frame <- function(frame, earlier) {
   kept <- earlier$frame
   if (is.null(frame)) {
-    if (is.null(kept$response)) abort_argument("y", "given, as it was for the earlier fit")
+    if (!has_own_outcome(kept)) abort_argument("y", "given, as it was for the earlier fit")
     return(kept)
   }
   key <- function(frame) {

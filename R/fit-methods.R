@@ -56,19 +56,22 @@ bare_code <- function(code) {
   as.call(if (is_function) c(parts[1:2], list(bare_code(parts[[3L]]), NULL)) else lapply(parts, bare_code))
 }
 
-# An outcome with more columns is as good as the data, as that of an autoencoder is.
+# An outcome with more columns is as good as the data. A formula with no outcome is the exception, since its residuals
+# are what it is for.
 most_fitted_columns <- 10L
 most_fitted_values <- 1e7
 
 # What nobs(), fitted() and residuals() need of the rows. `problem` says why there are no `values`.
 kept_cases <- function(fit, prepared) {
   training <- prepared$training
-  count <- if (!is.null(training$weights)) {
+  count <- if (!is.null(training$spool)) {
+    training$count
+  } else if (!is.null(training$weights)) {
     sum(training$weights > 0)
   } else if (!is.null(training$numbers)) {
     length(training$numbers)
   }
-  sides <- c(list(training), if (!is.null(prepared$seen$share)) list(prepared$validation))
+  sides <- c(list(training), if (!is.null(prepared$validation_rows)) list(prepared$validation))
   numbers <- unlist(lapply(sides, `[[`, "numbers"))
   # In the order of the data, and without the rows that a recipe has repeated or made up.
   places <- match(sort(unique(numbers)), numbers)
@@ -94,11 +97,16 @@ kept_cases <- function(fit, prepared) {
 }
 
 why_not_fitted <- function(fit, training) {
-  is_wide <- function(part) length(dim(part)) > 2L || NCOL(part) > most_fitted_columns
+  is_wide <- function(part) {
+    if (isTRUE(fit$frame$is_reconstruction)) {
+      return(length(part) > most_fitted_values)
+    }
+    length(dim(part)) > 2L || NCOL(part) > most_fitted_columns
+  }
   classes <- sum(unlist(lapply(fit$outcomes, `[[`, "classes")), 0)
   if (fit$ending == "interrupt") {
     "it was interrupted"
-  } else if (!is.null(training$stream)) {
+  } else if (!is.null(training$stream) || !is.null(training$spool)) {
     "its data was not in memory"
   } else if (any(vapply(training$outcomes, is_wide, TRUE)) || classes * training$total > most_fitted_values) {
     "they would be too large to keep"

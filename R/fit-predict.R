@@ -40,6 +40,10 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
   types <- lapply(fit$outcomes, types_for)
   if (!is.null(type)) check_choice(type, c(unique(unlist(types)), "raw"))
   bounds <- if (interval != "none") interval_bounds(fit$outcomes, level, type)
+  if (is_in_chunks(new_data)) {
+    of_piece <- function(data) stats::predict(object, data, type, batch_size, unseen = unseen, interval = interval, level = level)
+    return(predicted_chunks(fit, new_data, of_piece))
+  }
   model <- fit_model(fit)
   rows <- prediction_rows(fit, new_data, unseen)
   values <- each_array(predicted_values(fit, model, rows, batch_size, type %||% "class"), with_all_rows, rows)

@@ -1,5 +1,5 @@
-# A recipe as the data of a fit. It is trained on the training rows alone, and what it makes of the data goes the way
-# of any data frame. Its steps are run one by one, since bake() does not tell which rows it has dropped or moved.
+# A recipe as the data of a fit. It learns from the training rows alone, and what it makes of the data goes the way
+# of any data frame.
 
 is_recipe <- function(x) inherits(x, "recipe")
 
@@ -10,12 +10,15 @@ given_recipe <- function(recipe, y, data, earlier) {
   }
   if (!is.null(y) && !is.null(data)) abort_argument("y", "left out, since the recipe names the outcome")
   data <- data %||% y
-  if (!is.data.frame(data)) abort_argument("data", "a data frame", data)
-  list(recipe = recipe, data = data)
+  hint <- if (is_in_chunks(data)) "For chunks, give a formula and a function that bakes each with a prepped recipe."
+  if (!is.data.frame(data)) abort_argument("data", "a data frame", data, as.character(hint))
+  new_given("recipe", recipe = recipe, data = data)
 }
 
-# As fit_data(). The split comes first, so rows are known by the data as it was given.
-recipe_data <- function(given, earlier, session) {
+# The split comes first, so rows are known by the data as it was given. The steps still run on all the rows together,
+# since a lag or a window reads its neighbours.
+#' @export
+fit_data.retorch_given_recipe <- function(given, earlier, session) {
   recipe <- loaded_recipe(given$recipe)
   data <- recipe_columns(recipe, given$data, "data", has_outcome = TRUE)
   weights <- read_weights(given$weights, given$data)
@@ -24,24 +27,24 @@ recipe_data <- function(given, earlier, session) {
   if (!rows$total) abort_retorch("argument", "`data` has no rows.")
   rows$blueprint$targets <- lapply(data, function(column) list(is_survival = inherits(column, "Surv")))
   split <- split_of(rows, given, earlier, session, raw_keys(data[setdiff(names(data), weights$column)]), "given")
-  training <- setdiff(rows$numbers, split$places)
+  training <- if (is.null(split$places)) rows$numbers else rows$numbers[split$trained]
   if (!is_prepped(recipe)) {
-    recipe <- within_recipe(recipes::prep(recipe, training = data[training, ], retain = TRUE), "data")
+    recipe <- within_recipe(prepped_on(recipe, data, training), "data")
   } else if (length(split$places) && length(recipe$steps) && !isTRUE(earlier$is_fit) && session$is_main) {
     inform_retorch("The recipe is prepped, so it may have seen the validation rows. To avoid that, give it unprepped.")
   }
   if (!isTRUE(earlier$is_fit)) recipe <- kept_recipe(recipe)
   roles <- recipe_roles(recipe, weights$column)
   baked <- function(numbers, use) {
-    made <- run_steps(recipe, data[numbers, ], use, "data")
-    list(data = as_frame(pick_columns(made$data, unlist(roles), "data"), nrow(made$data)), from = numbers[made$from])
+    made <- only_rows(run_steps(recipe, data, use, "data", numbers), numbers)
+    list(data = as_frame(pick_columns(made$data, unlist(roles), "data"), nrow(made$data)), from = made$from)
   }
   parts <- c(list(baked(training, "training")), if (length(split$places)) list(baked(split$places, "validation")))
   from <- unlist(lapply(parts, `[[`, "from"))
   if (anyNA(from) && !is.null(split$weights)) {
     abort_retorch("argument", "The recipe makes new rows, which have no weight.", "Leave out that step or the weights.")
   }
-  outcome <- Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
+  outcome <- if (length(roles$outcomes)) Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
   plain <- list(
     formula = if (!isTRUE(earlier$is_fit)) rlang::new_formula(outcome, quote(.), baseenv()),
     data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from], mlp = given$mlp
@@ -52,13 +55,12 @@ recipe_data <- function(given, earlier, session) {
   split$weights <- rows$weights
   if (length(split$places)) {
     split$places <- which(rows$numbers > length(parts[[1L]]$from))
-    if (length(split$places) %in% c(0L, length(rows$numbers))) {
-      abort_retorch("argument", "After the recipe, no complete row is left on one side of the split for `validation`.")
-    }
+    split$trained <- -split$places
+    if (length(split$places) %in% c(0L, length(rows$numbers))) abort_empty_side()
   }
   dropped <- rows$total - length(rows$numbers)
   rows[c("numbers", "total")] <- list(from[rows$numbers], nrow(data))
-  prepared_data(rows, split, given, dropped)
+  prepared_data(rows, split, given, session, dropped)
 }
 
 is_prepped <- function(recipe) !is.null(recipe$last_term_info) && recipes::fully_trained(recipe)
@@ -72,9 +74,7 @@ loaded_recipe <- function(recipe) {
 recipe_roles <- function(recipe, weights_column = NULL) {
   having <- function(role) unique(recipe$term_info$variable[recipe$term_info$role %in% role])
   roles <- list(outcomes = having("outcome"), predictors = setdiff(having("predictor"), weights_column))
-  if (!all(lengths(roles))) {
-    abort_argument("x", "a recipe with an outcome and a predictor, as in `recipe(y ~ ., data)`")
-  }
+  if (!length(roles$predictors)) abort_argument("x", "a recipe with a predictor, as in `recipe(y ~ ., data)`")
   roles
 }
 
@@ -86,51 +86,6 @@ recipe_columns <- function(recipe, data, label, has_outcome) {
   if (length(absent)) pick_columns(data, absent, label)
   columns <- as_frame(.subset(data, intersect(info$variable, names(data))), nrow(data))
   `oldClass<-`(columns, c("tbl_df", "tbl", "data.frame"))
-}
-
-# The `data` that the recipe makes, and the row that each came `from`, which is NA for one that a step made up.
-# Steps with `skip = TRUE` are for "training". For "validation" they change only the outcome, so that its loss compares.
-run_steps <- function(recipe, data, use, label) {
-  made <- list(data = data, from = seq_len(nrow(data)))
-  outcomes <- recipe$term_info$variable[recipe$term_info$role %in% "outcome"]
-  for (step in recipe$steps) {
-    if (use == "training" || !isTRUE(step$skip)) {
-      if (use == "prediction" && is_for_absent_outcome(step, made$data, recipe)) next
-      made <- within_recipe(run_step(step, made), label)
-    } else if (use == "validation" && !moves_rows(step)) {
-      changed <- within_recipe(recipes::bake(step, new_data = made$data), label)
-      own <- intersect(outcomes, names(changed))
-      if (nrow(changed) == nrow(made$data)) made$data[own] <- changed[own]
-    }
-  }
-  made
-}
-
-# These may keep the number of rows and still change which is where.
-moves_rows <- function(step) {
-  samplers <- c("upsample", "downsample", "smote", "smotenc", "bsmote", "adasyn", "rose", "nearmiss", "tomek")
-  inherits(step, paste0("step_", c("arrange", "slice", "sample", samplers)))
-}
-
-run_step <- function(step, made) {
-  if (!moves_rows(step)) {
-    data <- recipes::bake(step, new_data = made$data)
-    if (nrow(data) == nrow(made$data)) {
-      return(list(data = data, from = made$from))
-    }
-  }
-  # Only now, since a step that computes across all columns would take this one in.
-  made$data$.retorch_row <- as.character(made$from)
-  data <- recipes::bake(step, new_data = made$data)
-  if (!".retorch_row" %in% names(data)) stop("`", class(step)[[1L]], "()` changes the rows, and does not tell how.")
-  list(data = data[names(data) != ".retorch_row"], from = as.integer(as.character(data$.retorch_row)))
-}
-
-# A step such as `step_log(y)` has nothing to do for data without the outcome.
-is_for_absent_outcome <- function(step, data, recipe) {
-  absent <- setdiff(recipe$var_info$variable[recipe$var_info$role %in% "outcome"], names(data))
-  terms <- if (length(absent)) tryCatch(recipes::tidy(step)[["terms"]], error = function(error) NULL)
-  length(terms) > 0L && all(terms %in% absent)
 }
 
 within_recipe <- function(code, label) within_formula(code, sprintf("The recipe cannot be applied to `%s`.", label))

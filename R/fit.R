@@ -230,13 +230,14 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   if (!is.null(seed)) pt_seed(seed)
   given <- given_data(if (!is_missing[["x"]]) x, y, data, earlier)
   given$weights <- weights_argument(rlang::enquo(weights), given$data)
-  given$validation <- checked_validation(validation)
+  given$validation <- checked_validation(validation, given)
   given$call <- written
   if (is_fit) given <- with_earlier_rows(given, is_missing, earlier)
   if (!is.null(mlp <- mlp_of(model, earlier))) {
-    given <- for_mlp(given, mlp, is_unvalidated = is.numeric(validation) && validation == 0)
-    settings <- with_mlp_defaults(settings, is_missing, nrow(given$data), is_fit)
+    given <- for_mlp(given, mlp, is_unvalidated = is.numeric(validation) && all(validation == 0))
   }
+  if (!is.null(given$source)) given <- surveyed(given, earlier)
+  if (!is.null(mlp)) settings <- with_mlp_defaults(settings, is_missing, given[["count"]] %||% nrow(given$data), is_fit)
   reporter <- fit_reporter(settings)
   with_cleanup(
     scope <- fit_helper("training.entry.new_scope"),
@@ -250,6 +251,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
 
 run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope) {
   session <- fit_helper("training.entry.begin", config_record(settings, drawn_seed, reporter), scope)
+  session <- c(as_record(session), list(scope = scope, is_shuffled = settings$shuffle))
   given <- as_first_read(given, session$reads_as)
   run <- function(method) invoke(session$fit, method, list(), user_call())
   original <- if (isTRUE(earlier$is_fit)) fit_model(model)

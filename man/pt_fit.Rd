@@ -31,7 +31,8 @@ pt_fit(
   class_weights = NULL,
   monitor = NULL,
   standardise = NULL,
-  quantiles = NULL
+  quantiles = NULL,
+  accumulate = 1
 )
 }
 \arguments{

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from unittest import mock
 
 import pytest
 import safetensors.torch
@@ -117,7 +118,8 @@ def test_no_damaged_byte_gives_other_weights():
 
 
 def pickled_as_in_version_2(layer):
-    node = ["pickled", 0, "Dense", torch.frombuffer(bytearray(as_bytes(layer)), dtype=torch.uint8)]
+    with mock.patch.object(Dense, "__module__", "retorch.training.tabular"):
+        node = ["pickled", 0, "Dense", torch.frombuffer(bytearray(as_bytes(layer)), dtype=torch.uint8)]
     return architecture.Reader(None, CPU, False, "the file").read(node)
 
 

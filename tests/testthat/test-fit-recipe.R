@@ -73,7 +73,8 @@ test_that("a recipe that does not suit the call is refused", {
   fit <- standing_fit(nn$Linear, cars_recipe(), mtcars, seed = 1)
   refused <- function(code, text) expect_error(code, text, class = "retorch_error_argument")
   refused(pt_fit(nn$Linear, cars_recipe()), "`data` must be a data frame")
-  refused(pt_fit(nn$Linear, recipes::recipe(~wt, mtcars), mtcars), "an outcome")
+  refused(pt_fit(nn$Linear, recipes::recipe(mpg ~ ., mtcars[1]), mtcars), "a predictor")
+  refused(pt_fit(nn$Linear, cars_recipe(), function(i) mtcars), "bakes each")
   refused(pt_fit(fit, cars_recipe(), mtcars), "not a recipe")
   refused(pt_fit(fit, mpg ~ wt + hp, mtcars), "a data frame alone")
   refused(predict(fit, mtcars["wt"]), "no column `hp`")
@@ -84,4 +85,29 @@ test_that("a recipe that sorts the rows leaves predictions in the data's order",
   recipe <- recipes::step_arrange(recipes::recipe(mpg ~ wt + hp, mtcars), wt)
   fit <- quiet_fit(nn$Linear, recipe, data = mtcars, optimizer = "lbfgs", epochs = 3)
   expect_equal(predict(fit, mtcars), unname(fitted(lm(mpg ~ wt + hp, mtcars))), tolerance = 1e-4)
+})
+
+test_that("lags and windows see the neighbours that are held out, and the steps after them learn from the others", {
+  days <- withr::with_seed(1, data.frame(y = rep(c(20, 21, 22, 21, 19, 6, 5), 20) + rnorm(140), kind = c("a", "b")))
+  recipe <- recipes::recipe(y ~ ., days) |>
+    recipes::step_dummy("kind") |>
+    recipes::step_lag("y", lag = 7) |>
+    recipes::step_naomit(recipes::all_predictors()) |>
+    recipes::step_mutate(change = dplyr::lag(y, 1) - dplyr::lag(y, 2)) |>
+    recipes::step_center("lag_7_y")
+  made <- transform(days, lag = dplyr::lag(y, 7), change = replace(dplyr::lag(y, 1) - dplyr::lag(y, 2), 1:9, NA))
+  for (validation in list(0.3, seq(20, 140, 4))) {
+    fit <- suppressMessages(exact_fit(recipe, days, validation = validation, seed = 1))
+    held <- fit$validation_rows
+    expect_equal(unname(coef(fit)[-1]), unname(coef(lm(y ~ kind + lag + change, made[-held, ]))[-1]), tolerance = 1e-5)
+  }
+  expect_equal(fit$recipe$steps[[5]]$means[[1]], mean(made$lag[-held], na.rm = TRUE))
+  expect_identical(recipes::bake(fit$recipe, days)$kind_b, rep(c(0, 1), 70))
+  expect_error(predict(fit, function(i) if (i == 1) days), "chunk by chunk", class = "retorch_error_argument")
+})
+
+test_that("a step that draws rows is given none that are held out", {
+  recipe <- recipes::step_sample(recipes::recipe(mpg ~ wt, mtcars), size = 16)
+  fit <- exact_fit(recipe, mtcars, validation = 1:16, seed = 1)
+  expect_equal(coef(fit), coef(lm(mpg ~ wt, mtcars[17:32, ])), tolerance = 1e-5)
 })

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import tempfile
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
+from retorch.bridge.wire.results import Reference
 from retorch.classes.fields import Field
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
@@ -20,6 +23,7 @@ from retorch.training.data.coding import Coding
 from retorch.training.data.datasets import Arrays, Examples, FromR, as_tensor, texts
 from retorch.training.data.sources import Source, Weighted, innermost, simplified
 from retorch.training.data.sparse import SparseRows
+from retorch.training.data.spool import Spool
 
 
 @entry_point()
@@ -83,6 +87,7 @@ def missing_rows(parts: list[torch.Tensor]) -> torch.Tensor:
 @entry_point()
 def held_out(rows: int, share: float, seed: int) -> Any:
     """The validation rows, from 1. Stored checkpoints rely on this very draw."""
+    rows = int(rows)
     order = torch.randperm(rows, generator=torch.Generator(CPU).manual_seed(int(seed) % 2**32), device=CPU)
     return order[: min(max(round(rows * share), 1), rows - 1)].sort().values.numpy() + 1.0
 
@@ -127,6 +132,18 @@ def examples(inputs: Any, names: object, targets: Any, weights: object, offset: 
     is_named = any(labels) and len(set(keys)) == len(keys)
     given = dict(zip(keys, parts, strict=True)) if is_named else tuple(parts)
     return Examples(Batch(given, target, _doubles(weights), _doubles(offset)))
+
+
+@entry_point()
+def new_spool(scope: contextlib.ExitStack, parent: str, rows: float, seed: float | None) -> Reference:
+    """Its files go when `scope` closes."""
+    folder = scope.enter_context(tempfile.TemporaryDirectory(prefix="rows-", dir=parent, ignore_cleanup_errors=True))
+    return Reference(Spool(folder, int(rows), None if seed is None else int(seed)))
+
+
+@entry_point()
+def add_to_spool(spool: Spool, inputs: Any, targets: Any, weights: object, offset: object) -> None:
+    spool.add(examples(inputs, "", targets, weights, offset, is_double=True).whole)
 
 
 @entry_point()

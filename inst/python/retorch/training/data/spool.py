@@ -28,12 +28,13 @@ BLOCK_BYTES = 2**26
 
 class Spool:
     def __init__(self, folder: str, rows: int, seed: int | None) -> None:
-        """`rows` is the most that will be added. Without a seed they keep their order."""
+        """`rows` is how many will be added at most. Without a seed they keep their order, and it may be 0."""
         self._folder, self._most_rows = Path(folder), rows
         self._dealer = None if seed is None else np.random.default_rng(seed % 2**32)
         self._form = Batch(())  # the parts of a block, with no rows
         self._counts: list[int] = []
         self._checksums: list[int] = []
+        self._block_rows = 1
         self._given = self._form
 
     def __len__(self) -> int:
@@ -43,27 +44,30 @@ class Spool:
         """The blocks come out the same however the rows are cut into batches."""
         if not self._counts:
             self._begin(batch)
-        rows, count = rows_of(batch), len(self._counts)
+        rows = rows_of(batch)
         self._checksums = [
             zlib.crc32(_bytes_of(part.contiguous()), sum_)
             for part, sum_ in zip(_parts(batch), self._checksums, strict=True)
         ]
         if self._dealer:
-            owners = (self._dealer.random(rows) * count).astype(np.int64)
+            owners = (self._dealer.random(rows) * len(self._counts)).astype(np.int64)
         else:
-            owners = np.arange(len(self), len(self) + rows) * count // self._most_rows
+            owners = np.arange(len(self), len(self) + rows) // self._block_rows
+            self._counts += [0] * (int(owners[-1]) + 1 - len(self._counts))
         order = torch.from_numpy(np.argsort(owners, kind="stable"))
-        for block, own in enumerate(order.split(np.bincount(owners, minlength=count).tolist())):
+        for block, own in enumerate(order.split(np.bincount(owners).tolist())):
             if len(own):
                 self._write(block, _rows_at(batch, own), "ab")
                 self._counts[block] += len(own)
 
     def _begin(self, batch: Batch) -> None:
-        size = self._most_rows * sum(part[:1].nbytes for part in _parts(batch))
+        row_bytes = sum(part[:1].nbytes for part in _parts(batch))
+        self._block_rows, size = max(BLOCK_BYTES // row_bytes, 1), self._most_rows * row_bytes
         if size > (free := shutil.disk_usage(self._folder).free):
             raise self._no_room(f"take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free")
         self._given = self._form = _without_rows(batch)
-        self._counts, self._checksums = [0] * max(math.ceil(size / BLOCK_BYTES), 1), [0] * len(_parts(batch))
+        self._counts = [0] * max(math.ceil(self._most_rows / self._block_rows), 1)
+        self._checksums = [0] * len(_parts(batch))
 
     def _no_room(self, problem: str) -> RetorchError:
         hint = "Set the variable TMPDIR to a larger disk before R starts. `pt_mlp()` needs one column for a factor."

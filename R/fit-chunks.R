@@ -1,0 +1,145 @@
+# A fit of data that is larger than memory. The rows that R/fit-survey.R has picked go the way of any data frame. Each
+# chunk is then coded by that frame, into the temporary files of a Spool.
+
+given_chunks <- function(formula, x) {
+  source <- as_source(x, "data")
+  first <- first_chunk(source, "data")
+  # Enough rows that a short vector in the formula is taken for a constant, however short the chunk is.
+  places <- rep_len(seq_len(nrow(first)), 1000L)
+  new_given("chunks", formula = formula, source = source, data = as_frame(lapply(first, some_rows, places), 1000L))
+}
+
+#' @export
+fit_data.retorch_given_chunks <- function(given, earlier, session) {
+  rows <- training_rows(given, earlier)
+  blueprint <- rows$blueprint
+  split <- chunk_split(given, earlier, session)
+  spools <- list(new_spool(session, given$count, is_mixed = session$is_shuffled), if (!is.null(split)) new_spool(session))
+  trained <- list()
+  counts <- c(training = 0, weighted = 0, validation = 0)
+  unseen <- if (blueprint$is_kept[["inputs"]]) "drop" else "error"
+  total <- each_coded_piece(given$source, blueprint, "data", given$weights, unseen, function(piece) {
+    is_held <- if (is.null(split)) logical(length(piece$numbers)) else split$is_held(piece$numbers)
+    if (any(is_held)) {
+      add_to_spool(spools[[2L]], take_rows(piece, which(is_held)))
+      piece <- take_rows(piece, which(!is_held))
+    }
+    add_to_spool(spools[[1L]], piece)
+    counted <- if (is.null(piece$weights)) rep(TRUE, length(piece$numbers)) else piece$weights > 0
+    for (name in names(piece$factors)) trained[[name]] <<- unique(c(piece$factors[[name]][counted], trained[[name]]))
+    counts <<- counts + c(length(piece$numbers), sum(counted), sum(is_held))
+  })
+  if (total != given$total || sum(counts[-2L]) > given$count) {
+    abort_retorch("argument", "`data` gave other rows when it was read again.", same_chunks_hint)
+  }
+  if (!all(counts[c("training", if (!is.null(split)) "validation")] > 0)) abort_empty_side()
+  held <- if (is.null(split)) validation_rows(given$validation, blueprint, given$weights, session)
+  blueprint <- with_training_levels(blueprint, list(factors = trained))
+  blueprint$frame$count <- NULL
+  rows[c("spool", "count", "total", "numbers", "weights")] <- list(spools[[1L]], counts[["weighted"]], total, NULL, NULL)
+  list(
+    training = rows, validation = held %||% if (!is.null(split)) list(spool = spools[[2L]]), blueprint = blueprint,
+    seen = list(share = split$share, draw = split$draw, weights = NULL, weights_column = given$weights),
+    is_same = FALSE,
+    is_leaking = !is.null(earlier) && !is.null(split$share) && !identical(split$draw, earlier$seen$draw),
+    dropped = total - sum(counts[-2L]) + dropped_rows(held), origin = given[intersect(c("call", "formula"), names(given))]
+  )
+}
+
+# `is_held()` is asked of all the complete rows in turn. Up to a block's worth, they are split as a data frame's are.
+chunk_split <- function(given, earlier, session) {
+  validation <- given$validation
+  if (is_row_choice(validation)) {
+    if (!is.null(validation$trained)) abort_argument("validation", "a share, row numbers or more data, for data in chunks")
+    check_row_choice(validation, given$total)
+    return(list(is_held = function(numbers) numbers %in% validation$held))
+  }
+  if (!is.numeric(validation) || !validation) {
+    return(NULL)
+  }
+  draw <- c(count = given$count, share = validation, seed = session$seed)
+  # The same rows stay on their side when a fit is trained further.
+  if (identical(draw[1:2], earlier$seen$draw[1:2])) draw <- earlier$seen$draw
+  marks <- logical()
+  drawn <- 0
+  is_held <- function(numbers) {
+    while (length(marks) < length(numbers)) {
+      size <- min(max(given$count - drawn, length(numbers) - length(marks)), 2^20)
+      places <- fit_helper("training.data.rows.held_out", size, validation, draw[["seed"]] + drawn / 2^20)
+      marks <<- c(marks, replace(logical(size), places, TRUE))
+      drawn <<- drawn + size
+    }
+    on.exit(marks <<- marks[-seq_along(numbers)])
+    marks[seq_along(numbers)]
+  }
+  list(is_held = is_held, share = validation, draw = draw)
+}
+
+# Calls `f` on the rows of each piece that has complete ones, and gives the number of all rows.
+each_coded_piece <- function(source, blueprint, label, weights, unseen, f) {
+  frame <- blueprint$frame
+  columns <- unique(c(frame$predictors, frame$response_columns, weights))
+  code <- function(data, before) {
+    given <- list(weights = if (!is.null(weights)) checked_weights(data[[weights]]), is_piece = TRUE)
+    rows <- frame_rows(frame, data, label, given, unseen)
+    rows$numbers <- before + rows$numbers
+    if (length(rows$numbers)) f(like_training(rows, blueprint$targets))
+  }
+  each_piece(source, columns, label, code, width = max(frame$width, length(columns)))
+}
+
+new_spool <- function(session, count = 0, is_mixed = FALSE) {
+  fit_helper("training.data.rows.new_spool", session$scope, tempdir(), count, if (is_mixed) session$seed)
+}
+
+add_to_spool <- function(spool, rows) {
+  if (length(rows$numbers)) {
+    fit_helper("training.data.rows.add_to_spool", spool, unname(rows$inputs), rows$outcomes, rows$weights, rows$offset)
+  }
+}
+
+# Validation data in chunks.
+spooled_rows <- function(x, blueprint, weights_column, session) {
+  if (!has_own_outcome(blueprint$frame) || !is.null(blueprint$recipe) || has_survival(blueprint)) {
+    abort_argument("validation", "data in memory, unless the fit has a formula and is no Cox model")
+  }
+  source <- as_source(x, "validation")
+  is_weighted <- !is.null(validation_weights(first_chunk(source, "validation"), weights_column))
+  rows <- list(spool = new_spool(session), count = 0)
+  add <- function(piece) {
+    add_to_spool(rows$spool, piece)
+    rows$count <<- rows$count + length(piece$numbers)
+  }
+  total <- each_coded_piece(source, blueprint, "validation", if (is_weighted) weights_column, "error", add)
+  if (!rows$count) abort_retorch("missing_value", "Every row of `validation` has NA.")
+  c(rows, total = total)
+}
+
+# `predict_piece` is given each data frame, and its results are joined by row.
+predicted_chunks <- function(fit, x, predict_piece) {
+  if (is.null(fit$frame)) abort_argument("new_data", "arrays or a data set, as the training data was")
+  source <- as_source(x, "new_data")
+  columns <- fit$frame$predictors
+  if (!is.null(fit$recipe)) {
+    first <- first_chunk(source, "new_data")
+    check_row_wise(fit$recipe, first)
+    columns <- intersect(fit$recipe$var_info$variable, names(first))
+  }
+  results <- list()
+  add <- function(data, before) results[[length(results) + 1L]] <<- predict_piece(data)
+  each_piece(source, columns, "new_data", add, width = max(fit$frame$width, length(columns)))
+  if (!length(results)) add(as_frame(rlang::rep_named(columns, list(logical())), 0L))
+  joined_rows(results)
+}
+
+joined_rows <- function(pieces) {
+  first <- pieces[[1L]]
+  if (is.list(first)) {
+    return(stats::setNames(lapply(seq_along(first), function(i) joined_rows(lapply(pieces, `[[`, i))), names(first)))
+  }
+  if (length(dim(first)) < 2L) {
+    return(do.call(c, pieces))
+  }
+  rows <- do.call(rbind, lapply(pieces, function(piece) matrix(piece, nrow(piece))))
+  array(rows, c(nrow(rows), dim(first)[-1L]), if (!is.null(dimnames(first))) c(list(NULL), dimnames(first)[-1L]))
+}
