@@ -153,12 +153,19 @@ frame_for <- function(given, weights_column, earlier) {
   } else if (!is.null(given$y)) {
     `[<-`(read_formula(NULL ~ ., data, skipped), c("response", "outcomes"), list(NULL))
   }
+  is_other_task <- !is.null(asked) && !identical(asked$is_reconstruction, earlier$response$is_reconstruction)
+  if (is_other_task && isTRUE(earlier$is_fit)) {
+    hint <- "To reuse its layers, put them in a new module."
+    abort_retorch("argument", "Either this call or the fit has an outcome, and the other has none.", hint)
+  }
   kept <- if_fitting(earlier, "frame", like_frame(asked, earlier))
   frame <- kept %||% asked
+  if (!is.null(asked)) frame$is_reconstruction <- asked$is_reconstruction
   frame$mlp <- given$mlp %||% frame$mlp
   frame$count <- given[["count"]]
   refuse_case_weights(.subset(data, intersect(frame$predictors, skipped)))
-  list(frame = frame, are_inputs_kept = !is.null(kept), is_same_outcome = is_same_response(asked, earlier$response))
+  is_same_outcome <- !is_other_task && is_same_response(asked, earlier$response)
+  list(frame = frame, are_inputs_kept = !is.null(kept), is_same_outcome = is_same_outcome)
 }
 
 # Whether a data frame holds all that training needs, so that no `y` goes with it.

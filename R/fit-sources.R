@@ -35,6 +35,8 @@ each_piece <- function(source, columns, label, f, width = length(columns)) {
   read <- source(columns)
   size <- max(most_piece_values() %/% width, 1)
   total <- 0
+  layout <- "{cli::pb_spin} Reading the data: {count_of(total, 'row')}"
+  bar <- if (isTRUE(attr(source, "is_shown"))) cli::cli_progress_bar(format = layout, current = FALSE)
   each_warning_once(while (!is.null(chunk <- read())) {
     count <- nrow(chunk)
     whole <- if (count) pick_chunk_columns(chunk, columns, label, total)
@@ -43,6 +45,7 @@ each_piece <- function(source, columns, label, f, width = length(columns)) {
       f(as_frame(if (count > size) lapply(whole, some_rows, rows) else whole, length(rows)), total + start)
     }
     total <- total + count
+    if (!is.null(bar)) cli::cli_progress_update(id = bar)
   })
   total
 }

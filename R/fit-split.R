@@ -17,10 +17,11 @@ checked_validation <- function(validation, given) {
   if (is.logical(validation) && length(validation) > 1L && !anyNA(validation)) {
     return(row_choice(which(validation), total = length(validation)))
   }
-  if (!rlang::is_integerish(validation, finite = TRUE) || is.factor(validation) || any(validation < 1)) {
+  if (!rlang::is_integerish(validation, finite = TRUE) || is.factor(validation) || NCOL(validation) > 1L ||
+        any(validation < 1)) {
     abort_argument("validation", "a share below 1, row numbers from 1, or more data", validation)
   }
-  row_choice(validation)
+  row_choice(as.vector(validation))
 }
 
 # The numbers of the rows that are `held` out, and of those that are `trained` on if they are not all the others.

@@ -6,7 +6,8 @@ most_surveyed_rows <- function() 20000L
 most_chunk_levels <- c(indicators = 5000, embedded = 1e6)
 
 # `given`, whose `data` are now those few rows. `count` is the number of all that are complete, among `total`.
-surveyed <- function(given, earlier) {
+surveyed <- function(given, earlier, verbose) {
+  attr(given$source, "is_shown") <- verbose && !isTRUE(getOption("knitr.in.progress"))
   if (isTRUE(given$reuses_weights) || !(is.null(given$weights) || rlang::is_string(given$weights))) {
     abort_argument("weights", "the name of a column, for data in chunks", hints = "Compute it in the chunks.")
   }
@@ -35,11 +36,13 @@ same_chunks_hint <- "The data is read more than once, so the function has to giv
 new_row_picker <- function(frame) {
   kept <- known <- first <- list()
   limit <- 1
+  variables <- formula_variables(frame)
+  home <- environment(frame$home %||% frame$terms %||% frame$response)
   is_new_in <- function(values, name) {
     distinct <- unique(c(levels(values), as.character(unique(values))))
     added <- setdiff(distinct, c(known$declared[[name]], NA))
     known$declared[[name]] <<- c(known$declared[[name]], added)
-    if (is_past_limit(known$declared[[name]], name, frame)) {
+    if (is_past_limit(known$declared[[name]], name, name %in% names(variables), !is.null(frame$mlp))) {
       known$is_closed[[name]] <<- TRUE
     }
     places <- which(!duplicated(values))
@@ -56,7 +59,8 @@ new_row_picker <- function(frame) {
       if (is.null(first[[name]])) shown[[name]] <- place
       first[[name]] <<- check_same_kind(first[[name]] %||% value, value, name, numbers[[place]])
     }
-    labels <- Filter(function(x) is.factor(x) || (is.character(x) && !is.array(x)), c(columns, term_values(frame, columns)))
+    values <- c(columns, term_values(Filter(is.call, variables), columns, home))
+    labels <- Filter(function(x) is.factor(x) || (is.character(x) && !is.array(x)), values)
     labels <- labels[!names(labels) %in% names(known$is_closed)]
     # Multiples of the golden ratio are spread evenly, and fall in with no period of the data.
     keys <- (numbers * 0.6180339887498949) %% 1
@@ -78,24 +82,29 @@ new_row_picker <- function(frame) {
   })
 }
 
-# The calls of the formula, some of which make levels. One that needs its columns coded first is passed over.
-term_values <- function(frame, columns) {
+# The names and calls that the formula's terms and outcomes are made of.
+formula_variables <- function(frame) {
   labels <- frame$labels[!frame$is_plain]
-  terms <- if (length(labels) && is.null(frame$width)) attr(stats::terms(stats::reformulate(labels)), "variables")
-  calls <- Filter(is.call, c(as.list(terms)[-1L], as.list(frame$response[[2L]])[-1L]))
-  home <- environment(frame$home %||% frame$response)
-  values <- lapply(calls, function(call) tryCatch(suppressWarnings(eval(call, columns, home)), error = function(e) NULL))
+  terms <- if (is.null(frame$width) && length(labels)) stats::terms(stats::reformulate(labels)) else frame$terms
+  plain <- lapply(frame$labels[frame$is_plain], as.name)
+  variables <- c(plain, as.list(attr(terms, "variables"))[-1L], as.list(frame$response[[2L]])[-1L])
+  stats::setNames(variables, vapply(variables, label_of, ""))
+}
+
+# Some of them make levels. One that needs its columns coded first is passed over.
+term_values <- function(calls, columns, home) {
+  value_of <- function(call) tryCatch(suppressWarnings(eval(call, columns, home)), error = function(error) NULL)
+  values <- lapply(calls, value_of)
   if (any(vapply(values, inherits, TRUE, "Surv"), vapply(columns, inherits, TRUE, "Surv"))) {
     message <- "Survival times cannot be given in chunks, since a Cox model compares each row with all the others."
     abort_retorch("argument", message, "Read the columns that you need into a data frame.")
   }
-  stats::setNames(values, vapply(calls, label_of, ""))
+  values
 }
 
 # Times in text, and text that only a function reads, may have any number of values.
-is_past_limit <- function(values, name, frame) {
-  most <- most_chunk_levels[[1L + !is.null(frame$mlp)]]
-  is_level <- name %in% c(frame$labels, frame$outcomes) || !name %in% c(frame$predictors, frame$response_columns)
+is_past_limit <- function(values, name, is_level, is_embedded) {
+  most <- most_chunk_levels[[1L + is_embedded]]
   if (length(values) > min(most_chunk_levels) && (!is_level || is_iso_mostly(values[1:100]))) {
     return(TRUE)
   }

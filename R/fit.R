@@ -236,7 +236,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   if (!is.null(mlp <- mlp_of(model, earlier))) {
     given <- for_mlp(given, mlp, is_unvalidated = is.numeric(validation) && all(validation == 0))
   }
-  if (!is.null(given$source)) given <- surveyed(given, earlier)
+  if (!is.null(given$source)) given <- surveyed(given, earlier, settings$verbose)
   if (!is.null(mlp)) settings <- with_mlp_defaults(settings, is_missing, given[["count"]] %||% nrow(given$data), is_fit)
   reporter <- fit_reporter(settings)
   with_cleanup(

@@ -13,6 +13,15 @@ test_that("a formula with no outcome learns the standardised columns, as princip
   expect_equal(fit$history$loss[[8]], mean((scale(USArrests) - standard)^2), tolerance = 1e-5)
 })
 
+test_that("its encoder keeps its scaling under a new head with an outcome, and the fit itself takes none", {
+  fit <- quiet_fit(narrow, ~ . - Murder, USArrests, seed = 1)
+  headed <- exact_fit(Murder ~ ., USArrests[1:30, ], model = nn$Sequential(fit$model[[1]], nn$Linear(2, 1)), epochs = 8)
+  expect_identical(headed$scalings, fit$scalings)
+  expect_equal(fitted(headed), fitted(lm(Murder ~ ., USArrests[1:30, ])), tolerance = 1e-3)
+  expect_error(quiet_fit(fit, Murder ~ ., USArrests), "has none", class = "retorch_error_argument")
+  expect_error(quiet_fit(headed, ~ . - Murder, USArrests), "has none", class = "retorch_error_argument")
+})
+
 test_that("such a fit takes factors, constants, many columns and validation, and trains further", {
   data <- cbind(transform(mtcars, cyl = factor(cyl), one = 1), gap = c(NA, 2:32))
   fit <- suppressMessages(quiet_fit(narrow, ~ . - qsec, data, validation = data[1:9, ], seed = 1))

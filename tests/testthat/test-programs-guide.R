@@ -60,6 +60,7 @@ test_that("the guide to images and text gets from files to the right predictions
   expect_identical(nrow(variables$reviews), 120L)
   labels <- factor(c("good", "bad", "bad", "good"))
   expect_identical(variables$new_reviews$label, labels)
+  expect_identical(predict(variables$embedded_fit, variables$new_reviews), labels)
   expect_identical(predict(readRDS("image-fit.rds"), variables$new_features), factor(new_shapes))
   expect_identical(predict(readRDS("text-fit.rds"), variables$tokenize(variables$new_reviews$text)), labels)
 })

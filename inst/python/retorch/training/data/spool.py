@@ -23,7 +23,7 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training.data.batches import Batch, joined, rows_of
 
-BLOCK_BYTES = 2**26
+BLOCK_BYTES = 2**25
 
 
 class Spool:
@@ -57,7 +57,7 @@ class Spool:
         order = torch.from_numpy(np.argsort(owners, kind="stable"))
         for block, own in enumerate(order.split(np.bincount(owners).tolist())):
             if len(own):
-                self._write(block, _rows_at(batch, own), "ab")
+                self._write(block, enumerate(_parts(_rows_at(batch, own))), "ab")
                 self._counts[block] += len(own)
 
     def _begin(self, batch: Batch) -> None:
@@ -117,11 +117,12 @@ class Spool:
         return joined(list(blocks))
 
     def change(self, step: Callable[[Batch], Batch]) -> None:
-        """`step` works row by row, and keeps the rows."""
+        """`step` works row by row, keeps the rows, and changes no tensor in place."""
         form = self._form
         for number in (number for number, count in enumerate(self._counts) if count):
-            block = step(self._read(number, None))
-            self._write(number, block, "wb")
+            before = self._read(number, None)
+            block, old = step(before), dict(enumerate(_parts(before)))
+            self._write(number, [(i, part) for i, part in enumerate(_parts(block)) if part is not old.get(i)], "wb")
             form = _without_rows(block)
         self._form = form
         vars(self).pop("sample", None)
@@ -129,9 +130,9 @@ class Spool:
     def _path(self, block: int, part: int) -> Path:
         return self._folder / f"{block}-{part}"
 
-    def _write(self, block: int, batch: Batch, mode: str) -> None:
+    def _write(self, block: int, parts: Iterable[tuple[int, Tensor]], mode: str) -> None:
         try:
-            for number, part in enumerate(_parts(batch)):
+            for number, part in parts:
                 with self._path(block, number).open(mode) as file:
                     file.write(_bytes_of(part.contiguous()))
         except OSError as error:
