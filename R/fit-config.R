@@ -1,7 +1,7 @@
 # Checks pt_fit()'s settings, and writes the records that inst/python/retorch/training/config.py defines.
 
 checked_settings <- function(settings) {
-  for (name in c("epochs", "batch_size")) check_count(settings[[name]], name = name)
+  for (name in c("epochs", "batch_size", "accumulate")) check_count(settings[[name]], name = name)
   for (name in c("shuffle", "verbose", "compile")) check_flag(settings[[name]], name)
   for (name in c("lr", "clip")) if (!is.null(settings[[name]])) check_positive(settings[[name]], Inf, name)
   if (!is.null(settings$patience)) check_count(settings$patience, name = "patience")
@@ -10,11 +10,9 @@ checked_settings <- function(settings) {
       abort_argument("standardise", "TRUE, FALSE, \"predictors\" or \"outcome\"", settings$standardise)
     }
   }
-  callbacks <- if (is.function(settings$callbacks)) list(settings$callbacks) else as.list(settings$callbacks)
-  if (!all(vapply(callbacks, is.function, TRUE))) abort_argument("callbacks", "a list of functions", settings$callbacks)
   loss <- checked_loss(settings$loss %||% if (!is.null(settings$quantiles)) "quantile")
   settings[c("callbacks", "loss", "metrics", "precision", "class_weights", "quantiles", "monitor")] <- list(
-    callbacks, loss, named_metrics(settings$metrics), precision_name(settings$precision),
+    checked_callbacks(settings$callbacks), loss, named_metrics(settings$metrics), precision_name(settings$precision),
     checked_class_weights(settings$class_weights), checked_quantiles(settings$quantiles, loss),
     checked_monitor(settings$monitor)
   )
@@ -82,15 +80,18 @@ config_record <- function(settings, drawn_seed, reporter) {
   losses <- if (is.list(settings$loss)) settings$loss else list(settings$loss)
   own <- Filter(is_r_method, losses)
   takes_weights <- vapply(own, function(loss) "weights" %in% names(formals(loss)), TRUE)
-  as_given <- c("loss", "optimizer", "lr", "scheduler", "epochs", "batch_size", "shuffle", "patience", "metrics")
+  as_given <- c("loss", "optimizer", "lr", "epochs", "batch_size", "accumulate", "shuffle", "patience", "metrics")
   digests <- loss_digests(settings$loss)
-  c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], digests, list(
+  scheduler <- scheduler_record(settings$scheduler)
+  c(settings[c(as_given, "clip", "precision", "device", "compile", "quantiles")], digests, scheduler, list(
+    left_out = I(settings$left_out),
     seed = settings$seed %||% drawn_seed, is_seeded = !is.null(settings$seed),
     takes_weights = I(rlang::names2(own)[takes_weights]), class_weights = as.list(settings$class_weights),
     standardise = if (!is.null(settings$standardise)) as.character(settings$standardise),
     monitor = settings$monitor$column, monitor_mode = settings$monitor$mode,
     checkpoint = checkpoint_folder(settings$checkpoint), r_random_state = r_random_state, inform = inform_retorch,
-    after_epoch = reporter$after_epoch, progress = reporter$progress, page = reporter$page
+    after_epoch = reporter$after_epoch, after_batch = reporter$after_batch, progress = reporter$progress,
+    page = reporter$page
   ))
 }
 

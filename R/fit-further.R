@@ -6,7 +6,8 @@ handed_on <- c("frame", "codings", "targets", "scalings", "outcomes", "seen", "s
 recalled <- function(model) {
   if (inherits(model, "retorch_fit")) {
     fit <- as_current(model)
-    return(c(unclass(fit)[handed_on], list(response = fit$frame, recipe = fit$recipe, is_fit = TRUE)))
+    more <- list(response = fit$frame, recipe = fit$recipe, is_solved = isTRUE(fit$is_solved), is_fit = TRUE)
+    return(c(unclass(fit)[handed_on], more))
   }
   records <- if (is_module(model)) fit_helper("training.lineage.recall", model)
   records <- lapply(records, function(raw) if (length(raw)) unserialize(raw))
@@ -94,13 +95,20 @@ with_earlier_rows <- function(given, is_missing, earlier) {
 }
 
 inherited_settings <- c(
-  "loss", "quantiles", "class_weights", "optimizer", "lr", "batch_size", "shuffle", "clip", "precision", "metrics"
+  "loss", "quantiles", "class_weights", "optimizer", "lr", "batch_size", "accumulate", "shuffle", "clip", "precision",
+  "metrics"
 )
 
 # `settings`, with the earlier fit's in place of those that the user left out. NA stands for what could not be kept.
+# `left_out` names those that nobody chose, which leaves the way of training to Python.
 with_earlier_settings <- function(settings, is_missing, earlier) {
   names <- if (isTRUE(earlier$is_fit)) inherited_settings else c("loss", "quantiles")
   names <- intersect(names[is_missing[names]], names(Filter(Negate(is.null), earlier$settings)))
+  # A solved fit used none of these, and one that was trained in steps goes on so.
+  unused <- if (isTRUE(earlier$is_solved)) c("optimizer", "lr", "batch_size", "accumulate", "clip")
+  names <- setdiff(names, unused)
+  chosen <- c(names(which(!is_missing)), setdiff(names, intersect("batch_size", earlier$settings$left_out)))
+  settings$left_out <- setdiff(c("optimizer", "epochs", "batch_size"), chosen)
   if (!is_missing[["optimizer"]]) names <- setdiff(names, "lr")
   if (!is_missing[["loss"]] && !identical(settings$loss, "quantile")) names <- setdiff(names, "quantiles")
   settings[names] <- earlier$settings[names]
@@ -113,7 +121,7 @@ with_earlier_settings <- function(settings, is_missing, earlier) {
 }
 
 kept_settings <- function(settings, model) {
-  kept <- settings[c(inherited_settings, "standardise")]
+  kept <- settings[c(inherited_settings, "standardise", "left_out")]
   kept["loss"] <- list(kept_loss(settings$loss, model))
   kept["metrics"] <- list(Filter(is.character, settings$metrics))
   if (!is.character(kept$optimizer)) kept[c("optimizer", "lr")] <- list(NA, NULL)
@@ -161,26 +169,29 @@ keeps_scaling <- function(standardise, earlier) {
   agrees
 }
 
-are_varying <- function(columns) {
+# Whether each of `columns` has another value than its `center`.
+are_off_center <- function(columns, center) {
+  is_off <- function(values, center) abs(values - center) > 1e-6 * abs(center)
   if (is_sparse_matrix(columns)) {
     counts <- diff(columns@p)
     owners <- rep(seq_along(counts), counts)
-    firsts <- ifelse(counts < nrow(columns), 0, columns[1L, ])
-    return(seq_along(counts) %in% owners[columns@x != firsts[owners]])
+    return((counts < nrow(columns) & center != 0) | seq_along(counts) %in% owners[is_off(columns@x, center[owners])])
   }
   values <- as.matrix(columns)
-  vapply(seq_len(ncol(values)), function(j) sum(!is.na(unique(values[, j]))) > 1L, TRUE)
+  vapply(seq_along(center), function(j) any(is_off(values[, j], center[[j]]), na.rm = TRUE), TRUE)
 }
 
 # A predictor that was constant has the scale Inf, which leaves it without effect for good.
 warn_of_lost_columns <- function(inputs, scalings) {
   for (i in which(lengths(scalings) > 0L & vapply(inputs, function(part) length(dim(part)) == 2L, TRUE))) {
     constant <- which(is.infinite(scalings[[i]]$scale))
-    varying <- if (length(constant)) constant[are_varying(inputs[[i]][, constant, drop = FALSE])]
-    if (length(varying)) {
-      names <- unique(colnames(inputs[[i]])[varying] %||% paste("column", varying))
-      text <- "An input from %s was constant in the first fit, so it has no effect. To learn it, start a new fit."
-      warn_retorch(sprintf(text, quoted(names, "`")), "preprocessing")
+    center <- scalings[[i]]$center[constant]
+    lost <- if (length(constant)) constant[are_off_center(inputs[[i]][, constant, drop = FALSE], center)]
+    if (length(lost)) {
+      names <- unique(colnames(inputs[[i]])[lost] %||% paste("column", lost))
+      text <- sprintf("An input from %s was constant in the first fit, so it has no effect.", quoted(names, "`"))
+      cure <- "To learn it, start a new fit on all the rows: `data` may be a function that gives one chunk at a time."
+      warn_retorch(paste(text, cure), "preprocessing")
     }
   }
 }

@@ -5,8 +5,10 @@ print.retorch_fit <- function(x, ...) {
   fit <- as_current(x)
   history <- fit$history
   endings <- c(
-    epochs = "", patience = ", stopped early", callback = ", stopped by a callback", interrupt = ", interrupted"
+    epochs = if (isTRUE(fit$is_solved)) ", not converged" else "", converged = ", solved to convergence",
+    patience = ", stopped early", callback = ", stopped by a callback", interrupt = ", interrupted"
   )
+  ending <- endings[[fit$ending]]
   titles <- vapply(fit$outcomes, function(each) paste0(outcome_title(each), ", loss ", each$loss), "")
   details <- vapply(fit$outcomes, outcome_details, "")
   names <- outcome_names(fit)
@@ -26,7 +28,7 @@ print.retorch_fit <- function(x, ...) {
     },
     if (!is.null(fit$recipe)) paste("Recipe:", count_of(length(fit$recipe$steps), "step")),
     weighting_line(fit),
-    paste0(count_of(nrow(history), "epoch"), " on ", fit$device, endings[[fit$ending]], best),
+    paste0(count_of(nrow(history), "epoch"), if (isTRUE(fit$is_solved)) " of L-BFGS", " on ", fit$device, ending, best),
     if (isTRUE(fit$captured)) "Each step ran as one graph.",
     if (isFALSE(fit$captured)) paste0("The step was not captured as one graph, since ", fit$capture_problem, "."),
     if (isFALSE(fit$beats_constant)) "This fit is worse than a constant prediction."

@@ -36,25 +36,34 @@ fit_progress <- function(epochs, page) {
 fit_reporter <- function(settings) {
   page <- viewer_page(settings$verbose, "Epoch", user_call())
   progress <- fit_progress(settings$epochs, page)
-  outside <- if (length(settings$callbacks)) outside_variables(settings$loss)
+  callbacks <- settings$callbacks
+  outside <- if (any(lengths(callbacks))) outside_variables(settings$loss)
   columns <- NULL
   # Gives whether to stop, and whether a callback has changed a variable of the loss.
+  call_back <- function(functions, state) {
+    before <- values_of(outside)
+    stops <- any(vapply(functions, function(callback) identical(callback(state), "stop"), TRUE))
+    list(stops, !identical(values_of(outside), before))
+  }
   after_epoch <- function(values, model, optimizer) {
     row <- stats::setNames(as.list(values), names(columns))
     row$epoch <- as.integer(row$epoch)
     columns <<- Map(c, columns, row)
-    state <- c(row, list(history = as_frame(columns, row$epoch), model = model, optimizer = optimizer))
-    before <- values_of(outside)
-    stops <- any(vapply(settings$callbacks, function(callback) identical(callback(state), "stop"), TRUE))
-    list(stops, !identical(values_of(outside), before))
+    history <- as_frame(columns, row$epoch)
+    call_back(callbacks$epoch, c(row, list(history = history, model = model, optimizer = optimizer)))
+  }
+  after_batch <- function(values, model, optimizer) {
+    state <- stats::setNames(as.list(values), c("step", "batch", "epoch", "loss", "lr"))
+    state[1:3] <- lapply(state[1:3], as.integer)
+    call_back(callbacks$batch, c(state, list(model = model, optimizer = optimizer)))
   }
   list(
     start = function(started, is_main) {
       columns <<- as.list(as_history(started$history))
       if (settings$verbose && is_main) progress$start(started)
     },
-    after_epoch = if (length(settings$callbacks)) after_epoch, progress = if (settings$verbose) progress$update,
-    page = page$python, close = progress$close
+    after_epoch = if (length(callbacks$epoch)) after_epoch, after_batch = if (length(callbacks$batch)) after_batch,
+    progress = if (settings$verbose) progress$update, page = page$python, close = progress$close
   )
 }
 
@@ -65,7 +74,15 @@ as_history <- function(columns) {
 }
 
 tell <- function(notes) {
-  for (note in notes) if (nzchar(note$category)) warn_retorch(note$text, note$category) else inform_retorch(note$text)
+  for (note in notes) {
+    if (!nzchar(note$category)) {
+      inform_retorch(note$text)
+    } else if (note$is_warning) {
+      warn_retorch(note$text, note$category)
+    } else {
+      rlang::inform(as_native(note$text), class = c(paste0("retorch_message_", note$category), "retorch_message"))
+    }
+  }
 }
 
 # Under `options(warn = 2)`, a warning during or after training would cost the user the fit, so it becomes a message.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,11 @@ class Detached:
 
 def update_for(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
     """Takes `trained`, detached, and their gradients."""
-    return own_update(optimizer, trained) or _by_step(optimizer, trained)
+    own, by_step = own_update(optimizer, trained), _by_step(optimizer, trained)
+    if own is None:
+        return by_step
+    # A callback may add a hook at any time.
+    return lambda weights, gradients: (by_step if compat.has_step_hooks(optimizer) else own)(weights, gradients)
 
 
 def own_update(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update | None:
@@ -47,7 +52,7 @@ def own_update(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update 
     is_special = any(
         group.get("differentiable") or torch.is_tensor(group["lr"]) for group in optimizer.param_groups if make
     )
-    if make is None or compat.has_step_hooks(optimizer) or is_special or not is_usual:
+    if make is None or compat.has_step_hooks(optimizer) or _has_own_step(optimizer) or is_special or not is_usual:
         return None
     compat.mark_as_stepped(optimizer)
     parts, start = [], 0
@@ -70,8 +75,24 @@ def set_gradients(trained: Sequence[torch.Tensor], gradients: Sequence[torch.Ten
         parameter.grad = gradient
 
 
+def has_own_zero_grad(optimizer: Optimizer) -> bool:
+    return type(optimizer).zero_grad is not Optimizer.zero_grad or "zero_grad" in vars(optimizer)
+
+
+def _has_own_step(optimizer: Optimizer) -> bool:
+    """Whether one was assigned to the object. A scheduler assigns a wrapper of the class's."""
+    return "step" in vars(optimizer) and inspect.unwrap(optimizer.step) is not inspect.unwrap(type(optimizer).step)
+
+
+def zero_grad(optimizer: Optimizer) -> None:
+    if has_own_zero_grad(optimizer):
+        optimizer.zero_grad()
+    else:
+        drop_gradients(optimizer)
+
+
 def drop_gradients(optimizer: Optimizer) -> None:
-    """What zero_grad() does, without its wrappers, which cost a small model a tenth of its step."""
+    """What PyTorch's zero_grad() does, without its wrappers, which cost a small model a tenth of its step."""
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             parameter.grad = None
@@ -79,7 +100,7 @@ def drop_gradients(optimizer: Optimizer) -> None:
 
 def _by_step(optimizer: Optimizer, trained: Sequence[torch.Tensor]) -> Update:
     def update(_: object, gradients: Sequence[torch.Tensor]) -> None:
-        optimizer.zero_grad()
+        drop_gradients(optimizer)
         set_gradients(trained, gradients)
         optimizer.step()
 

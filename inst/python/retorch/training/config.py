@@ -33,8 +33,12 @@ class Config:
     optimizer: Any = "adam"
     lr: float | None = None
     scheduler: Any = None
+    scheduler_stage: str | None = None  # batch or epoch, if the user has said after which it steps
+    scheduler_takes_steps: bool = False
     epochs: int = 20
     batch_size: int = 32
+    accumulate: int = 1
+    left_out: list[str] = field(default_factory=list)  # which of optimizer, epochs and batch_size nobody chose
     shuffle: bool = True
     patience: int | None = None
     monitor: str | None = None
@@ -48,6 +52,8 @@ class Config:
     # Takes an epoch's row of the history, the model and the optimizer. Gives whether to stop, and whether the loss
     # has changed.
     after_epoch: Callable[..., Any] | None = None
+    # The same, with the step, the batch, the epoch, the loss and the learning rate in place of the row.
+    after_batch: Callable[..., Any] | None = None
     progress: Callable[..., Any] | None = None
     inform: Callable[..., Any] = _nothing
     r_random_state: Callable[..., Any] = _nothing  # gives R's as text, or sets it
@@ -85,10 +91,11 @@ class Data:
 
 @dataclass(frozen=True)
 class Note:
-    """What the user is told. R makes a warning of one that has a category, and else a message."""
+    """What the user is told. One without a category is always a message."""
 
     text: str
     category: str = ""
+    is_warning: bool = True
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,7 @@ class Result:
     model: torch.nn.Module
     history: dict[str, list[float]]
     ending: str
+    is_solved: bool  # by the solver for one linear layer, and not by an optimizer's steps
     best_epoch: int | None
     monitor: str
     device: str

@@ -14,6 +14,8 @@ from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.devices import determinism, selection
 from retorch.errors.classify import essence
+from retorch.graphs import updates
+from retorch.models.cox import CoxLoss
 from retorch.models.tabular import TabularMLP
 from retorch.rvalues import describe
 from retorch.storage import provenance
@@ -24,13 +26,14 @@ from retorch.training import lineage
 from retorch.training.checkpoints import identity, versions
 from retorch.training.checkpoints.checkpoint import Checkpoint
 from retorch.training.config import Config, Data, Note, Result
-from retorch.training.data.batches import parts_of
+from retorch.training.data.random_state import RandomStreams
 from retorch.training.data.sources import Source
 from retorch.training.distributed.world import join
 from retorch.training.ensemble import Ensemble, EnsembleStepper, new_network
-from retorch.training.loop import monitor, optimizers, stepper
+from retorch.training.loop import method, monitor, optimizers, schedules, stepper, steps
 from retorch.training.loop.epochs import Loop
 from retorch.training.loop.review import Review
+from retorch.training.loop.solver import Solver
 from retorch.training.loop.whole_step import CompiledStepper
 from retorch.training.objectives import metrics
 from retorch.training.pipeline import Scaling
@@ -101,32 +104,49 @@ class Fit:
         if dtype or any(each.device != self._device for each in held_tensors(model)):
             converted(model, self._device, dtype)
         autocast = stepper.autocast_for(config.precision, self._device)
+        found = self._checkpoint.found if self._checkpoint else None
         if self._checkpoint:
             self._checkpoint.check(self._identity)
 
         planner = Planner(config, data, self._sources, model)
         self._pipeline, objective = planner.plan(self._checkpoint.pipeline() if self._checkpoint else None)
         self._notes += planner.notes
+        is_cox = any(isinstance(each.loss, CoxLoss) for each in objective.criteria)
+        is_cox = is_cox and versions.mixes_risk_sets(self.reads_as)
         for source in self._sources:
             source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
+            if is_cox and (source is training or source.whole):
+                steps.forget_order(source)
         training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
         validation, kind = held_out[0] if held_out else None, config.optimizer
         if ensemble:
             ensemble.begin_at_constant(objective, training)
             (training, validation), kind = ensemble.sources(training, validation), ensemble.optimizer
 
-        default_lr = 0.01 if data.is_frame else 0.001
-        optimizer = optimizers.optimizer_for(kind, optimizers.trainable(model), config.lr, default_lr)
+        optimizer: torch.optim.Optimizer
+        if layer := method.layer_to_solve(model, self._pipeline.outcomes, config, found):
+            self._notes += method.unused_settings(config, autocast is not None)
+            if data.original is not None and not data.is_same_data:
+                text = "The linear model is solved anew for these rows, so those of the earlier fit no longer count."
+                self._notes.append(Note(f"{text} To fit both, give them together, or as a function of chunks."))
+            config, autocast = replace(config, clip=None), None
+            self._take_large_pieces(training, validation)
+            optimizer = Solver(layer, objective, training, self.world, is_new=not lineage.times_trained(model))
+        else:
+            default_lr = 0.01 if data.is_frame else 0.001
+            optimizer = optimizers.optimizer_for(kind, optimizers.trainable(model), config.lr, default_lr)
         if added := optimizers.add_parameters(optimizer, objective.modules, model):
             self._notes.append(Note(f"The loss has parameters of its own, {added:,} in all, and they are trained too."))
         move_part(optimizer, self._device, None)
         columns = metrics.columns_for(monitor.with_monitored(config.metrics, config.monitor), objective.criteria)
+        epoch_steps = self._steps(training, validation, method.batches_a_step(optimizer, config, found), is_cox)
         loop = Loop(
             config,
             (EnsembleStepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
                 model, objective, optimizer, self.world, autocast, config.clip, config.inform
             ),
-            optimizers.scheduler_for(config.scheduler, optimizer, config.epochs),
+            schedules.schedule_for(config, optimizer, epoch_steps.count),
+            epoch_steps,
             training,
             validation,
             self.world,
@@ -134,10 +154,10 @@ class Fit:
             columns,
             monitor.monitor_for(config.monitor, config.monitor_mode, columns, validation is not None),
         )
+        loop.stepper.joins_rows = is_cox
         if not self.world.is_main_process:
             # Else every rank would drop out the same units.
             torch.manual_seed(self.seed + self.world.rank)
-        is_resumed = bool(self._checkpoint and self._checkpoint.found)
         if self._checkpoint:
             digests = (config.loss_digest, config.loss_constants, r_code)
             self._checkpoint.respell(dict(zip(former_digests, digests, strict=False)))
@@ -145,9 +165,23 @@ class Fit:
             known["value of a variable that the model or the loss reads"] = list(r_values)
             self._checkpoint.resume(loop, known, self._pipeline)
         self._marks = provenance.marks_of(model)
-        self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not is_resumed)
+        self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not found)
         self._loop = loop
         return loop
+
+    def _take_large_pieces(self, training: Source, validation: Source | None) -> None:
+        rows = steps.piece_rows(training)
+        for source in filter(None, (training, validation)):
+            source.batch_size = max(rows, source.batch_size)
+
+    def _steps(self, training: Source, validation: Source | None, accumulate: int | None, is_cox: bool) -> steps.Steps:
+        config, streams = self._config, None
+        # A loader keeps its own order, and the seed only has all ranks draw the same.
+        seed = self.seed if config.shuffle or not training.is_indexed else 0 if is_cox else None
+        if accumulate is None:
+            self._take_large_pieces(training, validation)
+            streams = RandomStreams(self._device, [training.data], config.r_random_state)
+        return steps.Steps(training, accumulate, seed, streams)
 
     def take_notes(self) -> list[Note]:
         notes, self._notes = self._notes, []
@@ -161,26 +195,19 @@ class Fit:
         assert loop
         loop.run()
         loop.keep_best()
-        review = Review(loop.stepper, self._sources)
+        review = Review(loop.stepper, self._sources, self._config)
         with without_effect(loop.stepper.model, self._device), torch.no_grad():
             self._center_risks(review)
             try:
-                self._beats_constant = review.beats_constant(self._could_standardise())
+                self._beats_constant = review.beats_constant()
             except Exception as error:
                 # A second opinion is not worth the fit.
                 reason = essence(str(error)).partition("\n")[0].rstrip(".")
                 review.notes.append(Note(f"The fit could not be compared with a constant prediction: {reason}."))
+        # A fit that is worse than a constant has been told to train for longer.
+        if self._beats_constant is not False or isinstance(loop.stepper.optimizer, Solver):
+            review.check_ending(loop.ending, loop.columns(), loop.monitor.best_epoch or None)
         self._notes += review.notes
-
-    def _could_standardise(self) -> bool:
-        """Whether some of the data is large, and reached the model as it is."""
-        if not (table := self._sources[0].table):
-            return False
-        whole = table.sample
-        targets = zip(parts_of(whole.target), self._pipeline.outcomes, strict=True)
-        parts = [part for part in parts_of(whole.inputs) if torch.is_tensor(part) and part.is_floating_point()]
-        parts += [part for part, each in targets if each.kind in ("numbers", "quantiles") and each.link == "identity"]
-        return any(part[:1000].float().abs().mean() > 5 for part in parts)
 
     def _center_risks(self, review: Review) -> None:
         """Cox's likelihood leaves the level of the scores open. It is set so that the training rows average 0."""
@@ -195,7 +222,7 @@ class Fit:
         assert loop
         loop.keep_best()
         step = loop.stepper
-        step.optimizer.zero_grad()
+        updates.drop_gradients(step.optimizer)
         step.model.zero_grad()
         # They are not taken, since R asks again after a Ctrl-C.
         notes = self._notes + step.notes + loop.notes() + lineage.check_original(self._data.original)
@@ -204,6 +231,7 @@ class Fit:
             model=step.model,
             history=loop.columns(),
             ending=loop.ending,
+            is_solved=isinstance(step.optimizer, Solver),
             best_epoch=loop.monitor.best_epoch if loop.best_weights is not None else None,
             monitor=loop.monitor.column,
             device=selection.label(self._device),

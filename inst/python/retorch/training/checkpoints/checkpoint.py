@@ -160,6 +160,7 @@ class Checkpoint:
             "weights": provenance.state_dict(loop.stepper.model),
             "seed": loop.seed,
             "history": loop.history,
+            "steps": loop.steps_done,
             "best": loop.best_weights,
             "best_of_loss": loop.best_loss_weights,
             "random": random_states,
@@ -184,6 +185,7 @@ class Checkpoint:
             if name in found:
                 part.load_state_dict(found[name])
         loop.history, loop.stepper.most_rows = found["history"], found["most_rows"]
+        loop.steps_done = found.get("steps") or len(loop.history) * (loop.steps.count() or 0)
         loop.best_weights, loop.best_loss_weights = found["best"], found["best_of_loss"]
         for row in loop.history:
             loop.monitor.is_best(row)
@@ -209,7 +211,7 @@ def _stateful(loop: Loop) -> dict[str, Any]:
     parts = {
         "loss": stepper.objective.modules,
         "optimizer": stepper.optimizer,
-        "scheduler": loop.scheduler,
+        "scheduler": loop.schedule.scheduler,
         "scaler": stepper.scaler,
         "average": stepper.average,
     }

@@ -17,6 +17,7 @@ from retorch.training.data.sources import Weighted
 from retorch.training.data.sparse import SparseRows
 from retorch.training.data.spool import Spool
 from retorch.training.loop.epochs import Loop
+from retorch.training.loop.method import ALL_ROWS
 from retorch.training.objectives import losses
 
 # These say how an optimizer computes, and not what.
@@ -96,15 +97,18 @@ def _by_role(whole: Batch) -> dict[str, Any]:
 def of_run(config: Config, loop: Loop, r_code: str | None, original: torch.nn.Module | None) -> dict[str, Any]:
     named = config.loss if isinstance(config.loss, dict) else {"": config.loss}
     settings = {name: of_settings(losses.resolve(loss, config.quantiles)) for name, loss in named.items()}
+    scheduler = loop.schedule.scheduler
     return {
         "model": of_model(loop.stepper.model),
         "model's code": [r_code, *_functions_of(loop.stepper.model)],
         "starting fit": [_checksum(each.detach()) for each in original.parameters()] if original is not None else [],
         "loss": settings.get("", settings) | {"code": [config.loss_digest], "constants": [config.loss_constants]},
         "optimizer": of_optimizer(loop.stepper.optimizer),
-        "scheduler": type(loop.scheduler).__name__ if loop.scheduler else "none",
-        "schedule": {name: getattr(loop.scheduler, name) for name in _DECAY if _is_number(loop.scheduler, name)},
+        "scheduler": type(scheduler).__name__ if scheduler else "none",
+        "schedule": {name: getattr(scheduler, name) for name in _DECAY if _is_number(scheduler, name)},
+        "unit of the schedule": "steps" if loop.schedule.counts_steps else "epochs",
         "batch size": config.batch_size,
+        "`accumulate`": loop.steps.accumulate or ALL_ROWS,
         "use of `shuffle`": config.shuffle,
         "`clip`": config.clip,
         "precision": config.precision,

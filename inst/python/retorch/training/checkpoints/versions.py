@@ -19,10 +19,14 @@ READS_AS = 3
 
 
 def migrated(found: dict[str, Any]) -> dict[str, Any]:
+    known = found["identity"]
+    # Before `accumulate`, each batch was a step, and the kind of a scheduler said what it counts.
+    known.setdefault("`accumulate`", 1)
+    is_cyclic = known.get("scheduler") in ("OneCycleLR", "CyclicLR")
+    known.setdefault("unit of the schedule", "steps" if is_cyclic else "epochs")
     if found["version"] > 1:
         return dict(found)
     # It has no pipeline, and it knew no weights or offsets.
-    known = found["identity"]
     known |= {name: sorted(known[name]) for name in ("set of training rows", "set of validation rows") if name in known}
     known |= {
         "starting fit": [],
@@ -46,6 +50,11 @@ def data_as_read(data: Data, config: Config, reads_as: int) -> Data:
         return replace(data, standardise_outcome=False)
     standard = scaling.of_outcome(data.training.blocks(), 0)
     return replace(data, outcomes=[Outcome("numbers", "", "identity", scaling=standard)])
+
+
+def mixes_risk_sets(reads_as: int) -> bool:
+    """Up to version 2, a Cox model took its rows in their order, and each piece of a batch had its own risk sets."""
+    return reads_as > 2
 
 
 def add_loss_parameters(state: dict[str, Any], optimizer: torch.optim.Optimizer) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,6 +83,10 @@ class World:
         return torch.nn.parallel.DistributedDataParallel(
             model, device_ids=[device] if device.type == "cuda" else None, find_unused_parameters=True
         )
+
+    def without_sync(self, wrapped: Any) -> contextlib.AbstractContextManager[Any]:
+        """Gradients that are found within are averaged together with the next ones."""
+        return wrapped.no_sync() if self.is_launched else contextlib.nullcontext()  # type: ignore[no-any-return]
 
 
 SINGLE_PROCESS = World()

@@ -1,13 +1,11 @@
-"""The optimizer and the scheduler that pt_fit()'s arguments name."""
+"""The optimizer that pt_fit()'s arguments name."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim import Optimizer, lr_scheduler
+from torch.optim import Optimizer
 
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
@@ -17,12 +15,6 @@ _OPTIMIZERS = {
     name.lower(): cls
     for name, cls in vars(torch.optim).items()
     if isinstance(cls, type) and issubclass(cls, Optimizer) and cls is not Optimizer
-}
-_SCHEDULERS: dict[str, Callable[[Optimizer, int], Any]] = {
-    "plateau": lambda optimizer, _: lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=2),
-    "cosine": lambda optimizer, epochs: lr_scheduler.LambdaLR(
-        optimizer, lambda done: (1 + math.cos(math.pi * min(done / epochs, 1))) / 2
-    ),
 }
 
 
@@ -61,29 +53,3 @@ def optimizer_for(
     for group in optimizer.param_groups if lr else ():
         group["lr"] = lr
     return optimizer
-
-
-def scheduler_for(choice: object, optimizer: Optimizer, epochs: int) -> Any:
-    if choice is None:
-        return None
-    if isinstance(choice, str):
-        if choice.lower() not in _SCHEDULERS:
-            hint = f"Use {quoted(_SCHEDULERS)}, or a function of the optimizer."
-            raise RetorchError("argument", f'There is no scheduler "{choice}".', hint)
-        return _SCHEDULERS[choice.lower()](optimizer, epochs)
-    scheduler = choice(optimizer) if callable(choice) else choice
-    if getattr(scheduler, "optimizer", None) is not optimizer:
-        hint = "Pass a function, such as `\\(optimizer) torch$optim$lr_scheduler$StepLR(optimizer, 10)`."
-        raise RetorchError("argument", "`scheduler` must give a scheduler of the fit's optimizer.", hint)
-    return scheduler
-
-
-def steps_each_batch(scheduler: object) -> bool:
-    return isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
-
-
-def end_epoch(scheduler: Any, loss: float) -> None:
-    if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
-        scheduler.step(loss)
-    elif scheduler is not None and not steps_each_batch(scheduler):
-        scheduler.step()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +12,15 @@ from torch import Tensor
 
 from retorch.compat import tree_leaves, tree_map, tree_map_only
 from retorch.devices.selection import CPU
-from retorch.training.config import Note
+from retorch.training.config import Config, Note
 from retorch.training.data.batches import parts_of
 from retorch.training.data.sources import Source
+from retorch.training.loop.solver import Solver
 from retorch.training.loop.stepper import Stepper
 from retorch.training.loop.tally import Kept
 from retorch.training.objectives import own_link
 from retorch.training.objectives.criterion import Criterion, along_rows
-from retorch.training.objectives.objective import Scored
+from retorch.training.objectives.objective import Objective, Scored
 
 # A few rows clear most fits. One that they do not clear is judged by many.
 _ROWS = (1_000, 100_000)
@@ -26,12 +28,27 @@ _MARGIN = 0.01
 
 
 class Review:
-    def __init__(self, stepper: Stepper, sources: list[Source]) -> None:
-        self._stepper, self._objective = stepper, stepper.objective
+    def __init__(self, stepper: Stepper, sources: list[Source], config: Config) -> None:
+        self._stepper, self._objective, self._config = stepper, stepper.objective, config
         self._sources = dict(zip(("training", "validation"), sources, strict=False))
         self.notes: list[Note] = []
 
-    def beats_constant(self, could_standardise: bool) -> bool | None:
+    def check_ending(self, ending: str, history: dict[str, list[float]], best_epoch: int | None) -> None:
+        solver, epochs = self._stepper.optimizer, len(history["loss"])
+        if isinstance(solver, Solver):
+            self.notes += solver.notes()
+            if ending == "epochs":
+                text = f"The linear model has not converged in {epochs} epochs, so its coefficients may be far off."
+                cure = "Go on with `pt_fit(fit, data)`, or leave out predictors that nearly repeat others."
+                self.notes.append(Note(f"{text} {cure}", "unconverged"))
+        elif ending == "epochs" and best_epoch in (None, epochs):
+            curves = [history[name] for name in ("loss", "valid_loss") if name in history]
+            if all(map(is_still_falling, curves)):
+                what = "validation loss" if len(curves) > 1 else "loss"
+                text = f"The {what} was still improving when training ended at epoch {epochs}. Train for more `epochs`."
+                self.notes.append(Note(text, "unconverged", is_warning=False))
+
+    def beats_constant(self) -> bool | None:
         """None if the rows that can be held at once do not stand for the rest."""
         for most in _ROWS:
             samples = {name: self._sample(source, most) for name, source in self._sources.items()}
@@ -47,15 +64,22 @@ class Review:
         rows, name, loss, constant = found
         if not (samples[rows][1] or self._sources[rows].is_indexed):
             return None
-        if rows == "validation":
-            cure = "It has probably overfitted: set `patience`, or use a smaller model."
-        else:
-            cure = "Train for more `epochs`, or change `lr`."
-            cure += " For data in large units, set `standardise = TRUE`." if could_standardise else ""
         what = f"The fit of `{name}`" if name else "The fit"
         text = f"{what} is worse than a constant prediction: on the {rows} rows its loss is {loss:.4g}, against"
-        self.notes.append(Note(f"{text} {constant:.4g}. {cure}", "worse_than_constant"))
+        self.notes.append(Note(f"{text} {constant:.4g}. {self._cure(rows)}", "worse_than_constant"))
         return False
+
+    def _cure(self, rows: str) -> str:
+        config, is_solved = self._config, isinstance(self._stepper.optimizer, Solver)
+        if rows == "validation":
+            cure = "set `patience`" if config.patience is None else "train on more rows"
+            return f"It has probably overfitted: {cure}, or use {'fewer predictors' if is_solved else 'a smaller model'}."
+        if is_solved:
+            return "Check that the model has an intercept, and that the loss suits the outcome."
+        cure = "Train for more `epochs`, or change `lr`."
+        if config.standardise != "TRUE" and could_standardise(self._sources["training"], self._objective):
+            cure += " For data in large units, set `standardise = TRUE`."
+        return cure
 
     def mean_score(self) -> list[float]:
         """Of each head over all training rows, where it is a Cox model's."""
@@ -120,6 +144,34 @@ class Review:
         if not all(torch.allclose(a, b, 1e-2, 1e-3, equal_nan=True) for a, b in pairs if isinstance(a, Tensor)):
             text = "The model draws random numbers in evaluation mode too, so each prediction will differ."
             self.notes.append(Note(f"{text} For dropout, use `nn$Dropout()`, or pass `training = self$training`."))
+
+
+def is_still_falling(losses: list[float]) -> bool:
+    """Whether the last third of the epochs gained much, and more than their scatter explains."""
+    last = losses[-max(len(losses) // 3 + 1, 3) :]
+    if len(last) < 2 or not all(map(math.isfinite, losses)):
+        return False
+    slope, start = statistics.linear_regression(range(len(last)), last)
+    scatter = statistics.stdev(loss - start - slope * i for i, loss in enumerate(last))
+    gain, total, level = -slope * (len(last) - 1), losses[0] - min(losses), abs(last[-1])
+    # A loss may fall by a steady factor once it is next to 0, and a likelihood has an arbitrary constant in it.
+    is_much = (gain > 0.1 * level and gain > 0.01 * total) or (gain > 0.01 * level and gain > 0.1 * total)
+    return is_much and gain > 4 * scatter
+
+
+def could_standardise(training: Source, objective: Objective) -> bool:
+    """Whether some of the data is large, and reached the model as it is."""
+    if not (table := training.table):
+        return False
+    whole = table.sample
+    targets = zip(parts_of(whole.target), (each.outcome for each in objective.criteria), strict=True)
+    parts = [part for part in parts_of(whole.inputs) if torch.is_tensor(part) and part.is_floating_point()]
+    parts += [
+        part
+        for part, each in targets
+        if each.kind in ("numbers", "quantiles") and each.link == "identity" and not each.scaling
+    ]
+    return any(part[:1000].to_dense().float().abs().mean() > 5 for part in parts)
 
 
 def constants_for(criterion: Criterion, output: Any, target: Tensor, whole: Scored) -> list[Any]:

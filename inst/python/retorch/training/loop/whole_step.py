@@ -19,13 +19,14 @@ from retorch.training.data import batches
 from retorch.training.data.batches import Batch
 from retorch.training.data.sources import Share
 from retorch.training.loop.stepper import Stepper
+from retorch.training.loop.steps import Step
 from retorch.training.loop.tally import Tally
 from retorch.training.objectives.objective import Scored
 from retorch.training.planning.probe import without_effect
 
 
 @dataclass
-class _Step:
+class _Captured:
     traces: list[Trace]
     trained: updates.Detached = field(default_factory=lambda: updates.Detached([]))
     update: updates.Update = lambda *_: None
@@ -41,7 +42,7 @@ class CompiledStepper(Stepper):
 
     def __init__(self, model: torch.nn.Module, *args: Any) -> None:
         self._twin, self._losses = modules.compiled(model), cache.Cache()
-        self._steps: dict[Hashable, _Step] = {}
+        self._steps: dict[Hashable, _Captured] = {}
         super().__init__(modules.original_of(model), *args)
         self._obstacle = (
             "the fit runs under `pt_launch()`"
@@ -50,6 +51,8 @@ class CompiledStepper(Stepper):
             if self.scaler
             else "L-BFGS computes the loss several times a step"
             if isinstance(self.optimizer, torch.optim.LBFGS)
+            else "the optimizer has a `zero_grad()` of its own"
+            if updates.has_own_zero_grad(self.optimizer)
             else None
         )
 
@@ -69,38 +72,44 @@ class CompiledStepper(Stepper):
             if not is_loss_changed and all(trace.guards.hold() for trace in step.traces)
         }
 
-    def train(self, share: Share, tally: Tally) -> None:
+    def train(self, step: Step, tally: Tally) -> None:
         if self._obstacle or self.most_rows:
-            return self._train_uncaptured(share, tally, self._obstacle or "the batches are split to fit the memory")
+            return self._train_uncaptured(step, tally, self._obstacle or "the batches are split to fit the memory")
+        if step.count > 1:
+            return self._train_uncaptured(step, tally, "the gradients of several batches are accumulated")
+        (share,) = step.shares
         batch = self.objective.checked(batches.split(share.batch), self.checks)
         given, named = self._call.arguments(batch.inputs)
         labels = [each for each in (*batches.parts_of(batch.target), batch.weights, batch.offset) if each is not None]
         tensors = (*given, *named.values(), *labels)
         if not all(isinstance(each, torch.Tensor) for each in tensors):
-            return self._train_uncaptured(share, tally, "an input is not a tensor")
+            return self._train_uncaptured(step, tally, "an input is not a tensor")
         signature = (*named, *[(each.shape, each.dtype, each.stride()) for each in tensors])
-        step = self._steps.get(signature)
-        if step is None and len(self._steps) >= cache.MOST_TRACES:
-            return self._train_uncaptured(share, tally, f"the batches have over {cache.MOST_TRACES} shapes")
-        if step is None:
-            step = self._steps[signature] = self._capture(share, given, named, labels)
-        if step.graph is None:
-            return super().train(share, tally)
+        captured = self._steps.get(signature)
+        if captured is None and len(self._steps) >= cache.MOST_TRACES:
+            return self._train_uncaptured(step, tally, f"the batches have over {cache.MOST_TRACES} shapes")
+        if captured is None:
+            captured = self._steps[signature] = self._capture(share, given, named, labels)
+        if captured.graph is None:
+            return super().train(step, tally)
         try:
-            loss, gradients, *scored = step.graph(*given, *named.values(), *[each.to(self.device) for each in labels])
+            labels = [each.to(self.device) for each in labels]
+            loss, gradients, *scored = captured.graph(*given, *named.values(), *labels)
             loss = self.checks.finite(loss)
-            step.update(step.trained.current(), gradients)
+            captured.update(captured.trained.current(), gradients)
         except RuntimeError as error:
             if not retry.is_out_of_memory(error):
                 raise
-            step.graph = None
+            captured.graph = None
         else:
+            if step.after_batch:
+                step.after_batch(1, loss)
             return tally.add(share.rows, loss, Scored(*scored))
-        return self._train_uncaptured(share, tally, "its graph ran out of memory")
+        return self._train_uncaptured(step, tally, "its graph ran out of memory")
 
-    def _train_uncaptured(self, share: Share, tally: Tally, reason: str) -> None:
+    def _train_uncaptured(self, step: Step, tally: Tally, reason: str) -> None:
         self._fall_back(reason)
-        super().train(share, tally)
+        super().train(step, tally)
 
     def _fall_back(self, reason: str, is_expected: bool = True) -> None:
         if self.capture_problem is None:
@@ -111,25 +120,25 @@ class CompiledStepper(Stepper):
             elif self._world.is_main_process:
                 self._inform(text)
 
-    def _capture(self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]) -> _Step:
+    def _capture(self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]) -> _Captured:
         try:
             with without_effect(self.model, self.device):
-                self._find_gradients(share)
+                self._find_gradients(Step.of([share]))
         except Exception as error:
             # Any other error is the model's or the loss's, and would be met without compile too.
             if not retry.is_out_of_memory(error):
                 raise
             self._fall_back("it ran out of memory")
-            return _Step([])
+            return _Captured([])
         caches = (modules.cache_of(self._twin), self._losses)
         if cause := caches[0].cause or caches[1].cause:
             # The cache has told the user.
             self.capture_problem = self.capture_problem or cause
-            return _Step([])
+            return _Captured([])
         traces = [trace for each in caches if (trace := each.latest())]
         held = [p for group in self.optimizer.param_groups for p in group["params"]]
         trained = [p for p in held if p.grad is not None]
-        step = _Step(traces, updates.Detached(trained))
+        step = _Captured(traces, updates.Detached(trained))
         if obstacle := self._obstacle_in(trained, traces):
             self._fall_back(obstacle)
             return step
@@ -161,7 +170,7 @@ class CompiledStepper(Stepper):
         update = updates.update_for(self.optimizer, trained)
         step.update = _showing(update, trained) if self.is_observed else update
         step.graph = steps.as_function(graph)
-        self.optimizer.zero_grad()
+        updates.drop_gradients(self.optimizer)
         return step
 
     def _obstacle_in(self, trained: list[torch.Tensor], traces: list[Trace]) -> str | None:
