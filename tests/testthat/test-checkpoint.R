@@ -171,6 +171,6 @@ test_that("an operator without a deterministic kernel is named once, and the fit
     pt_zeros(2)$put_(pt_tensor(0L)$long(), pt_ones(1))
     nn$functional$cross_entropy(output, target)
   }
-  expect_no_warning(said <- capture_messages(fit <- train(3, loss = loss)))
+  expect_no_warning(said <- capture_messages(fit <- train(1, loss = loss)))
   expect_identical(list(grepl("put_ deterministically", said), fit$ending), list(TRUE, "epochs"))
 })

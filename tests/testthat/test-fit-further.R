@@ -143,6 +143,13 @@ test_that("the order of rows, columns and levels, and a further step of size 0, 
 test_that("a predictor that was constant, and now varies, is named", {
   first <- quiet_fit(nn$Linear, mpg ~ wt + am, subset(mtcars, am == 0))
   expect_warning(standing_fit(first, mtcars), "`am` was constant", class = "retorch_warning_preprocessing")
+  expect_warning(standing_fit(first, subset(mtcars, am == 1)), "`am` was constant.*chunk")
+  expect_no_warning(standing_fit(first, subset(mtcars, am == 0)[1:9, ]))
+  skip_if_not_installed("Matrix")
+  sparse <- function(...) Matrix::Matrix(cbind(mtcars$wt, ...), sparse = TRUE)
+  first <- quiet_fit(nn$Linear, sparse(0, 2), mtcars$mpg, standardise = TRUE)
+  expect_no_warning(standing_fit(first, sparse(0, 2), mtcars$mpg))
+  expect_warning(standing_fit(first, sparse(1, 0), mtcars$mpg), "`column 2`.*`column 3`")
 })
 
 test_that("a fit keeps the values that its model read in training", {

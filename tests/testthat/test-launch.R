@@ -55,7 +55,24 @@ streamed <- quote({
   )
 })
 
-# Starting the ranks takes most of the time, so the next five tests share one job.
+# Steps that span batches and ranks. The last batch has one row, and so one rank has none.
+spanning <- quote({
+  cars <- transform(mtcars[-1, ], status = 1)
+  train <- function(model, formula, ...) {
+    fit <- suppressMessages(suppressWarnings(pt_fit(model, formula, cars, seed = 1, device = "cpu", ...)))
+    c(predict(fit, cars, "raw"), utils::tail(fit$history$loss, 1))
+  }
+  net <- function(n, k) nn$Sequential(nn$Linear(n, 3), nn$Tanh(), nn$Linear(3, k))
+  in_steps <- function(...) train(net, ..., optimizer = "sgd", lr = 0.1, epochs = 2, batch_size = 5, accumulate = 4)
+  list(
+    solved = train(nn$Linear, mpg ~ wt + hp), accumulated = in_steps(factor(am) ~ wt, clip = 0.5),
+    cox = in_steps(cbind(qsec, status) ~ wt, loss = "cox"),
+    solved_cox = train(nn$Linear, cbind(qsec, status) ~ wt + hp, loss = "cox"),
+    stopped = in_steps(mpg ~ wt, callbacks = list(batch = function(state) if (state$batch == 2) "stop"))
+  )
+})
+
+# Starting the ranks takes most of the time, so the next six tests share one job.
 shared <- file.path(withr::local_tempdir(), "a b; $HOME")
 shared_script <- local_script(bquote({
   folder <- commandArgs(trailingOnly = TRUE)
@@ -64,6 +81,7 @@ shared_script <- local_script(bquote({
   saveRDS(.(weighted_history), file.path(folder, paste0("weighted", fit$rank)))
   saveRDS(.(meddled), file.path(folder, paste0("meddled", fit$rank)))
   saveRDS(.(streamed), file.path(folder, paste0("streamed", fit$rank)))
+  saveRDS(.(spanning), file.path(folder, paste0("spanning", fit$rank)))
   saveRDS(ps::ps_connections(), file.path(folder, paste0("sockets", fit$rank)))
 }))
 shared_output <- pt_launch(shared_script, 2, args = shared, verbose = FALSE, timeout = 300)
@@ -77,6 +95,11 @@ test_that("two ranks give the weights of one process, also when resumed", {
 
 test_that("weights, a loss's own parameter and metrics of the whole epoch are those of one process", {
   for (rank in 0:1) expect_equal(shared_result("weighted", rank), eval(weighted_history), tolerance = 1e-5)
+})
+
+test_that("a solved fit, accumulated batches and Cox's risk sets are those of one process", {
+  alone <- eval(spanning)
+  for (rank in 0:1) expect_equal(shared_result("spanning", rank), alone, tolerance = 1e-4)
 })
 
 test_that("ranks follow a callback, and refuse different data", {

@@ -113,9 +113,11 @@ class Fit:
         self._notes += planner.notes
         is_cox = any(isinstance(each.loss, CoxLoss) for each in objective.criteria)
         is_cox = is_cox and versions.mixes_risk_sets(self.reads_as)
+        # One batch has all the risk sets in any order, and its model may rely on the order, as on a graph's.
+        needs_mixing = is_cox and training.count() != 1
         for source in self._sources:
             source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
-            if is_cox and (source is training or source.whole):
+            if needs_mixing and (source is training or source.whole):
                 steps.forget_order(source)
         training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
         validation, kind = held_out[0] if held_out else None, config.optimizer
@@ -125,12 +127,9 @@ class Fit:
 
         optimizer: torch.optim.Optimizer
         if layer := method.layer_to_solve(model, self._pipeline.outcomes, config, found):
-            self._notes += method.unused_settings(config, autocast is not None)
-            if data.original is not None and not data.is_same_data:
-                text = "The linear model is solved anew for these rows, so those of the earlier fit no longer count."
-                self._notes.append(Note(f"{text} To fit both, give them together, or as a function of chunks."))
+            is_new_data = data.original is not None and not data.is_same_data
+            self._notes += method.notes_on_solving(config, autocast is not None, is_new_data)
             config, autocast = replace(config, clip=None), None
-            self._take_large_pieces(training, validation)
             optimizer = Solver(layer, objective, training, self.world, is_new=not lineage.times_trained(model))
         else:
             default_lr = 0.01 if data.is_frame else 0.001
@@ -139,7 +138,13 @@ class Fit:
             self._notes.append(Note(f"The loss has parameters of its own, {added:,} in all, and they are trained too."))
         move_part(optimizer, self._device, None)
         columns = metrics.columns_for(monitor.with_monitored(config.metrics, config.monitor), objective.criteria)
-        epoch_steps = self._steps(training, validation, method.batches_a_step(optimizer, config, found), is_cox)
+        accumulate, streams = method.batches_a_step(optimizer, config, found), None
+        if accumulate is None:
+            steps.enlarge_batches(training, validation)
+            streams = RandomStreams(self._device, [training.data], config.r_random_state)
+        # A loader keeps its own order, and the seed only has all ranks draw the same.
+        seed = self.seed if config.shuffle or not training.is_indexed else 0 if needs_mixing else None
+        epoch_steps = steps.Steps(training, accumulate, seed, streams)
         loop = Loop(
             config,
             (EnsembleStepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
@@ -168,20 +173,6 @@ class Fit:
         self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not found)
         self._loop = loop
         return loop
-
-    def _take_large_pieces(self, training: Source, validation: Source | None) -> None:
-        rows = steps.piece_rows(training)
-        for source in filter(None, (training, validation)):
-            source.batch_size = max(rows, source.batch_size)
-
-    def _steps(self, training: Source, validation: Source | None, accumulate: int | None, is_cox: bool) -> steps.Steps:
-        config, streams = self._config, None
-        # A loader keeps its own order, and the seed only has all ranks draw the same.
-        seed = self.seed if config.shuffle or not training.is_indexed else 0 if is_cox else None
-        if accumulate is None:
-            self._take_large_pieces(training, validation)
-            streams = RandomStreams(self._device, [training.data], config.r_random_state)
-        return steps.Steps(training, accumulate, seed, streams)
 
     def take_notes(self) -> list[Note]:
         notes, self._notes = self._notes, []

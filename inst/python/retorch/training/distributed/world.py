@@ -86,7 +86,7 @@ class World:
 
     def without_sync(self, wrapped: Any) -> contextlib.AbstractContextManager[Any]:
         """Gradients that are found within are averaged together with the next ones."""
-        return wrapped.no_sync() if self.is_launched else contextlib.nullcontext()  # type: ignore[no-any-return]
+        return wrapped.no_sync() if self.is_launched else contextlib.nullcontext()
 
 
 SINGLE_PROCESS = World()

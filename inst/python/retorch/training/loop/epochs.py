@@ -211,7 +211,9 @@ class Loop:
         config, accumulate = self.config, self.steps.accumulate
         place = f", batch {number}" if accumulate == 1 else f", step {number}" if accumulate else ""
         message = f"The loss is {'NaN' if math.isnan(loss) else describe(loss)} at epoch {epoch}{place}."
-        cures = [] if isinstance(self.stepper.optimizer, Solver) else ["lower `lr`", "set `clip`"][: 1 + (not config.clip)]
+        cures = (
+            [] if isinstance(self.stepper.optimizer, Solver) else ["lower `lr`", "set `clip`"][: 1 + (not config.clip)]
+        )
         cures += ["standardise the data"] * could_standardise(self.training, self.stepper.objective)
         hint = "Check the data for NA and Inf" + (f", or else {' or '.join(cures)}." if cures else ".")
         return RetorchError("nan_loss", message, hint, epoch=epoch, batch=(number - 1) * (accumulate or 1) + 1)

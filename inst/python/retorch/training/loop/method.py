@@ -32,7 +32,7 @@ def layer_to_solve(
     return layer if is_plain else None
 
 
-def unused_settings(config: Config, is_mixed: bool) -> list[Note]:
+def notes_on_solving(config: Config, is_mixed: bool, is_trained_further: bool) -> list[Note]:
     given = {
         "lr": config.lr,
         "batch_size": "batch_size" not in config.left_out,
@@ -40,10 +40,14 @@ def unused_settings(config: Config, is_mixed: bool) -> list[Note]:
         "clip": config.clip,
         "precision": is_mixed,
     }
-    if not (names := " and ".join(f"`{name}`" for name, is_given in given.items() if is_given)):
-        return []
-    text = f"One linear layer is solved to convergence on all the rows, without regard to {names}."
-    return [Note(f"{text} To train it in steps, give `epochs` or `optimizer`.")]
+    notes = []
+    if names := " or ".join(f"`{name}`" for name, is_given in given.items() if is_given):
+        text = f"One linear layer is solved to convergence on all the rows, without regard to {names}."
+        notes.append(Note(f"{text} To train it in steps, give `epochs` or `optimizer`."))
+    if is_trained_further:
+        text = "A linear model is solved anew, so only the rows of this call count. To add rows to the earlier ones,"
+        notes.append(Note(f"{text} give them all together, or as a function of chunks."))
+    return notes
 
 
 def batches_a_step(optimizer: torch.optim.Optimizer, config: Config, checkpoint: dict[str, Any] | None) -> int | None:

@@ -73,7 +73,9 @@ class Review:
         config, is_solved = self._config, isinstance(self._stepper.optimizer, Solver)
         if rows == "validation":
             cure = "set `patience`" if config.patience is None else "train on more rows"
-            return f"It has probably overfitted: {cure}, or use {'fewer predictors' if is_solved else 'a smaller model'}."
+            return (
+                f"It has probably overfitted: {cure}, or use {'fewer predictors' if is_solved else 'a smaller model'}."
+            )
         if is_solved:
             return "Check that the model has an intercept, and that the loss suits the outcome."
         cure = "Train for more `epochs`, or change `lr`."
@@ -155,8 +157,9 @@ def is_still_falling(losses: list[float]) -> bool:
     scatter = statistics.stdev(loss - start - slope * i for i, loss in enumerate(last))
     gain, total, level = -slope * (len(last) - 1), losses[0] - min(losses), abs(last[-1])
     # A loss may fall by a steady factor once it is next to 0, and a likelihood has an arbitrary constant in it.
-    is_much = (gain > 0.1 * level and gain > 0.01 * total) or (gain > 0.01 * level and gain > 0.1 * total)
-    return is_much and gain > 4 * scatter
+    is_much = (gain > 0.1 * level and gain > 0.03 * total) or (gain > 0.01 * level and gain > 0.1 * total)
+    # A few epochs tell little of the scatter.
+    return is_much and gain > 4 * scatter and (len(last) > 3 or gain > 0.05 * level)
 
 
 def could_standardise(training: Source, objective: Objective) -> bool:

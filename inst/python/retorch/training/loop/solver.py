@@ -20,6 +20,7 @@ from retorch.training.config import Note
 from retorch.training.data import batches
 from retorch.training.data.sources import Source
 from retorch.training.distributed.world import World
+from retorch.training.loop.steps import piece_rows
 from retorch.training.loop.whitening import whitening
 from retorch.training.objectives.objective import Objective
 
@@ -44,6 +45,7 @@ class _Progress:
     losses: list[float] = field(default_factory=list)
     size: float = 0.0  # of the longest move
     curvatures: list[float] = field(default_factory=list)  # along each move that was not short
+    is_separable: bool = False  # whether some weights get the class of every row right
     is_converged: bool = False
 
 
@@ -70,11 +72,14 @@ class Solver(torch.optim.LBFGS):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._progress = _Progress(**state_dict["state"])
+        if self._progress.is_separable:
+            self._white.basis = None
 
     def notes(self) -> list[Note]:
         curvatures, notes = self._progress.curvatures, []
         can_separate = self._criterion.outcome.link != "identity" or isinstance(self._criterion.loss, CoxLoss)
-        if can_separate and curvatures and min(curvatures) < _FLAT * min(curvatures[0], 1):
+        runs_off = can_separate and curvatures and min(curvatures) < _FLAT * min(curvatures[0], 1)
+        if runs_off or self._progress.is_separable:
             text = (
                 "Some coefficients have no finite estimate, since the predictors separate the outcomes of some rows "
                 "perfectly. Those rows are predicted with near certainty. To stop earlier, set `validation` and "
@@ -87,27 +92,40 @@ class Solver(torch.optim.LBFGS):
         return notes
 
     def step(self, closure: Callable[[], float]) -> None:  # type: ignore[override]
-        progress = self._progress
         here = self._start(closure)
         try:
             for _ in range(ITERATIONS_AN_EPOCH if math.isfinite(here.loss) else 0):
-                progress.losses.append(here.loss)
+                self._progress.losses.append(here.loss)
                 here, is_short = self._iterate(here, closure)
-                progress.is_converged = is_short or self._has_stalled()
-                if progress.is_converged:
+                is_certain = self._is_certain(here.loss)
+                if is_certain and not self._progress.is_separable and self._white.basis is not None:
+                    # Whitening favours the directions in which the inputs hardly vary, so of all the weights that
+                    # separate the classes it finds some that predict badly. Without it the margin is wide.
+                    self._progress, self._white.basis = _Progress(is_separable=True), None
+                    here = self._at(self._zeroed(here.values), closure)
+                elif is_certain or is_short or self._has_stalled():
+                    self._progress.is_separable |= is_certain
+                    self._progress.is_converged = True
                     break
         finally:
             # Also after a Ctrl-C, which finds the weights at a trial point.
             self._put(here.values)
 
     def _start(self, closure: Callable[[], float]) -> _Point:
-        """From 0 the result needs no seed, and is the least of equally good ones. A loss of one's own may be flat there."""
+        """From 0 the result needs no seed, and is the least of equally good ones. An own loss may be flat there."""
         given = _flat(self.param_groups[0]["params"])
-        zero = given.clone()
-        zero[: self._layer.weight.numel() + self._has_bias * self._layer.out_features] = 0
         is_fresh = self._is_new and not self._progress.losses and not self._criterion.is_own
-        point = self._at(zero if is_fresh else given, closure)
-        return point if math.isfinite(point.loss) or self._progress.losses else self._at(zero, closure)
+        point = self._at(self._zeroed(given) if is_fresh else given, closure)
+        return point if math.isfinite(point.loss) or self._progress.losses else self._at(self._zeroed(given), closure)
+
+    def _zeroed(self, values: Tensor) -> Tensor:
+        slopes, bias, others = self._parts(values)
+        return torch.cat([others.new_zeros(slopes.numel() + len(bias)), others])
+
+    def _is_certain(self, loss: float) -> bool:
+        """Whether all rows together have so little loss that each has its own class with a probability near 1."""
+        is_likelihood = self._criterion.outcome.classes > 0 and not self._criterion.is_own
+        return is_likelihood and loss * self._white.rows * self._layer.out_features < 0.1
 
     def _noise(self) -> float:
         first, last = self._progress.losses[0], self._progress.losses[-1]
@@ -124,8 +142,8 @@ class Solver(torch.optim.LBFGS):
             return here, True
         direction = self._direction(here.gradient)
         length, slope = float(direction.norm()), float(direction @ here.gradient)
-        shortest = self._rounding * progress.size / length
-        share, there = self._search(here, direction, slope, shortest, closure)
+        resolution = self._rounding * progress.size
+        share, there = self._search(here, direction, slope, resolution / length, closure)
         move, change = share * direction, there.gradient - here.gradient
         if (product := float(move @ change)) > 0:
             most = max(min(_MOST_PAIRS, _MOST_VALUES // len(move)), 5)
@@ -136,15 +154,15 @@ class Solver(torch.optim.LBFGS):
             return here, False
         progress.size = max(progress.size, share * length)
         # At a kink the steps are short long before the gradient is small.
-        is_level = float(there.gradient.norm()) <= 100 * self._rounding * progress.size * min(progress.curvatures or [0])
-        return there, is_level and share <= 100 * shortest
+        is_level = float(there.gradient.norm()) <= 100 * resolution * min(progress.curvatures or [0])
+        return there, is_level and share * length <= 100 * resolution
 
     def _direction(self, gradient: Tensor) -> Tensor:
         """Nocedal's two loops."""
         pairs = [(s, y, float(s @ y)) for s, y in zip(self._progress.moves, self._progress.changes, strict=True)]
         if not pairs:
-            return -gradient / gradient.norm()
-        direction, shares = -gradient, []
+            return gradient.div(-gradient.norm())
+        direction, shares = gradient.neg(), []
         for move, change, product in reversed(pairs):
             shares.append(float(move @ direction) / product)
             direction.sub_(change, alpha=shares[-1])
@@ -216,7 +234,7 @@ def _flat(tensors: list[Tensor]) -> Tensor:
 
 def _inputs_of(layer: nn.Linear, training: Source) -> Iterator[tuple[Tensor, Tensor | None]]:
     call = calling.Caller(layer, CPU)
-    for share in Source(training.data, training.batch_size).shares(None):
+    for share in Source(training.data, piece_rows(training)).shares(None):
         batch = batches.split(share.batch)
         given, _ = call.arguments(batch.inputs)
         yield given[0].to_dense(), batch.weights

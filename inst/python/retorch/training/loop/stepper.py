@@ -171,8 +171,9 @@ class Stepper:
         """Adds up the gradients of a step. Gives each piece's rows, loss and result, and its weight in the sum."""
         updates.zero_grad(self.optimizer)
         ranks, counts_labels, mass = self._world.world_size, self._counts_labels(step), 0.0
-        is_split = step.count > 1 or ranks > 1 or (self.most_rows or math.inf) < step.most_rows
-        joint, slopes = self._joint_loss(step) if self.joins_rows and is_split else (None, iter(()))
+        joint = None
+        if self.joins_rows and (step.count > 1 or ranks > 1 or (self.most_rows or math.inf) < step.most_rows):
+            joint, slopes = self._joint_loss(step)
         for number, share in enumerate(step.shares, 1):
             batch_loss: Any = 0.0
             for part, rows in self._parts(share):
@@ -197,7 +198,7 @@ class Stepper:
         self._finish_gradients(mass if counts_labels else None)
 
     def _counts_labels(self, step: Step) -> bool:
-        """Whether a batch's loss is a mean over other things than its rows, so that the step's total is not yet known."""
+        """Whether a batch's loss is a mean over its labels or their weights, whose total is known only at the end."""
         if step.count == 1 or self.objective.is_sum or len(self.objective.criteria) > 1:
             return False
         criterion = self.objective.criteria[0]

@@ -89,6 +89,12 @@ class _SamePass:
             interrupts.raise_if_swallowed()
 
 
+def enlarge_batches(training: Source, validation: Source | None) -> None:
+    rows = piece_rows(training)
+    for source in filter(None, (training, validation)):
+        source.batch_size = max(rows, source.batch_size)
+
+
 def piece_rows(source: Source) -> int:
     """The batch size for a step over all rows."""
     first = source.first_batch()

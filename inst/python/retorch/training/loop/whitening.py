@@ -16,23 +16,25 @@ MOST_COLUMNS = 1500
 
 @dataclass
 class Whitening:
-    """Slopes of `basis @ u` and an intercept of `-center @ basis @ u` change the output by a root mean square of |u|."""
+    """Slopes of `basis @ u`, about the `center`, change the output by a root mean square of |u|."""
 
+    rows: int
     center: Tensor
-    basis: Tensor  # a vector stands for a diagonal matrix
+    scales: Tensor  # these alone give each column unit size
+    basis: Tensor | None = None  # None for the diagonal matrix of `scales`
     is_blurred: bool = False  # whether the columns differ in a way that their precision all but hides
 
     def slopes(self, white: Tensor) -> Tensor:
         """Each has a row for each output."""
-        return white * self.basis if self.basis.dim() == 1 else white @ self.basis.T
+        return white * self.scales if self.basis is None else white @ self.basis.T
 
     def gradient(self, of_slopes: Tensor) -> Tensor:
-        return of_slopes * self.basis if self.basis.dim() == 1 else of_slopes @ self.basis
+        return of_slopes * self.scales if self.basis is None else of_slopes @ self.basis
 
 
 def whitening(pieces: Iterable[tuple[Tensor, Tensor | None]], is_centred: bool, drops_aliased: bool) -> Whitening:
     """`pieces` are the inputs with their rows' weights. With `drops_aliased`, what changes no output stays as it is."""
-    mass, origin = 0.0, None
+    count, mass, origin = 0, 0.0, None
     sums = products = torch.zeros((), dtype=torch.float64, device=CPU)
     for inputs, weights in pieces:
         rounding = torch.finfo(inputs.dtype).eps
@@ -46,7 +48,7 @@ def whitening(pieces: Iterable[tuple[Tensor, Tensor | None]], is_centred: bool, 
             origin = shares @ rows / shares.sum() * is_centred
         rows = rows - origin
         weighted = rows if weights is None else rows * shares[:, None]
-        mass, sums = mass + float(shares.sum()), sums + weighted.sum(0)
+        count, mass, sums = count + len(rows), mass + float(shares.sum()), sums + weighted.sum(0)
         products = products + (weighted.T @ rows if rows.shape[1] <= MOST_COLUMNS else (weighted * rows).sum(0))
     assert origin is not None
     mean, is_full = sums / mass * is_centred, products.dim() == 2
@@ -56,10 +58,11 @@ def whitening(pieces: Iterable[tuple[Tensor, Tensor | None]], is_centred: bool, 
     is_constant = spread <= rounding * size
     inverse = (1 / spread).masked_fill(is_constant, 0 if drops_aliased else 1)
     if not is_full:
-        return Whitening(center, inverse)
+        return Whitening(count, center, inverse)
     variances, axes = torch.linalg.eigh(covariance * inverse.outer(inverse))
     # What rounding the inputs, and then this very computation, leave of an axis along which nothing varies.
     noise = axes.square().T @ (rounding * size * inverse).square() + 4e-15 * variances[-1]
     is_aliased = variances <= noise
     lengths = variances.rsqrt().masked_fill(is_aliased, 0 if drops_aliased else 1)
-    return Whitening(center, inverse[:, None] * axes * lengths, bool((~is_aliased & (variances < 1e4 * noise)).any()))
+    is_blurred = bool((~is_aliased & (variances < 1e4 * noise)).any())
+    return Whitening(count, center, inverse, inverse[:, None] * axes * lengths, is_blurred)

@@ -120,7 +120,9 @@ class CompiledStepper(Stepper):
             elif self._world.is_main_process:
                 self._inform(text)
 
-    def _capture(self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]) -> _Captured:
+    def _capture(
+        self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]
+    ) -> _Captured:
         try:
             with without_effect(self.model, self.device):
                 self._find_gradients(Step.of([share]))
