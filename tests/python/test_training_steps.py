@@ -14,6 +14,8 @@ from retorch.training.config import Config, Data, Target
 from retorch.training.data import spool
 from retorch.training.data.batches import Batch
 from retorch.training.data.datasets import Examples
+from retorch.training.data.random_state import RandomStreams
+from retorch.training.data.sources import Source
 from retorch.training.fit import Fit
 from retorch.training.loop import review, solver, steps, whitening
 
@@ -109,10 +111,18 @@ def test_columns_too_many_to_decorrelate_are_still_scaled(monkeypatch):
     torch.testing.assert_close(weights_of(result), least_squares(X), rtol=1e-5, atol=0)
 
 
-def test_data_with_random_noise_is_solved_for_one_draw():
-    result = train(nn.Linear(3, 1), Rows(Z, noise=0.1), left_out=OPEN)
-    assert result.ending == "converged"
-    torch.testing.assert_close(weights_of(result), least_squares(Z), rtol=0, atol=0.05)
+def test_each_pass_of_a_step_on_all_rows_has_the_same_noise():
+    source = Source(Rows(noise=1.0), 40)
+    streams = RandomStreams(torch.device("cpu"), [source.data], lambda *_: None)
+    epochs = steps.Steps(source, None, None, streams)
+
+    def outcomes(step):
+        return torch.cat([share.batch[1] for share in step.shares])
+
+    (first,) = epochs.of_epoch(1)
+    noisy = outcomes(first)
+    assert torch.equal(outcomes(first), noisy)
+    assert not torch.equal(outcomes(next(epochs.of_epoch(2))), noisy)
 
 
 def test_the_solver_resumes_and_says_when_it_has_not_converged(monkeypatch, tmp_path):
