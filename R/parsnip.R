@@ -63,6 +63,8 @@ pt_engine_fit <- function(formula, data, weights = NULL, ..., hidden_units = NUL
   withCallingHandlers(
     # The weights go as values, since pt_fit() would take their name for that of a column.
     rlang::inject(pt_fit(model, !!formula, data = data, weights = !!weights, !!!settings)),
+    # tune compares short runs on purpose.
+    retorch_message_unconverged = function(message) if (!isTRUE(verbose)) invokeRestart("muffleMessage"),
     # tune would score the fit so far as if it were whole.
     retorch_fit_interrupted = function(condition) release_interrupt(is_cut_short = TRUE)
   )

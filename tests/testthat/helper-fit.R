@@ -1,6 +1,9 @@
 # A few epochs are rarely better than a constant, and that is not what most tests are about.
 quiet_fit <- function(..., epochs = 3) {
-  suppressWarnings(pt_fit(..., epochs = epochs, verbose = FALSE), classes = "retorch_warning_worse_than_constant")
+  suppressMessages(
+    suppressWarnings(pt_fit(..., epochs = epochs, verbose = FALSE), classes = "retorch_warning_worse_than_constant"),
+    classes = "retorch_message_unconverged"
+  )
 }
 
 # A linear model that is trained to the end, on all rows at once, is lm() or glm().

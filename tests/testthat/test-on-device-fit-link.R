@@ -143,7 +143,9 @@ test_that("`standardise` overrules the default, both ways", {
 })
 
 test_that("a fit that ends worse than a constant says so, and a good one does not", {
-  train <- function(...) pt_fit(..., seed = 1, verbose = FALSE)
+  train <- function(..., epochs = 20) {
+    suppressMessages(pt_fit(..., epochs = epochs, seed = 1, verbose = FALSE), "retorch_message_unconverged")
+  }
   is_worse <- function(...) {
     expect_warning(fit <- train(...), "worse than a constant", class = "retorch_warning_worse_than_constant")
     expect_output(print(fit), "worse than a constant")

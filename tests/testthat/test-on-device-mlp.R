@@ -1,7 +1,7 @@
 small_mlp <- function(...) pt_mlp(hidden_units = 16, layers = 1, ...)
 
 mlp_fit <- function(..., model = small_mlp(), epochs = 4, seed = 1) {
-  pt_fit(model, ..., epochs = epochs, seed = seed, verbose = FALSE)
+  suppressMessages(pt_fit(model, ..., epochs = epochs, seed = seed, verbose = FALSE), "retorch_message_unconverged")
 }
 
 # The outcome is 10 more where `x` is missing, and 5 more in group "b".

@@ -20,6 +20,7 @@ from retorch.training.data.sources import Share, Source
 from retorch.training.distributed.world import World
 from retorch.training.loop.review import constants_for
 from retorch.training.loop.stepper import Stepper
+from retorch.training.loop.steps import Step
 from retorch.training.loop.tally import Tally
 from retorch.training.objectives.objective import Objective, Scored
 from retorch.training.pipeline import Scaling, Standardise
@@ -142,8 +143,8 @@ class EnsembleStepper(Stepper):
         yield
         self.average.swap()
 
-    def train(self, share: Share, tally: Tally) -> None:
-        super().train(share, tally)
+    def train(self, step: Step, tally: Tally) -> None:
+        super().train(step, tally)
         # Here and not in the optimizer, so that it means the same under any.
         kept = max(1 - self.model.weight_decay * float(self.optimizer.param_groups[0]["lr"]), 0)
         for weight in self.average.weights:
