@@ -47,7 +47,10 @@ check_positive <- function(x, most = .Machine$integer.max, name = rlang::caller_
 }
 
 check_count <- function(x, least = 1L, name = rlang::caller_arg(x)) {
-  if (!rlang::is_scalar_integerish(x, finite = TRUE) || x < least || x > .Machine$integer.max) {
+  if (is.numeric(x) && isTRUE(x > .Machine$integer.max)) {
+    abort_argument(name, paste("at most", with_commas(.Machine$integer.max)), x)
+  }
+  if (!rlang::is_scalar_integerish(x, finite = TRUE) || x < least) {
     abort_argument(name, sprintf("a whole number of at least %d", least), x)
   }
 }
@@ -59,6 +62,9 @@ check_installed <- function(package, purpose) {
   }
 }
 
-count_of <- function(count, thing) paste0(format(count, big.mark = ","), " ", thing, if (count != 1) "s")
+# The same under any `OutDec` and `scipen`.
+with_commas <- function(count) format(count, big.mark = ",", decimal.mark = ".", scientific = FALSE)
+
+count_of <- function(count, thing) paste0(with_commas(count), " ", thing, if (count != 1) "s")
 
 quoted <- function(text, mark = "\"") toString(encodeString(utils::head(text, 50L), quote = mark), width = 200)

@@ -7,6 +7,9 @@
 #' or text column is a part of its own. Where an outcome is wanted, it is the part named `y`, `labels`, `label`,
 #' `target` or `targets`, or else the last.
 #'
+#' A level has the same code in every batch. If `batch` gives text, all the rows are read once more to find its levels.
+#' To spare that, give a factor that has all the levels in each batch.
+#'
 #' For [pt_fit()], an integer outcome that counts from 0 is class labels, and a `Surv()` is a survival time.
 #'
 #' Each element of `pt_batches()` fetches its batch when you use `$`, `[[` or `as.list()` on it, so that only one is in
@@ -41,12 +44,58 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
   if (...length() || !is.function(batch)) abort_argument("batch", "a function, given with `length` alone")
   if (is.function(length)) length <- length()
   check_count(length)
+  read <- batch_reader(batch, length)
   fetch <- function(rows) {
-    parts <- as_parts(list(batch(as.vector(rows))))
+    parts <- read(as.vector(rows))
     outcome <- if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
     list(parts, I(as.character(attr(outcome, "levels"))), is.ordered(outcome), is_survival_part(outcome))
   }
-  helper("training.data.datasets.from_function", as.integer(length), fetch, call = call)
+  describe <- function() codings_of(withr::with_preserve_seed(read(seq_len(min(length, 2L)))))
+  helper("training.data.datasets.from_function", as.integer(length), fetch, describe, call = call)
+}
+
+# A function that gives the parts of some of the `count` rows, coded in the same way whichever rows those are.
+batch_reader <- function(batch, count) {
+  first <- NULL
+  function(rows) {
+    parts <- split_parts(list(batch(rows)))
+    if (is.null(first)) {
+      known <- Map(coding_of, parts, rlang::names2(parts))
+      places <- which(vapply(parts, is_text_part, TRUE))
+      if (length(places)) known[places] <- Map(`[[<-`, known[places], "levels", text_levels(batch, count, places))
+      first <<- known
+    }
+    if (length(parts) != length(first)) abort_retorch("argument", "The number of parts differs between batches.")
+    if (rlang::is_named(first) && !anyDuplicated(names(first)) && setequal(names(parts), names(first))) {
+      parts <- parts[names(first)]
+    }
+    Map(like_first_batch, parts, first, ifelse(nzchar(rlang::names2(parts)), names(parts), paste("part", seq_along(parts))))
+  }
+}
+
+# For each of the parts at `places`.
+text_levels <- function(batch, count, places) {
+  withr::local_preserve_seed()
+  values <- vector("list", length(places))
+  for (start in seq(1L, count, 256L)) {
+    parts <- split_parts(list(batch(start:min(start + 255L, count))))[places]
+    values <- Map(function(seen, part) union(seen, as.character(plain_column(part))), values, parts)
+  }
+  lapply(values, function(text) levels(as_factor(text)))
+}
+
+like_first_batch <- function(part, coding, name) {
+  if (is_text_part(part)) {
+    distinct <- distinct_values(plain_column(part))
+    codes <- match_levels(distinct$values, coding$levels, name)
+    if (!anyNA(codes)) part <- typed_factor(codes[distinct$rows], coding)
+  }
+  # Each worker of a DataLoader has its own first batch, so one that lacks a level cannot be let pass.
+  if (is_text_part(part) || !identical(as.character(attr(part, "levels", TRUE)), coding$levels)) {
+    hint <- "Give it as text, or give `factor()` the same `levels` in every batch."
+    abort_retorch("argument", sprintf("The levels of `%s` differ between batches.", name), hint, column = name)
+  }
+  if (is.matrix(part) || is.data.frame(part)) like_columns(part, coding$columns, name) else part
 }
 
 array_dataset <- function(parts, call) {
@@ -54,7 +103,7 @@ array_dataset <- function(parts, call) {
   helper("training.data.datasets.from_arrays", parts, codings_of(parts), call = call)
 }
 
-# For inst/python/retorch/training/coding.py.
+# For inst/python/retorch/training/data/coding.py.
 codings_of <- function(parts) {
   describe <- function(part, name) {
     target <- target_of(part, name)
@@ -69,6 +118,12 @@ column_names <- function(part) {
 }
 
 as_parts <- function(parts) {
+  lapply(split_parts(parts), function(part) if (is_text_part(part)) as_factor(plain_column(part)) else part)
+}
+
+is_text_part <- function(part) is.character(part) && !is.array(part)
+
+split_parts <- function(parts) {
   if (length(parts) == 1L && is_collection(parts[[1L]])) parts <- plain_list(parts[[1L]])
   for (part in Filter(is.data.frame, parts)) refuse_case_weights(part)
   is_mixed <- function(part) is.data.frame(part) && !all(vapply(part, is_r_numbers, TRUE))
@@ -79,10 +134,7 @@ as_parts <- function(parts) {
     numbers <- vapply(parts[[i]], is_r_numbers, TRUE)
     c(if (any(numbers)) list(x = parts[[i]][numbers]), as.list(parts[[i]])[!numbers])
   })
-  lapply(do.call(c, split), function(part) {
-    if (inherits(part, "Surv")) part <- as_survival(part)
-    if (is.character(part) && !is.array(part)) as_factor(plain_column(part)) else part
-  })
+  lapply(do.call(c, split), function(part) if (inherits(part, "Surv")) as_survival(part) else part)
 }
 
 is_r_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "Surv")

@@ -66,8 +66,14 @@ array_columns <- function(fit, values) {
 
 # `labels` has the term of each column, if there are rows to show it. Only they tell how wide a matrix column is.
 frame_columns <- function(frame, labels) {
+  names <- columns_by_term(frame, labels)
+  if (sum(lengths(names)) == frame$width) unlist(names) else labels %||% sprintf("x%d", seq_len(frame$width))
+}
+
+# `spelt` is how each plain term is written.
+columns_by_term <- function(frame, labels, spelt = frame$labels) {
   withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
-  names <- as.list(frame$labels)
+  names <- as.list(spelt)
   for (i in which(frame$is_plain & frame$labels %in% names(frame$types) & is.null(frame$mlp))) {
     type <- frame$types[[frame$labels[[i]]]]
     if (type$kind == "levels") {
@@ -75,34 +81,45 @@ frame_columns <- function(frame, labels) {
       names[[i]] <- paste0(names[[i]], colnames(contrasts) %||% seq_len(ncol(contrasts)))
     }
   }
-  if (!is.null(frame$terms)) names[!frame$is_plain] <- term_columns(frame)
+  for (i in which(frame$is_plain & frame$labels %in% names(frame$matrix_columns))) {
+    inner <- frame$matrix_columns[[frame$labels[[i]]]]
+    if (length(inner) > 1L) names[[i]] <- paste0(names[[i]], inner)
+  }
+  if (!is.null(frame$terms)) {
+    matrix <- stand_in_matrix(frame$terms, stand_ins(frame))
+    of_term <- function(i) as.character(colnames(matrix)[attr(matrix, "assign") == i])
+    names[!frame$is_plain] <- lapply(seq_len(sum(!frame$is_plain)), of_term)
+  }
   if (length(labels)) {
     widths <- tabulate(match(labels, frame$labels), length(names))
-    for (i in which(widths != lengths(names))) names[[i]] <- sprintf("%s%d", frame$labels[[i]], seq_len(widths[[i]]))
+    for (i in which(widths != lengths(names))) names[[i]] <- sprintf("%s%d", spelt[[i]], seq_len(widths[[i]]))
   }
-  if (sum(lengths(names)) == frame$width) unlist(names) else labels %||% sprintf("x%d", seq_len(frame$width))
+  names
 }
 
-# R names the columns of each term, when it is shown one row of variables of the right kinds.
-term_columns <- function(frame) {
+# For each variable of the terms, values that tell all about it: each level, or 0 and then 1 in each column.
+stand_ins <- function(frame) {
   types <- c(frame$term_types, frame$types)
   if (!is.null(frame$mlp)) types <- types[!names(types) %in% coded_variables(frame)]
   stand_in <- function(class, name) {
     if (length(types[[name]]$levels)) {
       stand_in_factor(types[[name]])
     } else if (startsWith(class, "nmatrix.")) {
-      matrix(0, 1L, as.integer(substring(class, 9L)))
+      `colnames<-`(rbind(0, diag(as.integer(substring(class, 9L)))), frame$matrix_columns[[name]])
     } else {
-      if (class == "logical") TRUE else 0
+      if (class == "logical") c(FALSE, TRUE) else c(0, 1)
     }
   }
   classes <- attr(frame$terms, "dataClasses")
-  variables <- structure(as_frame(Map(stand_in, classes, names(classes)), 1L), terms = frame$terms)
-  # A fit of version 1, or of another locale, may name its variables otherwise. Its columns are then numbered.
-  matrix <- tryCatch(stats::model.matrix(frame$terms, variables), error = function(error) NULL)
-  lapply(seq_len(sum(!frame$is_plain)), function(i) as.character(colnames(matrix)[attr(matrix, "assign") == i]))
+  Map(stand_in, classes, names(classes))
 }
 
-stand_in_factor <- function(type) {
-  with_two_levels(factor(type$levels[[1L]], type$levels, ordered = isTRUE(type$is_ordered)))
+# With a row for each combination of the values of the `varied` variables. A fit of version 1, or of another locale,
+# may name its variables otherwise. It then has no such matrix, and its columns are numbered.
+stand_in_matrix <- function(terms, variables, varied = FALSE) {
+  rows <- expand.grid(lapply(ifelse(rep_len(varied, length(variables)), vapply(variables, NROW, 0L), 1L), seq_len))
+  variables <- structure(as_frame(Map(some_rows, variables, rows), nrow(rows)), terms = terms)
+  tryCatch(stats::model.matrix(terms, variables), error = function(error) NULL)
 }
+
+stand_in_factor <- function(type) with_two_levels(typed_factor(seq_len(max(length(type$levels), 2L)), type))

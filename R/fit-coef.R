@@ -14,52 +14,68 @@ coefficients_of <- function(fit) {
   if (is.null(table)) {
     return(NULL)
   }
+  is_constant <- c(FALSE, rep_len(is.infinite(fit$scalings[[1L]]$scale %||% 1), nrow(table) - 1L))
   frame <- fit$frame
-  names <- if (is.null(frame)) {
-    unlist(if (length(fit$codings)) fit$codings[[1L]]$columns)
+  is_survival <- outcome$kind == "survival"
+  has_intercept <- !isTRUE(frame$drops_intercept) || is_survival
+  table <- if (is.null(frame)) {
+    with_row_names(table, is_constant, unlist(if (length(fit$codings)) fit$codings[[1L]]$columns))
   } else {
-    frame_columns(frame, frame$labels[fit$cases$terms])
+    as_in_lm(table, is_constant, frame, frame$labels[fit$cases$terms], has_intercept)
   }
+  is_idle <- is_survival || (!has_intercept && isTRUE(all(table[1L, ] == 0)))
+  by_output(if (is_idle) table[-1L, , drop = FALSE] else table, outcome, fit$targets[[1L]])
+}
+
+with_row_names <- function(table, is_constant, names) {
   if (length(names) != nrow(table) - 1L) names <- paste0("x", seq_len(nrow(table) - 1L))
   rownames(table) <- c("(Intercept)", names)
-  constant <- names[is.infinite(fit$scalings[[1L]]$scale %||% 1)]
-  first <- first_factor(frame, names)
-  if (!is.null(first)) table <- with_contrasts(table, first, frame)
-  has_no_intercept <- isTRUE(frame$drops_intercept) && all(table[1L, ] == 0)
-  table[rownames(table) %in% setdiff(constant, if (length(first$levels) > 1L) first$columns), ] <- NA
-  if (has_no_intercept || outcome$kind == "survival") table <- table[-1L, , drop = FALSE]
-  by_output(table, outcome, fit$targets[[1L]])
+  table[is_constant, ] <- NA
+  table
 }
 
-# The type of the factor that has a column for each level, with its `label` and those `columns`.
-first_factor <- function(frame, names) {
-  classes <- attr(frame$terms, "dataClasses")
-  logicals <- rlang::rep_named(as.character(names(classes)[classes == "logical"]), list(list(levels = c(FALSE, TRUE))))
-  types <- c(frame$term_types, frame$types, logicals)
-  for (label in frame$labels[!as.logical(frame$is_plain)]) {
-    # A label has backticks around an odd name, and a type has none.
-    type <- types[[label]] %||% types[[gsub("^`|`$", "", label)]]
-    if (!length(type$levels)) next
-    for (spelling in c(label, deparse(as.name(label), backtick = TRUE))) {
-      columns <- paste0(spelling, levels(stand_in_factor(type)))
-      if (all(columns %in% names)) {
-        return(c(type, list(label = spelling, columns = columns)))
-      }
-    }
+# `table` has a row for the constant, and one for each column of the matrix. `labels` has their terms.
+as_in_lm <- function(table, is_constant, frame, labels, has_intercept) {
+  spelt <- ifelse(make.names(frame$labels) == frame$labels, frame$labels, paste0("`", frame$labels, "`"))
+  by_term <- columns_by_term(frame, labels, paste0(spelt, ifelse(frame$labels %in% frame$logicals, "TRUE", "")))
+  owners <- c(0L, rep(seq_along(by_term), lengths(by_term)))
+  if (is.null(frame$terms) || length(owners) != nrow(table)) {
+    return(with_row_names(table, is_constant, unlist(by_term)))
   }
+  with_columns_of_lm(with_row_names(table, FALSE, unlist(by_term)), is_constant, frame, owners, has_intercept)
 }
 
-# The intercept and the indicators of that factor say one thing twice, so they are written as lm() writes them.
-with_contrasts <- function(table, first, frame) {
-  places <- match(first$columns, rownames(table))
-  means <- sweep(table[places, , drop = FALSE], 2L, table[1L, ], `+`)
-  if (isTRUE(frame$drops_intercept)) {
-    table[c(1L, places), ] <- rbind(0, means)
+# The constant and a column for each level say one thing twice. So the terms concerned are written as lm() writes them,
+# by solving for its coefficients on a row for each cell. `owners` has the term of each row of `table`, and 0 at first.
+with_columns_of_lm <- function(table, is_constant, frame, owners, has_intercept) {
+  withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
+  terms <- frame$terms
+  pattern <- attr(terms, "factors")
+  first <- first_contrasts(pattern, are_factors(terms))[, 2L]
+  holding <- constant_terms(terms, has_intercept)
+  varied <- rowSums(pattern[, c(if (has_intercept) first, utils::head(holding, 1L)), drop = FALSE]) > 0L
+  variables <- stand_ins(frame)
+  own <- stand_in_matrix(terms, variables, varied)
+  is_number <- names(variables) %in% frame$logicals & !are_factors(terms)
+  variables[is_number] <- list(stats::C(factor(c(FALSE, TRUE)), "contr.treatment"))
+  theirs <- stand_in_matrix(structure(terms, intercept = as.integer(has_intercept)), variables, varied)
+  places <- c(0L, which(!frame$is_plain))
+  solved <- places[c(TRUE, colSums(pattern[!varied, , drop = FALSE]) == 0L)]
+  own_terms <- places[attr(own, "assign") + 1L]
+  their_terms <- places[attr(theirs, "assign") + 1L]
+  # Every other term has the same columns on both sides.
+  rownames(table)[owners %in% setdiff(places, solved)] <- colnames(theirs)[!their_terms %in% solved]
+  is_solved <- owners %in% solved
+  means <- cbind(1, own[, own_terms %in% solved[-1L], drop = FALSE]) %*% table[is_solved, , drop = FALSE]
+  absent <- rownames(table)[is_constant]
+  table[is_constant, ] <- NA
+  decomposed <- qr(theirs[, their_terms %in% solved, drop = FALSE])
+  if (!any(varied) || max(abs(qr.resid(decomposed, means))) > 1e-8 * max(abs(means))) {
     return(table)
   }
-  withr::local_options(contrasts = frame$contrasts %||% getOption("contrasts"))
-  contrasts <- stats::contrasts(stand_in_factor(first))
-  table[c(1L, places[-1L]), ] <- solve(cbind(1, contrasts), means)
-  rownames(table)[places[-1L]] <- paste0(first$label, colnames(contrasts) %||% seq_len(ncol(contrasts)))
-  table[-places[[1L]], , drop = FALSE]
+  rewritten <- qr.coef(decomposed, means)
+  rewritten[rownames(rewritten) %in% absent & has_intercept, ] <- NA
+  if (!has_intercept) rewritten <- rbind(`(Intercept)` = 0, rewritten)
+  owners <- c(owners[!is_solved], if (!has_intercept) 0L, their_terms[their_terms %in% solved])
+  rbind(table[!is_solved, , drop = FALSE], rewritten)[order(owners), , drop = FALSE]
 }

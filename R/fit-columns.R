@@ -1,10 +1,8 @@
 # The columns of a data frame as people read them in: checked, and coded the same way in training and afterwards.
 # A column of numbers has no `type`. Any other has a list whose `kind` is levels, date, time, duration or text.
 
-most_levels <- 1000L
-
-# As a list, since a data frame of 20,000 columns is slow to change.
-pick_columns <- function(data, wanted, label) {
+# As a list, since a data frame of 20,000 columns is slow to change. `types` are those of training, if it is over.
+pick_columns <- function(data, wanted, label, types = NULL) {
   if (is_c_locale()) names(data) <- spelled_as(names(data), wanted)
   absent <- wanted[!wanted %in% names(data)]
   if (length(absent)) {
@@ -15,7 +13,13 @@ pick_columns <- function(data, wanted, label) {
   if (length(twice)) {
     abort_retorch("argument", sprintf("`%s` has two columns named `%s`.", label, twice[[1L]]), column = twice)
   }
-  columns <- lapply(.subset(data, wanted), plain_column)
+  columns <- .subset(data, wanted)
+  # A double has too few digits for a code of 64 bits.
+  for (name in wanted[vapply(columns, inherits, TRUE, "integer64")]) {
+    is_long <- isTRUE(types[[name]]$kind %in% c("levels", "text")) && any(abs(columns[[name]]) >= 2^53, na.rm = TRUE)
+    if (is_long) columns[[name]] <- as.character(columns[[name]])
+  }
+  columns <- lapply(columns, plain_column)
   for (name in wanted[!vapply(columns, is.atomic, TRUE)]) abort_column(name, "is a list", "Unnest it, or leave it out.")
   columns
 }
@@ -69,10 +73,10 @@ abort_column <- function(name, problem, hint, kind = "dtype") {
 }
 
 # `is_bare` says that the column is a predictor as it stands, and not only through a function of it. `is_coded`
-# says that levels reach the model as codes, so that there may be any number.
-column_type <- function(column, name, is_bare, is_coded = FALSE) {
+# says that levels reach the model as codes, so that there may be any number. `column` may stand for more `rows`.
+column_type <- function(column, name, is_bare, is_coded = FALSE, rows = length(column)) {
   if (is.factor(column) || is.character(column)) {
-    return(if (inherits(column, "AsIs")) levels_type(column) else type_of_labels(column, name, is_bare, is_coded))
+    return(if (inherits(column, "AsIs")) levels_type(column) else type_of_labels(column, name, is_bare, is_coded, rows))
   }
   if (inherits(column, c("Date", "POSIXct", "difftime"))) {
     return(time_type(column))
@@ -80,75 +84,34 @@ column_type <- function(column, name, is_bare, is_coded = FALSE) {
   if (!is_r_numbers(column)) abort_column(name, paste("is of class", class(column)[[1L]]), "Make numbers of it.")
 }
 
-type_of_labels <- function(column, name, is_bare, is_coded) {
-  values <- as.character(unique(column))
-  is_distinct <- length(values) > 10L && length(values) > 0.8 * length(column)
-  if ((is.character(column) || is_distinct) && (is_bare || is_iso_throughout(values)) && is_iso_mostly(values)) {
+type_of_labels <- function(column, name, is_bare, is_coded, rows) {
+  type <- levels_type(column)
+  values <- as_utf8(check_encoding(type$levels, name))
+  is_text <- is.character(column)
+  is_distinct <- is_nearly_distinct(values, rows)
+  if ((is_text || is_distinct) && (is_bare || is_iso_throughout(values)) && is_iso_mostly(values)) {
     return(iso_type(values, name))
   }
-  if (is.factor(column)) {
-    if (is_distinct && is_bare && !is.ordered(column)) {
-      text <- "Column `%s` is a factor with %s in %s, so the model can learn the rows by heart. If it is an identifier,"
-      text <- sprintf(text, name, count_of(length(values), "level"), count_of(length(column), "row"))
-      warn_retorch(paste(text, "leave it out."), "levels")
-    }
-    return(levels_type(column))
+  problem <- free_text_problem(values, rows) %||% if (is_text) text_problem(values, rows, if (is_coded) Inf else most_levels)
+  if (!is_bare) {
+    return(if (is_text && length(problem)) list(kind = "text") else type)
   }
-  problem <- text_problem(column, if (is_coded) Inf else most_levels)
-  if (is.null(problem)) {
-    if (is_bare) warn_of_twins(values, name)
-    return(levels_type(column))
+  if (!is.ordered(column)) {
+    refuse_column(name, problem)
+    warn_of_column(name, measure_problem(values) %||% if (is_distinct) identifier_problem(values, rows))
   }
-  if (is_bare) abort_column(name, problem[[1L]], problem[[2L]])
-  list(kind = "text")
+  warn_of_column(name, twin_problem(values))
+  type
 }
 
-# Short codes such as the genotypes "AA" and "Aa" differ on purpose.
-warn_of_twins <- function(values, name) {
-  plain <- without_spaces(as_utf8(values))
-  is_word <- nchar(plain, "bytes") > 2L & validUTF8(plain)
-  plain[is_word] <- gsub("([A-Z])", "\\L\\1", plain[is_word], perl = TRUE, useBytes = TRUE)
-  twins <- values[plain %in% plain[duplicated(plain)][1L]]
-  if (length(twins)) {
-    text <- "Column `%s` has the levels %s, which differ only in case or spaces. If that is meant, use `factor()`."
-    warn_retorch(sprintf(text, name, quoted(twins)), "levels")
-  }
-}
-
-# Why text is not categories, and what to do about it. As a factor it would train quietly.
-text_problem <- function(column, most = most_levels) {
-  values <- as_utf8(levels(as_factor(column)))
-  rows <- length(column)
-  otherwise <- "If it is categories, make it a `factor()`."
-  are_many <- function(is_such) sum(is_such) > 10L && mean(is_such) > 0.5
-  year_last <- "^ *[0-9]{1,2}[-/. ]+([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]+([0-9]{2}){1,2}($|[ T])"
-  is_date <- grepl(year_last, values, useBytes = TRUE)
-  if (are_many(is_date) || sum(is_date) > max(2, 0.8 * rows)) {
-    hint <- "The day or the month may come first, so say which, as in `as.Date(x, \"%d/%m/%Y\")`."
-    return(list(sprintf("is text, such as %s, but looks like dates", quoted(values[is_date][[1L]])), hint))
-  }
-  # One stray "n/a", a decimal comma or a unit makes text of a column of numbers.
-  signs <- "[-+(<>$%)\u00a3\u20ac\u2212\u00a0\u202f ]*"
-  if (are_many(grepl(paste0("^", signs, "[0-9.,' \u00a0\u202f]*[0-9]([eE][-+]?[0-9]+)?", signs, "$"), values))) {
-    problem <- sprintf("is text, such as %s, but looks like numbers", odd_text(values))
-    return(list(problem, paste("Read it as numbers, with `na.strings` or `dec`.", otherwise)))
-  }
-  if (length(values) > most || (length(values) > 10L && length(values) > 0.8 * rows)) {
-    problem <- sprintf("is text with %s in %s", count_of(length(values), "different value"), count_of(rows, "row"))
-    list(problem, paste("If it is an identifier, leave it out.", otherwise))
-  }
-}
-
-odd_text <- function(values) quoted(c(values[is.na(suppressWarnings(as.numeric(values)))], values)[[1L]])
-
-# `types` is named, and lacks the columns of numbers.
-code_columns <- function(columns, types, unseen, is_coded = FALSE) {
+# `types` is named, and lacks the columns of numbers. `...` goes to code_levels().
+code_columns <- function(columns, types, unseen, is_coded = FALSE, ...) {
   code <- function(column, type, name) {
     # A column of nothing but NA may have been read as any type.
     if (is_coded && is.null(dim(column)) && all(is.na(column))) column <- rep(missing_like(type), length(column))
     switch(type$kind %||% "numbers",
-      levels = code_levels(column, type, name, unseen, is_coded),
-      text = as.character(column),
+      levels = code_levels(column, type, name, unseen, is_coded, ...),
+      text = check_encoding(level_text(column), name),
       numbers = code_numbers(column, name),
       code_times(column, type, name)
     )
@@ -163,6 +126,8 @@ code_columns <- function(columns, types, unseen, is_coded = FALSE) {
 }
 
 code_numbers <- function(column, name) {
+  # Digits alone can be read in only one way.
+  if (is.character(column) && all(has_pattern(column, "^-?[0-9]+$") | is.na(column))) storage.mode(column) <- "double"
   if (!is_r_numbers(column)) {
     what <- if (is.character(column) || is.factor(column)) "text" else paste("a", class(column)[[1L]])
     problem <- sprintf("held numbers in training, and now holds %s, such as %s", what, odd_text(as.character(column)))

@@ -71,12 +71,25 @@ code_times <- function(column, type, name) {
     return(.Date(as.double(unclass(column))))
   }
   read <- if (is_text) read_iso(as.character(column), name)
+  if (type$kind == "time" && !is.na(type$zone)) {
+    return(.POSIXct(instant_of(column, read, type$zone), type$zone))
+  }
+  clock <- read$clock %||% clock_of(column)
+  in_utc <- if (is_text) clock - replace(read$offset, is.na(read$offset), 0) else clock
   if (type$kind == "date") {
-    .Date((read$clock %||% clock_of(column)) %/% 86400)
-  } else if (is.na(type$zone)) {
-    .POSIXct(read$clock %||% clock_of(column), "UTC")
+    is_other_day <- in_utc %/% 86400 != clock %/% 86400
+    warn_of_offset(column, name, is_other_day, "held dates in training, so %s is the day as written, and not that in UTC")
+    .Date(clock %/% 86400)
   } else {
-    .POSIXct(instant_of(column, read, type$zone), type$zone)
+    warn_of_offset(column, name, in_utc != clock, "had no time zone in training, so it is compared with %s as UTC")
+    .POSIXct(in_utc, "UTC")
+  }
+}
+
+warn_of_offset <- function(column, name, is_affected, effect) {
+  if (any(is_affected, na.rm = TRUE)) {
+    effect <- sprintf(effect, quoted(as.character(column[which(is_affected)[[1L]]])))
+    warn_retorch(sprintf("Column `%s` %s. For another zone, use `as.POSIXct(tz = )`.", name, effect), "time_zone")
   }
 }
 

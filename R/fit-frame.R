@@ -3,51 +3,65 @@
 
 # The rows of `data`, and the `frame`, which learns from them if it has not yet. `given` holds `outcomes` and `weights`
 # that came apart from the data. `label` names the data in errors, and "new_data" need not hold the outcome.
+# `frame$count` says that `data` stands for so many rows, and `frame$is_chunk` that it is only some of them.
 frame_rows <- function(frame, data, label, given = list(), unseen = "error") {
   has_response <- label != "new_data" && is.null(given$outcomes) && !isTRUE(frame$is_reconstruction)
-  columns <- pick_columns(data, unique(c(frame$predictors, if (has_response) frame$response_columns)), label)
+  if (label == "validation" && unseen == "error") unseen <- "skip"
+  wanted <- unique(c(frame$predictors, if (has_response) frame$response_columns))
+  columns <- pick_columns(data, wanted, label, frame$types)
   rows <- c(given, list(columns = columns, numbers = seq_len(nrow(data)), total = nrow(data)))
   is_coded <- !is.null(frame$mlp)
+  is_new <- is.null(frame$width)
+  if (is_new && frame$is_checked) frame <- with_function_inputs(frame, columns)
+  if (length(frame$optional)) rows$needed <- setdiff(wanted, frame$optional)
   if (is_coded) rows$needed <- as.character(if (has_response) frame$response_columns)
   rows <- complete_rows(rows, label)
   if (!length(rows$numbers)) {
     return(no_rows(rows, frame))
   }
-  is_new <- is.null(frame$width)
-  if (is_new) frame <- with_types(frame, rows$columns[frame$predictors])
+  if (is_new) frame <- with_terms(with_types(frame, rows$columns[frame$predictors]))
   given_columns <- rows$columns[frame$predictors]
-  rows$columns[frame$predictors] <- code_columns(given_columns, frame$types, unseen, is_coded)
-  if (is_coded && unseen == "na") rows <- without_unseen(rows, given_columns, rows$columns[frame$predictors])
+  rows$columns[frame$predictors] <- code_columns(given_columns, frame$types, unseen, is_coded, isTRUE(frame$is_chunk))
+  # Where NA is no reason to leave a row out, an unseen level still is.
+  drops_unseen <- if (is_coded) unseen == "na" else length(frame$optional) > 0L
+  if (drops_unseen) rows <- without_unseen(rows, given_columns, rows$columns[frame$predictors])
   rows <- complete_rows(rows, label)
   count <- length(rows$numbers)
   if (!count) {
     return(no_rows(rows, frame))
   }
-  variables <- if (is_new || !has_lone_factor(frame)) term_variables(frame$terms, rows$columns, count)
-  if (is_new && !is.null(variables)) frame <- with_bases(frame, variables, rows$columns)
+  # The labels that cut() and paste() make depend on these.
+  if (length(frame$formats)) withr::local_options(frame$formats)
+  if (is_new && frame$is_checked) frame <- with_predvars(frame, rows$columns, columns)
+  variables <- if (is_new || !has_lone_factor(frame)) term_variables(frame, rows$columns, count)
+  if (is_new && !is.null(variables)) frame <- with_bases(frame, variables)
   if (length(frame$term_types)) frame$term_types <- as_deparsed_here(frame$term_types, frame$terms, names(variables))
   given_variables <- as.list(variables)[names(frame$term_types)]
   for (name in names(frame$term_types)) {
-    variables[[name]] <- code_levels(variables[[name]], frame$term_types[[name]], name, unseen, is_coded)
+    type <- frame$term_types[[name]]
+    variables[[name]] <- code_levels(variables[[name]], type, name, unseen, is_coded, isTRUE(frame$is_chunk))
   }
+  inputs <- function_inputs(frame, rows$columns)
   if (has_response) {
-    values <- evaluated(frame$response, rows$columns, count)
-    if (is_new) frame$response[[2L]][-1L] <- Map(stats::makepredictcall, values, as.list(frame$response[[2L]])[-1L])
-    strata <- evaluated(frame$strata, rows$columns, count)
-    rows$outcomes <- frame_outcomes(stats::setNames(values, frame$outcomes), are_heads = FALSE, strata)
+    values <- evaluated(frame$response, inputs, count)
+    if (is_new && !frame$is_checked) frame$response <- as_first_learnt(frame$response, values)
+    values <- stats::setNames(values, frame$outcomes)
+    rows$outcomes <- frame_outcomes(values, FALSE, evaluated(frame$strata, inputs, count), frame$count)
   } else if (!is.null(rows$outcomes)) {
-    rows$outcomes <- frame_outcomes(rows$outcomes, are_heads = rlang::is_named(rows$outcomes))
+    rows$outcomes <- frame_outcomes(rows$outcomes, are_heads = rlang::is_named(rows$outcomes), rows = frame$count)
   }
-  rows$offset <- summed_offset(frame$offset, rows$columns, count)
+  # A Cox model has no intercept to drop.
+  if (is_new) frame$is_through_origin <- is_through_origin(frame) && !any(vapply(rows$outcomes, is_survival_part, TRUE))
+  rows$offset <- summed_offset(frame$offset, inputs, count)
   if (label != "new_data") {
     rows$factors <- Filter(is.factor, c(rows$columns[frame$predictors], as.list(variables)[names(frame$term_types)]))
   }
   rows$inputs <- list(design_matrix(frame, rows$columns, variables, count))
   if (is_coded) frame$mlp$levels <- level_counts(frame, colnames(rows$inputs[[1L]]))
-  if (is_coded && unseen == "na") rows <- without_unseen(rows, given_variables, variables[names(given_variables)])
+  if (is_coded && drops_unseen) rows <- without_unseen(rows, given_variables, variables[names(given_variables)])
   if (isTRUE(frame$is_reconstruction)) rows$outcomes <- list(reconstructed(frame, rows$inputs[[1L]]))
   frame$width <- ncol(rows$inputs[[1L]])
-  rows$columns <- NULL
+  rows[c("columns", if (!is_coded) "needed")] <- NULL
   # A transformation such as log() can make NaN, which counts as NA.
   c(complete_rows(rows, label), list(frame = frame))
 }
@@ -81,32 +95,28 @@ no_rows <- function(rows, frame) {
 }
 
 with_types <- function(frame, columns) {
-  terms <- if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
-  bare <- c(frame$labels[frame$is_plain], bare_names(as.list(attr(terms, "variables"))[-1L]))
+  is_bare <- names(columns) %in% bare_predictors(frame)
   is_coded <- !is.null(frame$mlp)
-  if (is_coded) columns <- lapply(columns, function(column) column[!is.na(column)])
-  types <- Map(column_type, columns, names(columns), names(columns) %in% bare, is_coded)
-  frame$types <- Filter(Negate(is.null), types)
-  frame$contrasts <- getOption("contrasts")
-  # With no intercept, the first factor has a column for each level. model.matrix() has to see it to know which that is.
-  factors <- names(Filter(function(type) type$kind == "levels", frame$types))
-  first <- utils::head(which(frame$is_plain & frame$labels %in% factors & !is_coded), 1L)
-  calls <- lapply(frame$labels[!frame$is_plain], str2lang)
-  calls <- append(calls, lapply(frame$labels[first], as.name), sum(!frame$is_plain[seq_len(max(first, 0L))]))
-  frame$is_plain[first] <- FALSE
-  if (length(calls)) {
-    sum <- Reduce(function(sum, term) call("+", sum, term), calls, 0)
-    frame$terms <- stats::terms(rlang::new_formula(NULL, sum, environment(frame$home)))
+  if (frame$is_checked && !is_coded) frame$logicals <- names(Filter(rlang::is_bare_logical, columns[is_bare]))
+  frame$matrix_columns <- matrix_names(columns[is_bare])
+  type_of <- function(column, name, is_bare) {
+    if (anyNA(column)) column <- column[!is.na(column)]
+    column_type(column, name, is_bare, is_coded, frame$count %||% length(column))
   }
-  frame$home <- NULL
+  frame$types <- Filter(Negate(is.null), Map(type_of, columns, names(columns), is_bare))
+  frame$contrasts <- getOption("contrasts")
+  if (!all(frame$is_plain)) frame$formats <- options("OutDec", "scipen")
   frame
 }
 
-term_variables <- function(terms, columns, count) {
+term_variables <- function(frame, columns, count) {
+  terms <- frame$terms
   if (!is.null(terms)) {
     used <- intersect(all.vars(attr(terms, "predvars") %||% terms), names(columns))
-    data <- as_frame(as_native(columns[used]), count)
+    data <- as_frame(as_native(function_inputs(frame, columns[used])), count)
     variables <- within_formula(stats::model.frame(terms, data, na.action = stats::na.pass))
+    for (name in intersect(frame$texts, names(variables))) variables[[name]] <- as_native(columns[[name]])
+    for (i in which(vapply(variables, is.factor, TRUE))) variables[[i]] <- plain_column(variables[[i]])
     check_one_each(variables, count)
   }
 }
@@ -118,43 +128,14 @@ check_one_each <- function(values, count) {
   values
 }
 
-# Keeps what poly() and its kin computed from the training rows, and the levels of terms such as `factor(x)`.
-with_bases <- function(frame, variables, columns) {
-  frame$terms <- attr(variables, "terms")
-  calls <- as.list(attr(frame$terms, "predvars"))[-1L]
-  for (name in names(Filter(function(x) inherits(x, "coxph.penalty"), as.list(variables)))) {
-    abort_column(name, "has a penalty, which a fit cannot apply", "Use the column itself, or `ns()`.", "argument")
-  }
-  is_made <- vapply(calls, is.call, TRUE)
-  has_levels <- is_made & vapply(variables, function(x) is.factor(x) || is.character(x), TRUE)
-  frame$term_types <- lapply(as.list(variables)[has_levels], levels_type)
-  for (i in which(is_made)) warn_if_relative(calls[[i]], variables[i], columns, environment(frame$terms))
-  frame
-}
-
-# `x - mean(x)` and `cut(x, 3)` would be computed afresh from whatever rows are predicted together.
-warn_if_relative <- function(call, variable, columns, home) {
-  differs <- function(rows) {
-    few <- lapply(columns[intersect(all.vars(call), names(columns))], some_rows, rows)
-    again <- tryCatch(suppressWarnings(eval(call, few, home)), error = function(error) NULL)
-    !is.null(again) && !isTRUE(all.equal(as.vector(again), as.vector(some_rows(variable[[1L]], rows))))
-  }
-  # Half of the rows may have all the levels and both extremes, which one row twice does not.
-  count <- nrow(variable)
-  if (count > 1L && any(vapply(list(seq_len(min(count %/% 2L, 100L)), c(1L, 1L), c(count, count)), differs, TRUE))) {
-    text <- "`%s` depends on the other rows of the data, so predictions will too. Compute it before the call."
-    warn_retorch(sprintf(text, names(variable)), "formula")
-  }
-}
-
 # `formula` is `~list(...)`, or NULL.
 evaluated <- function(formula, columns, count) {
   if (!is.null(formula)) {
     used <- intersect(all.vars(formula), names(columns))
     in_calls <- intersect(used, variables_of(Filter(is.call, as.list(formula[[2L]]))))
     columns[in_calls] <- as_native(columns[in_calls])
-    values <- within_formula(eval(formula[[2L]], columns[used], environment(formula)))
-    unname(check_one_each(stats::setNames(values, vapply(as.list(formula[[2L]])[-1L], label_of, "")), count))
+    values <- within_formula(eval(attr(formula, "predvars") %||% formula[[2L]], columns[used], environment(formula)))
+    unname(check_one_each(stats::setNames(values, vapply(listed_code(formula), label_of, "")), count))
   }
 }
 
@@ -194,6 +175,9 @@ design_matrix <- function(frame, columns, variables, count) {
   }
   if (!is.null(variables)) {
     for (i in which(vapply(variables, is.factor, TRUE))) variables[[i]] <- with_two_levels(variables[[i]])
+    for (name in intersect(frame$logicals, names(which(attr(frame$terms, "dataClasses") == "logical")))) {
+      variables[[name]] <- variables[[name]] != 0
+    }
     matrix <- within_formula(stats::model.matrix(frame$terms, variables))
     blocks[!frame$is_plain] <- lapply(seq_len(sum(!frame$is_plain)), function(i) matrix[, attr(matrix, "assign") == i])
   } else if (!all(frame$is_plain)) {

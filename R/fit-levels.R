@@ -1,12 +1,19 @@
-# The levels of a predictor. Those that are `untrained` were declared, or held out, but had no training row.
+# The levels of a predictor or an outcome, and how other data is coded by them. Only distinct values are looked at.
+# Those of a type's `levels` that are `untrained` have an input, but all their rows were held out or had no weight.
 
 levels_type <- function(column) {
-  column <- if (is.factor(column)) column else as_factor(column)
-  counts <- tabulate(column, nlevels(column))
-  list(
-    kind = "levels", levels = levels(column)[counts > 0L], is_ordered = is.ordered(column),
-    untrained = levels(column)[counts == 0L], commonest = levels(column)[which.max(counts)]
-  )
+  if (!is.factor(column)) column <- as_factor(unique(column))
+  is_used <- tabulate(column, nlevels(column)) > 0L
+  type <- list(kind = "levels", levels = levels(column)[is_used], is_ordered = is.ordered(column))
+  # As in lm(), a matrix of contrasts is lost with a level.
+  contrasts <- attr(column, "contrasts", TRUE)
+  if (all(is_used)) {
+    type$contrasts <- contrasts
+  } else if (!is.null(contrasts)) {
+    text <- "A factor's own contrasts are not used, since it has no rows of %s. Set them after `droplevels()`."
+    warn_retorch(sprintf(text, quoted(levels(column)[!is_used])), "levels")
+  }
+  type
 }
 
 # `column` is that of the rows that count in training.
@@ -15,59 +22,100 @@ with_untrained <- function(type, column) {
   type
 }
 
-# `unseen` says what becomes of a level that the model does not know: "error", "na", or "drop" to train further.
-# Under `is_coded`, which is for pt_mlp(), it counts as missing and is no error.
-code_levels <- function(values, type, name, unseen, is_coded = FALSE) {
-  text <- spelled_as(as.character(values), c(type$levels, type$untrained))
-  present <- unique(text[!is.na(values)])
-  untrained <- present[present %in% type$untrained]
-  novel <- present[!present %in% c(type$levels, untrained)]
-  if (unseen == "na") {
-    text[text %in% untrained] <- NA
-  } else if (is_coded) {
-    if (unseen == "drop") warn_dropped_levels(name, c(novel, untrained), text)
-    if (unseen != "drop") warn_of_misread_levels(name, values, novel, type$levels)
-    # read.csv() gives "" for a blank among text, and NA for a column of blanks.
-    text[text %in% c(untrained, "")] <- NA
-  } else if (unseen == "drop") {
-    warn_dropped_levels(name, setdiff(present, type$levels), text)
-  } else if (length(novel)) {
-    abort_unseen(name, novel, type$levels, "For NA in those rows, use `predict(unseen = \"na\")`.")
-  } else if (length(untrained)) {
-    absent <- setdiff(untrained, type$levels)
-    text[text %in% absent] <- type$commonest
-    effect <- "The model has learnt nothing of it."
-    if (length(absent)) effect <- sprintf("It is predicted as the commonest level, %s.", quoted(type$commonest))
-    warn_retorch(paste(
-      sprintf("`%s` has a level that had no training rows: %s.", name, quoted(untrained)),
-      effect,
-      "For NA in those rows, use `unseen = \"na\"`."
-    ), "levels")
+# The distinct `values` of a column, and the place among them of each of its `rows`.
+distinct_values <- function(column) {
+  if (!is.factor(column)) {
+    values <- unique(column)
+    values <- values[!is.na(values)]
+    return(list(values = values, rows = match(column, values)))
   }
-  structure(match(text, type$levels), levels = type$levels, class = c(if (isTRUE(type$is_ordered)) "ordered", "factor"))
+  is_used <- tabulate(column, nlevels(column)) > 0L
+  list(values = levels(column)[is_used], rows = if (all(is_used)) as.integer(column) else cumsum(is_used)[column])
 }
 
-# As when read.csv() takes "F" for FALSE, or "01" for 1.
-warn_of_misread_levels <- function(name, values, novel, known) {
-  simplified <- function(text) tolower(trimws(iconv(text, sub = "byte")))
-  as_read <- utils::type.convert(known, as.is = TRUE)
-  were_text <- is.character(as_read) || !identical(as.character(as_read), known)
-  is_retyped <- were_text && (is.numeric(values) || is.logical(values))
-  misread <- if (is_retyped) novel else novel[simplified(novel) %in% simplified(known)]
-  if (length(misread)) {
-    text <- "`%s` has %s, which counts as missing, since the model knows %s. Check the column's type and spelling."
-    warn_retorch(sprintf(text, name, quoted(misread), quoted(known)), "levels")
+# The place in `known` of each of the distinct `values`: that of its own text, or else of the one level that is like it.
+match_levels <- function(values, known, name) {
+  text <- as.character(values)
+  places <- match(as_utf8(text), as_utf8(known))
+  open <- which(is.na(places))
+  if (length(open)) {
+    # A file's reader takes "F" for FALSE, and "01" for 1.
+    keys <- if (is.logical(values)) {
+      c(values[open], as.logical(known))
+    } else if (is.numeric(values) && !is.object(values)) {
+      level_text(c(values[open], suppressWarnings(as.double(sub(",([0-9]*[1-9])$", ".\\1", known, useBytes = TRUE)))))
+    } else {
+      spellings(c(check_encoding(text[open], name), known))
+    }
+    theirs <- keys[-seq_along(open)]
+    places[open] <- match(keys[seq_along(open)], replace(theirs, theirs %in% theirs[duplicated(theirs)], NA))
   }
+  places
 }
 
-warn_dropped_levels <- function(name, unknown, text) {
-  if (length(unknown)) {
-    text <- sprintf(
-      "The model has no input for the level %s of `%s`, so that is NA in %s. To learn it, start a new fit.",
-      quoted(unknown), name, count_of(sum(text %in% unknown), "row")
+# A number for each text, which is the same for those that differ only in case, spacing or Unicode form.
+spellings <- function(text) {
+  is_valid <- !is_invalid_text(text) & !is.na(text)
+  numbers <- if (any(is_valid)) fit_helper("training.data.coding.spellings", I(as_utf8(text[is_valid])))
+  replace(-seq_along(text), is_valid, as.vector(numbers))
+}
+
+# As as.character(), but the same for an integer and a double, and under any `scipen`.
+level_text <- function(values) {
+  if (!is.double(values) || is.object(values)) {
+    return(as.character(values))
+  }
+  replace(sprintf(ifelse(values == round(values) & !is.na(values), "%.0f", "%.15g"), values + 0), is.na(values), NA)
+}
+
+# `unseen` says what becomes of a level that the model does not know: "error", "na", or with a warning "drop" for rows
+# to train on and "skip" for rows to validate on. Under `is_coded`, which is for pt_mlp(), it counts as missing.
+# `is_chunk` says that these are only some of the rows, so that it means nothing if none of them is known.
+code_levels <- function(column, type, name, unseen, is_coded = FALSE, is_chunk = FALSE) {
+  distinct <- distinct_values(column)
+  values <- distinct$values
+  known <- if (unseen == "drop" && !is_coded) type$levels else setdiff(type$levels, type$untrained)
+  codes <- match(known, type$levels)[match_levels(values, known, name)]
+  if (anyNA(codes) && unseen %in% c("error", "skip") && !is_coded) codes <- as_first_coded(codes, values, type, name)
+  # read.csv() gives "" for a blank among text, and NA for a column of blanks.
+  is_blank <- is_coded & (type$levels[codes] %in% "" | as.character(values) == "")
+  codes[is_blank] <- NA
+  is_novel <- is.na(codes) & !is_blank
+  if (any(is_novel) && unseen != "na") {
+    rows <- sum(is_novel[distinct$rows], na.rm = TRUE)
+    report_unseen(level_text(values[is_novel]), rows, all(is.na(codes)) && !is_chunk, known, name, unseen, is_coded)
+  }
+  typed_factor(codes[distinct$rows], type)
+}
+
+typed_factor <- function(codes, type) {
+  class <- c(if (isTRUE(type$is_ordered)) "ordered", "factor")
+  structure(codes, levels = type$levels, class = class, contrasts = type$contrasts)
+}
+
+# `novel` are the values of so many `rows`, and `is_all` says that the column has no others.
+report_unseen <- function(novel, rows, is_all, known, name, unseen, is_coded) {
+  if (!is_coded && unseen == "error") {
+    abort_unseen(name, novel, known, "For NA in those rows, use `predict(unseen = \"na\")`.")
+  }
+  # One row, or a few new customers beside hundreds of known ones, may well be all new.
+  is_few <- is_coded && rows <= min(max(length(known) / 10, 1), 20)
+  if (is_all && !is_few) {
+    cure <- if (is_coded) "If they are all new, set the column to NA, or leave it out of the model."
+    abort_retorch(
+      "argument", sprintf("Training did not see any value of `%s`: %s.", name, quoted(novel)),
+      c(sprintf("The model knows %s.", quoted(known)), "Code the column as it was in training.", cure),
+      column = name, levels = novel
     )
-    warn_retorch(text, "levels")
   }
+  text <- if (unseen == "drop") {
+    "The model has no input for the level %s of `%s`, so that is NA in %s. To learn it, start a new fit."
+  } else if (!is_coded) {
+    "Training did not see the level %s of `%s`, so the validation leaves out %s."
+  } else if (is_all && rows > 1L) {
+    "Training did not see %s, so `%s` counts as missing in all its %s."
+  }
+  if (!is.null(text)) warn_retorch(sprintf(text, quoted(novel), name, count_of(rows, "row")), "levels")
 }
 
 abort_unseen <- function(name, novel, known, hint) {
@@ -76,6 +124,25 @@ abort_unseen <- function(name, novel, known, hint) {
     c(sprintf("The model knows %s.", quoted(known)), hint),
     column = name, levels = novel
   )
+}
+
+# For code that does its own matching, as a recipe's steps do: `column` as text, with the spellings that are `known`.
+respelled <- function(column, known, name) {
+  distinct <- distinct_values(column)
+  places <- match_levels(distinct$values, known, name)
+  ifelse(is.na(places), level_text(distinct$values), known[places])[distinct$rows]
+}
+
+# `data`, with the levels that the prepped `recipe` was trained on spelt as they were then.
+with_recipe_levels <- function(data, recipe) {
+  for (name in intersect(names(data), names(recipe$orig_lvls))) {
+    was <- recipe$orig_lvls[[name]]
+    known <- was$values[!is.na(was$values)]
+    if (!length(known) || identical(levels(data[[name]]), was$values)) next
+    text <- respelled(data[[name]], known, name)
+    data[[name]] <- if (isTRUE(was$factor)) factor(text, union(known, text), ordered = was$ordered) else text
+  }
+  data
 }
 
 # model.matrix() refuses a factor of one level, which has no contrasts.

@@ -34,9 +34,10 @@ as_classes_if_labels <- function(part) {
 }
 
 # In a data frame, numbers are doubles, and several columns of them are one outcome. Unnamed `values` came as `y`.
-frame_outcomes <- function(values, are_heads, strata = NULL) {
+# They may stand for more `rows`.
+frame_outcomes <- function(values, are_heads, strata = NULL, rows = NULL) {
   labels <- names(values) %||% "y"
-  values <- Map(checked_outcome, values, labels)
+  values <- Map(checked_outcome, values, labels, list(rows))
   is_table <- function(test) all(vapply(values, function(x) test(x) && !inherits(x, "Surv"), TRUE))
   if (!are_heads && (is_table(is.numeric) || (length(values) > 1L && is_table(is.logical)))) {
     values <- list(as_table_outcome(values))
@@ -50,35 +51,36 @@ frame_outcomes <- function(values, are_heads, strata = NULL) {
   values
 }
 
-checked_outcome <- function(values, name) {
+checked_outcome <- function(values, name, rows) {
   values <- plain_values(values, user_call())
   if (is.data.frame(values)) values <- do.call(cbind, lapply(values, plain_column))
   values <- plain_column(values)
   if (is.character(values)) {
-    problem <- text_problem(values)
-    if (length(problem)) abort_column(name, problem[[1L]], problem[[2L]])
+    classes <- as_utf8(check_encoding(levels_type(values)$levels, name))
+    refuse_column(name, text_problem(classes, rows %||% length(values)))
   } else if (!is_r_numbers(values) && !inherits(values, c("factor", "Surv"))) {
     abort_column(name, "is the outcome, and is neither classes nor numbers", "Convert it with `as.numeric()`.")
   }
   check_finite(if (is.integer(values) && !is.factor(values)) values + 0 else values, name)
 }
 
-# `colnames` are the data's own. `labels` are those that predictions have.
+# `colnames` are the data's own. `labels` are those that predictions have: the same, where each column has its own.
 as_table_outcome <- function(values) {
   tables <- lapply(values, function(x) if (is.matrix(x)) x else matrix(x, NROW(x)))
-  own <- lapply(tables, column_names)
   widths <- vapply(tables, ncol, 0L, USE.NAMES = FALSE)
-  inner <- unlist(Map(function(own, width) if (length(own)) own else rep("", width), own, widths))
-  inner <- ifelse(nzchar(inner), inner, sequence(widths))
+  own <- unlist(Map(function(table, width) colnames(table) %||% rep("", width), tables, widths), use.names = FALSE)
+  is_named <- nzchar(own) & !is.na(own)
+  inner <- ifelse(is_named, own, sequence(widths))
   outer <- rep(names(values), widths)
   table <- do.call(cbind, unname(tables))
-  is_alone <- rep(widths == 1L, widths)
   if (is.null(outer)) {
-    return(structure(table, labels = paste0("y", seq_along(inner))))
+    return(structure(table, labels = ifelse(is_named & !anyDuplicated(inner), own, paste0("y", seq_along(own)))))
   }
-  labels <- ifelse(is_alone, outer, paste0(outer, ".", inner))
+  is_alone <- rep(widths == 1L, widths)
   names <- ifelse(is_alone, outer, inner)
-  structure(table, dimnames = list(NULL, if (anyDuplicated(names)) labels else names), labels = labels)
+  is_clear <- !anyDuplicated(names)
+  labels <- ifelse(is_alone | (is_named & is_clear), names, paste0(outer, ".", inner))
+  structure(table, dimnames = list(NULL, if (is_clear) names else labels), labels = labels)
 }
 
 # A plain matrix of the times, the status and any stratum.
@@ -97,9 +99,11 @@ as_survival <- function(outcome, strata = NULL) {
 is_survival_part <- function(part) isTRUE(attr(part, "is_survival", TRUE))
 
 target_of <- function(part, name) {
+  columns <- column_names(part)
+  labels <- attr(part, "labels", TRUE) %||% if (length(columns) && !is_survival_part(part)) columns
   list(
     name = name, levels = as.character(if (is.factor(part)) levels(part)), is_ordered = is.ordered(part),
-    columns = column_names(part), labels = attr(part, "labels", TRUE), is_survival = is_survival_part(part)
+    columns = columns, labels = labels, is_survival = is_survival_part(part)
   )
 }
 
@@ -121,8 +125,10 @@ like_target <- function(part, target) {
   if (!length(target$levels) || inherits(part, "torch.Tensor")) {
     return(if (isTRUE(target$is_survival)) part else like_columns(part, target$columns, name))
   }
-  text <- spelled_as(as.character(part), target$levels)
-  novel <- setdiff(text[!is.na(part)], target$levels)
-  if (length(novel)) abort_unseen(name, novel, target$levels, "It has no output for another class.")
-  factor(text, target$levels, ordered = isTRUE(target$is_ordered))
+  distinct <- distinct_values(if (is.factor(part)) part else as.vector(plain_column(part)))
+  codes <- match_levels(distinct$values, target$levels, name)
+  if (anyNA(codes)) {
+    abort_unseen(name, level_text(distinct$values[is.na(codes)]), target$levels, "It has no output for another class.")
+  }
+  typed_factor(codes[distinct$rows], target)
 }

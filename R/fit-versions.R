@@ -58,11 +58,53 @@ frame_from_version_1 <- function(old) {
   )
 }
 
-# A checkpoint's run goes on with its data read as under the version that began it. Version 1 took all text for levels.
+# A checkpoint's run goes on with its data read as under the version that began it. Up to version 2, a formula was
+# unchecked, a factor's own contrasts were lost, and a level without training rows was validated as the commonest.
 as_first_read <- function(given, version) {
-  is_label <- vapply(if (version == 1L) given$data, function(column) is.character(column) || is.factor(column), TRUE)
-  for (i in which(is_label)) given$data[[i]] <- I(if (is.factor(given$data[[i]])) given$data[[i]] else as_factor(given$data[[i]]))
+  if (version > 2L || !is.data.frame(given$data) || !is.null(given$recipe)) {
+    return(given)
+  }
+  if (!is.null(given$formula)) attr(given$formula, "is_checked") <- FALSE
+  for (i in which(vapply(given$data, function(column) is.character(column) || is.factor(column), TRUE))) {
+    column <- `attr<-`(given$data[[i]], "contrasts", NULL)
+    name <- names(given$data)[[i]]
+    if (is.factor(column) && is.data.frame(given$validation) && is.null(given$mlp)) {
+      given$validation[[name]] <- as_first_validated(given$validation[[name]], column, name, given$formula)
+    }
+    if (version == 1L || is_newly_refused(column)) column <- I(if (is.factor(column)) column else as_factor(column))
+    given$data[[i]] <- column
+  }
   given
+}
+
+# Version 2 took free text and invalid text for levels, and version 1 all text.
+is_newly_refused <- function(column) {
+  values <- levels_type(column)$levels
+  is_refused <- any(is_invalid_text(values)) || length(free_text_problem(as_utf8(values), length(column)))
+  is_refused && (is.factor(column) || is.null(text_problem(as_utf8(values), length(column), Inf)))
+}
+
+as_first_validated <- function(held, column, name, formula) {
+  counts <- table(column)
+  is_untrained <- held %in% names(counts)[counts == 0L] & !name %in% all.vars(formula[[2L]])
+  if (any(is_untrained)) replace(as.character(held), is_untrained, names(which.max(counts))) else held
+}
+
+as_first_learnt <- function(response, values) {
+  response[[2L]][-1L] <- Map(stats::makepredictcall, values, listed_code(response))
+  response
+}
+
+# A fit that was stored with a `commonest` level goes on predicting the levels that had no training rows.
+as_first_coded <- function(codes, values, type, name) {
+  is_untrained <- !is.null(type$commonest) & is.na(codes) & as.character(values) %in% type$untrained
+  if (any(is_untrained)) {
+    levels <- as.character(values[is_untrained])
+    codes[is_untrained] <- match(levels, type$levels, match(type$commonest, type$levels))
+    text <- "`%s` has a level that had no training rows: %s. For NA in those rows, use `unseen = \"na\"`."
+    warn_retorch(sprintf(text, name, quoted(levels)), "levels")
+  }
+  codes
 }
 
 # readRDS() marks the text of a fit from another locale.

@@ -51,19 +51,24 @@ in_utf8 <- function(code) {
   code
 }
 
-# Refuses what is not text in any encoding that R knows of.
-exact_utf8 <- function(text, call) {
-  odd <- text[!validUTF8(text)]
-  if (length(odd)) {
-    is_native <- Encoding(odd) == "unknown" & !is_c_locale() & !l10n_info()[["UTF-8"]]
-    odd <- odd[!is_native & Encoding(odd) != "latin1"]
+# Whether each is not text in any encoding that R knows of.
+is_invalid_text <- function(text) {
+  is_odd <- !validUTF8(text)
+  if (any(is_odd)) {
+    marks <- Encoding(text[is_odd])
+    is_odd[is_odd] <- marks != "latin1" & (marks != "unknown" | is_c_locale() | l10n_info()[["UTF-8"]])
   }
+  is_odd
+}
+
+shown_bytes <- function(text) quoted(iconv(text[[1L]], "latin1", "ASCII", sub = "byte"))
+
+encoding_hint <- "Name its encoding, as in `iconv(x, \"latin1\", \"UTF-8\")` or `read.csv(fileEncoding = \"latin1\")`."
+
+exact_utf8 <- function(text, call) {
+  odd <- text[is_invalid_text(text)]
   if (length(odd)) {
-    abort_retorch(
-      "argument", sprintf("The text %s is not UTF-8.", quoted(iconv(odd[[1L]], "latin1", "ASCII", sub = "byte"))),
-      "Name its encoding, as in `iconv(x, \"latin1\", \"UTF-8\")` or `read.csv(fileEncoding = \"latin1\")`.",
-      call = call
-    )
+    abort_retorch("argument", sprintf("The text %s is not UTF-8.", shown_bytes(odd)), encoding_hint, call = call)
   }
   as_utf8(text)
 }

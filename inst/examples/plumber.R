@@ -5,6 +5,19 @@
 #   curl http://127.0.0.1:8000/predict -H "Content-Type: application/json" -d '[{"wt": 2.6, "hp": 110}]'
 library(retorch)
 
+# plumber's own parser guesses, and takes the text "NA" for a missing value. Here only null is one, and each value
+# reaches predict() as it was sent, to be coded as in training.
+rows_of <- function(req) {
+  rows <- req$body
+  if (is.data.frame(rows) && grepl("^\\s*\\[", req$postBody)) {
+    records <- jsonlite::parse_json(req$postBody, bigint_as_char = TRUE)
+    for (name in names(Filter(is.atomic, rows))) {
+      rows[[name]] <- unlist(lapply(records, function(record) if (length(record[[name]])) record[[name]] else NA))
+    }
+  }
+  rows
+}
+
 # `warm_up` is a few rows of data, with the columns that requests will have.
 fit_service <- function(fit, warm_up) {
   # The first prediction starts Python and rebuilds the model, which takes seconds. No client should wait for that.
@@ -12,7 +25,7 @@ fit_service <- function(fit, warm_up) {
 
   answer <- function(req, res) {
     tryCatch(
-      list(prediction = predict(fit, req$body)),
+      list(prediction = predict(fit, rows_of(req))),
       # The request is at fault, as with a missing column or an unknown level.
       retorch_error_argument = function(error) refuse(res, error),
       retorch_error_dtype = function(error) refuse(res, error)

@@ -46,3 +46,17 @@ test_that("the plumber example warms up, listens, and answers as predict() does"
   expect_identical(refused$code, 400L)
   expect_match(refused$error, "rose")
 })
+
+test_that("the plumber example takes null for missing, and the text \"NA\" for text", {
+  skip_if_not_installed("plumber")
+  source(system.file("examples", "plumber.R", package = "retorch"), local = TRUE)
+  sales <- data.frame(region = c("EU", "NA", "Inf"), store = factor(c(1e5, 1e5, 1e5)), amount = c(0, 5, 1))
+  service <- fit_service(exact_fit(amount ~ ., sales), sales[1, ])
+  body <- '[{"region": "NA", "store": 100000}, {"region": null, "store": 1e5}, {"region": "Inf", "store": "100000"}]'
+  input <- list(read = function(...) charToRaw(body), rewind = function() NULL, read_lines = function() body)
+  reply <- service$call(list2env(list(
+    REQUEST_METHOD = "POST", PATH_INFO = "/predict", QUERY_STRING = "", HTTP_CONTENT_TYPE = "application/json",
+    rook.input = input
+  )))
+  expect_equal(jsonlite::fromJSON(reply$body)$prediction, c(5, NA, 1), tolerance = 1e-5)
+})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,11 +97,18 @@ class FromR(Batched):
     # Of the outcome, as the batches have shown it.
     levels: list[str]
     is_ordered = is_survival = False
+    _describe: Callable[[], str] | None = None
 
-    def __init__(self, rows: int, fetch: Callable[..., Any]) -> None:
-        self._rows, self._fetch = rows, fetch
+    def __init__(self, rows: int, fetch: Callable[..., Any], describe: Callable[[], str] | None = None) -> None:
+        self._rows, self._fetch, self._describe = rows, fetch, describe
         self.names, self.levels = [], []
         self._dimensions: list[int] = []
+
+    @cached_property
+    def codings(self) -> list[Coding]:
+        """It takes a batch to know them, which leaves the random numbers alone."""
+        with torch.random.fork_rng(devices=[]):
+            return coding.read(self._describe()) if self._describe else []
 
     def __len__(self) -> int:
         return self._rows
@@ -119,9 +127,6 @@ class FromR(Batched):
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
         given, levels, self.is_ordered, self.is_survival = self._fetch((numbers + 1).tolist())
         self.names, parts = _parts(given, "the batch")
-        if self.levels and texts(levels) != self.levels:
-            hint = "Give `factor()` the same `levels` in every batch."
-            raise RetorchError("argument", "The levels of the outcome differ between batches.", hint)
         self.levels = texts(levels)
         if len(numbers) == 1:
             parts = [self._with_row_dimension(part, index) for index, part in enumerate(parts)]
@@ -144,8 +149,11 @@ def from_arrays(given: object, codings: str) -> Arrays:
 
 
 @entry_point()
-def from_function(rows: int, fetch: RFunction) -> FromR:
-    return FromR(rows, callbacks.wrap(fetch, lambda value, _: value, is_own=True))
+def from_function(rows: int, fetch: RFunction, describe: RFunction) -> FromR:
+    def wrapped(function: RFunction) -> Callable[..., Any]:
+        return callbacks.wrap(function, lambda value, _: value, is_own=True)
+
+    return FromR(rows, wrapped(fetch), wrapped(describe))
 
 
 def texts(value: object) -> list[str]:
