@@ -54,50 +54,6 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
   helper("training.data.datasets.from_function", as.integer(length), fetch, describe, call = call)
 }
 
-# A function that gives the parts of some of the `count` rows, coded in the same way whichever rows those are.
-batch_reader <- function(batch, count) {
-  first <- NULL
-  function(rows) {
-    parts <- split_parts(list(batch(rows)))
-    if (is.null(first)) {
-      known <- Map(coding_of, parts, rlang::names2(parts))
-      places <- which(vapply(parts, is_text_part, TRUE))
-      if (length(places)) known[places] <- Map(`[[<-`, known[places], "levels", text_levels(batch, count, places))
-      first <<- known
-    }
-    if (length(parts) != length(first)) abort_retorch("argument", "The number of parts differs between batches.")
-    if (rlang::is_named(first) && !anyDuplicated(names(first)) && setequal(names(parts), names(first))) {
-      parts <- parts[names(first)]
-    }
-    Map(like_first_batch, parts, first, ifelse(nzchar(rlang::names2(parts)), names(parts), paste("part", seq_along(parts))))
-  }
-}
-
-# For each of the parts at `places`.
-text_levels <- function(batch, count, places) {
-  withr::local_preserve_seed()
-  values <- vector("list", length(places))
-  for (start in seq(1L, count, 256L)) {
-    parts <- split_parts(list(batch(start:min(start + 255L, count))))[places]
-    values <- Map(function(seen, part) union(seen, as.character(plain_column(part))), values, parts)
-  }
-  lapply(values, function(text) levels(as_factor(text)))
-}
-
-like_first_batch <- function(part, coding, name) {
-  if (is_text_part(part)) {
-    distinct <- distinct_values(plain_column(part))
-    codes <- match_levels(distinct$values, coding$levels, name)
-    if (!anyNA(codes)) part <- typed_factor(codes[distinct$rows], coding)
-  }
-  # Each worker of a DataLoader has its own first batch, so one that lacks a level cannot be let pass.
-  if (is_text_part(part) || !identical(as.character(attr(part, "levels", TRUE)), coding$levels)) {
-    hint <- "Give it as text, or give `factor()` the same `levels` in every batch."
-    abort_retorch("argument", sprintf("The levels of `%s` differ between batches.", name), hint, column = name)
-  }
-  if (is.matrix(part) || is.data.frame(part)) like_columns(part, coding$columns, name) else part
-}
-
 array_dataset <- function(parts, call) {
   parts <- as_parts(parts)
   helper("training.data.datasets.from_arrays", parts, codings_of(parts), call = call)

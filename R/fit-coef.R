@@ -74,7 +74,8 @@ with_columns_of_lm <- function(table, is_constant, frame, owners, has_intercept)
     return(table)
   }
   rewritten <- qr.coef(decomposed, means)
-  rewritten[rownames(rewritten) %in% absent & has_intercept, ] <- NA
+  # The first holds the constant, even if it is the indicator of the only level.
+  rewritten[rownames(rewritten) %in% absent & seq_len(nrow(rewritten)) > 1L, ] <- NA
   if (!has_intercept) rewritten <- rbind(`(Intercept)` = 0, rewritten)
   owners <- c(owners[!is_solved], if (!has_intercept) 0L, their_terms[their_terms %in% solved])
   rbind(table[!is_solved, , drop = FALSE], rewritten)[order(owners), , drop = FALSE]

@@ -92,7 +92,8 @@ type_of_labels <- function(column, name, is_bare, is_coded, rows) {
   if ((is_text || is_distinct) && (is_bare || is_iso_throughout(values)) && is_iso_mostly(values)) {
     return(iso_type(values, name))
   }
-  problem <- free_text_problem(values, rows) %||% if (is_text) text_problem(values, rows, if (is_coded) Inf else most_levels)
+  most <- if (is_coded) Inf else most_levels
+  problem <- free_text_problem(values, rows) %||% if (is_text) text_problem(values, rows, most)
   if (!is_bare) {
     return(if (is_text && length(problem)) list(kind = "text") else type)
   }
@@ -108,7 +109,8 @@ type_of_labels <- function(column, name, is_bare, is_coded, rows) {
 code_columns <- function(columns, types, unseen, is_coded = FALSE, ...) {
   code <- function(column, type, name) {
     # A column of nothing but NA may have been read as any type.
-    if (is_coded && is.null(dim(column)) && all(is.na(column))) column <- rep(missing_like(type), length(column))
+    is_empty <- anyNA(column) && is.null(dim(column)) && all(is.na(column))
+    if (is_empty) column <- rep(missing_like(type), length(column))
     switch(type$kind %||% "numbers",
       levels = code_levels(column, type, name, unseen, is_coded, ...),
       text = check_encoding(level_text(column), name),

@@ -78,7 +78,7 @@ code_times <- function(column, type, name) {
   in_utc <- if (is_text) clock - replace(read$offset, is.na(read$offset), 0) else clock
   if (type$kind == "date") {
     is_other_day <- in_utc %/% 86400 != clock %/% 86400
-    warn_of_offset(column, name, is_other_day, "held dates in training, so %s is the day as written, and not that in UTC")
+    warn_of_offset(column, name, is_other_day, "held dates in training, so %s is the day as written, not that in UTC")
     .Date(clock %/% 86400)
   } else {
     warn_of_offset(column, name, in_utc != clock, "had no time zone in training, so it is compared with %s as UTC")

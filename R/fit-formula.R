@@ -58,7 +58,9 @@ read_formula <- function(formula, data, skipped, rows = nrow(data)) {
 }
 
 # The variables of an interaction.
-multiplied <- function(term) if (rlang::is_call(term, ":")) unlist(lapply(as.list(term)[-1L], multiplied)) else list(term)
+multiplied <- function(term) {
+  if (rlang::is_call(term, ":")) unlist(lapply(as.list(term)[-1L], multiplied)) else list(term)
+}
 
 strata_in <- function(term) Filter(function(code) rlang::is_call(code, "strata"), multiplied(term))
 

@@ -114,8 +114,15 @@ report_unseen <- function(novel, rows, is_all, known, name, unseen, is_coded) {
     "Training did not see the level %s of `%s`, so the validation leaves out %s."
   } else if (is_all && rows > 1L) {
     "Training did not see %s, so `%s` counts as missing in all its %s."
+  } else if (has_near_miss(novel, known)) {
+    "Check the spelling of %s, for which `%s` counts as missing in %s. The model knows a level that is nearly the same."
   }
   if (!is.null(text)) warn_retorch(sprintf(text, quoted(novel), name, count_of(rows, "row")), "levels")
+}
+
+has_near_miss <- function(novel, known) {
+  keys <- loose_spellings(c(novel, known))
+  any(keys[seq_along(novel)] %in% keys[-seq_along(novel)])
 }
 
 abort_unseen <- function(name, novel, known, hint) {

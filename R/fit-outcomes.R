@@ -79,8 +79,16 @@ as_table_outcome <- function(values) {
   is_alone <- rep(widths == 1L, widths)
   names <- ifelse(is_alone, outer, inner)
   is_clear <- !anyDuplicated(names)
-  labels <- ifelse(is_alone | (is_named & is_clear), names, paste0(outer, ".", inner))
+  labels <- if (is_clear) ifelse(is_alone | is_named, names, unlist(Map(bound_labels, names(values), widths)))
+  labels <- labels %||% ifelse(is_alone, outer, paste0(outer, ".", inner))
   structure(table, dimnames = list(NULL, if (is_clear) names else labels), labels = labels)
+}
+
+# For the columns of an outcome that have no name, as `log(a)` in `cbind(log(a), b)`.
+bound_labels <- function(label, width) {
+  code <- tryCatch(str2lang(label), error = function(error) NULL)
+  is_bound <- rlang::is_call(code, "cbind", n = width)
+  if (is_bound) vapply(as.list(code)[-1L], label_of, "") else paste0(label, ".", seq_len(width))
 }
 
 # A plain matrix of the times, the status and any stratum.

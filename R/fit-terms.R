@@ -30,10 +30,11 @@ with_function_inputs <- function(frame, columns) {
     tried(code, change(lapply(own, some_rows, c(rows, rows))), environment(frame$home))
   }
   takes_na <- function(name) {
-    with_gap <- function(own) `[[<-`(own, name, value = replace(own[[name]], 1L, NA))
+    half <- seq_len(min(NROW(columns[[name]]), 1000L))
+    with_gaps <- function(own) `[[<-`(own, name, value = replace(own[[name]], half, NA))
     holds_for(name, function(code) {
-      value <- value_of(code, with_gap)
-      is.atomic(value) && length(value) && !anyNA(some_rows(value, 1L))
+      value <- value_of(code, with_gaps)
+      is.atomic(value) && NROW(value) == 2L * length(half) && !all(has_missing(list(value), NROW(value))[half])
     })
   }
   takes_text <- function(name) is.character(columns[[name]]) && holds_for(name, function(code) !is.null(value_of(code)))
@@ -45,7 +46,8 @@ with_function_inputs <- function(frame, columns) {
 
 # With no intercept, the first factor has a column for each level. model.matrix() has to see it to know which that is.
 with_terms <- function(frame) {
-  factors <- c(names(Filter(function(type) type$kind == "levels", frame$types)), if (frame$drops_intercept) frame$logicals)
+  factors <- names(Filter(function(type) type$kind == "levels", frame$types))
+  if (frame$drops_intercept) factors <- c(factors, frame$logicals)
   first <- utils::head(which(frame$is_plain & frame$labels %in% factors & is.null(frame$mlp)), 1L)
   calls <- lapply(frame$labels[!frame$is_plain], str2lang)
   calls <- append(calls, lapply(frame$labels[first], as.name), sum(!frame$is_plain[seq_len(max(first, 0L))]))
@@ -68,7 +70,7 @@ function_inputs <- function(frame, columns) {
   replace(columns, texts, lapply(columns[texts], as.character))
 }
 
-# Keeps what the terms, the offsets and the outcome compute from the training rows, as makepredictcall() does for poly().
+# Keeps what the terms, the offsets and the outcome compute from the training rows, as lm() does for poly().
 # `whole` has the rows with NA too, since lm() drops those afterwards.
 with_predvars <- function(frame, columns, whole) {
   columns <- function_inputs(frame, columns)
@@ -89,7 +91,9 @@ with_predvars <- function(frame, columns, whole) {
   }
   each <- function(calls, ...) as.call(c(quote(list), lapply(calls, learnt, ...)))
   if (!is.null(frame$terms)) attr(frame$terms, "predvars") <- each(term_code(frame), environment(frame$terms))
-  if (!is.null(frame$offset)) attr(frame$offset, "predvars") <- each(listed_code(frame$offset), environment(frame$offset))
+  if (!is.null(frame$offset)) {
+    attr(frame$offset, "predvars") <- each(listed_code(frame$offset), environment(frame$offset))
+  }
   # An outcome such as `rank(y)` is never computed for a prediction, but it would be for each chunk.
   if (!is.null(frame$response)) {
     frame$response[[2L]] <- each(listed_code(frame$response), environment(frame$response), !is.null(frame$count))
@@ -144,7 +148,8 @@ depends_on_rows <- function(code, columns, home) {
     !is.null(again) && !isTRUE(all.equal(plain(again), plain(some_rows(whole, rows))))
   }
   # Half of the rows may have all the levels and both extremes, which one row twice does not.
-  extremes <- lapply(Filter(function(x) is.double(x) && !is.array(x), columns), function(x) c(which.min(x), which.max(x)))
+  numbers <- Filter(function(x) is.double(x) && !is.array(x), columns)
+  extremes <- c(lapply(numbers, which.min), lapply(numbers, which.max))
   alone <- lapply(unique(c(1L, count, unlist(extremes))), rep, 2L)
   count > 0L && any(vapply(c(list(rev(seq_len(min(count %/% 2L + 1L, 100L)))), alone), differs, TRUE))
 }

@@ -84,18 +84,18 @@ looks_like_date <- function(values) {
 # Many values share a unit, which "12A" and "3rd" do not have.
 looks_like_quantity <- function(values) {
   after <- "^[-+<>~ ]*[0-9][0-9.,' ]*+(?!(st|nd|rd|th|(?<! )[A-Z]) *$)[^-+0-9][^0-9]{0,11}[23]? *$"
-  before <- "^ *(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs|kr|[A-Z]*[$]|\\xc2[\\xa3\\xa5]|\\xe2\\x82.)[-. ]*[0-9][0-9.,' ]*"
-  is_such <- has_pattern(values, after, "|", before, "[kKM]?$")
+  currency <- "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs|kr|[A-Z]*[$]|\\xc2[\\xa3\\xa5]|\\xe2\\x82."
+  is_such <- has_pattern(values, after, "|^ *(", currency, ")[-. ]*[0-9][0-9.,' ]*[kKM]?$")
   units <- unique(gsub("[-+0-9.,' ]", "", values[is_such], useBytes = TRUE))
   is_such & length(units) <= sum(is_such) / 2
 }
 
 # Levels that have an order and distances, which a model would not know of.
-measure_problem <- function(values) {
+measure_problem <- function(values, otherwise = if_categories) {
   is_date <- looks_like_date(values)
   if (are_most(is_date, 4L)) {
     problem <- sprintf("has values such as %s, which look like dates or times", quoted(values[is_date][[1L]]))
-    return(list(problem, paste("Convert it with `as.Date()` or `as.POSIXct()`.", if_categories)))
+    return(list(problem, paste("Convert it with `as.Date()` or `as.POSIXct()`.", otherwise)))
   }
   # A factor of nothing but plain numbers was made one on purpose.
   is_plain <- !is.na(suppressWarnings(as.numeric(values)))
@@ -103,17 +103,23 @@ measure_problem <- function(values) {
   is_quantity <- looks_like_quantity(values) | (is_number & !is_plain)
   if (are_most(is_quantity, 5L) || (are_most(is_number, 11L) && !all(is_plain))) {
     problem <- sprintf("has values such as %s, but looks like numbers", odd_text(c(values[is_quantity], values)))
-    list(problem, paste("Make numbers of it, without any unit.", if_categories))
+    list(problem, paste("Make numbers of it, without any unit.", otherwise))
   }
 }
 
+# As spellings(), and blind to a stray full stop too. That is enough for a warning, and not for a match.
+loose_spellings <- function(text) {
+  is_valid <- !is_invalid_text(text)
+  spellings(replace(text, is_valid, sub("[.,;] *$", "", as_utf8(text[is_valid]))))
+}
+
 twin_problem <- function(values) {
-  keys <- spellings(values)
+  keys <- loose_spellings(values)
   # The genotypes "AA" and "Aa" differ on purpose.
   is_twin <- keys %in% keys[duplicated(keys) & !has_pattern(values, "(?i)^([a-z])\\1$")]
   if (any(is_twin)) {
     twins <- quoted(values[is_twin][order(keys[is_twin])])
-    problem <- sprintf("has the levels %s, which differ only in case or spaces, or in how they are encoded", twins)
+    problem <- sprintf("has the levels %s, which differ only in case or spaces, or in a mark or its encoding", twins)
     list(problem, "Each is a level of its own, so spell them alike if they are one.")
   }
 }
@@ -134,6 +140,7 @@ warn_of_levels <- function(blueprint) {
     levels <- as.character(unlist(parts[[i]]$levels))
     levels <- as_utf8(check_encoding(levels[!is.na(levels)], name))
     warn_of_column(name, twin_problem(levels))
-    if (!isTRUE(parts[[i]]$is_ordered)) warn_of_column(name, measure_problem(levels))
+    if (isTRUE(parts[[i]]$is_ordered)) next
+    warn_of_column(name, measure_problem(levels, "If it is categories, make it `ordered()`."))
   }
 }

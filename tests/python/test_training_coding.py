@@ -7,7 +7,13 @@ from retorch.training.data.coding import spelling
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [("Z\u00fcrich", "ZU\u0308RICH"), ("a b", "\ufeffa\u00a0 b "), ("\uff21", "a"), ("1e+05", "100000"), ("1,5", "1.5")],
+    [
+        ("Z\u00fcrich", "ZU\u0308RICH"),
+        ("a b", "\ufeffa\u00a0 b "),
+        ("\uff21", "a"),
+        ("1e+05", "100000"),
+        ("1,5", "1.5"),
+    ],
 )
 def test_alike(one, other):
     assert spelling(one) == spelling(other)

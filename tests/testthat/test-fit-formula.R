@@ -97,4 +97,5 @@ test_that("outcomes keep their names", {
   for (fit in fits) {
     expect_identical(lapply(list(predict(fit, mtcars["wt"]), coef(fit)), colnames), rep(list(names(both)), 2))
   }
+  expect_identical(attr(rows_of_formula(cbind(log(mpg), hp) ~ wt, mtcars)$outcomes[[1]], "labels"), c("log(mpg)", "hp"))
 })

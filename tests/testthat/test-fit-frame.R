@@ -104,3 +104,19 @@ test_that("accented labels are kept in the C locale", {
   data <- data.frame(region = rep(c("north", rawToChar(as.raw(c(0x73, 0xc3, 0xbc, 0x64)))), 5), y = c(1, 3))
   expect_equal(predict(exact_fit(y ~ region, data), data), data$y, tolerance = 1e-3)
 })
+
+test_that("what a frame learns depends only on the distinct values and the number of rows", {
+  data <- data.frame(y = 1:400, id = paste0("p", 1:20), day = factor(format(.Date(1:20))), k = 1:4, on = 1:20 > 5)
+  learnt <- function(rows, count = NULL) {
+    frame <- c(read_formula(y ~ id + day + factor(k):on, rows, NULL, 400), count = count)
+    frame <- suppressWarnings(frame_rows(frame, rows, "data"), classes = "retorch_warning_levels")$frame
+    frame[c("types", "term_types", "width", "is_through_origin")]
+  }
+  expect_identical(learnt(data[20:1, ], 400), learnt(data))
+})
+
+test_that("a checkpoint's run keeps the formula and the text that its release took", {
+  data <- data.frame(y = 1:30, a = sin(1:30), note = sprintf("The parcel %d was late.", 1:15))
+  given <- as_first_read(list(formula = y ~ rank(a) + note - typo, data = data), 2L)
+  expect_equal(design_of(given$formula, given$data), model.matrix(~ rank(a) + note - 1, data), ignore_attr = TRUE)
+})

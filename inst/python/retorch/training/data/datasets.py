@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -98,6 +99,8 @@ class FromR(Batched):
     levels: list[str]
     is_ordered = is_survival = False
     _describe: Callable[[], str] | None = None
+    # The place of a part, and the code that each of its own codes becomes.
+    new_codes: tuple[tuple[int, torch.Tensor], ...] = ()
 
     def __init__(self, rows: int, fetch: Callable[..., Any], describe: Callable[[], str] | None = None) -> None:
         self._rows, self._fetch, self._describe = rows, fetch, describe
@@ -128,6 +131,8 @@ class FromR(Batched):
         given, levels, self.is_ordered, self.is_survival = self._fetch((numbers + 1).tolist())
         self.names, parts = _parts(given, "the batch")
         self.levels = texts(levels)
+        for place, codes in self.new_codes:
+            parts[place] = codes[parts[place]]
         if len(numbers) == 1:
             parts = [self._with_row_dimension(part, index) for index, part in enumerate(parts)]
         self._dimensions = [part.dim() for part in parts]
@@ -154,6 +159,13 @@ def from_function(rows: int, fetch: RFunction, describe: RFunction) -> FromR:
         return callbacks.wrap(function, lambda value, _: value, is_own=True)
 
     return FromR(rows, wrapped(fetch), wrapped(describe))
+
+
+@entry_point()
+def recoded(data: FromR, place: int, codes: object) -> FromR:
+    other = copy.copy(data)
+    other.new_codes += ((place, as_tensor(codes, "the codes", None).long()),)
+    return other
 
 
 def texts(value: object) -> list[str]:
