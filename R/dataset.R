@@ -7,6 +7,9 @@
 #' or text column is a part of its own. Where an outcome is wanted, it is the part named `y`, `labels`, `label`,
 #' `target` or `targets`, or else the last.
 #'
+#' A level has the same code in every batch. If `batch` gives text, all the rows are read once more to find its levels.
+#' To spare that, give a factor that has all the levels in each batch.
+#'
 #' For [pt_fit()], an integer outcome that counts from 0 is class labels, and a `Surv()` is a survival time.
 #'
 #' Each element of `pt_batches()` fetches its batch when you use `$`, `[[` or `as.list()` on it, so that only one is in
@@ -41,12 +44,14 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
   if (...length() || !is.function(batch)) abort_argument("batch", "a function, given with `length` alone")
   if (is.function(length)) length <- length()
   check_count(length)
+  read <- batch_reader(batch, length)
   fetch <- function(rows) {
-    parts <- as_parts(list(batch(as.vector(rows))))
+    parts <- read(as.vector(rows))
     outcome <- if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
     list(parts, I(as.character(attr(outcome, "levels"))), is.ordered(outcome), is_survival_part(outcome))
   }
-  helper("training.data.datasets.from_function", as.integer(length), fetch, call = call)
+  describe <- function() codings_of(withr::with_preserve_seed(read(seq_len(min(length, 2L)))))
+  helper("training.data.datasets.from_function", as.integer(length), fetch, describe, call = call)
 }
 
 array_dataset <- function(parts, call) {
@@ -54,7 +59,7 @@ array_dataset <- function(parts, call) {
   helper("training.data.datasets.from_arrays", parts, codings_of(parts), call = call)
 }
 
-# For inst/python/retorch/training/coding.py.
+# For inst/python/retorch/training/data/coding.py.
 codings_of <- function(parts) {
   describe <- function(part, name) {
     target <- target_of(part, name)
@@ -69,6 +74,12 @@ column_names <- function(part) {
 }
 
 as_parts <- function(parts) {
+  lapply(split_parts(parts), function(part) if (is_text_part(part)) as_factor(plain_column(part)) else part)
+}
+
+is_text_part <- function(part) is.character(part) && !is.array(part)
+
+split_parts <- function(parts) {
   if (length(parts) == 1L && is_collection(parts[[1L]])) parts <- plain_list(parts[[1L]])
   for (part in Filter(is.data.frame, parts)) refuse_case_weights(part)
   is_mixed <- function(part) is.data.frame(part) && !all(vapply(part, is_r_numbers, TRUE))
@@ -79,10 +90,7 @@ as_parts <- function(parts) {
     numbers <- vapply(parts[[i]], is_r_numbers, TRUE)
     c(if (any(numbers)) list(x = parts[[i]][numbers]), as.list(parts[[i]])[!numbers])
   })
-  lapply(do.call(c, split), function(part) {
-    if (inherits(part, "Surv")) part <- as_survival(part)
-    if (is.character(part) && !is.array(part)) as_factor(plain_column(part)) else part
-  })
+  lapply(do.call(c, split), function(part) if (inherits(part, "Surv")) as_survival(part) else part)
 }
 
 is_r_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "Surv")

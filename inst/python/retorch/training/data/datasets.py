@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,11 +98,20 @@ class FromR(Batched):
     # Of the outcome, as the batches have shown it.
     levels: list[str]
     is_ordered = is_survival = False
+    _describe: Callable[[], str] | None = None
+    # The place of a part, and the code that each of its own codes becomes.
+    new_codes: tuple[tuple[int, torch.Tensor], ...] = ()
 
-    def __init__(self, rows: int, fetch: Callable[..., Any]) -> None:
-        self._rows, self._fetch = rows, fetch
+    def __init__(self, rows: int, fetch: Callable[..., Any], describe: Callable[[], str] | None = None) -> None:
+        self._rows, self._fetch, self._describe = rows, fetch, describe
         self.names, self.levels = [], []
         self._dimensions: list[int] = []
+
+    @cached_property
+    def codings(self) -> list[Coding]:
+        """It takes a batch to know them, which leaves the random numbers alone."""
+        with torch.random.fork_rng(devices=[]):
+            return coding.read(self._describe()) if self._describe else []
 
     def __len__(self) -> int:
         return self._rows
@@ -119,10 +130,9 @@ class FromR(Batched):
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
         given, levels, self.is_ordered, self.is_survival = self._fetch((numbers + 1).tolist())
         self.names, parts = _parts(given, "the batch")
-        if self.levels and texts(levels) != self.levels:
-            hint = "Give `factor()` the same `levels` in every batch."
-            raise RetorchError("argument", "The levels of the outcome differ between batches.", hint)
         self.levels = texts(levels)
+        for place, codes in self.new_codes:
+            parts[place] = codes[parts[place]]
         if len(numbers) == 1:
             parts = [self._with_row_dimension(part, index) for index, part in enumerate(parts)]
         self._dimensions = [part.dim() for part in parts]
@@ -144,8 +154,18 @@ def from_arrays(given: object, codings: str) -> Arrays:
 
 
 @entry_point()
-def from_function(rows: int, fetch: RFunction) -> FromR:
-    return FromR(rows, callbacks.wrap(fetch, lambda value, _: value, is_own=True))
+def from_function(rows: int, fetch: RFunction, describe: RFunction) -> FromR:
+    def wrapped(function: RFunction) -> Callable[..., Any]:
+        return callbacks.wrap(function, lambda value, _: value, is_own=True)
+
+    return FromR(rows, wrapped(fetch), wrapped(describe))
+
+
+@entry_point()
+def recoded(data: FromR, place: int, codes: object) -> FromR:
+    other = copy.copy(data)
+    other.new_codes += ((place, as_tensor(codes, "the codes", None).long()),)
+    return other
 
 
 def texts(value: object) -> list[str]:
