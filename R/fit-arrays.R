@@ -90,6 +90,7 @@ like_codings <- function(rows, codings, unseen) {
     return(rows)
   }
   if (!is.null(rows$stream)) {
+    rows <- with_stream_levels(rows, codings)
     check_stream_codings(rows$codings, codings)
     return(rows)
   }

@@ -11,9 +11,9 @@
 #'   exponential. Of several outcomes, those that `type` does not suit get their default.
 #' @param batch_size The rows that go through the model at once. It is halved on out-of-memory.
 #' @param ... Not used, except that `newdata` is taken for `new_data`.
-#' @param unseen What becomes of a level that had no training rows. With `"na"`, its rows are `NA`. With `"error"`, a
-#'   level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.
-#'   A fit of [pt_mlp()] has no such error, since it takes both kinds of level for missing values.
+#' @param unseen What becomes of a level that had no training rows: an `"error"`, or `NA` in its rows with `"na"`. A
+#'   value that differs from exactly one level only in case, spacing or Unicode form is that level. [pt_mlp()] takes an
+#'   unseen level for a missing value, and has an error only if it knows none of a column's values.
 #' @param interval `"prediction"` gives the columns `fit`, `lwr` and `upr` from a fit of quantiles: its median and two
 #'   ends.
 #' @param level The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,
@@ -132,6 +132,7 @@ as_classes <- function(probs, outcome, target, type) {
   if (outcome$kind == "two_classes") {
     # Several labels at once are each true or false.
     if (prod(dim(probs)[-1L]) > 1) {
+      if (is.matrix(probs) && length(target$labels) == ncol(probs)) colnames(probs) <- target$labels
       return(if (type == "prob") probs else probs > 0.5)
     }
     probs <- cbind(1 - as.vector(probs), as.vector(probs))

@@ -85,7 +85,7 @@ recipe_columns <- function(recipe, data, label, has_outcome) {
   absent <- setdiff(needed, names(data))
   if (length(absent)) pick_columns(data, absent, label)
   columns <- as_frame(.subset(data, intersect(info$variable, names(data))), nrow(data))
-  `oldClass<-`(columns, c("tbl_df", "tbl", "data.frame"))
+  `oldClass<-`(with_recipe_levels(columns, recipe), c("tbl_df", "tbl", "data.frame"))
 }
 
 within_recipe <- function(code, label) within_formula(code, sprintf("The recipe cannot be applied to `%s`.", label))

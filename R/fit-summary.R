@@ -13,7 +13,7 @@ summary.retorch_fit <- function(object, ...) {
 #' @export
 print.summary.retorch_fit <- function(x, digits = 4L, ...) {
   layers <- x$layers
-  number <- function(count) format(count, big.mark = ",", scientific = FALSE)
+  number <- with_commas
   column <- function(title, values, side = "left") format(c(title, values), justify = side)
   frozen <- sum(layers$parameters - layers$trainable)
   table <- paste(

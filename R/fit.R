@@ -320,6 +320,7 @@ report_data <- function(prepared, earlier, verbose) {
   if (is.null(earlier) && "" %in% unlist(lapply(prepared$blueprint$targets, `[[`, "levels"))) {
     warn_retorch("The outcome has blanks, which are a class of their own. To drop those rows, make them NA.", "levels")
   }
+  if (is.null(earlier)) warn_of_levels(prepared$blueprint)
   if (prepared$is_leaking) inform_retorch("The model may have been trained before on some of the validation rows.")
   if (!is.null(prepared$seen$weights) && !is.null(prepared$validation) && is.null(prepared$validation$weights)) {
     inform_retorch("The validation rows have no weights. To weigh them too, name a column as `weights`.")

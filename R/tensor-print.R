@@ -7,7 +7,7 @@ print.torch.Tensor <- function(x, ...) {
     if (length(dim(values)) == 1L) dim(values) <- NULL
     if (is.character(values)) print(noquote(values), ...) else print(values, ...)
     if (length(values) < preview$total) {
-      total <- format(preview$total, big.mark = ",", scientific = FALSE)
+      total <- with_commas(preview$total)
       cat("... showing ", length(values), " of ", total, " values; as.array() gives them all\n", sep = "")
     }
   }

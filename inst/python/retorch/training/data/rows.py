@@ -31,7 +31,7 @@ def unpack(data: object) -> dict[str, Any]:
     """The `parts` of a data set that is in memory, their `codings`, and the number of `rows` if it has an index."""
     source, inner = Source(data, 2), innermost(data)
     parts = source.data.parts if isinstance(source.data, Arrays) else []
-    codings = (inner.codings if isinstance(inner, Arrays) else []) or [Coding() for _ in parts]
+    codings = (inner.codings if isinstance(inner, Arrays | FromR) else []) or [Coding() for _ in parts]
     described = [records.write(each) for each in codings]
     return {"parts": tuple(parts), "codings": tuple(described), "rows": len(source.data) if source.is_indexed else None}
 
