@@ -3,16 +3,14 @@
 
 given_chunks <- function(formula, x) {
   source <- as_source(x, "data")
-  first <- first_chunk(source, "data")
-  # Enough rows that a short vector in the formula is taken for a constant, however short the chunk is.
-  places <- rep_len(seq_len(nrow(first)), 1000L)
-  new_given("chunks", formula = formula, source = source, data = as_frame(lapply(first, some_rows, places), 1000L))
+  new_given("chunks", formula = formula, source = source, data = first_chunk(source, "data"), total = Inf)
 }
 
 #' @export
 fit_data.retorch_given_chunks <- function(given, earlier, session) {
   rows <- training_rows(given, earlier)
   blueprint <- rows$blueprint
+  if (!blueprint$is_kept[["inputs"]] && given$count > nrow(given$data)) refuse_learnt_terms(blueprint$frame, given$data)
   split <- chunk_split(given, earlier, session)
   spools <- list(new_spool(session, given$count, is_mixed = session$is_shuffled), if (!is.null(split)) new_spool(session))
   trained <- list()
@@ -77,10 +75,10 @@ chunk_split <- function(given, earlier, session) {
 
 # Calls `f` on the rows of each piece that has complete ones, and gives the number of all rows.
 each_coded_piece <- function(source, blueprint, label, weights, unseen, f) {
-  frame <- blueprint$frame
+  frame <- c(blueprint$frame, is_chunk = TRUE)
   columns <- unique(c(frame$predictors, frame$response_columns, weights))
   code <- function(data, before) {
-    given <- list(weights = if (!is.null(weights)) checked_weights(data[[weights]]), is_piece = TRUE)
+    given <- list(weights = if (!is.null(weights)) checked_weights(data[[weights]]), is_chunk = TRUE)
     rows <- frame_rows(frame, data, label, given, unseen)
     rows$numbers <- before + rows$numbers
     if (length(rows$numbers)) f(like_training(rows, blueprint$targets))

@@ -149,7 +149,7 @@ frame_for <- function(given, weights_column, earlier) {
   data <- given$data
   skipped <- c(weights_column, names(Filter(is_case_weights, as.list(data))))
   asked <- if (!is.null(given$formula)) {
-    read_formula(given$formula, data, skipped)
+    read_formula(given$formula, data, skipped, given$total %||% nrow(data))
   } else if (!is.null(given$y)) {
     `[<-`(read_formula(NULL ~ ., data, skipped), c("response", "outcomes"), list(NULL))
   }
@@ -216,7 +216,7 @@ complete_rows <- function(rows, label) {
   parts <- if (is.null(rows$needed)) c(rows$columns, rows$inputs) else rows$columns[rows$needed]
   parts <- c(parts, rows$outcomes, list(weights = rows$weights, offset = rows$offset))
   is_missing <- has_missing(parts, length(rows$numbers))
-  if (all(is_missing) && label != "new_data" && !isTRUE(rows$is_piece)) {
+  if (all(is_missing) && label != "new_data" && !isTRUE(rows$is_chunk)) {
     if (!rows$total) abort_retorch("argument", sprintf("`%s` has no rows.", label))
     columns <- rows$columns[rows$needed %||% TRUE]
     worst <- names(which.max(vapply(columns, function(column) sum(is.na(column)), 0)))

@@ -154,14 +154,6 @@ depends_on_rows <- function(code, columns, home) {
   count > 0L && any(vapply(c(list(rev(seq_len(min(count %/% 2L + 1L, 100L)))), alone), differs, TRUE))
 }
 
-# The terms, offsets and outcomes that have learnt something from the values of the training rows.
-learnt_terms <- function(frame) {
-  written <- vapply(c(term_code(frame), listed_code(frame$offset)), label_of, "")
-  learnt <- c(as.list(attr(frame$terms, "predvars"))[-1L], as.list(attr(frame$offset, "predvars"))[-1L])
-  written <- c(written, frame$outcomes)
-  unname(written[written != vapply(c(learnt, listed_code(frame$response)), label_of, "")])
-}
-
 # Keeps the levels of terms such as `factor(x)`, and decides how the factors among the `variables` are coded.
 with_bases <- function(frame, variables) {
   frame$terms <- attr(variables, "terms")

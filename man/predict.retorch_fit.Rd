@@ -29,9 +29,9 @@ exponential. Of several outcomes, those that \code{type} does not suit get their
 
 \item{...}{Not used, except that \code{newdata} is taken for \code{new_data}.}
 
-\item{unseen}{What becomes of a level that had no training rows. With \code{"na"}, its rows are \code{NA}. With \code{"error"}, a
-level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.
-A fit of \code{\link[=pt_mlp]{pt_mlp()}} has no such error, since it takes both kinds of level for missing values.}
+\item{unseen}{What becomes of a level that had no training rows: an \code{"error"}, or \code{NA} in its rows with \code{"na"}. A
+value that differs from exactly one level only in case, spacing or Unicode form is that level. \code{\link[=pt_mlp]{pt_mlp()}} takes an
+unseen level for a missing value, and has an error only if it knows none of a column's values.}
 
 \item{interval}{\code{"prediction"} gives the columns \code{fit}, \code{lwr} and \code{upr} from a fit of quantiles: its median and two
 ends.}

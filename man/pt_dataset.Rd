@@ -38,6 +38,9 @@ A data frame of numbers is one part, a matrix. In any other, the numeric columns
 or text column is a part of its own. Where an outcome is wanted, it is the part named \code{y}, \code{labels}, \code{label},
 \code{target} or \code{targets}, or else the last.
 
+A level has the same code in every batch. If \code{batch} gives text, all the rows are read once more to find its levels.
+To spare that, give a factor that has all the levels in each batch.
+
 For \code{\link[=pt_fit]{pt_fit()}}, an integer outcome that counts from 0 is class labels, and a \code{Surv()} is a survival time.
 
 Each element of \code{pt_batches()} fetches its batch when you use \code{$}, \code{[[} or \code{as.list()} on it, so that only one is in

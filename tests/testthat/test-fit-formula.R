@@ -59,9 +59,7 @@ test_that("a term keeps what it learnt from the training rows, or is refused", {
     expect_equal(rows$inputs[[1]], model.matrix(update(formula, ~ . - 1), mixed), ignore_attr = TRUE)
     few <- frame_rows(rows$frame, mixed[7, ], "new_data")
     expect_equal(list(few$inputs[[1]], few$offset), list(rows$inputs[[1]][7, , drop = FALSE], rows$offset[7]))
-    expect_length(learnt_terms(rows$frame), 1)
   }
-  expect_length(learnt_terms(rows_of_formula(log(k) ~ factor(k) * sqrt(`b c`) + offset(a), mixed)$frame), 0)
   clip <- function(x) pmin(x, quantile(x, 0.99))
   refused <- c(
     y ~ rank(a), y ~ cumsum(a), y ~ c(0, diff(a)), y ~ ave(a, g), y ~ as.numeric(factor(k)), y ~ clip(a),

@@ -20,7 +20,8 @@ mixed_rows <- function(count = 300) {
     day = format(as.Date("2020-01-01") + sample(400, count, TRUE)), class = sample(c("u", "v", "t"), count, TRUE)
   )
   data$y <- data$x - 1e9 + data$k + rnorm(count)
-  for (name in c("x", "town", "y")) data[[name]][sample(count, 5)] <- NA
+  data$gap <- runif(count)
+  for (name in c("x", "town", "y", "gap")) data[[name]][sample(count, 5)] <- NA
   data
 }
 
@@ -29,7 +30,8 @@ test_that("a fit from chunks has the columns, levels and scaling of the same row
   local_small_pieces()
   withr::local_seed(as.integer(Sys.getenv("RETORCH_TEST_SEED", "1")))
   terms <- c("x", "factor(k)", "flag", "one", "town", "size", "day", "log(k)", "town:flag", "I(k > 5)", "offset(k)")
-  for (round in 1:8) {
+  terms <- c(terms, "is.na(gap)", "sqrt(gap)", "splines::ns(w, knots = 1, Boundary.knots = c(0, 3))")
+  for (round in 1:10) {
     data <- mixed_rows()
     data <- data[order(data[[sample(names(data), 1)]]), ]
     outcome <- sample(c("y", "class", "cbind(y, k)", "factor(k > 1)"), 1)
@@ -118,6 +120,10 @@ test_that("chunks that cannot make one table are refused", {
   refused("name of a column", mtcars, weights = hp / 2)
   refused("Survival times", mtcars, survival::Surv(mpg, am) ~ wt)
   refused("over 5,000 different values", data.frame(mpg = 1, wt = 1:6000), mpg ~ factor(wt))
+  local_small_pieces()
+  for (formula in c(mpg ~ poly(wt, 2), mpg ~ splines::ns(wt, 2), mpg ~ I(wt - mean(wt)), mpg / sum(mpg) ~ wt)) {
+    refused("learns from all the rows", mtcars, formula)
+  }
   expect_error(quiet_fit(mlp, mpg ~ wt, function(i) NULL), "no rows", class = "retorch_error_argument")
   expect_error(quiet_fit(mlp, mpg ~ wt, function() mtcars), "chunk's number", class = "retorch_error_argument")
   left <- 4
