@@ -20,14 +20,19 @@
 #' | Classes | What `predict(type = "prob")` gives: a column for each class |
 #' | Quantiles | A column for each quantile |
 #' | Survival | The log hazard ratio |
-#' | Several | One output for each, under the outcome's name |
+#' | Several | One output for each, under the outcome's name. So it is for quantiles of several. |
 #'
-#' Where `predict()` gives `NA` for a row with a missing value, the file gives NaN. A fit with several inputs is
-#' refused, and so is a model that gives several results for one outcome.
+#' Where `predict()` gives `NA` for a row with a missing value, the file gives NaN. A model that gives several results
+#' for one outcome is refused, and so is one that needs all its rows together.
 #'
 #' The file also holds a description in JSON, with the `dtype`, the names of the `columns`, the `levels` of each factor
 #' among the predictors, and the `name`, `type` and `columns` of each of the `outputs`. In ONNX it is the metadata entry
 #' `retorch`, and in a `.pt2` file it is the extra file `retorch.json`.
+#'
+#' A fit of several inputs needs an `example`. Its file takes the inputs in the order of training, and in ONNX under
+#' their names. Numbers have the file's `dtype`, integers are int64, logicals are bool, and a factor is the int64 number
+#' of its level, from 0. In place of `columns` and `levels`, the description then has `inputs`, with the `name`,
+#' `dtype`, `shape` of a row, `columns` and `levels` of each.
 #'
 #' @section A module:
 #' The file does what the module does in evaluation mode, so without dropout. The first dimension of each input and
@@ -92,20 +97,14 @@ export_module <- function(module, path, example) {
 
 export_fit <- function(fit, path, example, dtype) {
   if (!nzchar(fit$outcomes[[1L]]$kind)) abort_argument("x", "a fit that has seen at least one batch")
-  if (length(fit$scalings) > 1L) {
-    message <- sprintf("Cannot export: the fit has %d inputs, and a file takes one matrix.", length(fit$scalings))
-    hint <- "Train with `standardise = FALSE`, and export `fit$model` with a list of the inputs as `example`."
-    abort_retorch("export", message, hint, reason = "inputs")
-  }
   rows <- if (!is.null(example)) prediction_rows(fit, example, "error")
   if (!is.null(example)) example <- example_for_python(rows)
-  columns <- matrix_columns(fit, rows$inputs[[1L]])
+  columns <- if (length(fit$scalings) == 1L) matrix_columns(fit, rows$inputs[[1L]])
   layout <- list(
     columns = as.list(columns), has_offset = !is.null(fit$frame$offset), metadata = export_metadata(fit, columns),
     dtype = dtype %||% "", level_counts = as.list(fit$frame$mlp$levels)
   )
-  record <- unclass(fit)[c("scalings", "outcomes")]
-  large <- unlist(fit_helper("exporting.fits.export", fit_model(fit), record, layout, example, path))
+  large <- unlist(fit_helper("exporting.fits.export", fit_model(fit), pipeline_of(fit), layout, example, path))
   if (length(large)) {
     text <- "The file takes and gives float64, since float32 has too few digits for %s."
     inform_retorch(sprintf(text, quoted(large, "`")))
@@ -125,13 +124,22 @@ export_metadata <- function(fit, columns) {
     labels <- if (outcome$kind == "quantiles") percentages(outcome$quantiles) else target$labels
     if (type == "prob") labels <- c(outcome$levels, if (!length(outcome$levels) && length(labels) > 1L) labels)
     name <- if (nzchar(outcome$name)) as_utf8(outcome$name) else "prediction"
-    list(name = name, type = if (outcome$kind == "survival") "lp" else type, columns = text(labels))
+    if (has_several_quantiles(outcome)) {
+      name <- paste0(if (nzchar(outcome$name)) paste0(name, "."), as_utf8(quantile_columns(outcome, target)))
+    }
+    type <- if (outcome$kind == "survival") "lp" else type
+    lapply(name, function(name) list(name = name, type = type, columns = text(labels)))
   }
-  factors <- c(fit$frame$types, fit$frame$term_types, if (length(fit$codings)) list(x = fit$codings[[1L]]))
-  levels <- Filter(length, lapply(factors, function(type) text(type$levels)))
-  metadata <- list(
-    columns = text(columns), levels = stats::setNames(levels, as_utf8(as.character(names(levels)))),
-    outputs = unname(Map(describe, fit$outcomes, fit$targets))
-  )
+  outputs <- unlist(unname(Map(describe, fit$outcomes, fit$targets)), recursive = FALSE)
+  metadata <- if (length(fit$scalings) > 1L) {
+    codings <- c(fit$codings, vector("list", length(fit$scalings) - length(fit$codings)))
+    inputs <- lapply(unname(codings), function(each) list(columns = text(each$columns), levels = text(each$levels)))
+    list(inputs = inputs, outputs = outputs)
+  } else {
+    factors <- c(fit$frame$types, fit$frame$term_types, if (length(fit$codings)) list(x = fit$codings[[1L]]))
+    levels <- Filter(length, lapply(factors, function(type) text(type$levels)))
+    levels <- stats::setNames(levels, as_utf8(as.character(names(levels))))
+    list(columns = text(columns), levels = levels, outputs = outputs)
+  }
   as.character(jsonlite::toJSON(metadata, auto_unbox = TRUE))
 }

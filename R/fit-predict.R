@@ -8,8 +8,10 @@
 #' @param type `"class"` for a factor, `"prob"` for a matrix with a column for each class, `"numeric"` for numbers in
 #'   the outcome's units, or `"raw"` for the model's own output. By default, `"class"` or `"numeric"`. For a Cox model,
 #'   `"numeric"` or `"lp"` is the log hazard ratio against the mean of the training rows, and `"risk"` is its
-#'   exponential. Of several outcomes, those that `type` does not suit get their default.
-#' @param batch_size The rows that go through the model at once. It is halved on out-of-memory.
+#'   exponential. Of several outcomes, those that `type` does not suit get their default. For [pt_mlp()],
+#'   `"members"` gives a column for each member, with a third dimension for classes, quantiles or several outcomes.
+#' @param batch_size The rows that go through the model at once. It is halved on out-of-memory. A model that needs
+#'   all its rows together, as one of a graph does, always gets them all.
 #' @param ... Not used, except that `newdata` is taken for `new_data`.
 #' @param unseen What becomes of a level that had no training rows. With `"na"`, its rows are `NA`. With `"error"`, a
 #'   level that the training data's factor did not declare is an error, and one that it did is predicted with a warning.
@@ -18,15 +20,19 @@
 #'   ends.
 #' @param level The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,
 #'   its widest pair is used.
+#' @param layer The name of a layer, as in `summary()` or `named_modules()`, such as `"encoder"` or `"encoder.0"`. The
+#'   result is then that layer's output, as the model has it, with the rows in the first dimension. A layer with several
+#'   results gives a list. One that runs more than once for a batch is refused.
 #' @return A factor, a numeric vector, or a matrix or array with a row for each row of `new_data`. A fit of quantiles
-#'   has a column for each, and a model with several results gives a list.
+#'   has a column for each, and for several outcomes a list of such matrices. A model with several results gives a
+#'   list too, except that a fit with no outcome gives its reconstruction of the columns.
 #' @examplesIf pt_is_ready()
 #' x <- scale(iris[1:4])
 #' fit <- pt_fit(nn$Linear, x, iris$Species, lr = 0.1, verbose = FALSE)
 #' predict(fit, x[c(1, 51, 101), ], type = "prob")
 #' @export
 predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(object$batch_size, 256), ...,
-                                unseen = "error", interval = "none", level = NULL) {
+                                unseen = "error", interval = "none", level = NULL, layer = NULL) {
   if (...length() && !all(rlang::names2(list(...)) == "newdata")) abort_argument("...", "empty")
   if (missing(new_data)) {
     hint <- "For the training rows, use `fitted()`."
@@ -37,38 +43,73 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
   check_choice(interval, c("none", "prediction"))
   fit <- as_current(object)
   if (!nzchar(fit$outcomes[[1L]]$kind)) abort_argument("object", "a fit that has seen at least one batch")
-  types <- lapply(fit$outcomes, types_for)
-  if (!is.null(type)) check_choice(type, c(unique(unlist(types)), "raw"))
+  if (!is.null(type)) check_choice(type, c(unique(unlist(lapply(fit$outcomes, types_for))), "raw", "members"))
+  if (!is.null(layer)) check_layer(layer, type, interval)
   bounds <- if (interval != "none") interval_bounds(fit$outcomes, level, type)
   model <- fit_model(fit)
   rows <- prediction_rows(fit, new_data, unseen)
-  values <- each_array(predicted_values(fit, model, rows, batch_size, type %||% "class"), with_all_rows, rows)
-  if (identical(type, "raw")) {
-    return(values)
+  values <- each_array(predicted_values(fit, model, rows, batch_size, type %||% "class", layer), with_all_rows, rows)
+  if (identical(type, "raw") || !is.null(layer)) {
+    values
+  } else if (identical(type, "members")) {
+    as_members(values, fit$outcomes[[1L]], fit$targets[[1L]])
+  } else {
+    as_predictions(values, fit, type, bounds)
   }
+}
+
+check_layer <- function(layer, type, interval) {
+  if (!rlang::is_string(layer)) {
+    abort_argument("layer", "the name of a layer", layer, "The layers of `nn$Sequential()` are \"0\", \"1\" and so on.")
+  }
+  if (!is.null(type) && type != "raw") abort_argument("type", "left out when `layer` is given")
+  if (interval != "none") abort_argument("interval", "left out when `layer` is given")
+}
+
+as_predictions <- function(values, fit, type, bounds) {
   is_single <- !nzchar(fit$outcomes[[1L]]$name)
-  types <- lapply(types, function(own) c(type[type %in% own], own)[[1L]])
+  types <- lapply(lapply(fit$outcomes, types_for), function(own) c(type[type %in% own], own)[[1L]])
   predictions <- Map(as_prediction, if (is_single) list(values) else values, fit$outcomes, fit$targets, types)
-  for (i in which(lengths(bounds) > 0L)) predictions[[i]] <- as_interval(predictions[[i]], bounds[[i]])
+  for (i in which(lengths(bounds) > 0L)) predictions[[i]] <- each_array(predictions[[i]], as_interval, bounds[[i]])
   if (is_single) predictions[[1L]] else predictions
 }
 
+# `values` is rows x members x outputs.
+as_members <- function(values, outcome, target) {
+  members <- lapply(seq_len(ncol(values)), function(i) {
+    own <- matrix(values[, i, ], nrow(values), dim(values)[[3L]])
+    as_prediction(own, outcome, target, if (has_classes(outcome)) "prob" else "numeric")
+  })
+  side_by_side <- function(...) {
+    if (!is.matrix(..1)) {
+      return(cbind(...))
+    }
+    aperm(array(c(...), c(dim(..1), ...length()), list(NULL, colnames(..1), NULL)), c(1L, 3L, 2L))
+  }
+  if (is.list(members[[1L]])) do.call(Map, c(side_by_side, members)) else do.call(side_by_side, members)
+}
+
 # One for each of `rows`, as Python gives them.
-predicted_values <- function(fit, model, rows, batch_size, kind) {
+predicted_values <- function(fit, model, rows, batch_size, kind, layer = NULL) {
   stages <- stages_of(fit)
   size <- as.integer(batch_size)
   as_record(if (is.null(rows$stream)) {
-    names <- rlang::names2(rows$inputs)
-    fit_helper("training.predict.predict_arrays", model, stages, unname(rows$inputs), names, rows$offset, size, kind)
+    fit_helper(
+      "training.predict.predict_arrays", model, stages, unname(rows$inputs), rlang::names2(rows$inputs), rows$offset,
+      size, kind, layer
+    )
   } else {
-    fit_helper("training.predict.predict", model, stages, rows$stream, size, kind)
+    fit_helper("training.predict.predict", model, stages, rows$stream, size, kind, layer)
   })
 }
+
+# A fit of an earlier release lacks the last two.
+pipeline_of <- function(fit) .subset(fit, names(fit) %in% c("scalings", "outcomes", "shapes", "mixes_rows"))
 
 # The scaling and the links as Python's modules, which are made once for each fit and process.
 stages_of <- function(fit) {
   stored <- .subset2(fit, "stored")
-  record <- .subset(fit, c("scalings", "outcomes"))
+  record <- pipeline_of(fit)
   if (!identical(stored$record, record) || !is_live_reference(stored$stages)) {
     stored$stages <- fit_helper("training.predict.stages_of", record)
     stored$record <- record
@@ -108,8 +149,25 @@ as_prediction <- function(values, outcome, target, type) {
   if (type %in% c("class", "prob")) {
     return(as_classes(values, outcome, target, type))
   }
+  if (has_several_quantiles(outcome)) {
+    return(lapply(by_quantile_column(values, outcome, target), as_numbers, percentages(outcome$quantiles)))
+  }
   labels <- if (outcome$kind == "quantiles") percentages(outcome$quantiles) else target$labels
   each_array(values, function(values) as_numbers(if (type == "risk") exp(values) else values, labels))
+}
+
+has_several_quantiles <- function(outcome) isTRUE(outcome[["columns"]] > 1L)
+
+quantile_columns <- function(outcome, target) {
+  names <- as.character(unlist(if (length(target$labels)) target$labels else target$columns))
+  if (length(names) == outcome$columns) names else paste0("y", seq_len(outcome$columns))
+}
+
+# The model has the quantiles of one column of the outcome, and then those of the next.
+by_quantile_column <- function(values, outcome, target) {
+  owners <- rep(seq_len(outcome$columns), each = length(outcome$quantiles))
+  parts <- lapply(seq_len(outcome$columns), function(i) values[, owners == i, drop = FALSE])
+  stats::setNames(parts, quantile_columns(outcome, target))
 }
 
 as_numbers <- function(values, labels) {
@@ -152,6 +210,7 @@ interval_bounds <- function(outcomes, level, type) {
     places <- match(round(c(0.5, tail, 1 - tail), 9L), round(quantiles, 9L))
     if (!anyNA(places) && tail < 0.5) places
   })
+  if (identical(type, "members")) abort_argument("interval", "left out for `type = \"members\"`")
   if (!any(lengths(bounds)) || identical(type, "raw")) {
     tail <- (1 - level %||% 0.9) / 2
     hint <- sprintf("Train with `loss = \"quantile\", quantiles = c(%g, 0.5, %g)`.", tail, 1 - tail)

@@ -40,6 +40,9 @@ layers_of <- function(fit) {
 
 # Shaped as lm(), glm() and nnet::multinom() shape them. A softmax tells only the differences between its scores.
 by_output <- function(table, outcome, target) {
+  if (has_several_quantiles(outcome)) {
+    return(lapply(by_quantile_column(table, outcome, target), by_output, replace(outcome, "columns", 1L), target))
+  }
   if (outcome$kind == "classes" && ncol(table) > 1L) {
     levels <- as.character(unlist(outcome$levels))
     colnames(table) <- if (length(levels)) levels[seq_len(ncol(table))] else seq_len(ncol(table)) - 1L
@@ -79,6 +82,14 @@ tidy.retorch_fit <- function(x, type = NULL, ...) { # nolint: object_name_linter
     return(as_tidy_table(if (type == "layers") layers_of(fit) else fit$history))
   }
   table <- stats::coef(fit)
+  if (is.list(table)) {
+    each <- NROW(table[[1L]])
+    quantiles <- as.double(unlist(fit$outcomes[[1L]]$quantiles))
+    return(as_tidy_table(list(
+      response = rep(names(table), lengths(table)), quantile = rep(quantiles, length(table), each = each),
+      term = rep_len(rownames(as.matrix(table[[1L]])), sum(lengths(table))), estimate = unname(unlist(table))
+    )))
+  }
   if (!is.matrix(table)) {
     return(as_tidy_table(list(term = names(table), estimate = unname(table))))
   }
@@ -107,7 +118,9 @@ r_squared <- function(fit) {
   if (is_single && fit$outcomes[[1L]]$kind == "numbers" && !length(fit$targets[[1L]]$levels)) {
     weights <- (cases$weights %||% 1) * !cases$is_held
     observed <- cases$outcomes[[1L]][, 1L]
-    spread <- sum(weights * (observed - stats::weighted.mean(observed, weights))^2)
+    # As in summary.lm(), a fit through the origin is compared with 0.
+    baseline <- if (isTRUE(fit$frame$is_through_origin)) 0 else stats::weighted.mean(observed, weights)
+    spread <- sum(weights * (observed - baseline)^2)
     list(r.squared = 1 - sum(weights * (observed - cases$values[[1L]])^2) / spread)
   }
 }
@@ -137,7 +150,7 @@ augment.retorch_fit <- function(x, new_data = NULL, ...) { # nolint: object_name
 
 # An outcome_table() for each outcome, with a row for each of `data`; or NULL if that does not hold them.
 observed_in <- function(fit, data) {
-  if (is.data.frame(data) && !is.null(fit$frame$response)) {
+  if (is.data.frame(data) && is_from_formula(fit$frame)) {
     tryCatch(
       {
         rows <- suppressWarnings(like_training(data_frame_rows(fit, data, "data", unseen = "na"), fit$targets))
@@ -150,6 +163,12 @@ observed_in <- function(fit, data) {
 }
 
 augmented_columns <- function(values, observed, outcome, target) {
+  if (has_several_quantiles(outcome)) {
+    return(unlist(recursive = FALSE, lapply(seq_along(values), function(i) {
+      own <- replace(outcome, c("name", "columns"), list(names(values)[[i]], 1L))
+      augmented_columns(values[[i]], if (!is.null(observed)) observed[, i, drop = FALSE], own, target)
+    })))
+  }
   if (!is.numeric(values) || length(dim(values)) > 2L) {
     abort_lacking("columns to add", "its model gives more than a row of numbers for each row", "Use `predict()`.")
   }

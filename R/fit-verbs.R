@@ -9,7 +9,7 @@
 #' | `summary()` | What `print()` shows, the layers with their numbers of parameters, and any coefficients |
 #' | `fitted()` | Numbers in the outcome's units, or probabilities. Of two classes, it is that of the second. |
 #' | `residuals()` | The outcome less its fitted value. A class counts as 1 in its own rows and 0 in the others. |
-#' | `coef()` | The coefficients of a model that is one linear layer |
+#' | `coef()` | The coefficients of a model that is one linear layer. Quantiles of several outcomes give a list. |
 #' | `nobs()` | The number of training rows, without those of weight 0 |
 #' | `weights()`, `deviance()` | The weights of the rows, which are 1 if none were given; the training rows' deviance |
 #' | `formula()` | The formula, with `.` written out. For a recipe, it names the columns that the recipe makes. |
@@ -24,7 +24,7 @@
 #' `fitted()` and `residuals()` are in the order of the data, and are named by its rows. They include the rows that
 #' were held out as a share for `validation`, which `fit$validation_rows` numbers. Rows that were dropped are left
 #' out, or are `NA` if the fit was made under `options(na.action = "na.exclude")`. A fit of several outcomes with names
-#' gives a list.
+#' gives a list, and so does one of quantiles for several.
 #'
 #' They are computed when training ends, since a fit does not keep its predictors. A fit does not have them if it was
 #' interrupted, if its data was not in memory, or if its outcome has over 10 columns. Use `predict()` then.
@@ -137,7 +137,7 @@ fitted_cases_of <- function(fit) {
 }
 
 each_outcome <- function(fit, f) {
-  results <- lapply(seq_along(fit$outcomes), function(i) by_row(f(i), fit$cases))
+  results <- lapply(seq_along(fit$outcomes), function(i) each_array(f(i), by_row, fit$cases))
   if (nzchar(fit$outcomes[[1L]]$name)) stats::setNames(results, outcome_names(fit)) else results[[1L]]
 }
 
@@ -166,6 +166,9 @@ observed_like <- function(means, observed, outcome, target) {
   if (outcome$kind == "survival" || (length(target$levels) && !has_classes(outcome))) {
     return(NULL)
   }
+  if (has_several_quantiles(outcome)) {
+    return(Map(function(own, i) replace(own, TRUE, observed[, i]), means, seq_along(means)))
+  }
   if (outcome$kind == "classes") {
     classes <- seq_len(max(NCOL(means), 2L)) - 1
     observed <- if (ncol(observed) == 1L) outer(observed[, 1L], classes, `==`) + 0 else observed / rowSums(observed)
@@ -183,7 +186,7 @@ case_residuals <- function(fit, i, type) {
   if (is.null(observed)) {
     abort_lacking("residuals", "its predictions are not on the scale of its outcome", "`fitted()` gives them.")
   }
-  errors <- observed - means
+  errors <- if (is.list(means)) Map(`-`, observed, means) else observed - means
   if (type == "response") {
     return(errors)
   }
@@ -207,10 +210,12 @@ case_residuals <- function(fit, i, type) {
 #' @exportS3Method stats::formula
 formula.retorch_fit <- function(x, ...) formula_of(x, parent.frame())
 
+is_from_formula <- function(frame) !is.null(frame$response) || isTRUE(frame$is_reconstruction)
+
 # `caller` stands in for the frame that the formula was written in, which the fit has let go of.
 formula_of <- function(fit, caller) {
   frame <- as_current(fit)$frame
-  if (is.null(frame$response)) abort_lacking("formula", "it was given its data as `x` and `y`, or as a data set")
+  if (!is_from_formula(frame)) abort_lacking("formula", "it was given its data as `x` and `y`, or as a data set")
   as_code <- function(labels, columns) {
     Map(function(label, is_column) if (is_column) as.name(label) else str2lang(label), labels, labels %in% columns)
   }
@@ -221,7 +226,7 @@ formula_of <- function(fit, caller) {
     lapply(inner(frame$offset), function(code) call("offset", code))
   )
   # Bare names needed nothing of that frame, and got base R's. Else the fit has a copy of what they use.
-  home <- environment(frame$response)
+  home <- environment(frame$response %||% frame[["home"]] %||% frame$terms) %||% baseenv()
   outcomes <- as_code(frame$outcomes, frame$response_columns)
   rlang::new_formula(sum_of(outcomes), sum_of(terms), if (identical(home, baseenv())) caller else home)
 }
@@ -237,10 +242,12 @@ update.retorch_fit <- function(object, formula., ..., evaluate = TRUE) { # nolin
   if (!missing(formula.)) {
     if (!inherits(formula., "formula")) abort_argument("formula.", "a formula, such as `. ~ . + x`", formula.)
     if (!object$cases$has_formula) abort_lacking("formula to change", "its call had none", "Give `x` by name.")
-    changes$x <- `attributes<-`(stats::update(formula_of(object, caller), formula.), NULL)
+    changed <- `attributes<-`(stats::update(formula_of(object, caller), formula.), NULL)
+    # Where there was no outcome, update() leaves the dot that stood for it.
+    changes$x <- if (length(changed) == 3L && identical(changed[[2L]], quote(.))) changed[-2L] else changed
   }
   # A fit that was trained further may have had its data as `x`.
-  if ("data" %in% names(changes) && is.null(call[["data"]]) && !is.null(object$frame$response)) call$x <- NULL
+  if ("data" %in% names(changes) && is.null(call[["data"]]) && is_from_formula(object$frame)) call$x <- NULL
   call <- as.call(replace(as.list(call), names(changes), changes))
   if (!evaluate) {
     return(call)

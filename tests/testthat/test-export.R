@@ -149,7 +149,7 @@ test_that("what cannot be exported is refused by name", {
   expect_error(pt_export(nn$Linear(1, 1), tempfile(fileext = ".pt")), "pt_save", class = "retorch_error_argument")
   expect_error(local_export(nn$ReLU()), "`example`", class = "retorch_error_argument")
   two <- quiet_fit(in_r(function(a, b) self$layer(a + b)[, 1]), list(a = flowers(), b = flowers()), iris[[1]], seed = 1)
-  expect_error(pt_export(two, path), "2 inputs", class = "retorch_error_export")
+  expect_error(pt_export(two, path), "example", class = "retorch_error_argument")
   expect_false(file.exists(path))
 })
 
@@ -180,4 +180,44 @@ test_that("model.matrix() has distinct names, the offset, and the columns of a m
   expect_identical(colnames(model.matrix(fit, data[0, ])), c("cyl4", "cyl6", "cyl8", "cyl4.1", "(offset)"))
   expect_identical(model.matrix(fit, data)[, "(offset)"], data$wt)
   expect_identical(model.matrix(quiet_fit(mlp, flowers(), iris$Species, seed = 1), flowers()[, 4:1]), flowers())
+})
+
+test_that("a fit of several inputs takes each in its own dtype, under its name", {
+  net <- pt_module(
+    "Several",
+    initialize = function() {
+      self$words <- nn$Embedding(9, 2)
+      self$groups <- nn$Embedding(3, 2)
+      self$steps <- nn$Conv1d(2, 2, 3)
+    },
+    forward = function(ids, mask, group, x) {
+      (self$words(ids) * mask$unsqueeze(-1))$sum(dim = 1) + self$groups(group) + self$steps(x)$squeeze(-1)
+    }
+  )
+  x <- list(
+    ids = matrix(rep(1:8, 5), 10), mask = matrix(1:40 %% 3 > 0, 10), group = factor(rep_len(c("p", "q", "r"), 10)),
+    x = array(sin(1:60) * rep(c(1, 1000), each = 10), c(10, 2, 3))
+  )
+  fit <- quiet_fit(net(), x, factor(rep(c("a", "b"), 5)), standardise = TRUE, seed = 1)
+  x$x[2, 1, 1] <- NA
+  expected <- unname(predict(fit, x, type = "prob"))
+  given <- unname(Map(
+    function(part, dtype) pt_tensor(part, dtype = dtype, device = "cpu"),
+    replace(x, "group", list(as.integer(x$group) - 1L)), c("int64", "bool", "int64", "float32")
+  ))
+  got <- do.call(torch$export$load(local_export(fit, example = x))$module(), given)
+  expect_equal(as.array(got), expected, tolerance = 1e-5)
+  skip_without_onnx()
+  session <- reticulate::import("onnxruntime")$InferenceSession(local_export(fit, example = x, ending = ".onnx"))
+  expect_identical(vapply(session$get_inputs(), function(input) input$name, ""), names(x))
+  about <- jsonlite::fromJSON(session$get_modelmeta()$custom_metadata_map$retorch)$inputs
+  expect_identical(about$dtype, c("int64", "bool", "int64", "float32"))
+  expect_identical(list(about$name, about$levels[[3]], about$shape[[4]]), list(names(x), c("p", "q", "r"), 2:3))
+})
+
+test_that("quantiles of several outcomes are an output for each", {
+  fit <- quiet_fit(mlp, mpg + hp ~ wt, cars, loss = "quantile", seed = 1)
+  got <- run_elsewhere(local_export(fit), model.matrix(fit, cars))
+  expect_equal(got$all, unname(lapply(predict(fit, cars), unname)), tolerance = 1e-5)
+  expect_identical(vapply(got$about$outputs, `[[`, "", "name"), c("mpg", "hp"))
 })

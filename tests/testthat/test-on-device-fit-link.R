@@ -74,7 +74,8 @@ test_that("a model and a loss that disagree on the link say what to change", {
   expect_warning(
     from_seed(nn$Linear(1, 1), is_manual ~ wt, loss = brier), "nn\\$Sigmoid", class = "retorch_warning_link"
   )
-  expect_warning(from_seed(ending_in(function(z, self) z$softmax(0)), is_manual ~ wt), "dim = -1")
+  over_rows <- ending_in(function(z, self) z$softmax(0))
+  expect_error(from_seed(over_rows, is_manual ~ wt), "dim = -1", class = "retorch_error_argument")
   expect_error(from_seed(soft(1, 1), is_manual ~ wt), "always gives 1", class = "retorch_error_argument")
   expect_error(from_seed(nn$Linear, is_manual ~ wt, loss = nn$BCELoss()), "logits", class = "retorch_error_argument")
   for (last in list(function(z, self) z$tanh(), function(z, self) z$relu())) {

@@ -13,10 +13,10 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.exporting import formats, refusals, writing
-from retorch.exporting.on_cpu import on_cpu
 from retorch.storage import provenance
 from retorch.training import calling
 from retorch.training.data.datasets import Examples
+from retorch.training.planning.on_cpu import on_cpu
 
 
 class Flat(nn.Module):

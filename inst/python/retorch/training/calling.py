@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.rvalues import describe
 from retorch.tensors.creation import place_of
@@ -116,6 +117,11 @@ def as_tensor_again(result: Any, device: torch.device, dtype: torch.dtype | None
 def logits(output: Any) -> Any:
     """transformers' models give their scores under that name."""
     return output["logits"] if isinstance(output, dict) and "logits" in output else output
+
+
+def part_of(output: Any, place: int | None) -> Any:
+    """One of the tensors in a model's result. A model may give that one alone once it is not training."""
+    return output if place is None or isinstance(output, torch.Tensor) else tree_leaves(output)[place]
 
 
 def heads_of(output: Any, names: list[str], rows: int) -> list[Any]:

@@ -14,15 +14,16 @@ from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
 from retorch.memory import collector, retry
-from retorch.models.tabular import takes_missing
+from retorch.models.tabular import TabularMLP, takes_missing
 from retorch.rvalues import RNamedList, describe
 from retorch.tensors.creation import place_of
-from retorch.training import calling, records
+from retorch.training import calling, records, shapes
 from retorch.training.data import batches
 from retorch.training.data.batches import Batch
 from retorch.training.data.datasets import Examples
 from retorch.training.data.rows import examples, missing_rows
 from retorch.training.data.sources import Source
+from retorch.training.layers import LayerOutput
 from retorch.training.pipeline import Link, Pipeline, StandardiseInputs
 from retorch.training.planning.probe import in_mode
 
@@ -39,16 +40,24 @@ class Stages:
 class Predictor:
     """A whole fit: from unscaled inputs to predictions, as doubles on the CPU. Several outcomes give a dict."""
 
-    def __init__(self, model: nn.Module, stages: Stages, kind: str) -> None:
-        """`kind` is "raw" for the model's own output, and "class" for labels in place of a sequence's probabilities."""
+    def __init__(self, model: nn.Module, stages: Stages, kind: str, layer: str | None) -> None:
+        """`kind` is "raw", "members", "prob", or "class" for labels in place of a sequence's probabilities."""
         self.model, self._stages, self._kind = model, stages, kind
         self._call = calling.Caller(model, place_of(model).device or CPU)
+        self._layer = None if layer is None else LayerOutput(model, layer, stages.pipeline.mixes_rows)
 
     def __call__(self, inputs: batches.Inputs, offset: Tensor | None) -> Any:
-        rows, names = batches.rows_of(inputs), [each.name for each in self._stages.pipeline.outcomes]
-        output = self._call(self.model, self._stages.standardise(inputs))
-        output = _each_tensor(lambda part: part.to(CPU).double(), output)
-        if self._kind == "raw" or (names == [""] and not isinstance(output, Tensor)):
+        with shapes.as_trained(inputs, self._stages.pipeline) as shaped:
+            output = self._output(self._stages.standardise(shaped))
+        output, rows = _each_tensor(lambda part: part.to(CPU).double(), output), batches.rows_of(inputs)
+        if self._kind == "members":
+            return torch.stack([self._stages.links[0](member, offset) for member in output], 1)
+        outcomes = self._stages.pipeline.outcomes
+        names = [each.name for each in outcomes]
+        if self._layer or self._kind == "raw":
+            return _with_rows(output, rows)
+        output = calling.part_of(output, outcomes[0].part)
+        if names == [""] and not isinstance(output, Tensor):
             return _with_rows(output, rows)
         predictions = {}
         for link, head in zip(self._stages.links, calling.heads_of(output, names, rows), strict=True):
@@ -58,6 +67,16 @@ class Predictor:
                 {"labels": values.argmax(outcome.class_dim).double()} if wants_labels else values
             )
         return predictions.get("", predictions)
+
+    def _output(self, inputs: batches.Inputs) -> Any:
+        if self._layer:
+            return self._layer(inputs)
+        if self._kind != "members":
+            return self._call(self.model, inputs)
+        if not isinstance(self.model, TabularMLP):
+            hint = "For the output of a part of another model, use `layer`."
+            raise RetorchError("argument", "Only a fit of `pt_mlp()` has members.", hint, argument="type")
+        return self.model.each(*self._call.arguments(inputs)[0])
 
 
 def _each_tensor(change: Callable[[Tensor], Tensor], value: Any) -> Any:
@@ -87,25 +106,36 @@ def stages_of(record: RNamedList) -> Stages:
 
 @entry_point()
 def predict_arrays(
-    model: nn.Module, stages: Stages, inputs: Any, names: object, offset: object, batch_size: int, kind: str
+    model: nn.Module,
+    stages: Stages,
+    inputs: Any,
+    names: object,
+    offset: object,
+    batch_size: int,
+    kind: str,
+    layer: str | None = None,
 ) -> Any:
     """For data in memory, in a single call."""
     is_double = any(stages.pipeline.scalings) or place_of(model).precision == torch.float64
-    return predict(model, stages, examples(inputs, names, None, None, offset, is_double), batch_size, kind)
+    return predict(model, stages, examples(inputs, names, None, None, offset, is_double), batch_size, kind, layer)
 
 
 @entry_point()
-def predict(model: nn.Module, stages: Stages, data: object, batch_size: int, kind: str) -> Any:
+def predict(
+    model: nn.Module, stages: Stages, data: object, batch_size: int, kind: str, layer: str | None = None
+) -> Any:
     """A row of doubles for each row of `data`, NaN where it has one."""
-    predictor = Predictor(model, stages, kind)
+    predictor, source = Predictor(model, stages, kind, layer), Source(data, batch_size)
+    if (is_whole := stages.pipeline.mixes_rows) and source.is_indexed:
+        source.batch_size = max(len(source.data), 1)
     pieces, most_rows = [], math.inf
     with in_mode(model, is_training=False), torch.no_grad():
-        for whole, rows in _batches(Source(data, batch_size)):
+        for whole, rows in _batches(source):
             batch, start = batches.without_target(whole, len(stages.pipeline.scalings)), 0
             while True:
                 count = int(min(most_rows, rows - start))
                 part = batch if count == rows else batches.some_rows(batch, slice(start, start + count))
-                if (piece := _predicted(predictor, part, count)) is None:
+                if (piece := _predicted(predictor, part, count, is_whole)) is None:
                     collector.collect_everything()
                     most_rows = count // 2
                     continue
@@ -126,9 +156,9 @@ def _joined(parts: tuple[Tensor, ...]) -> Tensor:
     return torch.cat(parts)
 
 
-def _predicted(predictor: Predictor, batch: Batch, rows: int) -> Any:
+def _predicted(predictor: Predictor, batch: Batch, rows: int, is_whole: bool) -> Any:
     """None if the memory does not hold the batch. `rows` is 0 for one that only shows the result's shape."""
-    parts = [part for part in batches.parts_of(batch.inputs) if torch.is_tensor(part)]
+    parts = [part for part in batches.parts_of(batch.inputs) if torch.is_tensor(part) and part.layout == torch.strided]
     # R has taken them out of data in memory, but cannot see into a data set.
     has_missing = any(part.is_floating_point() and math.isnan(part.sum()) for part in parts)
     has_missing = has_missing and not takes_missing(predictor.model)
@@ -142,13 +172,13 @@ def _predicted(predictor: Predictor, batch: Batch, rows: int) -> Any:
         output = predictor(inputs, batch.offset)
         return _each_tensor(masked, output) if has_missing or not rows else output
     except Exception as error:
-        if rows < 2 or not retry.is_out_of_memory(error):
+        if rows < 2 or is_whole or not retry.is_out_of_memory(error):
             raise
     return None
 
 
 def _without_nan(part: Tensor) -> Tensor:
-    return part.masked_fill(part.isnan(), 0) if part.is_floating_point() else part
+    return part.masked_fill(part.isnan(), 0) if part.is_floating_point() and part.layout == torch.strided else part
 
 
 def _batches(source: Source) -> Iterator[tuple[Any, int]]:

@@ -140,7 +140,7 @@ class Criterion:
             return (target[:, 0] if is_column else target).to(device, torch.int64)
         kind = self.outcome.kind
         if kind == "quantiles":
-            target = target.reshape(-1, 1)
+            target = target.reshape(-1, self.outcome.columns)
         elif target.shape != output.shape and self.loss is not None and kind != "survival":
             if target.numel() == output.numel() and min(target.dim(), output.dim()) < 2:
                 target = target.reshape(output.shape)

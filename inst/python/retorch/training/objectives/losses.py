@@ -20,7 +20,7 @@ Loss = Callable[..., Any]
 
 
 class QuantileLoss(nn.Module):
-    """The pinball loss, with one output for each quantile."""
+    """The pinball loss, with one output for each quantile of each column of the outcome."""
 
     quantiles: Tensor
 
@@ -30,8 +30,8 @@ class QuantileLoss(nn.Module):
         self.register_buffer("quantiles", torch.tensor(self.probabilities, dtype=torch.float64, device="cpu"))
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        errors = target - output.reshape(len(target), -1)
-        losses = torch.maximum(self.quantiles * errors, (self.quantiles - 1) * errors)
+        errors = target.reshape(len(target), -1, 1) - output.reshape(len(target), -1, len(self.probabilities))
+        losses = torch.maximum(self.quantiles * errors, (self.quantiles - 1) * errors).flatten(1)
         return losses if self.reduction == "none" else losses.mean()
 
 
@@ -60,6 +60,8 @@ FOR_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
 FOR_TWO_CLASSES = (nn.BCEWithLogitsLoss, nn.BCELoss)
 # These measure a distance, so they mean the same on a standardised outcome.
 DISTANCES = (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss, QuantileLoss)
+# An outlier does not move what these estimate, so it must not move the scale either.
+ROBUST = (nn.L1Loss, QuantileLoss)
 FOR_NUMBERS = (*DISTANCES, nn.PoissonNLLLoss, CoxLoss)
 
 

@@ -61,9 +61,12 @@ def decide(target: Target, loss: Loss | None, head: Head, notes: list[Note]) -> 
         _read_output(outcome, loss, head, notes)
     elif isinstance(loss, QuantileLoss | CoxLoss):
         outcome.quantiles = list(loss.probabilities) if isinstance(loss, QuantileLoss) else []
-        wanted, rows = len(outcome.quantiles) or 1, len(head.target)
-        if output.numel() != wanted * rows or (outcome.quantiles and head.target.numel() != rows):
-            hint = f"The loss {outcome.loss} takes one outcome, and a model with {wanted} output{'s' * (wanted > 1)}."
+        if outcome.quantiles and head.target.dim() > 2:
+            raise wrong_shape(output, head.target, "For quantiles, make the outcome a matrix.")
+        outcome.columns = head.target[0].numel() if outcome.quantiles else 1
+        wanted = outcome.columns * len(outcome.quantiles) or 1
+        if output.numel() != wanted * len(head.target):
+            hint = f"For this outcome, the loss {outcome.loss} takes a model with {wanted} output{'s' * (wanted > 1)}."
             raise wrong_shape(output, head.target, hint)
     elif is_log_rate and head.range.low >= 0:
         text = 'The model\'s output is never negative, and the loss "poisson" reads it as the log of a rate.'
@@ -153,10 +156,7 @@ def _read_output(outcome: Outcome, loss: Loss, head: Head, notes: list[Note]) ->
         again = head.run(True)
         outcome.output = form
         outcome.training_output = _form(outcome, again, lambda: activations.range_of(again, lambda: head.run(True)))
-    if len(output) > 1 and activations.sums_to_one(output, 0) and not activations.sums_to_one(output, -1):
-        text = "The model's softmax runs over the rows of a batch, so a prediction depends on the other rows."
-        notes.append(Note(f"{text} PyTorch counts from 0: for the classes, use `dim = -1`.", "link"))
-    elif outcome.kind == "two_classes" and len(output) > 1 and _within(output, 1, 1) and head.range.low == 1:
+    if outcome.kind == "two_classes" and len(output) > 1 and _within(output, 1, 1) and head.range.low == 1:
         hint = "End it in `nn$Sigmoid()`, or give it two outputs."
         raise RetorchError("argument", "The model always gives 1, as a softmax of one output does.", hint)
     elif outcome.output == "scores" and output.dim() < 3 and not losses.is_own(loss):

@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from retorch.compat import tree_flatten, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.models.cox import CoxLoss
@@ -26,9 +28,11 @@ from retorch.training.objectives.losses import Loss
 from retorch.training.objectives.objective import Objective
 from retorch.training.objectives.own_loss import OwnLoss
 from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, StandardiseInputs
-from retorch.training.planning import activations, outcomes, scaling
+from retorch.training.planning import activations, channels, intercept, mixing, outcomes, scaling
+from retorch.training.planning.channels import Shape
 from retorch.training.planning.outcomes import Head
-from retorch.training.planning.probe import Probe, without_effect
+from retorch.training.planning.probe import Probe, in_mode, without_effect
+from retorch.training.planning.snapshot import Snapshot
 
 
 def losses_for(config: Config, targets: list[Target]) -> tuple[list[Loss | None], Loss | None]:
@@ -58,34 +62,107 @@ class Planner:
         self.notes: list[Note] = []
 
     def plan(self, resumed: Pipeline | None) -> tuple[Pipeline, Objective]:
-        scalings = self._standardise_inputs(resumed.scalings if resumed else self._data.scalings)
+        data, model, device = self._data, self._model, self._device
+        self._losses, self._joint = losses_for(self._config, data.targets)
+        self._has_intercept = resumed.has_intercept if resumed else self._wants_intercept()
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            self._build()
+        scalings = self._standardise_inputs(resumed.scalings if resumed else data.scalings)
         batch = split(self._training.first_batch())
-        if any(map(nn.parameter.is_lazy, self._model.parameters())):
-            # A lazy layer gets its size, which a checkpoint and the other ranks need, from its first input.
-            with torch.no_grad():
-                self._call(self._model.eval(), batch.inputs)
-        with without_effect(self._model, self._device), torch.enable_grad():
-            self._probe = Probe(self._model, self._call, batch, [each.name for each in self._data.targets])
+        pipeline = Pipeline(scalings or [None] * len(batch.inputs), [], has_intercept=self._has_intercept)
+        pipeline.shapes = [list(each.shape[1:]) if torch.is_tensor(each) else None for each in parts_of(batch.inputs)]
+        with without_effect(model, device), torch.enable_grad():
+            self._probe = Probe(model, self._call, batch, [each.name for each in data.targets])
             self._heads = self._probe.heads(table.sample if (table := self._training.table) else None)
-            self._losses, self._joint = losses_for(self._config, self._data.targets)
-            pipeline = Pipeline(scalings or [None] * len(batch.inputs), self._decide_outcomes())
-            if not self._data.is_reconstruction:
-                self._scale_outcomes(pipeline, resumed.outcomes if resumed else self._data.outcomes)
-            objective = self._objective(pipeline.outcomes)
-            self._check_labels(objective)
-            self._check_link(objective, batch)
-            objective.loss_scale = pipeline.loss_scale = resumed.loss_scale if resumed else self._loss_scale(objective)
+            if resumed or data.is_of_version_1:
+                pipeline.mixes_rows = bool(resumed and resumed.mixes_rows)
+            else:
+                pipeline.mixes_rows = mixing.takes_rows_together(model, self._call, self._training, self._probe.batch)
+            pipeline.outcomes = self._decide_outcomes()
+            # Only now are the losses on the device.
+            with without_effect(nn.Module(), device, self._losses):
+                objective = self._plan_losses(pipeline, resumed, batch)
+        if not self._has_intercept:
+            intercept.remove(model, self._call, self._probe.batch.inputs, pipeline.outcomes)
         # They hold the graph of a whole batch.
         del self._probe, self._heads
         self._prepare_targets(objective)
+        return pipeline, objective
+
+    def _plan_losses(self, pipeline: Pipeline, resumed: Pipeline | None, batch: Batch) -> Objective:
+        if not self._data.is_reconstruction:
+            self._scale_outcomes(pipeline, resumed.outcomes if resumed else self._data.outcomes)
+        objective = self._objective(pipeline.outcomes)
+        self._check_labels(objective)
+        self._check_link(objective, batch)
+        objective.loss_scale = pipeline.loss_scale = resumed.loss_scale if resumed else self._loss_scale(objective)
         if self._data.is_reconstruction:
             # Only now, since every loss works on the standardised columns, and only predictions have their units.
-            pipeline.outcomes = [replace(pipeline.outcomes[0], scaling=scaling.of_reconstruction(pipeline.scalings[0]))]
-        return pipeline, objective
+            units, part = scaling.of_reconstruction(pipeline.scalings[0]), self._reconstructed_part(objective)
+            pipeline.outcomes = [replace(pipeline.outcomes[0], scaling=units, part=part)]
+        return objective
+
+    def _wants_intercept(self) -> bool:
+        """A Cox model has none to lose, and the centring of an earlier fit is one."""
+        data = self._data
+        is_cox = all(
+            isinstance(loss, CoxLoss) or (target.is_survival and loss is None)
+            for target, loss in zip(data.targets, self._losses, strict=True)
+        )
+        kept = [*(data.scalings or ()), *(each.scaling for each in data.outcomes or ())]
+        return data.has_intercept or is_cox or any(any(each.center) for each in kept if each)
+
+    @torch.no_grad()
+    def _build(self) -> None:
+        """A lazy layer gets its size, which a checkpoint and the other ranks need, from its first input."""
+        snapshot = Snapshot(self._model)
+        with in_mode(self._model, is_training=False):
+            self._call(self._model, split(self._training.first_batch()).inputs)
+        snapshot.restore()
+
+    def _reconstructed_part(self, objective: Objective) -> int | None:
+        """Of several results, as a variational autoencoder gives: the one that the loss most wants to be the input."""
+        output, target = self._heads[0].output, self._heads[0].target
+        if isinstance(output, Tensor):
+            return None
+        parts, structure = tree_flatten(output)
+
+        def loss_if_exact(place: int) -> float:
+            exact = [target.to(part) if at == place else part for at, part in enumerate(parts)]
+            try:
+                loss = self._loss_with(objective, {0: tree_unflatten(exact, structure)})
+            except Exception:
+                # That part may be a scale, which cannot be negative.
+                return math.inf
+            return math.inf if math.isnan(loss) else loss
+
+        places = [at for at, part in enumerate(parts) if isinstance(part, Tensor) and part.shape == target.shape]
+        return min(places, key=loss_if_exact, default=None)
+
+    def _input_scalings(self, table: Table) -> list[Scaling | None]:
+        places = scaling.measured_inputs(table, self._data.is_frame, self._call.has_embedding)
+        parts = parts_of(table.sample.inputs)
+        arrays = [at for at in places if isinstance(parts[at], Tensor) and parts[at].dim() > 2]
+        shapes: dict[int, Shape | None] = {}
+        if arrays and not self._data.is_of_version_1:
+            found = channels.of_inputs(self._model, split(self._training.first_batch()).inputs, arrays)
+            shapes = {at: self._channels(found[at], parts[at], "an input") for at in arrays}
+        return [
+            scaling.of_input(table, at, shapes.get(at), self._has_intercept) if at in places else None
+            for at in range(len(parts))
+        ]
+
+    def _channels(self, found: Shape | None, values: Tensor, what: str) -> Shape | None:
+        """None for one channel."""
+        if found is None:
+            found = list(values.shape[1:])
+            text = f"No layer shows which dimension of {what} has its channels, so each of the"
+            self.notes.append(Note(f"{text} {' x '.join(map(str, found))} elements of a row gets a scale of its own."))
+        return found if math.prod(found) > 1 else None
 
     def _standardise_inputs(self, scalings: list[Scaling | None] | None) -> list[Scaling | None]:
         if scalings is None and self._data.standardise_inputs:
-            scalings = scaling.of_inputs(self._tables()[0], self._data.is_frame, self._call.has_embedding)
+            scalings = self._input_scalings(self._tables()[0])
         if scalings and any(scalings):
             steps = StandardiseInputs(scalings).steps
 
@@ -159,7 +236,15 @@ class Planner:
         is_own = losses.is_own(loss)
         if choice is False or not (is_own or isinstance(loss, losses.DISTANCES)):
             return None
-        standard = scaling.of_outcome(self._tables()[0].blocks(), index)
+        table, shape, is_new = self._tables()[0], None, not self._data.is_of_version_1
+        if is_new and head.target.dim() > 2 and getattr(head.output, "shape", None) == head.target.shape:
+            found = channels.of_output(self._model, self._probe.batch.inputs, [each.name for each in decided], index)
+            shape = self._channels(found, head.target, "the outcome")
+        if is_new and isinstance(loss, losses.ROBUST):
+            standard = scaling.robust_of_outcome(table.sample, index, shape)
+        else:
+            standard = scaling.of_outcome(table.blocks(), index, shape)
+        standard = standard if self._has_intercept else scaling.uncentred(standard)
         if is_own and not choice and not self._wants_units(index, standard, decided):
             return None
         calling.as_tensor(head.output)
@@ -184,7 +269,7 @@ class Planner:
         return scaling.is_least_at(lambda values: self._loss_with(objective, {index: values}), ideal)
 
     @torch.no_grad()
-    def _loss_with(self, objective: Objective, heads: dict[int, Tensor]) -> float:
+    def _loss_with(self, objective: Objective, heads: dict[int, Any]) -> float:
         """The loss of the first batch, with other outputs for some heads."""
         output, target, weights, _ = objective.pair(self._probe.output, self._probe.batch)
         own = [heads.get(index, head) for index, head in enumerate(objective.heads(output))]

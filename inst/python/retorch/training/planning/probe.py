@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,24 +11,51 @@ from typing import Any
 import torch
 
 from retorch.compat import tree_map_only
-from retorch.devices import availability
+from retorch.devices.selection import CPU
+from retorch.graphs.modules import original_of
 from retorch.memory import collector, retry
 from retorch.training import calling
-from retorch.training.data.batches import Batch, parts_of, rows_of, some_rows
+from retorch.training.data.batches import Batch, Inputs, parts_of, rows_of, some_rows
+from retorch.training.data.random_state import RandomStreams
 from retorch.training.planning.outcomes import Head
+from retorch.training.planning.snapshot import Snapshot
 
 
 @contextlib.contextmanager
-def without_effect(model: torch.nn.Module, device: torch.device) -> Iterator[None]:
-    """A model draws random numbers, and may change its buffers."""
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    devices = [device] if device.type != "cpu" and hasattr(availability.backend(device.type), "get_rng_state") else []
+def without_effect(model: torch.nn.Module, device: torch.device, *others: object) -> Iterator[None]:
+    """Afterwards the model, any `others` such as its loss, and every stream of random numbers are as they were."""
+    snapshot = Snapshot(model, others)
+    streams = RandomStreams(device, [None, *snapshot.generators], lambda *_: None)
+    before = streams.get()
     try:
-        with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
-            yield
+        yield
     finally:
-        for buffer, before in buffers:
-            buffer.detach().copy_(before)
+        snapshot.restore()
+        streams.set(before)
+
+
+@contextlib.contextmanager
+def uncompiled(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """Gives the model in a form that calls its layers, which a graph of it does not."""
+    # To ask for the stance would import Dynamo, which takes a second.
+    with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext():
+        yield original_of(model)
+
+
+@torch.no_grad()
+def open_gates(model: torch.nn.Module) -> None:
+    """Within without_effect(). A parameter that starts at 0 hides what the model will do once it is trained."""
+    trained = [each for each in model.parameters() if each.requires_grad]
+    are_set = torch.stack([each.count_nonzero().to(trained[0].device) for each in trained]).tolist() if trained else []
+    generator = torch.Generator(CPU).manual_seed(0)
+    for parameter, is_set in zip(trained, are_set, strict=True):
+        if not is_set:
+            parameter.copy_(torch.randn(parameter.shape, generator=generator, device=CPU) / 10)
+
+
+def copied(inputs: Inputs) -> Any:
+    """Since a layer may work in place."""
+    return tree_map_only(torch.Tensor, torch.clone, inputs)
 
 
 @contextlib.contextmanager
@@ -75,10 +103,8 @@ class Probe:
         return [Head(*each, partial(self._head, index)) for index, each in enumerate(parts)]
 
     def _run(self, is_training: bool) -> Any:
-        # Copies, since a layer may work in place.
-        inputs = tree_map_only(torch.Tensor, torch.clone, self.batch.inputs)
         with in_mode(self._model, is_training or self._is_training):
-            return self._call(self._model, inputs)
+            return self._call(self._model, copied(self.batch.inputs))
 
     def _heads_of(self, output: Any) -> list[Any]:
         return calling.heads_of(output, self._names, len(parts_of(self.batch.target)[0]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,9 @@ from retorch.training.config import Note
 from retorch.training.data.batches import Batch, parts_of
 from retorch.training.data.sources import Table
 from retorch.training.data.sparse import SparseRows
+from retorch.training.objectives.criterion import along_rows
 from retorch.training.pipeline import Scaling
+from retorch.training.planning.channels import Shape
 from retorch.training.planning.outcomes import Head
 
 # Past this, a network that starts near 0 and takes small steps does not get there.
@@ -23,28 +26,32 @@ LARGE = 100
 Block = tuple[Tensor, Tensor | None]  # columns of doubles, and the weights of their rows
 
 
-def of_inputs(table: Table, is_frame: bool, has_embedding: bool) -> list[Scaling | None]:
-    parts = parts_of(table.sample.inputs)
+def measured_inputs(table: Table, is_frame: bool, has_embedding: bool) -> list[int]:
+    """The places of the inputs that get a scale. Codes for an embedding, masks and graphs have to stay as they are."""
+    parts = [part.values if isinstance(part, SparseRows) else part for part in parts_of(table.sample.inputs)]
 
     def is_measured(part: Tensor) -> bool:
-        """Codes for an embedding and masks have to stay as they are."""
         if is_frame or not part.is_floating_point():
             return is_frame or (len(parts) == 1 and not has_embedding and not part.is_complex())
         return not (has_embedding and torch.equal(part, part.round()))
 
-    def of_part(index: int, part: Tensor | SparseRows) -> Scaling | None:
-        if not is_measured(part.values if isinstance(part, SparseRows) else part):
-            return None
-        if not isinstance(part, SparseRows):
-            return _of_predictors((_columns(parts_of(each.inputs)[index]), each.weights) for each in table.blocks())
-        blocks = [_of_predictors([(_columns(block), table.sample.weights)]) for block in part.column_blocks()]
-        return Scaling([x for each in blocks for x in each.center], [x for each in blocks for x in each.scale])
-
-    return [of_part(*each) for each in enumerate(parts)]
+    return [place for place, part in enumerate(parts) if part.layout == torch.strided and is_measured(part)]
 
 
-def _of_predictors(blocks: Iterable[Block]) -> Scaling:
+def of_input(table: Table, index: int, shape: Shape | None, is_centred: bool) -> Scaling:
+    """`shape` says which dimensions of an array are its channels."""
+    part = parts_of(table.sample.inputs)[index]
+    if not isinstance(part, SparseRows):
+        blocks = ((_columns(parts_of(each.inputs)[index], shape), each.weights) for each in table.blocks())
+        return replace(_of_predictors(blocks, is_centred), shape=shape)
+    found = [_of_predictors([(_columns(each), table.sample.weights)], is_centred) for each in part.column_blocks()]
+    return Scaling([x for each in found for x in each.center], [x for each in found for x in each.scale])
+
+
+def _of_predictors(blocks: Iterable[Block], is_centred: bool) -> Scaling:
     center, spread, is_binary = _moments(blocks)
+    if not is_centred:
+        center, spread = torch.zeros_like(center), center.hypot(spread)
     # Nothing is learnt of a constant predictor, so any other value of it has to count as that constant.
     scale = spread.masked_fill(spread == 0, torch.inf)
     # A rare level's indicator is better left as 0 and 1 than made huge.
@@ -52,17 +59,47 @@ def _of_predictors(blocks: Iterable[Block]) -> Scaling:
     return Scaling(center.masked_fill(is_indicator, 0).tolist(), scale.masked_fill(is_indicator, 1).tolist())
 
 
-def of_outcome(blocks: Iterable[Batch], index: int) -> Scaling:
-    def less_offset(rows: Batch) -> Tensor:
-        columns = _columns(parts_of(rows.target)[index])
-        return columns if rows.offset is None else columns - rows.offset[:, None]
+def of_outcome(blocks: Iterable[Batch], index: int, shape: Shape | None = None) -> Scaling:
+    center, spread, _ = _moments((_less_offset(each, index, shape), each.weights) for each in blocks)
+    return Scaling(center.tolist(), spread.masked_fill(spread == 0, 1).tolist(), shape)
 
-    center, spread, _ = _moments((less_offset(each), each.weights) for each in blocks)
-    return Scaling(center.tolist(), spread.masked_fill(spread == 0, 1).tolist())
+
+def robust_of_outcome(sample: Batch, index: int, shape: Shape | None) -> Scaling:
+    """The median, and the distance between the quartiles in standard deviations of a normal distribution."""
+    columns = _less_offset(sample, index, shape)
+    weights = torch.ones(1, dtype=torch.float64, device=CPU) if sample.weights is None else sample.weights.to(CPU)
+    weights = weights.repeat_interleave(len(columns) // len(weights))
+    center, scale = [], []
+    for values in columns.T:
+        lower, median, upper = _quartiles(values, weights)
+        distances = (values - median).abs()
+        # Where most values are the same, as when they are 0, the others have to give the scale.
+        spread = (upper - lower) / 1.349 or _quartiles(distances, weights * (distances > 0))[1]
+        center.append(median)
+        scale.append(spread or 1.0)
+    return Scaling(center, scale, shape)
+
+
+def _quartiles(values: Tensor, weights: Tensor) -> list[float]:
+    """A weight counts as so many rows."""
+    values, order = values.sort()
+    masses = weights[order].cumsum(0)
+    places = torch.searchsorted(masses, masses[-1] * masses.new_tensor([0.25, 0.5, 0.75]))
+    return values[places].tolist()
+
+
+def _less_offset(rows: Batch, index: int, shape: Shape | None) -> Tensor:
+    values = parts_of(rows.target)[index].to(CPU).double()
+    return _columns(values if rows.offset is None else values - along_rows(rows.offset.to(CPU), values), shape)
+
+
+def uncentred(scaling: Scaling) -> Scaling:
+    sizes = [math.hypot(*pair) for pair in zip(scaling.center, scaling.scale, strict=True)]
+    return replace(scaling, center=[0.0] * len(sizes), scale=sizes)
 
 
 def of_reconstruction(inputs: Scaling | None) -> Scaling | None:
-    return inputs and Scaling(inputs.center, [1.0 if math.isinf(each) else each for each in inputs.scale])
+    return inputs and replace(inputs, scale=[1.0 if math.isinf(each) else each for each in inputs.scale])
 
 
 def within_reach(scaling: Scaling, head: Head, notes: list[Note]) -> Scaling | None:
@@ -77,8 +114,7 @@ def within_reach(scaling: Scaling, head: Head, notes: list[Note]) -> Scaling | N
         notes.append(Note(f"{text}{most:.3g}. End the model in a linear layer.".replace("inf ", "Inf "), "link"))
         return scaling
     is_half_line = math.isinf(high - low) and min(abs(low), abs(high)) < 1e-3
-    sizes = [math.hypot(*pair) for pair in zip(scaling.center, scaling.scale, strict=True)]
-    return Scaling([0.0] * len(sizes), sizes) if is_half_line else None
+    return uncentred(scaling) if is_half_line else None
 
 
 def threshold_notes(loss: object, scaling: Scaling | None) -> list[Note]:
@@ -100,10 +136,13 @@ def is_least_at(loss_of: Callable[[Tensor], float], values: Tensor) -> bool:
     return math.isfinite(at_values) and not any(loss_of(values * factor) <= at_values for factor in (0.5, 2))
 
 
-def _columns(values: Tensor) -> Tensor:
-    """An image or a sequence gets one center and one scale."""
+def _columns(values: Tensor, shape: Shape | None = None) -> Tensor:
+    """A column for each channel of an array, with the values of each row together. Without `shape` it has one."""
     values = values.to(CPU).double()
-    return values if values.dim() == 2 else values.reshape(-1, 1)
+    if not shape:
+        return values if values.dim() == 2 else values.reshape(-1, 1)
+    channels = [dim for dim, size in enumerate(shape, 1) if size > 1]
+    return values.movedim(channels, list(range(-len(channels), 0))).reshape(-1, math.prod(shape))
 
 
 def _moments(blocks: Iterable[Block]) -> tuple[Tensor, Tensor, Tensor]:

@@ -38,7 +38,7 @@ def _outputs(
     if isinstance(loss, CoxLoss) or (target.is_survival and loss is None):
         return 1
     if isinstance(loss, QuantileLoss):
-        return len(loss.probabilities)
+        return columns * len(loss.probabilities)
     if isinstance(loss, (*losses.FOR_TWO_CLASSES, *losses.FOR_NUMBERS)):
         return columns
     if target.levels:

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from retorch import compat
 from retorch.devices.selection import CPU
-from retorch.training.planning.probe import in_mode
+from retorch.training.planning.probe import in_mode, without_effect
 
 
 class _Twins(TorchFunctionMode):
@@ -54,11 +54,12 @@ def on_cpu(model: nn.Module) -> Iterator[None]:
     twins = _Twins()
     homes = [home for each in model.modules() for home in (vars(each), *compat.members_of(each)[:2])]
     held = [(home, name, each) for home in homes for name, each in home.items() if isinstance(each, Tensor)]
-    try:
+    with without_effect(model, CPU):
         for home, name, tensor in held:
             home[name] = twins.of(tensor)
-        with CPU, twins, in_mode(model, is_training=False), torch.no_grad(), torch.random.fork_rng([]):
-            yield
-    finally:
-        for home, name, tensor in held:
-            home[name] = tensor
+        try:
+            with CPU, twins, in_mode(model, is_training=False), torch.no_grad():
+                yield
+        finally:
+            for home, name, tensor in held:
+                home[name] = tensor
