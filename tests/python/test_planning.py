@@ -212,6 +212,11 @@ def test_the_rows_of_a_graph_are_neither_shuffled_nor_cut(form):
     assert result.beats_constant
 
 
+def test_so_it_is_for_a_graph_without_edges():
+    model = Net(lambda self, x, edges: edges @ self.layer(x), layer=nn.Linear(2, 1))
+    assert train(model, data_of((drawn(9, 2), torch.eye(9)), drawn(9, 1))).mixes_rows
+
+
 def last_step(self, x):
     return self.head(self.layer(x)[0][:, -1])
 

@@ -208,7 +208,8 @@ test_that("a fit of several inputs takes each in its own dtype, under its name",
   got <- do.call(torch$export$load(local_export(fit, example = x))$module(), given)
   expect_equal(as.array(got), expected, tolerance = 1e-5)
   skip_without_onnx()
-  session <- reticulate::import("onnxruntime")$InferenceSession(local_export(fit, example = x, ending = ".onnx"))
+  path <- local_export(fit, example = x, ending = ".onnx")
+  session <- reticulate::import("onnxruntime")$InferenceSession(path)
   expect_identical(vapply(session$get_inputs(), function(input) input$name, ""), names(x))
   about <- jsonlite::fromJSON(session$get_modelmeta()$custom_metadata_map$retorch)$inputs
   expect_identical(about$dtype, c("int64", "bool", "int64", "float32"))
@@ -218,6 +219,6 @@ test_that("a fit of several inputs takes each in its own dtype, under its name",
 test_that("quantiles of several outcomes are an output for each", {
   fit <- quiet_fit(mlp, mpg + hp ~ wt, cars, loss = "quantile", seed = 1)
   got <- run_elsewhere(local_export(fit), model.matrix(fit, cars))
-  expect_equal(got$all, unname(lapply(predict(fit, cars), unname)), tolerance = 1e-5)
+  expect_equal(list(got$all[1, , ], got$all[2, , ]), unname(lapply(predict(fit, cars), unname)), tolerance = 1e-5)
   expect_identical(vapply(got$about$outputs, `[[`, "", "name"), c("mpg", "hp"))
 })

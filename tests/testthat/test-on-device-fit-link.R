@@ -100,12 +100,13 @@ test_that("a numeric outcome stays within the reach of the model's last function
 
 test_that("a loss of one's own trains on large units as the named one does, and sees those units", {
   seen <- NULL
-  absolute <- function(output, target) {
+  watching <- function(output, target) {
     seen <<- max(seen, target$max()$item())
-    mean(abs(output - target))
+    mean((output - target)^2)
   }
-  expected <- predict(from_seed(mlp, price ~ wt, loss = "mae"), cars)
-  for (loss in list(nn$L1Loss(), nn$functional$l1_loss, absolute)) {
+  absolute <- function(output, target) mean(abs(output - target))
+  expected <- predict(from_seed(mlp, price ~ wt, loss = "mse"), cars)
+  for (loss in list(nn$MSELoss(), nn$functional$mse_loss, watching)) {
     expect_equal(predict(from_seed(mlp, price ~ wt, loss = loss), cars), expected, tolerance = 1e-3)
   }
   expect_identical(seen, max(cars$price))

@@ -75,7 +75,8 @@ test_that("a channel's units do not matter, and new rows must have the trained c
   fit <- pt_load(pt_save(fits[[2]], withr::local_tempfile()))
   expect_equal(fit$predictor_scaling$scale, apply(wide, 3, sd))
   expect_equal(predict(fit, wide[, 1:4, ]), predict(fits[[1]], x[, 1:4, ]), tolerance = 1e-4)
-  expect_equal(predict(standing_fit(fits[[2]], wide[1:9, , ], x[1:9, 6, 1]), wide), predict(fit, wide), tolerance = 1e-5)
+  further <- standing_fit(fits[[2]], wide[1:9, , ], x[1:9, 6, 1])
+  expect_equal(predict(further, wide), predict(fit, wide), tolerance = 1e-5)
   expect_error(predict(fit, x[1, , ]), "6 x 2.*x\\[i, , , drop = FALSE", class = "retorch_error_shape")
   expect_error(predict(fit, x[, , 1, drop = FALSE]), "6 x 1.*6 x 2", class = "retorch_error_shape")
   plain <- quiet_fit(nn$Linear, x[, , 1], x[, 6, 2])
@@ -94,9 +95,10 @@ test_that("a formula without an intercept gives lm()'s and glm()'s fit, or is re
   expect_equal(coef(exact_fit(factor(am) ~ wt + qsec - 1, cars)), coef(expected), tolerance = 1e-4)
   fit <- exact_fit(mpg ~ wt - 1, cars)
   expect_equal(generics::glance(fit)$r.squared, summary(lm(mpg ~ wt - 1, cars))$r.squared, tolerance = 1e-6)
-  further <- quiet_fit(pt_load(pt_save(fit, withr::local_tempfile()), device = "cpu"), cars, device = "cpu")
+  loaded <- pt_load(pt_save(fit, withr::local_tempfile()), device = "cpu")
+  further <- quiet_fit(loaded, cars, optimizer = "adam", device = "cpu")
   expect_identical(predict(further, data.frame(wt = 0)), 0)
-  shifted <- pt_module("Shifted", function() self$b <- nn$Parameter(torch$zeros(2)), function(x) self$b[1] + self$b[2] * x)
+  shifted <- pt_module("Shifted", function() self$b <- nn$Parameter(torch$zeros(1)), function(x) self$b + x)
   for (model in list(mlp, shifted())) {
     expect_error(quiet_fit(model, mpg ~ wt - 1, cars), "bias = FALSE", class = "retorch_error_argument")
   }
@@ -125,7 +127,7 @@ test_that("each of several outcomes has its own quantiles", {
   expect_identical(with(tidied, estimate[response == "z" & quantile == 0.9 & term == "gb"]), coef(fit)$z[["gb", "90%"]])
   x <- as.matrix(mtcars["wt"])
   expect_named(predict(quiet_fit(mlp, x, as.matrix(mtcars[c("mpg", "hp")]), quantiles = 0.5), x), c("mpg", "hp"))
-  expect_error(quiet_fit(nn$Linear(2, 3), y + z ~ g, data, loss = "quantile"), "6 outputs", class = "retorch_error_shape")
+  expect_error(quiet_fit(nn$Linear(2, 3), y + z ~ g, data, quantiles = 0.5), "2 outputs", class = "retorch_error_shape")
 })
 
 test_that("predict() gives a layer's output, also of modules written in R and of compiled ones", {

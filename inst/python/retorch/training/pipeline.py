@@ -127,7 +127,7 @@ class Link(nn.Module):
             return values.sigmoid() if outcome.link == "sigmoid" else values.exp()
         # Quantiles that are fitted side by side can cross.
         if outcome.columns > 1:
-            return values.unflatten(1, (outcome.columns, -1)).sort(-1).values.flatten(1)
+            return torch.unflatten(values, 1, (outcome.columns, -1)).sort(-1).values.flatten(1)
         return values.sort(-1).values if len(outcome.quantiles) > 1 else values
 
     def scores(self, output: Tensor, offset: Tensor | None = None, is_training: bool = False) -> Tensor:

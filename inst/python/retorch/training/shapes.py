@@ -39,7 +39,7 @@ def as_trained(inputs: Inputs, pipeline: Pipeline) -> Iterator[Inputs]:
         yield like(inputs, parts)
     except Exception as error:
         interrupts.raise_if_behind(error)
-        if unlike is None or retry.is_out_of_memory(error):
+        if unlike is None or isinstance(error, RetorchError) or retry.is_out_of_memory(error):
             raise
         unlike.hints.append(f"The model failed on it: {essence(str(error)).partition(chr(10))[0]}")
         raise unlike from None

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.models.cox import CoxLoss
 from retorch.rvalues import describe
@@ -134,7 +135,9 @@ class Criterion:
     def shaped(self, output: Any, target: Tensor, device: torch.device) -> Tensor:
         """`target` on the device, in the form that the loss takes."""
         if not isinstance(output, Tensor):
-            return target.to(device)
+            # A data frame's doubles are still doubles while the fit is planned, and a device may have none.
+            is_wide = any(getattr(each, "dtype", None) == torch.float64 for each in tree_leaves(output))
+            return target.to(device, torch.float32 if target.dtype == torch.float64 and not is_wide else None)
         if self.has_labels:
             is_column = target.dim() == output.dim() == 2 and target.shape[1] == 1
             return (target[:, 0] if is_column else target).to(device, torch.int64)

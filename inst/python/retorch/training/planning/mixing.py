@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -25,14 +27,16 @@ _TOLERANCE = 5e-3
 
 def takes_rows_together(model: nn.Module, call: calling.Caller, source: Source, first: Batch) -> bool:
     """True for a model that mixes rows and cannot run on a part of them, as on a graph. Other mixing is refused."""
-    inputs, device = _varied_rows(source, first), place_of(model).device or CPU
-    with without_effect(model, device), in_mode(model, is_training=False), torch.no_grad():
-        open_gates(model)
-        is_mixing = rows_of(inputs) > 1 and _mixes(model, call, inputs, device)
+    trial = _Trial(model, call, _varied_rows(source, first))
+    if rows_of(trial.inputs) < 2:
+        return False
+    is_mixing = trial.mixes()
+    # A graph may have too few edges for that to show, but its rows cannot change places either.
+    is_one_batch = not source.is_indexed or len(source.data) <= source.batch_size
+    if is_one_batch and (is_mixing or trial.depends_on_order()) and _needs_all_rows(model, trial.inputs):
+        return True
     if not is_mixing:
         return False
-    if (not source.is_indexed or len(source.data) <= source.batch_size) and _needs_all_rows(model, inputs):
-        return True
     raise RetorchError(
         "argument",
         "The model mixes the rows of a batch, so a prediction would depend on the other rows that come with it.",
@@ -50,34 +54,61 @@ def _varied_rows(source: Source, first: Batch) -> Inputs:
     return (split(source.first_batch(count)) if source.is_indexed and count > rows_of(first) else first).inputs
 
 
-def _mixes(model: nn.Module, call: calling.Caller, inputs: Inputs, device: torch.device) -> bool:
-    """Half of the rows are replaced, and then the other half. Shapes, state and random numbers stay the same."""
-    rows = rows_of(inputs)
+class _Trial:
+    """Runs a model on changed batches, with the same shapes, state and random numbers each time.
 
-    def results(given: Inputs) -> list[Tensor]:
-        parts = tree_leaves(call(model, copied(given)))
-        return [each for each in parts if isinstance(each, Tensor) and each.shape[:1] == (rows,)]
+    One that makes it fail proves nothing, since its rows may have to be sorted by length or the like.
+    """
 
-    def afresh(given: Inputs) -> list[Tensor]:
-        with without_effect(model, device):
-            return [each.to(CPU, copy=True) for each in results(given)]
+    def __init__(self, model: nn.Module, call: calling.Caller, inputs: Inputs) -> None:
+        self._model, self._call, self.inputs = model, call, inputs
+        self._order = torch.randperm(rows_of(inputs), generator=_generator(), device=CPU)
 
-    order = torch.randperm(rows, generator=_generator(), device=CPU)
-    try:
-        before = afresh(inputs)
-        for kept, others in (order.chunk(2), order.chunk(2)[::-1]):
-            places = torch.arange(rows, device=CPU).index_fill(0, others, int(kept[0]))
-            if _differ(before, afresh(some_rows(inputs, places)), kept):
-                results(inputs)
-                if not _differ(before, afresh(inputs), kept):
-                    return True
-                # Its noise may have gone to other rows, as under hard routing, so only a gradient is proof.
-                with torch.enable_grad():
-                    return _has_gradient(results, inputs, kept, others)
-    except Exception:
-        # Such a batch is not the model's fault, as when its rows have to be sorted by length.
+    def mixes(self) -> bool:
+        """Half of the rows are replaced, and then the other half."""
+        halves = self._order.chunk(2)
+        with contextlib.suppress(Exception):
+            for kept, others in (halves, halves[::-1]):
+                places = self._order.sort().values.index_fill(0, others, int(kept[0]))
+                if _differ(self._plain, self._results(some_rows(self.inputs, places)), kept):
+                    # Noise may have gone to other rows, as under hard routing. Then only a gradient is proof.
+                    return not self._is_random() or self._has_gradient(kept, others)
         return False
-    return False
+
+    def depends_on_order(self) -> bool:
+        with contextlib.suppress(Exception):
+            turned = [each.roll(-1, 0) for each in self._results(some_rows(self.inputs, self._order.sort()[0].roll(1)))]
+            return _differ(self._plain, turned, self._order) and not self._is_random()
+        return False
+
+    @cached_property
+    def _plain(self) -> list[Tensor]:
+        return self._results(self.inputs)
+
+    def _is_random(self) -> bool:
+        return _differ(self._plain, self._results(self.inputs, runs=2), self._order)
+
+    def _results(self, inputs: Inputs, runs: int = 1) -> list[Tensor]:
+        with self._trying(), torch.no_grad():
+            return [self._run(inputs) for _ in range(runs)][-1]
+
+    def _has_gradient(self, kept: Tensor, others: Tensor) -> bool:
+        given = tree_map_only(Tensor, lambda part: part.detach().requires_grad_(part.is_floating_point()), self.inputs)
+        leaves = [each for each in tree_leaves(given) if isinstance(each, Tensor) and each.requires_grad]
+        with self._trying(), torch.enable_grad():
+            sizes = [each[kept].square().sum() for each in self._run(given) if each.requires_grad]
+            slopes = torch.autograd.grad(sizes, leaves, allow_unused=True)
+        return any(each.to(CPU).to_dense()[others].nan_to_num(0).any() for each in slopes if each is not None)
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        with without_effect(self._model, place_of(self._model).device or CPU), in_mode(self._model, is_training=False):
+            open_gates(self._model)
+            yield
+
+    def _run(self, inputs: Inputs) -> list[Tensor]:
+        parts = [each for each in tree_leaves(self._call(self._model, copied(inputs))) if isinstance(each, Tensor)]
+        return [each.to(CPU, copy=True) for each in parts if each.shape[:1] == self._order.shape]
 
 
 def _differ(before: list[Tensor], after: list[Tensor], kept: Tensor) -> bool:
@@ -89,14 +120,6 @@ def _differ(before: list[Tensor], after: list[Tensor], kept: Tensor) -> bool:
             if ((old - new)[kept].abs() > allowed).any():
                 return True
     return False
-
-
-def _has_gradient(results: Any, inputs: Inputs, kept: Tensor, others: Tensor) -> bool:
-    given = tree_map_only(Tensor, lambda part: part.detach().requires_grad_(part.is_floating_point()), inputs)
-    leaves = [each for each in tree_leaves(given) if isinstance(each, Tensor) and each.requires_grad]
-    total = sum(each.to(CPU)[kept].square().sum() for each in results(given) if each.requires_grad)
-    slopes = torch.autograd.grad(total, leaves, allow_unused=True)
-    return any(each.to(CPU).to_dense()[others].nan_to_num(0).any() for each in slopes if each is not None)
 
 
 def _needs_all_rows(model: nn.Module, inputs: Inputs) -> bool:

@@ -31,7 +31,7 @@ from retorch.training.pipeline import Link, Outcome, Pipeline, Scaling, Standard
 from retorch.training.planning import activations, channels, intercept, mixing, outcomes, scaling
 from retorch.training.planning.channels import Shape
 from retorch.training.planning.outcomes import Head
-from retorch.training.planning.probe import Probe, in_mode, without_effect
+from retorch.training.planning.probe import Probe, copied, in_mode, without_effect
 from retorch.training.planning.snapshot import Snapshot
 
 
@@ -65,27 +65,29 @@ class Planner:
         data, model, device = self._data, self._model, self._device
         self._losses, self._joint = losses_for(self._config, data.targets)
         self._has_intercept = resumed.has_intercept if resumed else self._wants_intercept()
-        if any(map(nn.parameter.is_lazy, model.parameters())):
-            self._build()
-        scalings = self._standardise_inputs(resumed.scalings if resumed else data.scalings)
         batch = split(self._training.first_batch())
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            self._build(batch)
+        scalings = self._standardise_inputs(resumed.scalings if resumed else data.scalings, batch)
+        batch = split(self._training.first_batch()) if any(scalings) else batch
         pipeline = Pipeline(scalings or [None] * len(batch.inputs), [], has_intercept=self._has_intercept)
         pipeline.shapes = [list(each.shape[1:]) if torch.is_tensor(each) else None for each in parts_of(batch.inputs)]
         with without_effect(model, device), torch.enable_grad():
             self._probe = Probe(model, self._call, batch, [each.name for each in data.targets])
             self._heads = self._probe.heads(table.sample if (table := self._training.table) else None)
-            if resumed or data.is_of_version_1:
-                pipeline.mixes_rows = bool(resumed and resumed.mixes_rows)
-            else:
-                pipeline.mixes_rows = mixing.takes_rows_together(model, self._call, self._training, self._probe.batch)
             pipeline.outcomes = self._decide_outcomes()
             # Only now are the losses on the device.
             with without_effect(nn.Module(), device, self._losses):
                 objective = self._plan_losses(pipeline, resumed, batch)
-        if not self._has_intercept:
-            intercept.remove(model, self._call, self._probe.batch.inputs, pipeline.outcomes)
+        batch = self._probe.batch
         # They hold the graph of a whole batch.
         del self._probe, self._heads
+        if resumed:
+            pipeline.mixes_rows = resumed.mixes_rows
+        elif not data.is_of_version_1:
+            pipeline.mixes_rows = mixing.takes_rows_together(model, self._call, self._training, batch)
+        if not self._has_intercept:
+            intercept.remove(model, self._call, batch.inputs, pipeline.outcomes)
         self._prepare_targets(objective)
         return pipeline, objective
 
@@ -113,11 +115,11 @@ class Planner:
         return data.has_intercept or is_cox or any(any(each.center) for each in kept if each)
 
     @torch.no_grad()
-    def _build(self) -> None:
+    def _build(self, batch: Batch) -> None:
         """A lazy layer gets its size, which a checkpoint and the other ranks need, from its first input."""
         snapshot = Snapshot(self._model)
         with in_mode(self._model, is_training=False):
-            self._call(self._model, split(self._training.first_batch()).inputs)
+            self._call(self._model, copied(batch.inputs))
         snapshot.restore()
 
     def _reconstructed_part(self, objective: Objective) -> int | None:
@@ -139,13 +141,13 @@ class Planner:
         places = [at for at, part in enumerate(parts) if isinstance(part, Tensor) and part.shape == target.shape]
         return min(places, key=loss_if_exact, default=None)
 
-    def _input_scalings(self, table: Table) -> list[Scaling | None]:
+    def _input_scalings(self, table: Table, batch: Batch) -> list[Scaling | None]:
         places = scaling.measured_inputs(table, self._data.is_frame, self._call.has_embedding)
         parts = parts_of(table.sample.inputs)
         arrays = [at for at in places if isinstance(parts[at], Tensor) and parts[at].dim() > 2]
         shapes: dict[int, Shape | None] = {}
         if arrays and not self._data.is_of_version_1:
-            found = channels.of_inputs(self._model, split(self._training.first_batch()).inputs, arrays)
+            found = channels.of_inputs(self._model, batch.inputs, arrays)
             shapes = {at: self._channels(found[at], parts[at], "an input") for at in arrays}
         return [
             scaling.of_input(table, at, shapes.get(at), self._has_intercept) if at in places else None
@@ -160,9 +162,9 @@ class Planner:
             self.notes.append(Note(f"{text} {' x '.join(map(str, found))} elements of a row gets a scale of its own."))
         return found if math.prod(found) > 1 else None
 
-    def _standardise_inputs(self, scalings: list[Scaling | None] | None) -> list[Scaling | None]:
+    def _standardise_inputs(self, scalings: list[Scaling | None] | None, batch: Batch) -> list[Scaling | None]:
         if scalings is None and self._data.standardise_inputs:
-            scalings = self._input_scalings(self._tables()[0])
+            scalings = self._input_scalings(self._tables()[0], batch)
         if scalings and any(scalings):
             steps = StandardiseInputs(scalings).steps
 

@@ -20,7 +20,8 @@ from retorch.graphs.state import is_users
 from retorch.rvalues import RObject, RValue
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-_LARGE_BYTES = 2**18
+# In bytes. PyTorch cannot resize memory that is shared with a copy, and a forward() may resize a buffer.
+_LARGE_PARAMETER, _LARGE_BUFFER = 2**18, 2**26
 
 
 class Snapshot:
@@ -93,8 +94,8 @@ class _KeptTensor:
         self._grad = tensor.grad if tensor.is_leaf else None
         # It keeps its shape and memory if the tensor is resized or gets other `data`.
         self._alias = tensor.data
-        self._is_large = isinstance(tensor, nn.Parameter) and tensor.layout == torch.strided
-        self._is_large = self._is_large and tensor.nbytes >= _LARGE_BYTES
+        least = _LARGE_PARAMETER if isinstance(tensor, nn.Parameter) else _LARGE_BUFFER
+        self._is_large = tensor.layout == torch.strided and tensor.nbytes >= least
         self._was_shared = self._is_large and compat.is_copy_on_write(self._alias)
         self._values = _cheap_copy(self._alias) if self._is_large else self._alias.clone()
 
