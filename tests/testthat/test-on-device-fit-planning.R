@@ -56,7 +56,10 @@ test_that("a model of a graph gets all its rows in their order, and other mixing
   expect_equal(predict(fit, x), y, tolerance = 0.01)
   expect_error(pt_export(fit, tempfile(fileext = ".pt2"), x), "all its rows", class = "retorch_error_export")
   centring <- pt_module("Centring", function() self$fc <- nn$Linear(2, 1), function(x) self$fc(x - mean(x)))
-  expect_error(quiet_fit(centring(), x[[1]], y, batch_size = 300), "mixes the rows", class = "retorch_error_argument")
+  expect_error(
+    quiet_fit(centring(), x[[1]], y, batch_size = 300, seed = 1), "mixes the rows",
+    class = "retorch_error_argument"
+  )
 })
 
 last_step <- pt_module(

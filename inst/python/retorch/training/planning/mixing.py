@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,8 @@ from retorch.training.planning.on_cpu import on_cpu
 from retorch.training.planning.probe import copied, in_mode, open_gates, without_effect
 
 _LEAST_ROWS = 4
-# Of the spread of the results. Rounding stays below it, also in TF32.
-_TOLERANCE = 5e-3
+# Of the spread of the results. Rounding stays below it, which on a GPU may be that of TF32.
+_TOLERANCE, _GPU_TOLERANCE = 2e-4, 5e-3
 
 
 def takes_rows_together(model: nn.Module, call: calling.Caller, source: Source, first: Batch) -> bool:
@@ -62,15 +63,18 @@ class _Trial:
 
     def __init__(self, model: nn.Module, call: calling.Caller, inputs: Inputs) -> None:
         self._model, self._call, self.inputs = model, call, inputs
+        self._tolerance = _TOLERANCE if place_of(model).device in (CPU, None) else _GPU_TOLERANCE
         self._order = torch.randperm(rows_of(inputs), generator=_generator(), device=CPU)
 
     def mixes(self) -> bool:
-        """Half of the rows are replaced, and then the other half."""
+        """Each half of the rows in turn is replaced by copies of an extreme row, which moves any summary of them."""
         halves = self._order.chunk(2)
         with contextlib.suppress(Exception):
-            for kept, others in (halves, halves[::-1]):
-                places = self._order.sort().values.index_fill(0, others, int(kept[0]))
-                if _differ(self._plain, self._results(some_rows(self.inputs, places)), kept):
+            first = next(each for each in tree_leaves(self.inputs) if isinstance(each, Tensor))
+            sums = first.to(CPU).to_dense().reshape(len(first), -1).nansum(1)
+            for (kept, others), row in product((halves, halves[::-1]), (sums.argmax(), sums.argmin())):
+                places = self._order.sort().values.index_fill(0, others, int(row))
+                if _differ(self._plain, self._results(some_rows(self.inputs, places)), kept, self._tolerance):
                     # Noise may have gone to other rows, as under hard routing. Then only a gradient is proof.
                     return not self._is_random() or self._has_gradient(kept, others)
         return False
@@ -78,7 +82,7 @@ class _Trial:
     def depends_on_order(self) -> bool:
         with contextlib.suppress(Exception):
             turned = [each.roll(-1, 0) for each in self._results(some_rows(self.inputs, self._order.sort()[0].roll(1)))]
-            return _differ(self._plain, turned, self._order) and not self._is_random()
+            return _differ(self._plain, turned, self._order, self._tolerance) and not self._is_random()
         return False
 
     @cached_property
@@ -86,7 +90,7 @@ class _Trial:
         return self._results(self.inputs)
 
     def _is_random(self) -> bool:
-        return _differ(self._plain, self._results(self.inputs, runs=2), self._order)
+        return _differ(self._plain, self._results(self.inputs, runs=2), self._order, self._tolerance)
 
     def _results(self, inputs: Inputs, runs: int = 1) -> list[Tensor]:
         with self._trying(), torch.no_grad():
@@ -111,12 +115,12 @@ class _Trial:
         return [each.to(CPU, copy=True) for each in parts if each.shape[:1] == self._order.shape]
 
 
-def _differ(before: list[Tensor], after: list[Tensor], kept: Tensor) -> bool:
+def _differ(before: list[Tensor], after: list[Tensor], kept: Tensor, tolerance: float) -> bool:
     for old, new in zip(before, after, strict=True):
         if old.shape == new.shape and old.numel():
             rounding = max(4 * torch.finfo(old.dtype).eps, 1e-5) if old.is_floating_point() else 0
             old, new = (each.double().nan_to_num(0, 0, 0) for each in (old, new))
-            allowed = _TOLERANCE * (old.amax(0) - old.amin(0)).max() + rounding * old.abs().max()
+            allowed = tolerance * (old.amax(0) - old.amin(0)).max() + rounding * old.abs().max()
             if ((old - new)[kept].abs() > allowed).any():
                 return True
     return False
