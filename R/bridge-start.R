@@ -29,7 +29,7 @@ start_bridge <- function(call) {
     home = as_utf8(path.expand("~")),
     in_r = list(
       collect = collect_in_r, draw_seed = draw_seed, set_seed = set_seed,
-      encode = encode_boxed, record = record_for_python
+      encode = encode_boxed, record = record_for_python, keep_state = keep_state
     )
   )
   if (isTRUE(getOption("knitr.in.progress"))) join_chunk()

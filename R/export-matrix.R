@@ -54,8 +54,8 @@ matrix_columns <- function(fit, values) {
 
 array_columns <- function(fit, values) {
   known <- unlist(if (length(fit$codings)) fit$codings[[1L]]$columns)
-  # An image has one center, as a matrix of one column does.
-  centers <- length(fit$scalings[[1L]]$center)
+  # An array has a center for each channel, or one in all.
+  centers <- if (is.null(fit$scalings[[1L]]$shape)) length(fit$scalings[[1L]]$center) else 0L
   wanted <- max(length(known), if (centers > 1L) centers)
   width <- if (is.null(values)) wanted else if (length(dim(values)) == 2L) ncol(values)
   if (wanted && length(width) && width != wanted) {

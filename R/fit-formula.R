@@ -39,6 +39,7 @@ read_formula <- function(formula, data, skipped) {
   columns_of <- function(calls) union(bare_names(calls), not_constant(variables_of(calls), formula, data))
   spec <- c(terms, list(
     drops_intercept = any(mapply(identical, right$pieces, ifelse(right$is_added, 0, 1))),
+    is_through_origin = any(mapply(identical, right$pieces, ifelse(right$is_added, 0, 1))),
     has_dot = any(vapply(right$pieces, identical, TRUE, quote(.))),
     predictors = unique(c(terms$labels[terms$is_plain], columns_of(c(calls, offsets)))),
     response_columns = columns_of(c(response, strata))

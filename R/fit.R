@@ -276,7 +276,6 @@ run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope
   code <- if (is_saved) r_code_of(model)
   values <- as.list(if (is_saved) large_values_digest(c(code, list(settings$loss))))
   started <- fit_helper("training.entry.start", session$fit, model, r_code_digest(code), digests, values)
-  warn_of_intercept(prepared$blueprint$frame, model, settings$standardise)
   tell(started$notes)
   reporter$start(started, session$is_main)
   finish <- function(is_interrupted) sparing_the_fit(finish_fit(session, reporter, prepared, settings, is_interrupted))
@@ -303,14 +302,6 @@ finish_fit <- function(session, reporter, prepared, settings, is_interrupted) {
     inform_retorch(sprintf("Interrupted after %s. This is the fit so far.", count_of(nrow(fit$history), "epoch")))
   }
   fit
-}
-
-# Centring would put it back.
-warn_of_intercept <- function(frame, model, standardise) {
-  if (isTRUE(frame$drops_intercept) && !isFALSE(standardise) && !any(endsWith(names(model$state_dict()), "bias"))) {
-    text <- "Standardising centres the data, which gives the fit an intercept. For none, set `standardise = FALSE`."
-    warn_retorch(text, "formula")
-  }
 }
 
 report_data <- function(prepared, earlier, verbose) {

@@ -133,10 +133,17 @@ def full_disk(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
+def lose_random_state(patch, _):
+    """For the checkpoint alone, and not for the review of the fit."""
+    working = type("Working", (RandomStreams,), {"get": RandomStreams.get})
+    patch.setattr("retorch.training.planning.probe.RandomStreams", working)
+    patch.setattr(RandomStreams, "get", full_disk)
+
+
 FAULTS = {
     "no space": lambda patch, _: patch.setattr(os, "fsync", full_disk),
     "pickle": lambda patch, optimizer: patch.setitem(optimizer.param_groups[0], "note", (each for each in ())),
-    "OSError": lambda patch, _: patch.setattr(RandomStreams, "get", full_disk),
+    "OSError": lose_random_state,
 }
 
 

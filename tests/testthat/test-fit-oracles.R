@@ -242,10 +242,9 @@ test_that("the optimizer \"lbfgs\" reaches glm()'s fit of large counts from any 
   }
 })
 
-test_that("a formula without an intercept says that standardising adds one", {
+test_that("a formula without an intercept has none, whether it is standardised or not", {
   no_bias <- function(inputs, outputs) nn$Linear(inputs, outputs, bias = FALSE)
-  expect_warning(exact_fit(dist ~ 0 + speed, cars, model = no_bias), "standardise = FALSE", class = "retorch_warning")
-  expect_warning(exact_fit(dist ~ speed - 1, cars, model = no_bias), "standardise = FALSE", class = "retorch_warning")
+  expect_like(predict(exact_fit(dist ~ speed - 1, cars, model = no_bias), cars), fitted(lm(dist ~ 0 + speed, cars)))
   fit <- expect_no_warning(exact_fit(dist ~ 0 + speed, cars, model = no_bias, standardise = FALSE))
   expect_like(predict(fit, cars), fitted(lm(dist ~ 0 + speed, cars)))
 })

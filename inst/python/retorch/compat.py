@@ -22,6 +22,7 @@ _CONTAINERS = "training, compiling and saving fits"
 _COMPILING = "compiling"
 _NUMBERS = "reading whole numbers as ints for PyTorch's operators (write them as `2L`)"
 _FREE_SIZES = "exporting lifted code with sizes that vary"
+_SHARED_COPIES = "trying a large model without a copy of its weights"
 _IN_R = "Dynamo cannot read R code. Pass `strict = FALSE` to an export, and leave out `fullgraph` around Python's code."
 # The doctor imports this module with a torch that may be broken.
 _EXPLAINS_BREAKS = getattr(torch, "__version__", "") >= "2.8"
@@ -50,6 +51,9 @@ FEATURES = {
     "torch._C._functorch.get_unwrapped": "`solve()`, `sort()` and their kin inside `torch$func` transforms",
     "torch._C._functorch.is_functorch_wrapped_tensor": "printing and checking tensors inside `torch$func` transforms",
     "torch._C._get_privateuse1_backend_name": "finding devices that other libraries add",
+    "torch._C._data_address": _SHARED_COPIES,
+    "torch._C._is_cow_tensor": _SHARED_COPIES,
+    "torch._lazy_clone": _SHARED_COPIES,
     "torch._C._jit_get_schemas_for_operator": _NUMBERS,
     "torch._C._len_torch_dispatch_stack": "the quicker search for NaN on the CPU",
     "torch._C._len_torch_function_stack": "the quicker check of the default device",
@@ -193,6 +197,29 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 def version_of(tensor: torch.Tensor) -> int:
     """It rises with each write in place, except in inference mode."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def copy_on_write(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A copy that takes no memory until either is written. None where the memory is not PyTorch's own to move."""
+    if type(tensor) is not torch.Tensor or tensor.device.type not in ("cpu", "cuda"):
+        return None
+    if not tensor.untyped_storage().resizable() or (tensor.is_cpu and tensor.is_shared()):
+        return None
+    try:
+        copy: torch.Tensor | None = optional("torch._lazy_clone", lambda _: None)(tensor)
+    except RuntimeError:
+        return None
+    return copy
+
+
+def is_copy_on_write(tensor: torch.Tensor) -> bool:
+    return type(tensor) is torch.Tensor and bool(optional("torch._C._is_cow_tensor", lambda _: False)(tensor))
+
+
+def shares_copy(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
+    """Whether neither has been written since copy_on_write(). Unlike data_ptr(), this does not count as a write."""
+    address = optional("torch._C._data_address", id)
+    return type(tensor) is torch.Tensor and bool(address(tensor) == address(copy))
 
 
 def is_view(tensor: torch.Tensor) -> bool:

@@ -104,6 +104,10 @@ class RValue:
         return self
 
 
+# Set when the bridge starts. It takes capsules, and gives a function that puts R's state back as it is now.
+keep_state_in_r: Callable[[list[object]], Callable[[], object]] = lambda _: lambda: None  # noqa: E731
+
+
 @dataclass
 class ROther:
     """Text, a date, a formula: anything that is not numbers. `value` is reticulate's translation."""

@@ -79,6 +79,7 @@ class Data:
     is_same_data: bool = False
     is_reconstruction: bool = False  # whether the target is the input, as that reaches the model
     has_intercept: bool = True  # False if the formula asks for a prediction of 0 where all inputs are 0
+    is_of_version_1: bool = False  # a run that goes on under the plan of that version, whose checkpoint has none
     original: Any = None  # the earlier fit's model, if this fit trains a copy of it
     design: Design | None = None  # for pt_mlp(), whose inputs may hold NaN
 
@@ -104,6 +105,8 @@ class Result:
     batch_size: int
     scalings: list[Scaling | None]
     outcomes: list[Outcome]
+    shapes: list[list[int] | None]
+    mixes_rows: bool
     captured: bool | None  # None without compile = TRUE
     capture_problem: str | None
     beats_constant: bool | None  # None if that was not checked

@@ -107,6 +107,8 @@ class Fit:
         planner = Planner(config, data, self._sources, model)
         self._pipeline, objective = planner.plan(self._checkpoint.pipeline() if self._checkpoint else None)
         self._notes += planner.notes
+        if self._pipeline.mixes_rows:
+            config = replace(config, shuffle=False)
         for source in self._sources:
             source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
         training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
@@ -162,10 +164,12 @@ class Fit:
         loop.run()
         loop.keep_best()
         review = Review(loop.stepper, self._sources)
-        with without_effect(loop.stepper.model, self._device), torch.no_grad():
+        with without_effect(loop.stepper.model, self._device, loop.stepper.objective.modules), torch.no_grad():
             self._center_risks(review)
             try:
-                self._beats_constant = review.beats_constant(self._could_standardise())
+                # A constant is no rival of a model that may not have one.
+                if self._pipeline.has_intercept:
+                    self._beats_constant = review.beats_constant(self._could_standardise())
             except Exception as error:
                 # A second opinion is not worth the fit.
                 reason = essence(str(error)).partition("\n")[0].rstrip(".")
@@ -179,6 +183,7 @@ class Fit:
         whole = table.sample
         targets = zip(parts_of(whole.target), self._pipeline.outcomes, strict=True)
         parts = [part for part in parts_of(whole.inputs) if torch.is_tensor(part) and part.is_floating_point()]
+        parts = [part for part in parts if part.layout == torch.strided]
         parts += [part for part, each in targets if each.kind in ("numbers", "quantiles") and each.link == "identity"]
         return any(part[:1000].float().abs().mean() > 5 for part in parts)
 
@@ -212,6 +217,8 @@ class Fit:
             batch_size=step.most_rows or self._config.batch_size,
             scalings=self._pipeline.scalings,
             outcomes=self._pipeline.outcomes,
+            shapes=self._pipeline.shapes,
+            mixes_rows=self._pipeline.mixes_rows,
             captured=step.capture_problem is None if self._config.compile else None,
             capture_problem=step.capture_problem,
             beats_constant=self._beats_constant,

@@ -62,8 +62,8 @@ def _mark(
 
 def _plain(scaling: Scaling | None) -> dict[str, Any]:
     """JSON has no infinity, which is the scale of a column without effect."""
-    parts = vars(scaling) if scaling else {}
-    return {name: [float(x) if math.isfinite(x) else None for x in values] for name, values in parts.items()}
+    parts = {name: values for name, values in vars(scaling).items() if values} if scaling else {}
+    return {name: [x if math.isfinite(x) else None for x in values] for name, values in parts.items()}
 
 
 @entry_point()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch import compat, entry_points, notices, recording
+from retorch import compat, entry_points, notices, recording, rvalues
 from retorch.bridge.calls import arguments, callbacks, forks, plans, printing, shortcuts, workers
 from retorch.bridge.wire import failure, interrupts, packets, results
 from retorch.bridge.wire.tags import Reply
@@ -39,6 +39,7 @@ def start(home: str, in_r: dict[str, Callable[..., Any]]) -> Dispatcher:
     workers.set_r_seed = in_r["set_seed"]
     packets.encode_in_r = in_r["encode"]
     recording.record_in_r = in_r["record"]
+    rvalues.keep_state_in_r = in_r["keep_state"]
     interrupts.install()
     compat.mend_log_handler()
     # R functions also reach PyTorch past the bridge, through reticulate::PyClass().

@@ -164,6 +164,9 @@ def _fingerprint(tensor: torch.Tensor | SparseRows | str) -> str:
         return tensor
     if isinstance(tensor, SparseRows):
         return " ".join(map(_checksum, (tensor.starts, tensor.columns, tensor.values)))
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse().coalesce()
+        return f"{_checksum(entries.indices())} {_checksum(entries.values())}"
     if tensor.dtype != torch.float64 or not tensor.numel():
         return _checksum(tensor)
     rows = tensor.cpu().reshape(len(tensor), -1)

@@ -39,7 +39,8 @@ def data_as_read(data: Data, config: Config, reads_as: int) -> Data:
     """Version 1 took no integers for labels, and standardised a data frame's outcome under a distance alone."""
     if reads_as > 1:
         return data
-    data, loss = replace(data, has_labels=False), losses.resolve(config.loss, [])
+    data = replace(data, has_labels=False, has_intercept=True, is_of_version_1=True)
+    loss = losses.resolve(config.loss, [])
     if data.standardise_outcome is not None:
         return data
     if data.targets[0].levels or not (loss is None or isinstance(loss, losses.DISTANCES)):

@@ -89,7 +89,16 @@ def rows_of(batch: Any) -> int:
 
 def some_rows(batch: Any, rows: slice | Tensor) -> Any:
     batch = dict(batch) if isinstance(batch, Mapping) else batch
-    return tree_map_only(Tensor, lambda part: part[rows] if part.dim() else part, batch)
+    return tree_map_only(Tensor, lambda part: tensor_rows(part, rows) if part.dim() else part, batch)
+
+
+def tensor_rows(part: Tensor, rows: slice | Tensor) -> Tensor:
+    """A sparse tensor has no slices."""
+    if part.layout == torch.strided:
+        return part[rows]
+    places = torch.arange(len(part), device=CPU)[rows] if isinstance(rows, slice) else rows
+    taken = part.to_sparse().index_select(0, places.to(part.device)).coalesce()
+    return taken.to_sparse(layout=part.layout)
 
 
 def joined(pieces: list[Batch]) -> Batch:

@@ -16,7 +16,7 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RVector, as_vector
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.training.data import coding
-from retorch.training.data.batches import Batch, parts_of
+from retorch.training.data.batches import Batch, parts_of, tensor_rows
 from retorch.training.data.coding import Coding
 from retorch.training.data.sparse import SparseRows
 
@@ -85,6 +85,8 @@ class Examples:
 def _rows_of(part: torch.Tensor | SparseRows, rows: torch.Tensor | slice) -> torch.Tensor:
     if isinstance(part, SparseRows):
         return part.take(rows)
+    if part.layout != torch.strided:
+        return tensor_rows(part, rows)
     if not isinstance(rows, slice):
         return part.index_select(0, rows.to(part.device))
     # A copy, since a layer may work in place.

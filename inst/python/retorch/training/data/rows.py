@@ -93,6 +93,8 @@ def fingerprints(parts: list[Any]) -> Any:
     keys = np.zeros(1, np.uint64)
     for number, part in enumerate(parts):
         table = _as_input(part, "the data", torch.float64)
+        if isinstance(table, torch.Tensor) and table.layout != torch.strided and table.dim() == 2:
+            table = SparseRows.of(table.to_sparse().coalesce().cpu())
         if isinstance(table, SparseRows):
             width, blocks = table.width, table.row_blocks()
         else:

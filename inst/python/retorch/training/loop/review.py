@@ -70,7 +70,7 @@ class Review:
 
     def _scored(self, source: Source) -> Iterator[Scored]:
         alone = Source(source.data, source.batch_size)
-        for share in alone.shares(0 if alone.is_indexed else None):
+        for share in alone.shares(0 if alone.is_indexed and alone.count() != 1 else None):
             yield from self._stepper.outputs(share)
 
     def _sample(self, source: Source, most: int) -> tuple[Kept, bool]:
@@ -137,7 +137,7 @@ def constants_for(criterion: Criterion, output: Any, target: Tensor, whole: Scor
         probs = (probs / probs.sum() if outcome.kind == "classes" else probs).clamp(1e-6, 1 - 1e-6)
         is_logit = outcome.kind == "two_classes" and outcome.output == "scores"
         return [probs if outcome.output == "probs" else probs.logit() if is_logit else probs.log()]
-    if len(target) != len(output) or target[0].numel() not in (1, output[0].numel()):
+    if len(target) != len(output) or target[0].numel() not in (outcome.columns, output[0].numel()):
         return [own_mean]
     values = criterion.in_units(target).to(CPU).double()
     offset = 0 if whole.offset is None else along_rows(whole.offset.to(CPU), values)
@@ -147,7 +147,7 @@ def constants_for(criterion: Criterion, output: Any, target: Tensor, whole: Scor
         ]
     values = criterion.link.standardise(values - offset) if criterion.link.standardise else values - offset
     if outcome.quantiles:
-        return [values.flatten().quantile(values.new_tensor(outcome.quantiles))]
+        return [values.quantile(values.new_tensor(outcome.quantiles), 0).T.flatten()]
     return [_mean(values, weights), values.median(0).values, *([own_mean] if criterion.is_own else [])]
 
 

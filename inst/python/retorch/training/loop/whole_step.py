@@ -113,8 +113,10 @@ class CompiledStepper(Stepper):
 
     def _capture(self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]) -> _Step:
         try:
-            with without_effect(self.model, self.device):
+            with without_effect(self.model, self.device, self.objective.modules):
                 self._find_gradients(share)
+                held = [p for group in self.optimizer.param_groups for p in group["params"]]
+                layouts = {p: p.grad.layout for p in held if p.grad is not None}
         except Exception as error:
             # Any other error is the model's or the loss's, and would be met without compile too.
             if not retry.is_out_of_memory(error):
@@ -127,10 +129,9 @@ class CompiledStepper(Stepper):
             self.capture_problem = self.capture_problem or cause
             return _Step([])
         traces = [trace for each in caches if (trace := each.latest())]
-        held = [p for group in self.optimizer.param_groups for p in group["params"]]
-        trained = [p for p in held if p.grad is not None]
+        trained = list(layouts)
         step = _Step(traces, updates.Detached(trained))
-        if obstacle := self._obstacle_in(trained, traces):
+        if obstacle := self._obstacle_in(layouts, traces):
             self._fall_back(obstacle)
             return step
         form = batches.split(share.batch)._replace(inputs=())
@@ -150,7 +151,7 @@ class CompiledStepper(Stepper):
         example = [each.detach() for each in (*given, *named.values(), *(part.to(self.device) for part in labels))]
         tracer = lowering.Tracer(example, is_pure=False)
         try:
-            with without_effect(self.model, self.device), tracer.tracing():
+            with without_effect(self.model, self.device, self.objective.modules), tracer.tracing():
                 outputs = gradients_of(*example)
             graph = tracer.finish(outputs)
         except Exception as error:
@@ -164,13 +165,13 @@ class CompiledStepper(Stepper):
         self.optimizer.zero_grad()
         return step
 
-    def _obstacle_in(self, trained: list[torch.Tensor], traces: list[Trace]) -> str | None:
+    def _obstacle_in(self, trained: dict[Any, torch.layout], traces: list[Trace]) -> str | None:
         if any(map(compat.gradient_hooks, trained)):
             return "a parameter has a gradient hook"
         # The twin's own hooks run outside its trace.
         if compat.forward_hooks(self.model):
             return "the model has a hook"
-        if not trained or any(p.grad is not None and p.grad.layout != torch.strided for p in trained):
+        if not trained or set(trained.values()) != {torch.strided}:
             return "the gradients are sparse or absent"
         if not all(trace.is_static for trace in traces):
             return "the model or the loss has a custom autograd function, looks at values, or assigns to `$data`"
