@@ -15,7 +15,7 @@
 #' @return A numeric matrix with a row for each row of `new_data`, and a distinct name for each column. For a fit of
 #'   images or other arrays, it is an array.
 #' @examplesIf pt_is_ready()
-#' fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1)
+#' fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris)
 #' model.matrix(fit, iris[c(1, 51, 101), ])
 #' @exportS3Method stats::model.matrix
 model.matrix.retorch_fit <- function(object, new_data, ..., unseen = "error") {
@@ -54,8 +54,8 @@ matrix_columns <- function(fit, values) {
 
 array_columns <- function(fit, values) {
   known <- unlist(if (length(fit$codings)) fit$codings[[1L]]$columns)
-  # An image has one center, as a matrix of one column does.
-  centers <- length(fit$scalings[[1L]]$center)
+  # An array has a center for each channel, or one in all.
+  centers <- if (is.null(fit$scalings[[1L]]$shape)) length(fit$scalings[[1L]]$center) else 0L
   wanted <- max(length(known), if (centers > 1L) centers)
   width <- if (is.null(values)) wanted else if (length(dim(values)) == 2L) ncol(values)
   if (wanted && length(width) && width != wanted) {

@@ -113,9 +113,9 @@ spooled_rows <- function(x, blueprint, weights_column, session) {
   c(rows, total = total)
 }
 
-# `predict_piece` is given each data frame, and its results are joined by row.
-predicted_chunks <- function(fit, x, predict_piece) {
-  if (is.null(fit$frame)) abort_argument("new_data", "arrays or a data set, as the training data was")
+# `predicted` is given the fit and each data frame, and its results are joined by row.
+predicted_chunks <- function(fit, x, predicted) {
+  if (is.null(fit$frame) || isTRUE(fit$mixes_rows)) abort_argument("new_data", "in the form of the training data")
   source <- as_source(x, "new_data")
   columns <- fit$frame$predictors
   if (!is.null(fit$recipe)) {
@@ -123,10 +123,19 @@ predicted_chunks <- function(fit, x, predict_piece) {
     check_row_wise(fit$recipe, first)
     columns <- intersect(fit$recipe$var_info$variable, names(first))
   }
+  lenient <- fit
+  lenient$frame$is_chunk <- TRUE
   results <- list()
-  add <- function(data, before) results[[length(results) + 1L]] <<- predict_piece(data)
+  refusal <- NULL
+  # That none of a column's values is known is an error only if it is so in every piece.
+  add <- function(data, before) {
+    strict <- if (!before || !is.null(refusal)) tryCatch(predicted(fit, data), retorch_error_argument = identity)
+    refusal <<- if (inherits(strict, "error")) strict
+    results[[length(results) + 1L]] <<- (if (is.null(refusal)) strict) %||% predicted(lenient, data)
+  }
   each_piece(source, columns, "new_data", add, width = max(fit$frame$width, length(columns)))
-  if (!length(results)) add(as_frame(rlang::rep_named(columns, list(logical())), 0L))
+  if (!length(results)) add(as_frame(rlang::rep_named(columns, list(logical())), 0L), 0)
+  if (!is.null(refusal)) stop(refusal)
   joined_rows(results)
 }
 

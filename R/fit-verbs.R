@@ -9,7 +9,7 @@
 #' | `summary()` | What `print()` shows, the layers with their numbers of parameters, and any coefficients |
 #' | `fitted()` | Numbers in the outcome's units, or probabilities. Of two classes, it is that of the second. |
 #' | `residuals()` | The outcome less its fitted value. A class counts as 1 in its own rows and 0 in the others. |
-#' | `coef()` | The coefficients of a model that is one linear layer |
+#' | `coef()` | The coefficients of a model that is one linear layer. Quantiles of several outcomes give a list. |
 #' | `nobs()` | The number of training rows, without those of weight 0 |
 #' | `weights()`, `deviance()` | The weights of the rows, which are 1 if none were given; the training rows' deviance |
 #' | `formula()` | The formula, with `.` written out. For a recipe, it names the columns that the recipe makes. |
@@ -22,12 +22,13 @@
 #'
 #' @section Rows:
 #' `fitted()` and `residuals()` are in the order of the data, and are named by its rows. They include the rows that
-#' were held out as a share for `validation`, which `fit$validation_rows` numbers. Rows that were dropped are left
+#' were held out for `validation`, which `fit$validation_rows` numbers. Rows that were dropped are left
 #' out, or are `NA` if the fit was made under `options(na.action = "na.exclude")`. A fit of several outcomes with names
-#' gives a list.
+#' gives a list, and so does one of quantiles for several.
 #'
 #' They are computed when training ends, since a fit does not keep its predictors. A fit does not have them if it was
-#' interrupted, if its data was not in memory, or if its outcome has over 10 columns. Use `predict()` then.
+#' interrupted, if its data was not in memory, or if its outcome has over 10 columns. A formula with no outcome
+#' has them up to ten million values. Use `predict()` then.
 #'
 #' `update()`, `model.frame()` and `augment()` look for the data under the name that it had in the call. The last two
 #' refuse it if it has changed since. To go on training and not start again, use `pt_fit(fit, data)`.
@@ -36,7 +37,7 @@
 #' `coef()` undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 #' are named and coded as by `lm()` and `glm()`. Classes are compared with the first, and more than two give a matrix
 #' with a row for each of the others. A predictor that was constant and standardised has `NA`. There are no standard
-#' errors, and the coefficients are only as good as training has made them.
+#' errors. If you chose `epochs` or `optimizer`, the coefficients are only as good as that training has made them.
 #'
 #' @section Variable importance:
 #' The weights of a network say little about its predictors. Shuffle one column at a time, and see how much worse
@@ -55,7 +56,7 @@
 #'   `predict()`. The others do not use it.
 #' @return See the table.
 #' @examplesIf pt_is_ready()
-#' line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1)
+#' line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars)
 #' coef(line)
 #' head(residuals(line))
 #' coef(update(line, . ~ . - factor(cyl)))
@@ -118,6 +119,7 @@ nobs.retorch_fit <- function(object, ...) {
 weights.retorch_fit <- function(object, ...) {
   stats::nobs(object)
   cases <- object$cases
+  if (!length(cases$numbers)) abort_lacking("weights of its rows", cases$problem)
   by_row(cases$weights %||% rep(1, length(cases$numbers)), cases)
 }
 
@@ -137,7 +139,7 @@ fitted_cases_of <- function(fit) {
 }
 
 each_outcome <- function(fit, f) {
-  results <- lapply(seq_along(fit$outcomes), function(i) by_row(f(i), fit$cases))
+  results <- lapply(seq_along(fit$outcomes), function(i) each_array(f(i), by_row, fit$cases))
   if (nzchar(fit$outcomes[[1L]]$name)) stats::setNames(results, outcome_names(fit)) else results[[1L]]
 }
 
@@ -166,6 +168,9 @@ observed_like <- function(means, observed, outcome, target) {
   if (outcome$kind == "survival" || (length(target$levels) && !has_classes(outcome))) {
     return(NULL)
   }
+  if (has_several_quantiles(outcome)) {
+    return(Map(function(own, i) replace(own, TRUE, observed[, i]), means, seq_along(means)))
+  }
   if (outcome$kind == "classes") {
     classes <- seq_len(max(NCOL(means), 2L)) - 1
     observed <- if (ncol(observed) == 1L) outer(observed[, 1L], classes, `==`) + 0 else observed / rowSums(observed)
@@ -183,7 +188,7 @@ case_residuals <- function(fit, i, type) {
   if (is.null(observed)) {
     abort_lacking("residuals", "its predictions are not on the scale of its outcome", "`fitted()` gives them.")
   }
-  errors <- observed - means
+  errors <- if (is.list(means)) Map(`-`, observed, means) else observed - means
   if (type == "response") {
     return(errors)
   }
@@ -210,7 +215,7 @@ formula.retorch_fit <- function(x, ...) formula_of(x, parent.frame())
 # `caller` stands in for the frame that the formula was written in, which the fit has let go of.
 formula_of <- function(fit, caller) {
   frame <- as_current(fit)$frame
-  if (is.null(frame$response)) abort_lacking("formula", "it was given its data as `x` and `y`, or as a data set")
+  if (!has_own_outcome(frame)) abort_lacking("formula", "it was given its data as `x` and `y`, or as a data set")
   as_code <- function(labels, columns) {
     Map(function(label, is_column) if (is_column) as.name(label) else str2lang(label), labels, labels %in% columns)
   }
@@ -221,7 +226,7 @@ formula_of <- function(fit, caller) {
     lapply(inner(frame$offset), function(code) call("offset", code))
   )
   # Bare names needed nothing of that frame, and got base R's. Else the fit has a copy of what they use.
-  home <- environment(frame$response)
+  home <- environment(frame$response %||% frame[["home"]] %||% frame$terms) %||% baseenv()
   outcomes <- as_code(frame$outcomes, frame$response_columns)
   rlang::new_formula(sum_of(outcomes), sum_of(terms), if (identical(home, baseenv())) caller else home)
 }
@@ -237,10 +242,12 @@ update.retorch_fit <- function(object, formula., ..., evaluate = TRUE) { # nolin
   if (!missing(formula.)) {
     if (!inherits(formula., "formula")) abort_argument("formula.", "a formula, such as `. ~ . + x`", formula.)
     if (!object$cases$has_formula) abort_lacking("formula to change", "its call had none", "Give `x` by name.")
-    changes$x <- `attributes<-`(stats::update(formula_of(object, caller), formula.), NULL)
+    changed <- `attributes<-`(stats::update(formula_of(object, caller), formula.), NULL)
+    # Where there was no outcome, update() leaves the dot that stood for it.
+    changes$x <- if (length(changed) == 3L && identical(changed[[2L]], quote(.))) changed[-2L] else changed
   }
   # A fit that was trained further may have had its data as `x`.
-  if ("data" %in% names(changes) && is.null(call[["data"]]) && !is.null(object$frame$response)) call$x <- NULL
+  if ("data" %in% names(changes) && is.null(call[["data"]]) && has_own_outcome(object$frame)) call$x <- NULL
   call <- as.call(replace(as.list(call), names(changes), changes))
   if (!evaluate) {
     return(call)

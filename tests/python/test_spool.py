@@ -74,7 +74,7 @@ def test_ranks_share_each_batch(spooled):
 
 @pytest.mark.parametrize("seed", [1, None])
 def test_scaling_by_blocks_is_that_of_all_rows(spooled, seed):
-    (by_blocks,), (at_once,) = (scaling.of_inputs(each, True, False) for each in (spooled(seed=seed), Examples(WHOLE)))
+    by_blocks, at_once = (scaling.of_input(each, 0, None, True) for each in (spooled(seed=seed), Examples(WHOLE)))
     assert by_blocks.center == pytest.approx(at_once.center, abs=1e-6)
     assert by_blocks.scale == pytest.approx(at_once.scale, rel=1e-6)
 

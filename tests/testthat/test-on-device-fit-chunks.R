@@ -107,6 +107,10 @@ test_that("a chunk may be empty, all NA, or have its columns in another order an
   net <- quiet_fit(pt_mlp(4, members = 2), mpg ~ gear + day, chunks)
   expect_identical(list(nobs(net), net$frame$types$day$kind), list(34, "date"))
   expect_identical(predict(fit, function(i) NULL), double())
+  new <- transform(cars, gear = rep(c("6", "4"), each = 16))
+  expect_equal(predict(net, chunks_of(new, 16), "members"), predict(net, new, "members"), tolerance = 1e-6)
+  expect_error(predict(net, chunks_of(new[1:16, ], 8)), "did not see any", class = "retorch_error_argument")
+  expect_error(weights(net), "not in memory", class = "retorch_error_argument")
 })
 
 test_that("chunks that cannot make one table are refused", {

@@ -74,7 +74,8 @@ test_that("a model and a loss that disagree on the link say what to change", {
   expect_warning(
     from_seed(nn$Linear(1, 1), is_manual ~ wt, loss = brier), "nn\\$Sigmoid", class = "retorch_warning_link"
   )
-  expect_warning(from_seed(ending_in(function(z, self) z$softmax(0)), is_manual ~ wt), "dim = -1")
+  over_rows <- ending_in(function(z, self) z$softmax(0))
+  expect_error(from_seed(over_rows, is_manual ~ wt), "dim = -1", class = "retorch_error_argument")
   expect_error(from_seed(soft(1, 1), is_manual ~ wt), "always gives 1", class = "retorch_error_argument")
   expect_error(from_seed(nn$Linear, is_manual ~ wt, loss = nn$BCELoss()), "logits", class = "retorch_error_argument")
   for (last in list(function(z, self) z$tanh(), function(z, self) z$relu())) {
@@ -99,12 +100,13 @@ test_that("a numeric outcome stays within the reach of the model's last function
 
 test_that("a loss of one's own trains on large units as the named one does, and sees those units", {
   seen <- NULL
-  absolute <- function(output, target) {
+  watching <- function(output, target) {
     seen <<- max(seen, target$max()$item())
-    mean(abs(output - target))
+    mean((output - target)^2)
   }
-  expected <- predict(from_seed(mlp, price ~ wt, loss = "mae"), cars)
-  for (loss in list(nn$L1Loss(), nn$functional$l1_loss, absolute)) {
+  absolute <- function(output, target) mean(abs(output - target))
+  expected <- predict(from_seed(mlp, price ~ wt, loss = "mse"), cars)
+  for (loss in list(nn$MSELoss(), nn$functional$mse_loss, watching)) {
     expect_equal(predict(from_seed(mlp, price ~ wt, loss = loss), cars), expected, tolerance = 1e-3)
   }
   expect_identical(seen, max(cars$price))

@@ -112,6 +112,8 @@ class Result:
     batch_size: int
     scalings: list[Scaling | None]
     outcomes: list[Outcome]
+    shapes: list[list[int] | None]
+    mixes_rows: bool
     captured: bool | None  # None without compile = TRUE
     capture_problem: str | None
     beats_constant: bool | None  # None if that was not checked

@@ -64,7 +64,7 @@ class Fit:
                 determinism.request(until)
 
     def load(self, data: Data) -> None:
-        self._data = versions.data_as_read(data, self._config, self.reads_as)
+        self._data = versions.data_as_read(data, self.reads_as)
         given = (data.training, data.validation)
         self._sources = [Source(each, self._config.batch_size, self.world) for each in given if each is not None]
         if self._checkpoint or self.world.world_size > 1:
@@ -109,12 +109,14 @@ class Fit:
             self._checkpoint.check(self._identity)
 
         planner = Planner(config, data, self._sources, model)
-        self._pipeline, objective = planner.plan(self._checkpoint.pipeline() if self._checkpoint else None)
+        self._pipeline, objective = planner.plan(self._checkpoint.pipeline(data, config) if self._checkpoint else None)
         self._notes += planner.notes
         is_cox = any(isinstance(each.loss, CoxLoss) for each in objective.criteria)
         is_cox = is_cox and versions.mixes_risk_sets(self.reads_as)
         # One batch has all the risk sets in any order, and its model may rely on the order, as on a graph's.
         needs_mixing = is_cox and training.count() != 1
+        if self._pipeline.mixes_rows:
+            config = replace(config, shuffle=False)
         for source in self._sources:
             source.settle_on(self._device, place_of(model).precision or torch.get_default_dtype())
             if needs_mixing and (source is training or source.whole):
@@ -187,10 +189,12 @@ class Fit:
         loop.run()
         loop.keep_best()
         review = Review(loop.stepper, self._sources, self._config)
-        with without_effect(loop.stepper.model, self._device), torch.no_grad():
+        with without_effect(loop.stepper.model, self._device, loop.stepper.objective.modules), torch.no_grad():
             self._center_risks(review)
             try:
-                self._beats_constant = review.beats_constant()
+                # A constant is no rival of a model that may not have one.
+                if self._pipeline.has_intercept:
+                    self._beats_constant = review.beats_constant()
             except Exception as error:
                 # A second opinion is not worth the fit.
                 reason = essence(str(error)).partition("\n")[0].rstrip(".")
@@ -231,6 +235,8 @@ class Fit:
             batch_size=step.most_rows or self._config.batch_size,
             scalings=self._pipeline.scalings,
             outcomes=self._pipeline.outcomes,
+            shapes=self._pipeline.shapes,
+            mixes_rows=self._pipeline.mixes_rows,
             captured=step.capture_problem is None if self._config.compile else None,
             capture_problem=step.capture_problem,
             beats_constant=self._beats_constant,

@@ -18,7 +18,7 @@ from retorch.errors.classify import essence
 from retorch.storage import drafts, files, provenance
 from retorch.training import records
 from retorch.training.checkpoints import fingerprints, identity, versions
-from retorch.training.config import Note
+from retorch.training.config import Config, Data, Note
 from retorch.training.data.random_state import RandomStreams
 from retorch.training.distributed.world import World
 from retorch.training.loop.epochs import Loop
@@ -74,8 +74,11 @@ class Checkpoint:
             raise RetorchError("file", f"{self._path} is not a checkpoint of `pt_fit()`.", "Choose another folder.")
         return versions.migrated(found)
 
-    def pipeline(self) -> Pipeline | None:
-        return records.read(Pipeline, self.found["pipeline"]) if self.found and self.found["pipeline"] else None
+    def pipeline(self, data: Data, config: Config) -> Pipeline | None:
+        if not self.found:
+            return None
+        stored = self.found["pipeline"]
+        return records.read(Pipeline, stored) if stored else versions.pipeline_of_version_1(data, config)
 
     def respell(self, digests: dict[str | None, str | None]) -> None:
         """An older checkpoint has its digests of R code as R's options OutDec and scipen made them."""

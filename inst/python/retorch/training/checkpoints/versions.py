@@ -12,7 +12,7 @@ import torch
 
 from retorch.training.config import Config, Data
 from retorch.training.objectives import losses
-from retorch.training.pipeline import Outcome
+from retorch.training.pipeline import Outcome, Pipeline, Scaling
 from retorch.training.planning import scaling
 
 READS_AS = 3
@@ -39,17 +39,18 @@ def migrated(found: dict[str, Any]) -> dict[str, Any]:
     return {**found, "reads_as": 1, "pipeline": None, "best_of_loss": None}
 
 
-def data_as_read(data: Data, config: Config, reads_as: int) -> Data:
-    """Version 1 took no integers for labels, and standardised a data frame's outcome under a distance alone."""
-    if reads_as > 1:
-        return data
-    data, loss = replace(data, has_labels=False), losses.resolve(config.loss, [])
-    if data.standardise_outcome is not None:
-        return data
-    if data.targets[0].levels or not (loss is None or isinstance(loss, losses.DISTANCES)):
-        return replace(data, standardise_outcome=False)
-    standard = scaling.of_outcome(data.training.blocks(), 0)
-    return replace(data, outcomes=[Outcome("numbers", "", "identity", scaling=standard)])
+def data_as_read(data: Data, reads_as: int) -> Data:
+    """Version 1 took no integers for labels."""
+    return replace(data, has_labels=False) if reads_as == 1 else data
+
+
+def pipeline_of_version_1(data: Data, config: Config) -> Pipeline:
+    """It standardised a data frame alone, and its outcome only under a distance."""
+    loss = losses.resolve(config.loss, [])
+    is_distance = not data.targets[0].levels and (loss is None or isinstance(loss, losses.DISTANCES))
+    standard = scaling.of_outcome(data.training.blocks(), 0) if data.is_frame and is_distance else None
+    inputs: list[Scaling | None] = [scaling.of_input(data.training, 0, None, is_centred=True)] if data.is_frame else []
+    return Pipeline(inputs, [Outcome("numbers", "", "identity", scaling=standard)])
 
 
 def mixes_risk_sets(reads_as: int) -> bool:

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from retorch.training.config import Config, Note
-from retorch.training.description import _only_linear
 from retorch.training.loop.solver import Solver
 from retorch.training.pipeline import Outcome
+from retorch.training.planning.intercept import only_linear
 
 ALL_ROWS = "all rows"
 
@@ -25,7 +25,7 @@ def layer_to_solve(
         is_wanted = checkpoint["identity"]["optimizer"]["kind"] == Solver.__name__
     else:
         is_wanted = "epochs" in config.left_out and config.scheduler is None and config.patience is None
-    layer = _only_linear(model, outcomes[0]) if is_wanted else None
+    layer = only_linear(model, outcomes[0]) if is_wanted else None
     # Dropout is a penalty that only random steps apply.
     has_dropout = any(isinstance(each, nn.Dropout) and each.p for each in model.modules())
     is_plain = layer and isinstance(layer.weight, nn.Parameter) and layer.weight.requires_grad and not has_dropout

@@ -92,7 +92,7 @@ class Stepper:
             tally.add(*piece)
         if step.is_whole:
             # The epoch has no other step, so its history is that of the new weights.
-            with without_effect(self.model, self.device):
+            with without_effect(self.model, self.device, self.objective.modules):
                 for share in step.shares:
                     self.evaluate(share, tally, is_checked=True)
 
@@ -229,7 +229,7 @@ class Stepper:
         Only the outputs are held. The model then runs again, piece by piece and with the same random numbers.
         """
         objective, world = self.objective, self._world
-        with without_effect(self.model, self.device), torch.no_grad():
+        with without_effect(self.model, self.device, self.objective.modules), torch.no_grad():
             parts = (each for share in step.shares for each in self._parts(share))
             own = [(rows, self.forward(self.runnable(), part)) for part, rows in parts]
         own = [(rows, tree_map_only(torch.Tensor, torch.Tensor.detach, scored)) for rows, scored in own]
