@@ -77,7 +77,7 @@ for a fit, or the fit is from a release that did not keep what it needs, a \code
    \code{summary()} \tab What \code{print()} shows, the layers with their numbers of parameters, and any coefficients \cr
    \code{fitted()} \tab Numbers in the outcome's units, or probabilities. Of two classes, it is that of the second. \cr
    \code{residuals()} \tab The outcome less its fitted value. A class counts as 1 in its own rows and 0 in the others. \cr
-   \code{coef()} \tab The coefficients of a model that is one linear layer \cr
+   \code{coef()} \tab The coefficients of a model that is one linear layer. Quantiles of several outcomes give a list. \cr
    \code{nobs()} \tab The number of training rows, without those of weight 0 \cr
    \code{weights()}, \code{deviance()} \tab The weights of the rows, which are 1 if none were given; the training rows' deviance \cr
    \code{formula()} \tab The formula, with \code{.} written out. For a recipe, it names the columns that the recipe makes. \cr
@@ -92,12 +92,13 @@ for a fit, or the fit is from a release that did not keep what it needs, a \code
 \section{Rows}{
 
 \code{fitted()} and \code{residuals()} are in the order of the data, and are named by its rows. They include the rows that
-were held out as a share for \code{validation}, which \code{fit$validation_rows} numbers. Rows that were dropped are left
+were held out for \code{validation}, which \code{fit$validation_rows} numbers. Rows that were dropped are left
 out, or are \code{NA} if the fit was made under \code{options(na.action = "na.exclude")}. A fit of several outcomes with names
-gives a list.
+gives a list, and so does one of quantiles for several.
 
 They are computed when training ends, since a fit does not keep its predictors. A fit does not have them if it was
-interrupted, if its data was not in memory, or if its outcome has over 10 columns. Use \code{predict()} then.
+interrupted, if its data was not in memory, or if its outcome has over 10 columns. A formula with no outcome
+has them up to ten million values. Use \code{predict()} then.
 
 \code{update()}, \code{model.frame()} and \code{augment()} look for the data under the name that it had in the call. The last two
 refuse it if it has changed since. To go on training and not start again, use \code{pt_fit(fit, data)}.
@@ -108,7 +109,7 @@ refuse it if it has changed since. To go on training and not start again, use \c
 \code{coef()} undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 are named and coded as by \code{lm()} and \code{glm()}. Classes are compared with the first, and more than two give a matrix
 with a row for each of the others. A predictor that was constant and standardised has \code{NA}. There are no standard
-errors, and the coefficients are only as good as training has made them.
+errors. If you chose \code{epochs} or \code{optimizer}, the coefficients are only as good as that training has made them.
 }
 
 \section{Variable importance}{
@@ -120,7 +121,7 @@ correlated share their importance, so each may look less important than it is.
 
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
-line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, optimizer = "lbfgs", lr = 1)
+line <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars)
 coef(line)
 head(residuals(line))
 coef(update(line, . ~ . - factor(cyl)))

@@ -9,7 +9,8 @@
 \arguments{
 \item{object}{A result of \code{\link[=pt_fit]{pt_fit()}}.}
 
-\item{new_data}{Data in the form that the fit was trained on. It need not hold the outcome.}
+\item{new_data}{Data in the form that the fit was trained on. It need not hold the outcome. In place of a data
+frame, it may be an arrow data set or a function of chunks: see \code{vignette("large-data")}.}
 
 \item{...}{Not used, except that \code{data} and \code{newdata} are taken for \code{new_data}.}
 
@@ -35,7 +36,7 @@ unseen level is NaN, and the rest of its row is kept.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
-fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris, lr = 0.1)
+fit <- pt_fit(nn$Linear, Sepal.Length ~ log(Petal.Length) + Species, iris)
 model.matrix(fit, iris[c(1, 51, 101), ])
 \dontshow{\}) # examplesIf}
 }

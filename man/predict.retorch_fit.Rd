@@ -12,20 +12,24 @@
   ...,
   unseen = "error",
   interval = "none",
-  level = NULL
+  level = NULL,
+  layer = NULL
 )
 }
 \arguments{
 \item{object}{A result of \code{\link[=pt_fit]{pt_fit()}}.}
 
-\item{new_data}{Data in the form that the fit was trained on. It need not hold the outcome.}
+\item{new_data}{Data in the form that the fit was trained on. It need not hold the outcome. In place of a data
+frame, it may be an arrow data set or a function of chunks: see \code{vignette("large-data")}.}
 
 \item{type}{\code{"class"} for a factor, \code{"prob"} for a matrix with a column for each class, \code{"numeric"} for numbers in
 the outcome's units, or \code{"raw"} for the model's own output. By default, \code{"class"} or \code{"numeric"}. For a Cox model,
 \code{"numeric"} or \code{"lp"} is the log hazard ratio against the mean of the training rows, and \code{"risk"} is its
-exponential. Of several outcomes, those that \code{type} does not suit get their default.}
+exponential. Of several outcomes, those that \code{type} does not suit get their default. For \code{\link[=pt_mlp]{pt_mlp()}},
+\code{"members"} gives a column for each member, with a third dimension for classes, quantiles or several outcomes.}
 
-\item{batch_size}{The rows that go through the model at once. It is halved on out-of-memory.}
+\item{batch_size}{The rows that go through the model at once. It is halved on out-of-memory. A model that needs
+all its rows together, as one of a graph does, always gets them all.}
 
 \item{...}{Not used, except that \code{newdata} is taken for \code{new_data}.}
 
@@ -38,10 +42,15 @@ ends.}
 
 \item{level}{The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,
 its widest pair is used.}
+
+\item{layer}{The name of a layer, as in \code{summary()} or \code{named_modules()}, such as \code{"encoder"} or \code{"encoder.0"}. The
+result is then that layer's output, as the model has it, with the rows in the first dimension. A layer with several
+results gives a list. One that runs more than once for a batch is refused.}
 }
 \value{
 A factor, a numeric vector, or a matrix or array with a row for each row of \code{new_data}. A fit of quantiles
-has a column for each, and a model with several results gives a list.
+has a column for each, and for several outcomes a list of such matrices. A model with several results gives a
+list too, except that a fit with no outcome gives its reconstruction of the columns.
 }
 \description{
 Gives one result for each row of \code{new_data}, and \code{NA} where the row has one. A data frame may have its columns in
@@ -50,7 +59,7 @@ any order, and others beside them. A fit of \code{\link[=pt_mlp]{pt_mlp()}} also
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 x <- scale(iris[1:4])
-fit <- pt_fit(nn$Linear, x, iris$Species, lr = 0.1, verbose = FALSE)
+fit <- pt_fit(nn$Linear, x, iris$Species, verbose = FALSE)
 predict(fit, x[c(1, 51, 101), ], type = "prob")
 \dontshow{\}) # examplesIf}
 }

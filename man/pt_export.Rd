@@ -44,16 +44,21 @@ language has to code the factors and compute terms such as \code{log(x)} itself.
    Classes \tab What \code{predict(type = "prob")} gives: a column for each class \cr
    Quantiles \tab A column for each quantile \cr
    Survival \tab The log hazard ratio \cr
-   Several \tab One output for each, under the outcome's name \cr
+   Several \tab One output for each, under the outcome's name. So it is for quantiles of several. \cr
 }
 
 
-Where \code{predict()} gives \code{NA} for a row with a missing value, the file gives NaN. A fit with several inputs is
-refused, and so is a model that gives several results for one outcome.
+Where \code{predict()} gives \code{NA} for a row with a missing value, the file gives NaN. A model that gives several results
+for one outcome is refused, and so is one that needs all its rows together.
 
 The file also holds a description in JSON, with the \code{dtype}, the names of the \code{columns}, the \code{levels} of each factor
 among the predictors, and the \code{name}, \code{type} and \code{columns} of each of the \code{outputs}. In ONNX it is the metadata entry
 \code{retorch}, and in a \code{.pt2} file it is the extra file \code{retorch.json}.
+
+A fit of several inputs needs an \code{example}. Its file takes the inputs in the order of training, and in ONNX under
+their names. Numbers have the file's \code{dtype}, integers are int64, logicals are bool, and a factor is the int64 number
+of its level, from 0. In place of \code{columns} and \code{levels}, the description then has \code{inputs}, with the \code{name},
+\code{dtype}, \code{shape} of a row, \code{columns} and \code{levels} of each.
 }
 
 \section{A module}{
@@ -73,7 +78,7 @@ copies them to R, is therefore refused with an error of class \code{retorch_erro
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}
 \donttest{
-fit <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, lr = 0.1, verbose = FALSE)
+fit <- pt_fit(nn$Linear, mpg ~ wt + factor(cyl), mtcars, verbose = FALSE)
 path <- pt_export(fit, tempfile(fileext = ".pt2"))
 
 exported <- torch$export$load(path)$module()

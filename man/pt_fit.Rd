@@ -37,28 +37,30 @@ pt_fit(
 }
 \arguments{
 \item{model}{A module, a \verb{function(inputs, outputs)} that builds one, \code{\link[=pt_mlp]{pt_mlp()}}, or a fit to train further.
-\code{inputs} is the shape of a row, and \code{outputs} the number of levels, outcome columns or quantiles. For several
-outcomes with names, it is a list of those numbers.}
+\code{inputs} is the shape of a row, and \code{outputs} the number of levels, or of outcome columns times quantiles. For
+several outcomes with names, it is a list of those numbers.}
 
 \item{x}{A formula or a recipe; an array, a sparse matrix, a tensor, a data frame, or a list of these for a model of
 several inputs; a data set or a \code{DataLoader}. An input with a name goes to the argument of \code{forward} that has it,
-and the others go in order.}
+and the others go in order. A sparse matrix is made dense one batch at a time.}
 
 \item{y}{The outcome, unless \code{x} holds it.}
 
-\item{data}{The data frame for a formula or a recipe.}
+\item{data}{The data frame for a formula or a recipe. For a formula, also an arrow data set or query, or a
+\verb{function(i)} that gives the i-th data frame and \code{NULL} after the last: see \code{vignette("large-data")}.}
 
 \item{loss}{\code{"cross_entropy"}, \code{"nll"}, \code{"bce"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"} (on the log scale),
 \code{"quantile"}, \code{"cox"}, a loss module, or a \verb{function(output, target)}. A module's own parameters are trained too.
 For several outcomes, it is a list of these by name, or one function that takes two lists.}
 
 \item{optimizer}{The name of one in \code{torch$optim}, in any case, or a function of the parameters that makes one.
-\code{"lbfgs"} has a line search, and is meant for a \code{batch_size} of all the rows.}
+\code{"lbfgs"} has a line search, and takes all the rows in each step unless you give \code{batch_size}.}
 
 \item{lr}{The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.}
 
-\item{scheduler}{\code{"plateau"}, \code{"cosine"}, or a function of the optimizer. It steps after each epoch, but \code{OneCycleLR}
-and \code{CyclicLR} after each batch.}
+\item{scheduler}{\code{"plateau"}, \code{"cosine"}, \code{"warmup"}, or a function of the optimizer, whose scheduler steps after each
+epoch. With \code{list(batch = f)} it counts the optimizer's steps, as \code{OneCycleLR} and \code{CyclicLR} always do, and a
+second argument of \code{f} gets their number. \code{"warmup"} rises for a tenth of the steps, and then falls as a cosine.}
 
 \item{epochs}{The number of passes over the data.}
 
@@ -67,18 +69,19 @@ the one before. A \code{DataLoader} keeps its own size and order.}
 
 \item{shuffle}{Whether each epoch takes the rows in a new order.}
 
-\item{validation}{The share of rows to hold out; or more data, as a data frame, \code{list(x, y)}, a data set or a
-\code{DataLoader}.}
+\item{validation}{The share of rows to hold out, their numbers, or a split of the package rsample; or more data, as a
+data frame, chunks, \code{list(x, y)}, a data set or a \code{DataLoader}.}
 
 \item{patience}{Stop after this many epochs in which \code{monitor} has not improved, and restore the best weights.}
 
 \item{metrics}{Any of \code{"accuracy"}, \code{"auc"}, \code{"log_loss"}, \code{"mae"} and \code{"rmse"}, and named
-\verb{function(output, target)}s. Each is computed on the whole epoch, and the built-in ones use \code{weights}. With more
-than two classes, \code{"auc"} is the mean of each class against the rest. Outputs of over 512 MiB, or of differing
-shapes, reach \code{"auc"} and your functions in parts, with a message.}
+\verb{function(output, target)}s. Each is computed on the whole epoch, or in parts of 512 MiB, and the built-in ones use
+\code{weights}. With more than two classes, \code{"auc"} is the mean of each class against the rest.}
 
-\item{callbacks}{Functions to call after each epoch with a list of \code{epoch}, \code{loss} and the other new values of the
-history, \code{history}, \code{model} and \code{optimizer}. One that returns \code{"stop"} ends the training.}
+\item{callbacks}{Functions to call after each epoch, with a list of \code{epoch}, \code{loss} and the other new values of the
+history, \code{history}, \code{model} and \code{optimizer}. One that is named \code{batch}, as in \code{list(batch = f, epoch = g)}, is
+called after each batch, with \code{step}, \code{batch}, \code{epoch}, \code{loss}, \code{lr}, \code{model} and \code{optimizer}. One that returns
+\code{"stop"} ends the training.}
 
 \item{clip}{The largest norm of the gradient.}
 
@@ -87,19 +90,17 @@ precision, and \code{"mixed"} picks whichever suits the device.}
 
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}.}
 
-\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. R's own random numbers go on
-afterwards from where they were. Without it, PyTorch is seeded from R's random numbers, so \code{\link[=set.seed]{set.seed()}} makes a fit
-repeat. A module that you build before the call gets its first weights then, so put \code{\link[=pt_seed]{pt_seed()}} before it.}
+\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. The fit then repeats on the same
+machine, and R's own random numbers go on from where they were. Without it, PyTorch is seeded from those. A module
+that you build before the call gets its first weights then, so put \code{\link[=pt_seed]{pt_seed()}} before it.}
 
-\item{checkpoint}{A folder to save to and resume from.}
+\item{checkpoint}{A folder to save to after each epoch. The same call then goes on from there, also with more
+\code{epochs}. A checkpoint of another model, other data or other settings is refused.}
 
-\item{verbose}{Whether to show the device and a progress bar, and in RStudio the curve of a fit that takes over a
-second.}
+\item{verbose}{Whether to show the device and a progress bar, and in RStudio the curve of a long fit.}
 
-\item{compile}{Whether to capture forward, backward and the optimizer's step as one graph, which runs no R code.
-The model and the loss have to follow the rules of \code{\link[=pt_compile]{pt_compile()}}. Results are the same up to rounding. Under
-\code{\link[=pt_launch]{pt_launch()}}, and with \code{"float16"}, \code{"lbfgs"}, hooks or custom autograd functions, only the model and the loss are
-graphs, and you are told so.}
+\item{compile}{Whether to capture forward, backward and the optimizer's step as one graph, by the rules of
+\code{\link[=pt_compile]{pt_compile()}}. Where only the model and the loss can be graphs, you are told why.}
 
 \item{weights}{A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
 is named here is left out of \code{.}, and weighs a \code{validation} data frame too. To be weighted, a loss of your own
@@ -113,10 +114,12 @@ the \code{weight} of a loss module are followed too.}
 \code{c(valid_f1 = "max")}. If you give it, the best epoch's weights are kept even without \code{patience}.}
 
 \item{standardise}{\code{TRUE}, \code{FALSE}, \code{"predictors"} or \code{"outcome"}, to overrule the default, which standardises data
-frames alone. Arrays of more than two dimensions get one mean and one standard deviation. A data set that is not in
-memory cannot be standardised.}
+frames alone. Each channel of an array has its own scale, and the layer that receives it says which dimension that
+is. A data set that is not in memory cannot be standardised.}
 
 \item{quantiles}{The probabilities for \code{loss = "quantile"}, by default \code{c(0.05, 0.5, 0.95)}.}
+
+\item{accumulate}{The number of batches whose gradients make one step, as if they were one larger batch.}
 }
 \value{
 A fit, which has \code{print()}, \code{plot()}, \link[=predict.retorch_fit]{predict()}, \link[=fit_verbs]{the usual verbs} and
@@ -124,11 +127,11 @@ these fields:\tabular{ll}{
    Field \tab Holds \cr
    \code{model}, \code{device} \tab The module, and where it was trained \cr
    \code{history} \tab A data frame of \code{epoch}, \code{loss}, the metrics, their \code{valid_} twins, and \code{lr} under a scheduler \cr
-   \code{ending} \tab \code{"epochs"}, \code{"patience"}, \code{"callback"} or \code{"interrupt"} \cr
+   \code{ending} \tab \code{"converged"}, \code{"epochs"}, \code{"patience"}, \code{"callback"} or \code{"interrupt"} \cr
    \code{best_epoch} \tab The epoch whose weights were kept, under \code{patience} or \code{monitor} \cr
    \code{outcome}, \code{loss}, \code{link} \tab The names of what was decided \cr
    \code{predictor_scaling}, \code{outcome_scaling} \tab The \code{center} and the \code{scale}, or \code{NULL} \cr
-   \code{validation_rows} \tab The numbers of the rows that were held out \cr
+   \code{validation_rows} \tab The numbers of the rows of data in memory that were held out \cr
    \code{loss_module} \tab A copy of the loss, if it is a module, with its trained parameters \cr
    \code{beats_constant} \tab Whether the fit is as good as a constant prediction, or \code{NULL} if that is not known \cr
    \code{captured}, \code{capture_problem} \tab With \code{compile}, whether every step ran as one graph, and if not, why \cr
@@ -140,56 +143,39 @@ model as it was when training ended if \code{pt_fit()} trains the same module ag
 reads has changed, as in a tuning loop.
 }
 \description{
-\code{pt_fit()} trains a module on the best device, from arrays, a data frame, a data set or a \code{DataLoader}. The loop
-runs in Python, and calls R only for what you wrote in R. \code{vignette("training")} goes through the usual tasks.
+\code{pt_fit()} trains a module on the best device, from a data frame, chunks of one, arrays or a data set. The fit holds
+all that stands between your data and a prediction: the columns and levels, the scaling, the model and the link.
+\code{print()} shows what was decided. \code{vignette("training")} goes through the usual tasks, and \code{\link[=pt_mlp]{pt_mlp()}} is a ready
+model with defaults of its own.
 }
 \details{
-The fit holds all that stands between your data and a prediction: the columns and levels, the scaling, the model and
-the link. \code{print()} shows what was decided. A module is trained in place, and is left on the device in evaluation
-mode. It is also called a few times before and after training, to see how it ends and how well it did.
+A module is trained in place, and is left on the device in evaluation mode. A model that is one linear layer is
+solved to convergence, as by \code{\link[=glm]{glm()}}, unless you give \code{optimizer}, \code{epochs}, \code{scheduler} or \code{patience}. Any other is
+trained for \code{epochs}, and you are told if it is still improving then, or is worse than a constant prediction.
 
-\code{\link[=pt_mlp]{pt_mlp()}} is a ready model for data frames. It has other defaults than those below, and its own ways with missing
-predictors, factors and scaling, which its page describes.
-
-Rows in which \code{is.na()} finds a missing value are dropped, with a message. A label out of range is an error before it
-can reach a kernel, and a loss that is not finite stops with a \code{retorch_error_nan_loss}, which names its batch and
-leaves the weights finite. On a GPU they are then up to an eighth of an epoch old: see \code{vignette("performance")}. A
-fit whose loss on the training or the validation rows is over 1\% worse than a constant prediction's ends with a
-warning. If the device runs out of memory, batches are split and their gradients accumulated, except under
-\code{\link[=pt_launch]{pt_launch()}}.
-
-Once training has begun, Ctrl-C returns the fit so far, whose \code{ending} is \code{"interrupt"}, and a second one ends the
-call. So a loop of your own goes on to its next fit, unless it has \code{if (fit$ending == "interrupt") break}. Through
-parsnip, workflows and tune, Ctrl-C stops the whole run.
+Rows with a missing value are dropped, with a message. A loss that is not finite stops with a
+\code{retorch_error_nan_loss}, and leaves the weights finite. A model that mixes the rows of a batch is refused, unless it
+needs all its rows in one batch, as that of a graph does. If the device runs out of memory, batches are split.
+Ctrl-C returns the fit so far, whose \code{ending} is \code{"interrupt"}.
 }
 \section{Data frames}{
 
-A formula is read as by \code{\link[=lm]{lm()}}, and may use \code{offset()} and your own functions and constants. The model supplies the
-intercept, so the first factor has a column for each level and the others one fewer.
-A data frame as \code{x}, with \code{y}, is treated as \code{y ~ .}. Any number of columns may stand alone in a formula, and up to
-1,000 terms in functions and interactions.\tabular{ll}{
+A formula means what it means in \code{\link[=lm]{lm()}}, and may use \code{offset()} and your own functions. The model supplies the
+intercept, so the first factor has a column for each level. A term that reads other rows, such as \code{rank(x)}, is
+refused. With no outcome, as in \code{~ .}, the standardised inputs are the target. A data frame as \code{x}, with \code{y}, is
+treated as \code{y ~ .}. Any number of columns may stand alone, and up to 1,000 terms in functions and interactions.\tabular{ll}{
    Column \tab Becomes \cr
    Numbers, or a logical \tab One input \cr
-   A factor, or text \tab An input for each level. Text may have up to 1,000 levels. \cr
-   A \code{Date}, \code{IDate}, \code{POSIXct}, or text such as \code{"2020-01-31"} \tab One input. New data may have any of these forms. \cr
-   Text that is nearly all distinct, or that looks like numbers or other dates \tab An error that names the column \cr
+   A factor, or text of up to 1,000 levels \tab An input for each level. \code{I(factor(x))} is taken without any check. \cr
+   A \code{Date}, a \code{POSIXct}, or text such as \code{"2020-01-31"} \tab One input. New data may have any of these forms. \cr
+   Free text, or text that looks like numbers or other dates \tab An error or a warning that names the column \cr
    hardhat's case weights \tab The \code{weights}, and never a predictor \cr
 }
-}
 
-\section{Recipes and sparse matrices}{
 
-\code{pt_fit(model, recipe, data)} takes a recipe of the package recipes. An unprepped one is prepped on the training rows
-alone, after the share for \code{validation} has been held out. A prepped one is used as it is. The fit keeps it as
-\code{fit$recipe}, and applies it to validation data, in \code{predict()} and when it is trained further. What the recipe makes
-is then treated as any data frame is.
-
-Steps with \code{skip = TRUE} apply to the training rows. For validation rows they change only the outcome, and
-\code{predict()} leaves them out. A row that another step drops is predicted as \code{NA}, and predictions are always in the
-order of \code{new_data}. If a step transforms the outcome, predictions are on that scale.
-
-A sparse matrix of the package Matrix gives the same fit as its dense form, but only one batch at a time is made
-dense, also under \code{standardise}. It stays in the CPU's memory. A sparse outcome is made dense as a whole.
+A recipe learns from the training rows alone, unless it is prepped already, and the fit keeps it as \code{fit$recipe}.
+Its lags and windows see all the rows. Steps with \code{skip = TRUE} change only the outcome of validation rows, and
+\code{predict()} leaves them out. If a step transforms the outcome, predictions are on that scale.
 }
 
 \section{Outcomes}{
@@ -200,82 +186,39 @@ dense, also under \code{standardise}. It stays in the CPU's memory. A sparse out
    Integers from 0, in a data set or with a score for each \tab \code{"cross_entropy"} \tab Classes, named as in the data set \cr
    A label for each position, against logits of batch x time x vocabulary \tab \code{"cross_entropy"} \tab A matrix of labels \cr
    Counts of several classes, as \code{cbind(a, b, c) ~ x} \tab Set \code{"cross_entropy"} \tab Classes \cr
+   An ordered factor, with fewer outputs than levels \tab Give your own \tab Those outputs \cr
    \code{Surv(time, status)} or \code{Surv(start, stop, status)}, with any \code{strata()} \tab \code{"cox"} \tab The log hazard ratio \cr
    A named list, or \code{y + class ~ x}, for a model that returns such a list \tab The sum of their own \tab A named list \cr
 }
 
 
-Under a loss of your own, an ordered factor may have fewer outputs than levels, as in a cumulative link model.
-\code{predict()} then gives those outputs.
-
-The Cox loss handles ties as \code{survival::coxph()} does. Its risk sets are those of each batch, so with a \code{batch_size}
-of all the rows it is exactly that model's. The history shows the likelihood of all the rows together.
+The Cox loss handles ties as \code{survival::coxph()} does. Its risk sets are those of each step, whose rows are always
+drawn at random.
 }
 
 \section{The link and the scale}{
 
 A model for classes usually ends in a linear layer, and \code{predict()} applies the sigmoid or the softmax. If the model
-gives probabilities or their logarithms itself, the named losses, the metrics and \code{predict()} take them as such. A
-loss of your own gets the model's output as it is, and a warning says if the two disagree about it.
+gives probabilities or their logarithms itself, the named losses, the metrics and \code{predict()} take them as such.
 
-For a data frame, numeric predictors are standardised with the mean and standard deviation of the training rows. One
-that is constant there has no effect, and one of 0 and 1 is left as it is. A numeric outcome is standardised too when
-the loss is \code{"mse"}, \code{"mae"}, \code{"huber"} or \code{"quantile"}, or PyTorch's module for one of them. The history's
-loss and Huber's \code{delta} are then on that scale. For a model that cannot go below 0 the outcome is only divided,
-and for a bounded model it is left alone.
+For a data frame, predictors are standardised with the mean and standard deviation of the training rows. One that is
+constant there has no effect, and one of 0 and 1 is left as it is. A numeric outcome is standardised too under
+\code{"mse"} and \code{"huber"}, and by its median and quartiles under \code{"mae"} and \code{"quantile"}. The history's loss and Huber's
+\code{delta} are then on that scale. For a model that cannot go below 0 the outcome is only divided, and for a bounded
+model it is left alone.
 
-A loss of your own, the metrics and the predictions always have the outcome's own units. If the outcome's mean or
-standard deviation is over 100 and your loss is least where the output equals the outcome, the model works on the
-standard scale, and its output is converted before your loss sees it.
-
+A loss of your own, the metrics and the predictions have the outcome's own units. If those are over 100, the model
+still works on the standard scale, provided that your loss is least where the output equals the outcome.
 \code{fit$model} is the module alone: it takes standardised inputs, and gives its output before the link and the scale.
 }
 
 \section{Training further}{
 
-\code{pt_fit(fit, data)} trains a copy of the fit's model with a new optimizer, and returns a new fit with a history of
-its own. It keeps the fit's columns, levels and scaling. Unless you give others, it also keeps the loss, the weights,
-the share for validation, the built-in metrics, \code{optimizer}, \code{lr}, \code{batch_size}, \code{shuffle}, \code{clip} and \code{precision}.
-Rows that the fit has seen stay on their side of the split, in any order, and new rows are shared out. Rows with a
-level that the model has no input for are left out with a warning.
-
-A module remembers how its data was prepared, so \code{pt_fit(fit$model, formula, data)} keeps that too, and trains the
-module in place. Where the new call cannot be prepared in the same way, it warns.
-}
-
-\section{Checkpoints}{
-
-With \code{checkpoint}, each epoch replaces one file in that folder. The same call then goes on from there, with more
-\code{epochs} too, and on the CPU gives the very history of an unbroken run. (The \code{"cosine"} schedule is the exception,
-since it depends on \code{epochs}.) A checkpoint of another model or starting fit, data, weights, seed, loss,
-optimizer or its settings, schedule, batch size, \code{clip}, \code{monitor}, \code{standardise} or precision is refused. An R
-function is known by its code and the variables it uses. A folder has one writer: a second fit on it is refused with
-a \code{retorch_error_file} while the first runs, and a fit that was killed leaves it free.
-
-Data that is not in memory is known by all that it gives. For that it is read once more, after the first epoch or
-before resuming, with fixed random numbers that leave the fit's own alone. A \code{DataLoader}'s sampler and batch size
-count too, and so does its number of workers if they draw random numbers. Data that can be read only once, or that
-differs between two such readings, cannot be resumed: load the checkpoint's weights with \code{\link[=pt_load]{pt_load()}} instead.
-
-If a checkpoint cannot be written, the fit says so and goes on, the one before stays whole, and the next epoch tries
-again. A \code{retorch_warning_checkpoint} at the end says that the last one is missing.
-}
-
-\section{Repeating a fit}{
-
-With \code{seed}, the same call gives the same fit on the same machine, with the same versions and number of threads.
-While it runs, the fit asks PyTorch for deterministic kernels and switches cuDNN's \code{benchmark} off, which can be
-slower on a GPU. Your own settings come back afterwards. \code{\link[=set.seed]{set.seed()}} alone fixes the random numbers, but not the
-kernels.
-
-Some operators have no deterministic kernel on a GPU, such as the gradients of adaptive pooling, \code{grid_sample()} and
-the CTC loss. The fit then goes on, and names the operator once. Fused attention is deterministic only after
-\code{torch$use_deterministic_algorithms(TRUE)}, which a fit leaves in force, and which makes those other operators
-errors. PyTorch does not report every such operator on an Apple GPU, and \code{torch$compile()} may choose its kernels by
-timing.
-
-Another device rounds differently. On NVIDIA cards from Ampere on, PyTorch computes float32 convolutions in TF32,
-which keeps about three digits of each input. \code{torch$backends$cudnn$allow_tf32 <- FALSE} switches that off.
+\code{pt_fit(fit, data)} trains a copy of the fit's model with a new optimizer, and returns a new fit. It keeps the
+columns, levels and scaling. Unless you give others, it also keeps the loss, the weights, the validation rows, the
+built-in metrics, \code{optimizer}, \code{lr}, \code{batch_size}, \code{accumulate}, \code{shuffle}, \code{clip} and \code{precision}. Rows with a level
+that the model has no input for are left out with a warning. A solved model is solved anew, on the new rows alone.
+\code{pt_fit(fit$model, formula, data)} keeps the same preparation where it can, and trains the module in place.
 }
 
 \examples{

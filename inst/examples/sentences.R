@@ -31,7 +31,7 @@ sentences <- list(
 )
 text <- unlist(sentences, use.names = FALSE)
 embeddings <- embed(text)
-fit <- pt_fit(nn$Linear, embeddings, rep(names(sentences), lengths(sentences)), lr = 0.05, epochs = 50, seed = 1)
+fit <- pt_fit(nn$Linear, embeddings, rep(names(sentences), lengths(sentences)))
 
 new <- c("Bake the bread for forty minutes.", "The regression slope is not significant.", "Snow is likely on Monday.")
 predicted <- predict(fit, embed(new))

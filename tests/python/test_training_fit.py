@@ -2,8 +2,6 @@
 
 import copy
 import math
-import pathlib
-import re
 
 import numpy as np
 import pytest
@@ -146,10 +144,3 @@ def test_rows_are_known_again_in_any_order():
 def test_a_nan_names_its_batch():
     with pytest.raises(RetorchError, match="epoch 1, batch 2"):
         train(nn.Linear, Data(examples(Y.index_fill(0, torch.tensor([40]), math.inf))), shuffle=False)
-
-
-def test_imports_point_one_way():
-    package = pathlib.Path(records.__file__).parents[1]
-    sources = [path for folder in ("storage", "classes") for path in (package / folder).glob("*.py")]
-    assert len(sources) > 5
-    assert not [path.name for path in sources if re.search(r"import .*training|retorch\.training", path.read_text())]

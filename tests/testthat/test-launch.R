@@ -72,6 +72,14 @@ spanning <- quote({
   )
 })
 
+chunked <- quote({
+  chunk <- function(i) if (i <= 3) iris[as.integer(iris$Species) == i, ]
+  suppressMessages(pt_fit(
+    nn$Linear, Species ~ ., chunk,
+    validation = 0.14, epochs = 3, optimizer = "sgd", lr = 0.1, seed = 1, device = "cpu", verbose = FALSE
+  ))$history
+})
+
 # Starting the ranks takes most of the time, so the next six tests share one job.
 shared <- file.path(withr::local_tempdir(), "a b; $HOME")
 shared_script <- local_script(bquote({
@@ -82,6 +90,7 @@ shared_script <- local_script(bquote({
   saveRDS(.(meddled), file.path(folder, paste0("meddled", fit$rank)))
   saveRDS(.(streamed), file.path(folder, paste0("streamed", fit$rank)))
   saveRDS(.(spanning), file.path(folder, paste0("spanning", fit$rank)))
+  saveRDS(.(chunked), file.path(folder, paste0("chunked", fit$rank)))
   saveRDS(ps::ps_connections(), file.path(folder, paste0("sockets", fit$rank)))
 }))
 shared_output <- pt_launch(shared_script, 2, args = shared, verbose = FALSE, timeout = 300)
@@ -100,6 +109,10 @@ test_that("weights, a loss's own parameter and metrics of the whole epoch are th
 test_that("a solved fit, accumulated batches and Cox's risk sets are those of one process", {
   alone <- eval(spanning)
   for (rank in 0:1) expect_equal(shared_result("spanning", rank), alone, tolerance = 1e-4)
+})
+
+test_that("ranks share the rows of chunks", {
+  for (rank in 0:1) expect_equal(shared_result("chunked", rank), eval(chunked), tolerance = 1e-5)
 })
 
 test_that("ranks follow a callback, and refuse different data", {
