@@ -75,6 +75,13 @@ first_chunk <- function(source, label) {
   }
 }
 
+# As one data frame.
+all_chunks <- function(source, label) {
+  pieces <- list()
+  each_piece(source, names(first_chunk(source, label)), label, function(data, ...) pieces <<- c(pieces, list(data)))
+  do.call(rbind, pieces)
+}
+
 arrow_source <- function(x, label) {
   check_installed("arrow", "read a data set of its own")
   scan <- if (inherits(x, "arrow_dplyr_query")) row_wise_scan(x) else list(data = x, filter = TRUE)

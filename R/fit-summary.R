@@ -134,6 +134,7 @@ augment.retorch_fit <- function(x, new_data = NULL, ...) { # nolint: object_name
     abort_argument("...", "no more than `unseen` and `batch_size`")
   }
   data <- new_data %||% options[["newdata"]] %||% options[["data"]] %||% data_of_call(fit, parent.frame(), "new_data")
+  if (is_in_chunks(data)) data <- all_chunks(as_source(data, "new_data"), "new_data")
   if (!is.data.frame(data) && !is.matrix(data)) abort_argument("new_data", "a data frame or a matrix", data)
   options <- options[names(options) %in% c("unseen", "batch_size")]
   type <- if (any(vapply(fit$outcomes, has_classes, TRUE))) "prob"

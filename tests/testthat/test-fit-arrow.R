@@ -20,7 +20,10 @@ test_that("data sets and queries give the fit and the predictions of their colle
     fit <- expect_no_message(exact_fit(mpg ~ wt + cyl + maker + gear, source))
     oracle <- lm(mpg ~ wt + cyl + maker + gear, rows)
     expect_equal(coef(fit), coef(oracle), tolerance = 1e-4)
-    expect_equal(predict(fit, source), unname(fitted(oracle)), tolerance = 1e-4)
+    # collect() keeps the order of a data set's rows, but not that of a query's.
+    if (inherits(source, "arrow_dplyr_query")) rows <- generics::augment(fit, source)
+    expect_equal(predict(fit, source), unname(predict(oracle, rows)), tolerance = 1e-4)
+    expect_equal(sort(generics::augment(fit, source)$.resid), sort(unname(residuals(oracle))), tolerance = 1e-3)
   }
   expect_equal(coef(exact_fit(cyl ~ maker, parts)), coef(lm(cyl ~ maker, cars)), tolerance = 1e-4)
   expect_error(predict(fit, dplyr::select(parts, -wt)), "no column `wt`", class = "retorch_error_argument")

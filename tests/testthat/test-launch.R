@@ -80,7 +80,7 @@ chunked <- quote({
   ))$history
 })
 
-# Starting the ranks takes most of the time, so the next six tests share one job.
+# Starting the ranks takes most of the time, so the next seven tests share one job.
 shared <- file.path(withr::local_tempdir(), "a b; $HOME")
 shared_script <- local_script(bquote({
   folder <- commandArgs(trailingOnly = TRUE)
