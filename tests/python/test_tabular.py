@@ -8,6 +8,7 @@ import torch
 
 from retorch.models.tabular import Design, TabularMLP, robust_scaling
 from retorch.training.config import Config, Data
+from retorch.training.data import spool
 from retorch.training.data.batches import Batch
 from retorch.training.data.datasets import Examples
 from retorch.training.ensemble import Average
@@ -103,3 +104,22 @@ def test_the_average_follows_the_latest_steps():
     assert 80 < layer.weight.item() < 90
     average.swap()
     assert layer.weight.item() == 100
+
+
+def test_a_spool_trains_with_folds_that_its_rows_keep(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "BLOCK_BYTES", 4000)
+    table = torch.randn(600, 1, generator=torch.Generator().manual_seed(1), dtype=torch.float64).sort(0).values
+    rows = spool.Spool(str(tmp_path), 600, 1)
+    rows.add(Batch((table,), 3 * table))
+    design = replace(DESIGN, levels=[0], dropout=0.0)
+    torch.manual_seed(1)
+    fit = Fit(Config(seed=1, epochs=4, batch_size=32))
+    fit.load(Data(rows, is_frame=True, design=design, standardise_outcome=None))
+    loop = fit.start(fit.tabular_model())
+    (first, folds), (second, later_folds) = one_pass(loop, 1), one_pass(loop, 2)
+    assert torch.equal(folds[first[:, 0].argsort()], later_folds[second[:, 0].argsort()])
+    assert folds.bincount().min() > 90
+    assert len(loop.validation.data) < 300
+    fit.run()
+    assert fit.result().beats_constant
+    assert loop.history[-1]["valid_loss"] < 0.05

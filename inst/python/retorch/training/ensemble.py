@@ -13,7 +13,7 @@ from retorch.devices.selection import CPU
 from retorch.models.tabular import TabularMLP, robust_scaling
 from retorch.storage import provenance
 from retorch.training.config import Config, Data
-from retorch.training.data.batches import moved, parts_of
+from retorch.training.data.batches import Batch, moved, parts_of
 from retorch.training.data.datasets import Examples
 from retorch.training.data.rows import fingerprints
 from retorch.training.data.sources import Share, Source
@@ -34,7 +34,7 @@ def new_network(data: Data, outputs: object) -> tuple[TabularMLP, Scaling]:
     if not isinstance(outputs, int):
         hint = "It takes one factor, or columns of numbers. Make a fit for each outcome."
         raise RetorchError("argument", "`pt_mlp()` cannot predict a list of outcomes.", hint)
-    (table,) = data.training.whole.inputs
+    (table,) = parts_of(data.training.sample.inputs)
     scaling = Scaling(*robust_scaling(table, data.design.levels))
     return TabularMLP(data.design, Standardise(scaling)(table), outputs), scaling
 
@@ -57,39 +57,36 @@ class Ensemble:
     @torch.no_grad()
     def begin_at_constant(self, objective: Objective, training: Source) -> None:
         """The few epochs that noisy data allows are too few to find the rate of a rare class, or of large counts."""
-        whole, bias = training.whole, self._model.output.bias
-        assert whole
+        whole, bias = training.data.sample, self._model.output.bias
         if self._is_new and not objective.criteria[0].is_own:
             scored = objective.pair(bias.new_zeros(len(whole.target), bias.shape[-1]), whole)
             bias.copy_(constants_for(objective.criteria[0], scored.output, scored.target, scored)[0].to(bias))
 
     def sources(self, training: Source, validation: Source | None) -> tuple[Source, Source | None]:
         """Fold `i` is held out of member `i`, if there is one."""
-        whole, members = training.whole, self._model.members
-        assert whole
-        (table,) = parts_of(whole.inputs)
+        folded = Folded(training.data, training.batch_size)
+        folded.change(self._with_folds)
+        sample = Examples(folded.data.sample)
+        if len(held := (sample.whole.inputs[1] < self._model.members).nonzero()[:, 0]):
+            validation = Folded(Examples(sample.take(held)), _VALIDATION_ROWS)
+        return folded, validation
+
+    def _with_folds(self, rows: Batch) -> Batch:
+        (table,), members = parts_of(rows.inputs), self._model.members
         folds = torch.full((len(table),), members, device=CPU)
         if self._has_folds:
             # A row's values decide, so that training further holds the same rows out of the same member.
-            keys = fingerprints([part.to(CPU).nan_to_num(0.5) for part in (table, whole.target)])
+            keys = fingerprints([part.to(CPU).nan_to_num(0.5) for part in (table, rows.target)])
             folds = torch.from_numpy(keys).long() % max(members, _LEAST_FOLDS)
-        if len(held := (folds < members).nonzero()[:, 0]):
-            validation = Folded(Examples(training.data.take(held)), folds[held], _VALIDATION_ROWS)
-        return Folded(training.data, folds, training.batch_size), validation
+        return rows._replace(inputs=(table, folds))
 
 
 class Folded(Source):
-    """Gives the rows' folds as a second input. They stay on the CPU, since they decide the sizes of a step."""
+    """Rows whose second input is their fold. That stays on the CPU, since it decides the sizes of a step."""
 
-    def __init__(self, rows: Examples, folds: torch.Tensor, batch_size: int) -> None:
-        super().__init__(rows, batch_size)
-        self._folds = folds
-
-    def shares(self, seed: int | None, epoch: int = 0) -> Iterator[Share]:
-        order = self.order(seed, epoch)
-        folds = (self._folds if order is None else self._folds[order.cpu()]).split(self.batch_size)
-        for share, own in zip(super().shares(seed, epoch), folds, strict=True):
-            yield share._replace(batch=share.batch._replace(inputs=(*parts_of(share.batch.inputs), own)))
+    def order(self, seed: int | None, epoch: int = 0) -> torch.Tensor | None:
+        order = super().order(seed, epoch)
+        return None if order is None else order.cpu()
 
 
 def _adam(parameters: Sequence[torch.nn.Parameter], lr: float) -> torch.optim.Optimizer:
@@ -149,6 +146,10 @@ class EnsembleStepper(Stepper):
         for weight in self.average.weights:
             weight.mul_(kept)
         self.average.update()
+
+    def outputs(self, share: Share) -> list[Scored]:
+        """Of the whole ensemble, also where the rows come with their folds."""
+        return super().outputs(share._replace(batch=share.batch._replace(inputs=(parts_of(share.batch.inputs)[0],))))
 
     def forward(self, model: torch.nn.Module, rows: Any) -> Scored:
         if len(rows.inputs) == 1:
