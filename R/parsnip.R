@@ -8,8 +8,8 @@
 #' the loss. `parsnip::extract_fit_engine()` gives the result of [pt_fit()]. Ctrl-C stops the whole run, and gives no
 #' fit so far.
 #'
-#' The six arguments of `mlp()` can be tuned, and so can the engine argument `batch_size`. parsnip does not allow both
-#' `penalty` and `dropout` to be above 0.
+#' The six arguments of `mlp()` can be tuned, and so can the engine arguments `batch_size`, `layers`, `members` and
+#' `patience`. parsnip does not allow both `penalty` and `dropout` to be above 0.
 #'
 #' @section A model of your own:
 #' The engine argument `model` takes what [pt_fit()] takes: a `function(inputs, outputs)`, a class, a module or a fit.
@@ -116,7 +116,10 @@ decaying_optimizer <- function(penalty, settings) {
 engine_ranges <- list(
   hidden_units = list(range = c(16L, 256L)), penalty = list(range = c(-4, 0)), dropout = list(range = c(0, 0.5)),
   epochs = list(range = c(10L, 200L)), activation = list(values = c("relu", "gelu", "silu", "tanh")),
-  learn_rate = list(range = c(-3.5, -1.5)), batch_size = list(range = c(5L, 9L))
+  learn_rate = list(range = c(-3.5, -1.5)), batch_size = list(range = c(5L, 9L)),
+  # dials has none of these names, so each borrows a parameter that counts something.
+  layers = list(fun = "num_terms", range = c(1L, 4L)), members = list(fun = "num_comp", range = c(4L, 16L)),
+  patience = list(fun = "stop_iter", range = c(5L, 30L))
 )
 
 hook_into_parsnip <- function(...) {
@@ -124,8 +127,8 @@ hook_into_parsnip <- function(...) {
   register_engine_mode("regression", "numeric")
   for (name in names(engine_ranges)) {
     # This is what gives an argument its range. parsnip removes an engine argument that is named like an `original`.
-    original <- if (name == "batch_size") "batch_size_range" else name
-    range <- c(list(pkg = "dials", fun = name), engine_ranges[[name]])
+    original <- if (name %in% names(formals(parsnip::mlp))) name else paste0(name, "_range")
+    range <- utils::modifyList(list(pkg = "dials", fun = name), engine_ranges[[name]])
     parsnip::set_model_arg("mlp", "retorch", name, original, range, has_submodel = FALSE)
   }
 }

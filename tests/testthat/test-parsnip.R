@@ -116,6 +116,24 @@ test_that("every tunable argument has a range", {
   expect_true(all(grid$batch_size >= 32 & grid$learn_rate > 1e-4))
 })
 
+test_that("tune_grid() makes its own grid of the engine's arguments, and each fit gets its values", {
+  skip_if_not_installed("tune")
+  withr::local_seed(1)
+  spec <- parsnip::mlp("regression", hidden_units = 4, epochs = 2) |>
+    parsnip::set_engine("retorch", layers = tune::tune(), members = tune::tune(), patience = tune::tune())
+  given <- list()
+  real_fit <- pt_fit
+  local_mocked_bindings(pt_fit = function(model, ..., patience) {
+    given[[length(given) + 1L]] <<- c(model$layers, model$members, patience)
+    real_fit(model, ..., patience = patience)
+  })
+  folds <- rsample::manual_rset(list(rsample::initial_split(mtcars)), "one")
+  tuned <- tune::tune_grid(spec, mpg ~ wt, folds, grid = 2, metrics = yardstick::metric_set(yardstick::rmse))
+  grid <- tune::collect_metrics(tuned)
+  expect_setequal(vapply(given, toString, ""), paste(grid$layers, grid$members, grid$patience, sep = ", "))
+  expect_true(all(grid$layers %in% 1:4 & grid$members %in% 4:16 & grid$patience %in% 5:30 & is.finite(grid$mean)))
+})
+
 # tune wants two workers before it uses any, and each would import torch.
 expect_tuned_in_worker <- function(framework) {
   testthat::local_mocked_bindings(choose_framework = function(...) framework, .package = "tune")
