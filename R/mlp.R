@@ -1,7 +1,8 @@
 #' A ready network for data frames
 #'
 #' `pt_mlp()` describes a network that needs no tuning and no preprocessing. Give it to [pt_fit()] as the model, with a
-#' formula and a data frame, or with a data frame or a numeric matrix as `x` and the outcome as `y`.
+#' formula and a data frame, or with a data frame or a matrix as `x` and the outcome as `y`. A sparse matrix of the
+#' package Matrix is made dense one batch at a time.
 #'
 #' The model is an ensemble of small multilayer perceptrons, its members, which run side by side as one batched matrix
 #' product. A prediction is made from the mean of their outputs.
@@ -15,8 +16,22 @@
 #' training did not see counts as missing, as does a blank, so every row gets a prediction. A warning says if such a
 #' level looks misread, as `FALSE` for `"F"` does.
 #'
+#' After each epoch, the embedding of a factor with more than 20 levels is shrunk as far as that helps the held-out
+#' rows. So a column of identifiers costs next to nothing, and one that matters still counts.
+#'
 #' `fit$model` takes one matrix, with a column for each predictor. It holds the scaled numbers, the codes of the levels
 #' from 1, and `NaN` for what is missing.
+#'
+#' @section Wide data:
+#' With at least 20 columns, and fewer than 10 rows for each, every member also has a linear model: a lasso or partial
+#' least squares, whichever cross-validates better. The held-out rows decide its share of the prediction. `valid_loss`
+#' is that of the perceptrons alone, and so may be far worse than the fit. A sparse matrix of more than 500 columns
+#' reaches the perceptrons as 16 linear combinations of them.
+#'
+#' @section Intervals:
+#' With `loss = "quantile"`, each quantile is moved after training until it has its share of the held-out rows below
+#' it. The intervals of `predict(interval = "prediction")` thus cover what they claim of new rows like those, on average
+#' over the rows. `valid_loss` is that before this step.
 #'
 #' @section Training:
 #' These defaults replace those of [pt_fit()], and any that you give there overrules them.
@@ -32,7 +47,8 @@
 #' With the default `validation`, the ensemble learns from every row and still knows when to stop. The history's
 #' `valid_loss` is then the loss of each row under the one member that did not train on it, so it is usually a little
 #' worse than the ensemble's loss on new data. With fewer than five members, each holds out a fifth of the rows. If you
-#' give `validation`, all members train on all the other rows, and with `validation = 0` nothing is held out.
+#' give `validation`, all members train on all the other rows, and with `validation = 0` nothing is held out, and
+#' so there is no early stop, shrinking, linear model or calibration.
 #'
 #' The weights that are validated and kept are a running average over the latest steps. `compile = TRUE`, [pt_launch()]
 #' and lists of outcomes are not supported.
@@ -81,7 +97,7 @@ mlp_text <- function(mlp) {
 
 # What print() shows of a fit.
 mlp_lines <- function(fit) {
-  mlp <- fit$frame$mlp
+  mlp <- mlp_in(fit)
   counts <- mlp$levels[mlp$levels > 0L]
   kinds <- c(
     if (any(mlp$levels == 0L)) paste(count_of(sum(mlp$levels == 0L), "number"), "scaled by quartiles"),
@@ -98,26 +114,57 @@ mlp_lines <- function(fit) {
   )
 }
 
-# The description, for pt_mlp() itself, for its fit and for the fit's module. A frame keeps it as `mlp`.
+# The description that a fit or a blueprint keeps: in its frame, or else in the coding of its sparse matrix.
+mlp_in <- function(blueprint) {
+  codings <- .subset2(blueprint, "codings")
+  .subset2(blueprint, "frame")$mlp %||% if (length(codings)) codings[[1L]]$mlp
+}
+
+# `rows` of arrays, as pt_mlp() takes them if `mlp` describes it: one matrix of numbers, in which any may be missing.
+with_mlp <- function(rows, mlp) {
+  if (is.null(mlp)) {
+    return(rows)
+  }
+  part <- if (length(rows$inputs) == 1L) rows$inputs[[1L]]
+  width <- if (length(mlp$levels)) length(mlp$levels) else NCOL(part)
+  if (length(dim(part)) != 2L || ncol(part) != width || !width) {
+    abort_retorch("shape", sprintf("`pt_mlp()` needs one matrix of %s here.", count_of(max(width, 1L), "column")))
+  }
+  if (length(rows$codings)) rows$codings[[1L]]$mlp <- utils::modifyList(mlp, list(levels = integer(width)))
+  rows$needed <- character()
+  rows
+}
+
+# The description, for pt_mlp() itself, for its fit and for the fit's module.
 mlp_of <- function(model, earlier) {
   if (inherits(model, "retorch_mlp")) {
     return(unclass(model))
   }
   is_network <- inherits(model, "retorch.models.tabular.TabularMLP")
-  if (is_network && is.null(earlier$frame$mlp)) {
+  if (is_network && is.null(mlp_in(earlier))) {
     hint <- "Train its fit further, or start a new one with `pt_mlp()`."
     abort_retorch("argument", "This network does not know how its columns were coded.", hint, argument = "model")
   }
-  if (is_network || isTRUE(earlier$is_fit)) earlier$frame$mlp
+  if (is_network || isTRUE(earlier$is_fit)) mlp_in(earlier)
 }
 
 for_mlp <- function(given, mlp, is_unvalidated) {
+  if (length(given$formula) == 2L) {
+    hint <- "Name one on the left of the formula. For an autoencoder, give `pt_fit()` a model of your own."
+    abort_retorch("argument", "`pt_mlp()` needs an outcome.", hint, argument = "x")
+  }
   if (is.null(given$data)) {
-    if (!is.matrix(given[["x"]])) {
-      abort_argument("x", "a formula, a data frame or a dense matrix for `pt_mlp()`", given[["x"]])
+    x <- given[["x"]]
+    if (!is.matrix(x) && !is_sparse_matrix(x)) {
+      abort_argument("x", "a formula, a data frame or a matrix for `pt_mlp()`", x)
     }
-    given[c("data", "x")] <- list(as.data.frame(given[["x"]]), NULL)
     if (is.null(given$y)) abort_argument("y", "given, unless `x` is a formula")
+    # A network goes on with the kind of data that it began with.
+    mlp$is_sparse <- mlp$is_sparse %||% (is.null(mlp$levels) && is_sparse_matrix(x))
+    if (!mlp$is_sparse && !is.matrix(x)) abort_argument("x", "a data frame or a dense matrix, as it was before", x)
+    if (!mlp$is_sparse) given[c("data", "x")] <- list(as.data.frame(x), NULL)
+  } else if (isTRUE(mlp$is_sparse)) {
+    abort_argument("x", "a matrix, as it was before")
   }
   has_folds <- is.null(given$validation) && !is_unvalidated
   if (has_folds && isFALSE(mlp$has_folds)) {

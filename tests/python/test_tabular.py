@@ -24,7 +24,7 @@ TABLE[::7, :2] = math.nan
 
 def network():
     torch.manual_seed(1)
-    return TabularMLP(DESIGN, TABLE, 2).eval()
+    return TabularMLP(DESIGN, TABLE, 2, len(TABLE)).eval()
 
 
 def started(design, table, target):
@@ -41,7 +41,7 @@ def one_pass(loop, seed):
 def test_scaling_ignores_outliers_and_gaps_and_leaves_codes():
     nan = math.nan
     table = torch.tensor([[1, 2, 3, 4, 1e9, nan], [0, 0, 0, 0, 0, 8], [7] * 6, [nan] * 6, [1, 2, 3, 4, 5, 6]]).T
-    scaling = Scaling(*robust_scaling(table, [0, 0, 0, 0, 6]))
+    scaling = Scaling(*robust_scaling(table.split(2, 1), [0, 0, 0, 0, 6]))
     assert scaling.center == [3, 0, 7, 0, 0]
     assert scaling.scale == [2, 4, math.inf, math.inf, 1]
 

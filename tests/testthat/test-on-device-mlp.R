@@ -80,13 +80,57 @@ test_that("a fit repeats, resumes, is saved and is trained further", {
   expect_error(mlp_fit(y ~ x, gappy, model = whole$model), "formula differs", class = "retorch_error_argument")
 })
 
+test_that("a sparse matrix gives the fit of its dense twin, and is taken wherever that is", {
+  x <- withr::with_seed(1, Matrix::rsparsematrix(120, 24, 0.3, dimnames = list(NULL, paste0("w", 1:24))))
+  x[, 2] <- 50 + cos(1:120)
+  y <- 1000 + 100 * x[, 1] + 50 * x[, 2] + sin(1:120)
+  x[3, 5] <- NA
+  expect_silent(fit <- mlp_fit(x, y, epochs = 2))
+  expect_equal(predict(fit, x), predict(mlp_fit(as.matrix(x), y, epochs = 2), as.matrix(x)), tolerance = 1e-3)
+  expect_lt(sd(predict(fit, x) - y), 3)
+  expect_equal(predict(fit, as.matrix(x[, 24:1])), predict(fit, x))
+  expect_output(print(fit), "24 numbers")
+  expect_error(predict(fit, unname(as.matrix(x))[, 1:3]), "24 columns", class = "retorch_error_shape")
+  loaded <- pt_load(pt_save(fit, withr::local_tempfile()))
+  expect_equal(predict(loaded, x), predict(fit, x), tolerance = 1e-5)
+  further <- mlp_fit(x, y + 500, model = fit, validation = list(x[1:40, ], y[1:40] + 500), epochs = 1)
+  expect_lt(sqrt(mean((predict(further, x) - y - 500)^2)), 10)
+})
+
+test_that("a sparse matrix of many columns is learnt through a projection", {
+  x <- withr::with_seed(1, Matrix::rsparsematrix(100, 600, 0.02) != 0)
+  x[c(TRUE, FALSE), 1:20] <- TRUE
+  y <- factor(rep(c("a", "b"), 50))
+  fit <- mlp_fit(x, y, validation = 0, epochs = 3)
+  expect_identical(dim(fit$model$embeddings$get_parameter("0.weight")), c(8L, 2L, 8L, 600L))
+  expect_identical(predict(pt_load(pt_save(fit, withr::local_tempfile())), x), y)
+})
+
+test_that("intervals are calibrated under weights and offsets, and stay so through a checkpoint and a file", {
+  rows <- withr::with_seed(1, data.frame(id = factor(1:25), base = runif(600, 0, 100), y = rexp(600), w = 1))
+  rows <- transform(rows, y = y + base, w = ifelse(y > 1, 4, 1))
+  fit_for <- function(...) {
+    mlp_fit(y ~ id + offset(base), rows, weights = w, loss = "quantile", batch_size = 300, lr = 1e-4, ...)
+  }
+  below <- function(fit) unname(colSums((rows$y < predict(fit, rows)) * rows$w) / sum(rows$w))
+  whole <- fit_for(epochs = 2)
+  expect_lt(max(abs(below(whole) - c(0.05, 0.5, 0.95))), 0.025)
+  fit_for(epochs = 1, checkpoint = folder <- withr::local_tempdir())
+  expect_equal(predict(fit_for(epochs = 2, checkpoint = folder), rows), predict(whole, rows), tolerance = 1e-5)
+  loaded <- pt_load(pt_save(whole, withr::local_tempfile()))
+  expect_equal(predict(loaded, rows), predict(whole, rows), tolerance = 1e-5)
+  rows$y <- rows$base + 3 * (rows$y - rows$base)
+  expect_lt(max(abs(below(mlp_fit(rows, model = whole, epochs = 1)) - c(0.05, 0.5, 0.95))), 0.025)
+})
+
 test_that("pt_mlp() refuses what it cannot do", {
   refuses <- function(code, text) expect_error(code, text, class = "retorch_error_argument")
   refuses(pt_mlp(dropout = 1), "dropout")
   refuses(pt_mlp(activation = "swoosh"), "activation")
   refuses(pt_mlp(members = 0), "members")
   refuses(pt_mlp(weight_decay = NA), "weight_decay")
-  refuses(mlp_fit(pt_dataset(flowers(), iris$Species)), "dense matrix")
+  refuses(mlp_fit(pt_dataset(flowers(), iris$Species)), "or a matrix")
+  refuses(mlp_fit(~., gappy), "needs an outcome")
   refuses(mlp_fit(y ~ ., gappy, compile = TRUE), "compile")
   refuses(mlp_fit(y ~ ., gappy, standardise = FALSE), "standardise")
   refuses(mlp_fit(Species + Sepal.Length ~ ., iris), "list of outcomes")

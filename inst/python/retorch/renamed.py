@@ -9,8 +9,9 @@ from collections.abc import Callable
 from types import ModuleType
 
 _RELEASED_MLP, _MLP = "retorch.training.tabular", "retorch.models.tabular"
+_PICKLED_LAYERS = ("TabularMLP", "Numbers", "Levels", "Dense")
 # The layers of pt_mlp(), which a file may name without being trusted.
-OWN_LAYERS = ("TabularMLP", "Numbers", "Levels", "Dense")
+OWN_LAYERS = (*_PICKLED_LAYERS, "Projection", "LinearModel", "Calibration")
 
 # The module and the name of today, for each class or function that has moved.
 _MOVED = {
@@ -25,7 +26,7 @@ _MOVED = {
     "retorch.training.sending.arrived": "retorch.storage.sending.arrived",
     "retorch.training.sources.Source": "retorch.training.data.sources.Source",
     "retorch.training.team.Team": "retorch.training.distributed.world.World",
-    **{f"{_RELEASED_MLP}.{name}": f"{_MLP}.{name}" for name in OWN_LAYERS},
+    **{f"{_RELEASED_MLP}.{name}": f"{_MLP}.{name}" for name in _PICKLED_LAYERS},
 }
 # These set their `__getattr__` themselves.
 _STILL_THERE = {"retorch.classes.modules", "retorch.training.distributed"}
@@ -36,8 +37,8 @@ def own_layers() -> dict[str, type]:
 
 
 def pickled_layers() -> list[tuple[type, str]]:
-    """Each of those with the name that a fit of version 2 has for it."""
-    return [(layer, f"{_RELEASED_MLP}.{name}") for name, layer in own_layers().items()]
+    """Those that a fit of version 2 has, each with its name there."""
+    return [(own_layers()[name], f"{_RELEASED_MLP}.{name}") for name in _PICKLED_LAYERS]
 
 
 def finder(module: str) -> Callable[[str], object]:

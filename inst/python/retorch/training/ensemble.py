@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
+from retorch.models.calibration import Calibration
 from retorch.models.tabular import TabularMLP, robust_scaling
 from retorch.storage import provenance
+from retorch.training import linear_fit
 from retorch.training.config import Config, Data
 from retorch.training.data.batches import Batch, moved, parts_of
 from retorch.training.data.datasets import Examples
 from retorch.training.data.rows import fingerprints
 from retorch.training.data.sources import Share, Source
+from retorch.training.data.sparse import SparseRows
 from retorch.training.distributed.world import World
+from retorch.training.held_out import HeldOut, unseen
 from retorch.training.loop.review import constants_for
 from retorch.training.loop.stepper import Stepper
 from retorch.training.loop.tally import Tally
 from retorch.training.objectives.objective import Objective, Scored
 from retorch.training.pipeline import Scaling, Standardise
+from retorch.training.planning.probe import in_mode
 
 _LEAST_FOLDS = 5
 _VALIDATION_ROWS = 4096
+# With so many rows a level, the weights in training lose half as much as those that are validated.
+_LEVEL_ROWS = 5
+# The most values of a wide table that are dense at once.
+_MOST_VALUES = 2**22
 
 
 def new_network(data: Data, outputs: object) -> tuple[TabularMLP, Scaling]:
@@ -35,8 +47,11 @@ def new_network(data: Data, outputs: object) -> tuple[TabularMLP, Scaling]:
         hint = "It takes one factor, or columns of numbers. Make a fit for each outcome."
         raise RetorchError("argument", "`pt_mlp()` cannot predict a list of outcomes.", hint)
     (table,) = parts_of(data.training.sample.inputs)
-    scaling = Scaling(*robust_scaling(table, data.design.levels))
-    return TabularMLP(data.design, Standardise(scaling)(table), outputs), scaling
+    is_sparse = isinstance(table, SparseRows)
+    scaling = Scaling(*robust_scaling(table.column_blocks() if is_sparse else [table], data.design.levels))
+    if is_sparse:
+        table = table.take(slice(None, None, math.ceil(len(table) * table.width / _MOST_VALUES)))
+    return TabularMLP(data.design, Standardise(scaling)(table), outputs, len(data.training)), scaling
 
 
 class Ensemble:
@@ -48,37 +63,68 @@ class Ensemble:
             raise RetorchError(
                 "argument", f"`pt_mlp()` does not work with {what}.", "It is fast without, so leave that out."
             )
-        self._model, self._has_folds = model, bool(data.design and data.design.has_folds)
+        assert data.design
+        self._model, self._design, self._folds = model, data.design, max(model.members, _LEAST_FOLDS)
+        self._validation_rows = min(_VALIDATION_ROWS, math.ceil(_MOST_VALUES / len(data.design.levels)))
+        self._rows = len(data.training)
+        self._held_out: HeldOut | None = None
         self._is_new = not provenance.marks_of(model)
         self.optimizer: object = config.optimizer
         if config.optimizer == "adam":
             self.optimizer = lambda parameters: _adam(parameters, config.lr or 0.01)
 
     @torch.no_grad()
-    def begin_at_constant(self, objective: Objective, training: Source) -> None:
-        """The few epochs that noisy data allows are too few to find the rate of a rare class, or of large counts."""
-        whole, bias = training.data.sample, self._model.output.bias
+    def begin(self, objective: Objective, training: Source, validation: Source | None) -> tuple[Source, Source | None]:
+        """Gives the rows to train and to validate on. Fold `i` is held out of member `i`, if there is one."""
+        model, sample = self._model, training.data.sample
+        constant = self._constant(objective, sample)
         if self._is_new and not objective.criteria[0].is_own:
-            scored = objective.pair(bias.new_zeros(len(whole.target), bias.shape[-1]), whole)
-            bias.copy_(constants_for(objective.criteria[0], scored.output, scored.target, scored)[0].to(bias))
+            # The few epochs that noisy data allows are too few to find the rate of a rare class, or of large counts.
+            model.output.bias.copy_(constant)
+        if self._is_new and not self._design.is_plain and (quantiles := objective.criteria[0].outcome.quantiles):
+            model.calibration = Calibration(len(constant) // len(quantiles), len(quantiles)).to(constant)
 
-    def sources(self, training: Source, validation: Source | None) -> tuple[Source, Source | None]:
-        """Fold `i` is held out of member `i`, if there is one."""
-        folded = Folded(training.data, training.batch_size)
-        folded.change(self._with_folds)
-        sample = Examples(folded.data.sample)
-        if len(held := (sample.whole.inputs[1] < self._model.members).nonzero()[:, 0]):
-            validation = Folded(Examples(sample.take(held)), _VALIDATION_ROWS)
-        return folded, validation
+        training = Folded(training.data, training.batch_size)
+        training.change(self._with_folds)
+        rows = training.data.sample
+        if len(held := (rows.inputs[1] < model.members).nonzero()[:, 0]):
+            validation = Folded(Examples(rows.map(partial(_subset, rows=held))), self._validation_rows)
+        if validation:
+            self._held_out = HeldOut(model, objective, type(validation)(validation.data, self._validation_rows))
+        if hasattr(model, "linear") and self._held_out:
+            folds = rows.inputs[1] if self._design.has_folds else self._folds_of(sample)
+            new = linear_fit.solved(model.linear, objective, sample, constant, folds, self._folds)
+            # Training further keeps as much of the earlier model as still predicts well.
+            share = 1.0 if self._is_new else self._held_out.best_share(model.linear, new)
+            model.linear.weight.lerp_(new.weight, share)
+            model.linear.bias.lerp_(new.bias, share)
+        return training, validation
+
+    def stepper(self, *arguments: Any) -> EnsembleStepper:
+        stepper = EnsembleStepper(*arguments)
+        stepper.held_out, stepper.rows = self._held_out, self._rows
+        return stepper
+
+    def _constant(self, objective: Objective, rows: Batch) -> Tensor:
+        bias = self._model.output.bias
+        scored = objective.pair(bias.new_zeros(len(rows.target), bias.shape[-1]), rows)
+        constant: Tensor = constants_for(objective.criteria[0], scored.output, scored.target, scored)[0]
+        return constant.to(bias.dtype).to(bias.device).flatten().expand(bias.shape[-1])
 
     def _with_folds(self, rows: Batch) -> Batch:
-        (table,), members = parts_of(rows.inputs), self._model.members
-        folds = torch.full((len(table),), members, device=CPU)
-        if self._has_folds:
-            # A row's values decide, so that training further holds the same rows out of the same member.
-            keys = fingerprints([part.to(CPU).nan_to_num(0.5) for part in (table, rows.target)])
-            folds = torch.from_numpy(keys).long() % max(members, _LEAST_FOLDS)
-        return rows._replace(inputs=(table, folds))
+        (table,) = parts_of(rows.inputs)
+        none = torch.full((len(table),), self._model.members, device=CPU)
+        return rows._replace(inputs=(table, self._folds_of(rows) if self._design.has_folds else none))
+
+    def _folds_of(self, rows: Batch) -> Tensor:
+        """A row's values decide, so that training further holds the same rows out of the same member."""
+        parts = [*parts_of(rows.inputs), rows.target]
+        keys = fingerprints([each if isinstance(each, SparseRows) else each.to(CPU).nan_to_num(0.5) for each in parts])
+        return torch.from_numpy(keys).long() % self._folds
+
+
+def _subset(part: Any, rows: Tensor) -> Any:
+    return part.subset(rows) if isinstance(part, SparseRows) else part.index_select(0, rows.to(part.device))
 
 
 class Folded(Source):
@@ -108,6 +154,11 @@ class Average:
             weight.copy_(other)
             other.copy_(held)
 
+    def other_of(self, weight: Tensor) -> Tensor | None:
+        """What swap() would put in its place. None if it is not trained."""
+        pairs = zip(self.weights, self._others, strict=True)
+        return next((other for own, other in pairs if own.data_ptr() == weight.data_ptr()), None)
+
     def update(self) -> None:
         self._steps += 1
         for weight, mean in zip(self.weights, self._others, strict=True):
@@ -127,6 +178,8 @@ class EnsembleStepper(Stepper):
 
     model: TabularMLP
     average: Average
+    held_out: HeldOut | None = None
+    rows = 0  # of training
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -135,9 +188,33 @@ class EnsembleStepper(Stepper):
     @contextlib.contextmanager
     def during_epoch(self) -> Iterator[None]:
         """Between epochs the model holds the average, which is thus what is validated and kept."""
+        if self.held_out:
+            # The perceptrons are validated alone. Behind a good linear model, they would be stopped while they improve.
+            self.model.load_state_dict(self.model.idle_state(), strict=False)
         self.average.swap()
         yield
         self.average.swap()
+        if self.held_out and self.model.large_factors and self.model.gains.requires_grad:
+            with in_mode(self.model, is_training=False):
+                self._shrink_factors(self.held_out.multiples_of_factors())
+
+    def _shrink_factors(self, multiples: list[float]) -> None:
+        weight, places = self.model.embeddings_of_large_factors()
+        if (live := self.average.other_of(weight)) is None:
+            return
+        for place, multiple in zip(places, multiples, strict=True):
+            weight.detach()[place] *= multiple
+            # The weights that go on training would else learn the levels' noise epoch after epoch. The more rows a
+            # level has, the more they keep, since an interaction takes some epochs to pay off.
+            live[place] *= 1 - (1 - multiple) / (1 + self.rows / len(live[place]) / _LEVEL_ROWS)
+
+    def finish(self) -> None:
+        """Once the model has the weights that the fit will keep."""
+        model, held_out = self.model, self.held_out
+        if held_out and hasattr(model, "linear"):
+            model.linear.share.fill_(held_out.best_share(model.perceptrons, model.linear))
+        if held_out and hasattr(model, "calibration") and self.objective.criteria[0].outcome.quantiles:
+            held_out.calibrate()
 
     def train(self, share: Share, tally: Tally) -> None:
         super().train(share, tally)
@@ -155,21 +232,13 @@ class EnsembleStepper(Stepper):
         if len(rows.inputs) == 1:
             return super().forward(model, rows)
         (table, folds), members = rows.inputs, self.model.members
-        table = moved(table, self.device)
         with self.autocasting():
-            if self.model.training:
-                learns = folds != torch.arange(members, device=CPU)[:, None]
-                # A loss needs a row, which a lone member's last batch may not have for it.
-                places = (learns | ~learns.any()).flatten().nonzero()[:, 0]
-                output = self.model.each(table).flatten(0, 1).index_select(0, moved(places, self.device))
-                places = places % len(table)
-            else:
-                own = [(folds == member).nonzero()[:, 0] for member in range(members)]
-                parts = (
-                    self.model.each(table[moved(at, self.device)], slice(i, i + 1))
-                    for i, at in enumerate(own)
-                    if len(at)
-                )
-                output, places = torch.cat([part[0] for part in parts]), torch.cat(own)
-            places = moved(places, rows.target.device)
+            if not self.model.training:
+                return self.objective.pair(*unseen(self.model.each, rows, members, self.device))
+            learns = folds != torch.arange(members, device=CPU)[:, None]
+            # A loss needs a row, which a lone member's last batch may not have for it.
+            places = (learns | ~learns.any()).flatten().nonzero()[:, 0]
+            output = self.model.each(moved(table, self.device)).flatten(0, 1)
+            output = output.index_select(0, moved(places, self.device))
+            places = moved(places % len(table), rows.target.device)
             return self.objective.pair(output, rows._replace(inputs=()).map(lambda part: part[places]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ class SparseRows:
     values: Tensor
     width: int
     dtype: torch.dtype  # of the dense rows
-    # Centring would fill every zero, so it waits until the rows are dense.
+    # It works value by value. Centring would fill every zero, so it waits until the rows are dense.
     standardise: Callable[[Tensor], Tensor] | None = None
     device = CPU
 
@@ -44,14 +45,41 @@ class SparseRows:
         return replace(self, dtype=dtype)
 
     def take(self, rows: Tensor | slice) -> Tensor:
+        counts, places = self._places(rows)
+        zeros, values = self._standardised
+        dense = zeros.repeat(len(counts), 1)
+        dense[torch.repeat_interleave(counts), self.columns[places]] = values[places]
+        return dense
+
+    def zeros(self) -> Tensor:
+        """A row that was given as zeros."""
+        return self._standardised[0].clone()
+
+    def subset(self, rows: Tensor) -> SparseRows:
+        counts, places = self._places(rows)
+        starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+        return replace(self, starts=starts, columns=self.columns[places], values=self.values[places])
+
+    def _places(self, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+        """How many values each row has, and where all those are."""
         numbers = torch.arange(*rows.indices(len(self)), device=CPU) if isinstance(rows, slice) else rows.to(CPU)
         firsts = self.starts[numbers]
         counts = self.starts[numbers + 1] - firsts
         owners = torch.repeat_interleave(counts)
-        places = torch.arange(len(owners), device=CPU) + (firsts - counts.cumsum(0) + counts)[owners]
-        dense = self.values.new_zeros(len(numbers), self.width)
-        dense[owners, self.columns[places]] = self.values[places]
-        return (self.standardise(dense) if self.standardise else dense).to(self.dtype)
+        return counts, torch.arange(len(owners), device=CPU) + (firsts - counts.cumsum(0) + counts)[owners]
+
+    @cached_property
+    def _standardised(self) -> tuple[Tensor, Tensor]:
+        """What becomes of a row of zeros, and of `values`. Finding that once spares most of the time of a batch."""
+        zeros = self.values.new_zeros(1, self.width)
+        if not self.standardise:
+            return zeros.to(self.dtype), self.values.to(self.dtype)
+        given = replace(self, standardise=None, dtype=self.values.dtype)
+        values, start = self.values.new_empty(len(self.values), dtype=self.dtype), 0
+        for block in given.row_blocks():
+            counts, places = self._places(slice(start, start := start + len(block)))
+            values[places] = self.standardise(block)[torch.repeat_interleave(counts), self.columns[places]].to(values)
+        return self.standardise(zeros).to(self.dtype), values
 
     def row_blocks(self) -> Iterator[Tensor]:
         step = max(_BLOCK // max(self.width, 1), 1)
