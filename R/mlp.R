@@ -55,7 +55,7 @@
 #'
 #' @param hidden_units The width of each hidden layer.
 #' @param layers The number of hidden layers.
-#' @param dropout The share of hidden units that is dropped in each step of training.
+#' @param dropout The share of the last hidden layer's units that is dropped in each step of training.
 #' @param activation `"gelu"`, `"relu"`, `"silu"`, `"elu"`, `"selu"`, `"leaky_relu"`, `"mish"`, `"softplus"`, `"tanh"`,
 #'   `"sigmoid"` or `"linear"`.
 #' @param weight_decay Each step shrinks the weights by this share of the learning rate, as AdamW does.

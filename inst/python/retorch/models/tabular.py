@@ -58,7 +58,7 @@ class Design:
     levels: list[int]  # for each column, 0 if it holds numbers
     has_folds: bool = True  # whether each member holds out rows of its own
     is_sparse: bool = False
-    is_plain: bool = False  # without the parts that only some data calls for, as version 2 had it
+    is_plain: bool = False  # as version 2 had it, which knew none of the parts that only some data calls for
 
 
 def robust_scaling(blocks: Iterable[Tensor], levels: list[int]) -> tuple[list[float], list[float]]:
@@ -200,6 +200,8 @@ class TabularMLP(nn.Module):
 
     # The places among the factors of those with many levels.
     large_factors: tuple[int, ...] = ()
+    # The first hidden layer with dropout. Like the line above, it holds for a network of version 2.
+    first_dropped = 0
     linear: LinearModel
     calibration: Calibration
 
@@ -227,6 +229,8 @@ class TabularMLP(nn.Module):
         self.output = Dense(members, design.hidden_units, outputs)
         if design.is_plain:
             return
+        # Only a linear layer gives on average the same with dropout as without.
+        self.first_dropped = design.layers - 1
         self.large_factors = tuple(place for place, count in enumerate(factors) if count > _FEW_LEVELS)
         indicators = [count * (count <= _FEW_LEVELS) for count in levels]
         columns = len(numbers) + sum(indicators)
@@ -255,7 +259,7 @@ class TabularMLP(nn.Module):
         values = values.flatten(2)
         for index, layer in enumerate(self.hidden):
             values = self.activation(layer(values, members, None if index else gains))
-            if self.training and self.dropout:
+            if self.training and self.dropout and index >= self.first_dropped:
                 # One mask for all members, since drawing it is slower than the layer.
                 values = values * functional.dropout(torch.ones_like(values[:1]), self.dropout)
         output: Tensor = self.output(values, members)

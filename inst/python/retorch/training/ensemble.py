@@ -199,14 +199,18 @@ class EnsembleStepper(Stepper):
                 self._shrink_factors(self.held_out.multiples_of_factors())
 
     def _shrink_factors(self, multiples: list[float]) -> None:
-        weight, places = self.model.embeddings_of_large_factors()
-        if (live := self.average.other_of(weight)) is None:
+        model = self.model
+        weight, places = model.embeddings_of_large_factors()
+        live, gains = self.average.other_of(weight), self.average.other_of(model.gains)
+        if live is None or gains is None:
             return
-        for place, multiple in zip(places, multiples, strict=True):
+        for place, column, multiple in zip(places, model.gains_of_large_factors(), multiples, strict=True):
             weight.detach()[place] *= multiple
             # The weights that go on training would else learn the levels' noise epoch after epoch. The more rows a
             # level has, the more they keep, since an interaction takes some epochs to pay off.
-            live[place] *= 1 - (1 - multiple) / (1 + self.rows / len(live[place]) / _LEVEL_ROWS)
+            kept = 1 - (1 - multiple) / (1 + self.rows / len(live[place]) / _LEVEL_ROWS)
+            live[place] *= kept
+            gains[:, column] *= kept
 
     def finish(self) -> None:
         """Once the model has the weights that the fit will keep."""
