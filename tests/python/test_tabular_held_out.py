@@ -49,6 +49,13 @@ def test_a_useless_factor_is_ignored_beside_a_useful_one():
     assert (predicted(table) - target)[1000:].std() < 1.2
 
 
+def test_two_factors_that_only_work_together_are_kept():
+    codes, effects = torch.randint(24, (2500, 2)), torch.tensor([-1.0, 1.0]).repeat(12)
+    table, target = codes + 1.0, effects[codes].prod(1, keepdim=True)
+    _, predicted = fitted(table[:2000], target[:2000] + 0.3 * torch.randn(2000, 1), [24, 24], epochs=10, patience=None)
+    assert (predicted(table) - target)[2000:].std() < 0.3
+
+
 def test_least_squares_finds_a_few_columns_as_if_it_had_been_told_them():
     matrix, folds, weights = torch.randn(60, 300) + 3, torch.arange(60) % 5, torch.rand(60) + 0.5
     targets = 7 + 3 * matrix[:, :1] - 3 * matrix[:, 1:2] + 0.1 * torch.randn(60, 1)

@@ -34,7 +34,7 @@ from retorch.training.planning.probe import in_mode
 
 _LEAST_FOLDS = 5
 _VALIDATION_ROWS = 4096
-# With so many rows a level, the weights in training lose half as much as those that are validated.
+# With up to so many rows a level, the weights in training shrink as much as those that are validated.
 _LEVEL_ROWS = 5
 # The most values of a wide table that are dense at once.
 _MOST_VALUES = 2**22
@@ -196,21 +196,27 @@ class EnsembleStepper(Stepper):
         self.average.swap()
         if self.held_out and self.model.large_factors and self.model.gains.requires_grad:
             with in_mode(self.model, is_training=False):
-                self._shrink_factors(self.held_out.multiples_of_factors())
+                self._shrink_factors(self.held_out)
 
-    def _shrink_factors(self, multiples: list[float]) -> None:
+    def _shrink_factors(self, held_out: HeldOut) -> None:
         model = self.model
         weight, places = model.embeddings_of_large_factors()
         live, gains = self.average.other_of(weight), self.average.other_of(model.gains)
         if live is None or gains is None:
             return
-        for place, column, multiple in zip(places, model.gains_of_large_factors(), multiples, strict=True):
+        rarities = [min(_LEVEL_ROWS * len(live[place]) / self.rows, 1) ** 2 for place in places]
+        factors = (places, model.gains_of_large_factors(), rarities, held_out.multiples_of_factors(rarities))
+        for place, column, rarity, multiple in zip(*factors, strict=True):
             weight.detach()[place] *= multiple
             # The weights that go on training would else learn the levels' noise epoch after epoch. The more rows a
             # level has, the more they keep, since an interaction takes some epochs to pay off.
-            kept = 1 - (1 - multiple) / (1 + self.rows / len(live[place]) / _LEVEL_ROWS)
-            live[place] *= kept
-            gains[:, column] *= kept
+            kept = 1 - (1 - multiple) * rarity
+            # Momentum holds much of the epoch's last gradients, which would bring the noise back.
+            state = self.optimizer.state.get(weight, {})
+            for each in (live, state.get("exp_avg"), state.get("momentum_buffer")):
+                if each is not None:
+                    each[place] *= kept
+            gains[:, column] *= (1 + kept) / 2
 
     def finish(self) -> None:
         """Once the model has the weights that the fit will keep."""

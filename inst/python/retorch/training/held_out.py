@@ -21,6 +21,7 @@ Part = Callable[[Tensor, slice], Tensor]
 
 _ROWS_EACH_EPOCH, _ROWS_ONCE = 8192, 50_000
 _LEAST_TO_CALIBRATE = 20
+_STANDARD_ERRORS = 2
 _SHARES = [step / 20 for step in range(21)]
 
 
@@ -42,19 +43,24 @@ class HeldOut:
     def __init__(self, model: TabularMLP, objective: Objective, rows: Source) -> None:
         self._model, self._objective, self._rows = model, objective, rows
 
-    def multiples_of_factors(self) -> list[float]:
+    def multiples_of_factors(self, rarities: list[float]) -> list[float]:
         """What to multiply the embedding of each large factor by.
 
-        The loss is taken for a parabola in that number, which its slopes at 0 and at 1 give.
+        The loss is taken for a parabola in that number, which its slopes at 1/2 and 1 give. The rarer its levels, from 0 to
+        1, the more the members have to agree that a factor helps, or a useless one would pass in every other epoch.
         """
         at_one = self._slopes(1)
-        at_zero = self._slopes(0) if any(slope > 0 for slope in at_one) else at_one
-        return [
-            (low / (low - high) if low < 0 else 0.0) if high > 0 else 1.0
-            for low, high in zip(at_zero, at_one, strict=True)
-        ]
+        # Not at 0 itself, where two factors that only work together would both look useless.
+        at_zero = 2 * self._slopes(0.5) - at_one
+        errors = at_zero.std(0) / math.sqrt(len(at_zero)) if len(at_zero) > 1 else 0
+        low, high = at_zero.mean(0), at_one.mean(0)
+        multiples = torch.where(
+            low < -_STANDARD_ERRORS * errors * low.new_tensor(rarities), low / (low - high.clamp_min(0)), 0
+        )
+        return [float(each) for each in multiples]
 
-    def _slopes(self, multiple: float) -> list[float]:
+    def _slopes(self, multiple: float) -> Tensor:
+        """Members x factors, on the CPU."""
         gains, places = self._model.gains, self._model.gains_of_large_factors()
         before, slopes = gains.detach().clone(), torch.zeros_like(gains)
         try:
@@ -67,7 +73,7 @@ class HeldOut:
                     slopes += torch.autograd.grad(loss, gains)[0]
         finally:
             gains.detach().copy_(before)
-        return read([(slopes[:, place] * before[:, place]).sum() for place in places])
+        return (slopes * before).to(CPU)[:, places, 0]
 
     @torch.no_grad()
     def best_share(self, first: Part, second: Part) -> float:
