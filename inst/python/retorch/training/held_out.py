@@ -46,8 +46,8 @@ class HeldOut:
     def multiples_of_factors(self, rarities: list[float]) -> list[float]:
         """What to multiply the embedding of each large factor by.
 
-        The loss is taken for a parabola in that number, which its slopes at 1/2 and 1 give. The rarer its levels, from 0 to
-        1, the more the members have to agree that a factor helps, or a useless one would pass in every other epoch.
+        The loss is taken for a parabola in that number, which its slopes at 1/2 and 1 give. The rarer its levels, from
+        0 to 1, the more the members have to agree that a factor helps, or a useless one would often pass.
         """
         at_one = self._slopes(1)
         # Not at 0 itself, where two factors that only work together would both look useless.
@@ -83,7 +83,7 @@ class HeldOut:
             return torch.stack([first(table, members), second(table, members)], 3)
 
         outputs, rows = self._outputs(both, _ROWS_ONCE)
-        mixes = (self._objective.pair(torch.lerp(*outputs.unbind(2), share), rows) for share in _SHARES)
+        mixes = (self._objective.pair(outputs[..., 0].lerp(outputs[..., 1], share), rows) for share in _SHARES)
         losses = read([self._objective(*each, False) for each in mixes])
         return min(
             (math.inf if math.isnan(loss) else loss, share) for loss, share in zip(losses, _SHARES, strict=True)

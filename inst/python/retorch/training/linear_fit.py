@@ -10,7 +10,7 @@ from torch import Tensor
 from retorch.devices.selection import CPU
 from retorch.models import least_squares
 from retorch.models.linear import LinearModel
-from retorch.training.data.batches import Batch, moved
+from retorch.training.data.batches import Batch, moved, parts_of
 from retorch.training.data.sparse import SparseRows
 from retorch.training.objectives import losses
 from retorch.training.objectives.objective import Objective
@@ -25,7 +25,7 @@ def solved(
     model: LinearModel, objective: Objective, rows: Batch, constant: Tensor, folds: Tensor, count: int
 ) -> LinearModel:
     """A copy of `model`, whose member `i` is fitted without fold `i` of the `count`."""
-    (table,), rows = rows.inputs, rows._replace(inputs=())
+    (table,), rows = parts_of(rows.inputs), rows._replace(inputs=())
     weights = (torch.ones(len(table), device=CPU) if rows.weights is None else rows.weights.to(CPU)).float()
     new = copy.deepcopy(model).to(CPU)
     matrix, origin = _features(new, table)
@@ -83,5 +83,5 @@ def _size_and_shift(objective: Objective, rows: Batch, constant: Tensor, fitted:
             best = (value, float(size.detach()), shift.detach().clone())
         return value
 
-    optimizer.step(evaluate)  # type: ignore[no-untyped-call]
+    optimizer.step(evaluate)
     return best[1] / spread, best[2].to(CPU).float()
