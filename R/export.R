@@ -102,7 +102,7 @@ export_fit <- function(fit, path, example, dtype) {
   columns <- matrix_columns(fit, rows$inputs[[1L]])
   layout <- list(
     columns = as.list(columns), has_offset = !is.null(fit$frame$offset), metadata = export_metadata(fit, columns),
-    dtype = dtype %||% "", level_counts = as.list(fit$frame$mlp$levels)
+    dtype = dtype %||% "", level_counts = as.list(mlp_in(fit)$levels)
   )
   record <- unclass(fit)[c("scalings", "outcomes")]
   large <- unlist(fit_helper("exporting.fits.export", fit_model(fit), record, layout, example, path))

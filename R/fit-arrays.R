@@ -97,7 +97,7 @@ like_codings <- function(rows, codings, unseen) {
   parts <- rows$all_parts %||% rows$inputs
   parts <- if (all(nzchar(wanted) & wanted %in% names(parts))) parts[wanted] else in_order(rows$inputs, wanted)
   rows$inputs <- stats::setNames(Map(like_coding, parts, codings, unseen), wanted)
-  rows
+  with_mlp(rows, codings[[1L]]$mlp)
 }
 
 # Those that have a name of the training data's go by it, and the others in order.

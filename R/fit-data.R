@@ -102,7 +102,7 @@ prepared_data <- function(rows, split, given, dropped) {
 training_rows <- function(given, earlier) {
   weights <- read_weights(given$weights, given$data)
   rows <- if (is.null(given$data)) {
-    from_arrays(given$x, given$y, weights, earlier)
+    from_arrays(given$x, given$y, weights, earlier, given$mlp)
   } else {
     from_frame(given$formula, given$data, given$y, weights, earlier, given$mlp)
   }
@@ -120,7 +120,7 @@ training_rows <- function(given, earlier) {
 # The data of a fit, or of pt_mlp()'s module, has to be like its earlier data. For another module, Python warns.
 if_fitting <- function(earlier, part, code) {
   if (!is.null(earlier[[part]])) {
-    is_bound <- earlier$is_fit || (part == "frame" && !is.null(earlier$frame$mlp))
+    is_bound <- earlier$is_fit || (part != "targets" && !is.null(mlp_in(earlier)))
     if (is_bound) code else tryCatch(code, retorch_error = function(error) NULL)
   }
 }
@@ -134,13 +134,13 @@ like_training <- function(rows, targets) {
   rows
 }
 
-from_arrays <- function(x, y, weights, earlier) {
+from_arrays <- function(x, y, weights, earlier, mlp = NULL) {
   rows <- with_weights(array_rows(x, y), weights$values)
   kept <- if_fitting(earlier, "codings", like_codings(rows, earlier$codings, "drop"))
   rows <- kept %||% rows
   own <- if (is.null(rows$stream)) unname(Map(coding_of, rows$inputs, rlang::names2(rows$inputs))) else rows$codings
   rows[c("codings", "are_inputs_kept")] <- list(if (is.null(kept)) own else earlier$codings, !is.null(kept))
-  complete_rows(rows, "x")
+  complete_rows(with_mlp(rows, mlp), "x")
 }
 
 from_frame <- function(formula, data, y, weights, earlier, mlp = NULL) {
@@ -239,7 +239,7 @@ rows_for_python <- function(rows, is_double) {
 
 data_record <- function(prepared, settings, earlier, holds_doubles) {
   blueprint <- prepared$blueprint
-  is_frame <- !is.null(blueprint$frame)
+  is_frame <- !is.null(blueprint$frame) || !is.null(mlp_in(blueprint))
   is_kept <- blueprint$is_kept & (!is.null(earlier) && keeps_scaling(settings$standardise, earlier))
   scalings <- if (is_kept[["inputs"]]) earlier$scalings
   outcomes <- if (is_kept[["outcome"]]) earlier$outcomes
@@ -254,7 +254,7 @@ data_record <- function(prepared, settings, earlier, holds_doubles) {
     is_frame = is_frame, has_labels = isTRUE(prepared$training$is_data_set),
     coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
     standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
-    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = blueprint$frame$mlp,
+    scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = mlp_in(blueprint),
     is_reconstruction = isTRUE(blueprint$frame$is_reconstruction), has_intercept = !isTRUE(blueprint$frame$is_through_origin)
   )
 }

@@ -19,7 +19,7 @@ print.retorch_fit <- function(x, ...) {
     } else {
       c(sprintf("<fit of %s>", titles), paste0("Outcome: ", sub("_", " ", fit$outcomes[[1L]]$kind), details))
     },
-    if (is.null(fit$frame$mlp)) {
+    if (is.null(mlp_in(fit))) {
       paste0("Predictors: ", if (any(lengths(fit$scalings))) "standardised" else "not standardised")
     } else {
       mlp_lines(fit)

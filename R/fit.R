@@ -235,7 +235,7 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   if (is_fit) given <- with_earlier_rows(given, is_missing, earlier)
   if (!is.null(mlp <- mlp_of(model, earlier))) {
     given <- for_mlp(given, mlp, is_unvalidated = is.numeric(validation) && validation == 0)
-    settings <- with_mlp_defaults(settings, is_missing, nrow(given$data), is_fit)
+    settings <- with_mlp_defaults(settings, is_missing, nrow(given$data %||% given$x), is_fit)
   }
   reporter <- fit_reporter(settings)
   with_cleanup(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from retorch.conditions import RetorchError
+from retorch.models.tabular import TabularMLP
 from retorch.rvalues import describe
 from retorch.storage import placing, provenance, tied_weights
 
@@ -38,6 +39,7 @@ def checked(into: Any, state: Any, where: str) -> Callable[[], object]:
     # load_state_dict() changes what fits before it complains of the rest.
     if isinstance(into, torch.nn.Module):
         whole = tied_weights.completed(into, state if isinstance(state, dict) else dict(state))
+        whole = into.completed(whole) if isinstance(into, TabularMLP) else whole
         _refuse(_module_misfit(into, whole), into, where)
         return _filling(into.state_dict().values(), lambda: provenance.load_state_dict(into, _cast_all(whole, into)))
     if isinstance(into, torch.optim.Optimizer):

@@ -27,7 +27,7 @@ from retorch.training.config import Config, Data, Note, Result
 from retorch.training.data.batches import parts_of
 from retorch.training.data.sources import Source
 from retorch.training.distributed.world import join
-from retorch.training.ensemble import Ensemble, EnsembleStepper, new_network
+from retorch.training.ensemble import Ensemble, new_network
 from retorch.training.loop import monitor, optimizers, stepper
 from retorch.training.loop.epochs import Loop
 from retorch.training.loop.review import Review
@@ -112,8 +112,7 @@ class Fit:
         training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
         validation, kind = held_out[0] if held_out else None, config.optimizer
         if ensemble:
-            ensemble.begin_at_constant(objective, training)
-            (training, validation), kind = ensemble.sources(training, validation), ensemble.optimizer
+            (training, validation), kind = ensemble.begin(objective, training, validation), ensemble.optimizer
 
         default_lr = 0.01 if data.is_frame else 0.001
         optimizer = optimizers.optimizer_for(kind, optimizers.trainable(model), config.lr, default_lr)
@@ -123,7 +122,7 @@ class Fit:
         columns = metrics.columns_for(monitor.with_monitored(config.metrics, config.monitor), objective.criteria)
         loop = Loop(
             config,
-            (EnsembleStepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
+            (ensemble.stepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
                 model, objective, optimizer, self.world, autocast, config.clip, config.inform
             ),
             optimizers.scheduler_for(config.scheduler, optimizer, config.epochs),

@@ -37,6 +37,8 @@ def migrated(found: dict[str, Any]) -> dict[str, Any]:
 
 def data_as_read(data: Data, config: Config, reads_as: int) -> Data:
     """Version 1 took no integers for labels, and standardised a data frame's outcome under a distance alone."""
+    if reads_as < 3 and data.design:
+        data = replace(data, design=replace(data.design, is_plain=True))
     if reads_as > 1:
         return data
     data, loss = replace(data, has_labels=False), losses.resolve(config.loss, [])

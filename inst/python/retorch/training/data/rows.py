@@ -92,7 +92,7 @@ def fingerprints(parts: list[Any]) -> Any:
     """A number for each row, by which it is known again in other data. Equal rows are told apart by their order."""
     keys = np.zeros(1, np.uint64)
     for number, part in enumerate(parts):
-        table = _as_input(part, "the data", torch.float64)
+        table = part if isinstance(part, SparseRows) else _as_input(part, "the data", torch.float64)
         if isinstance(table, SparseRows):
             width, blocks = table.width, table.row_blocks()
         else:

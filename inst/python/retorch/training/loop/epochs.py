@@ -81,6 +81,7 @@ class Loop:
         if self.best_loss_weights:
             self.stepper.objective.modules.load_state_dict(self.best_loss_weights)
         self.stepper.model.eval()
+        self.stepper.finish()
 
     def notes(self) -> list[Note]:
         if not (self._keeps_best and self.history and math.isinf(self.monitor.best)):

@@ -67,6 +67,9 @@ class Stepper:
     def reconsider(self, is_loss_changed: bool) -> None:
         """After a callback, which may have changed anything."""
 
+    def finish(self) -> None:
+        """Once the model has the weights that the fit will keep. It may be called again."""
+
     def during_epoch(self) -> contextlib.AbstractContextManager[Any]:
         return _AS_IT_IS
 
