@@ -102,7 +102,7 @@ export_fit <- function(fit, path, example, dtype) {
   columns <- if (length(fit$scalings) == 1L) matrix_columns(fit, rows$inputs[[1L]])
   layout <- list(
     columns = as.list(columns), has_offset = !is.null(fit$frame$offset), metadata = export_metadata(fit, columns),
-    dtype = dtype %||% "", level_counts = as.list(fit$frame$mlp$levels)
+    dtype = dtype %||% "", level_counts = as.list(mlp_in(fit)$levels)
   )
   large <- unlist(fit_helper("exporting.fits.export", fit_model(fit), pipeline_of(fit), layout, example, path))
   if (length(large)) {

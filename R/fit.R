@@ -184,7 +184,10 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
     given <- for_mlp(given, mlp, is_unvalidated = is.numeric(validation) && all(validation == 0))
   }
   if (!is.null(given$source)) given <- surveyed(given, earlier, settings$verbose)
-  if (!is.null(mlp)) settings <- with_mlp_defaults(settings, is_missing, given[["count"]] %||% nrow(given$data), is_fit)
+  if (!is.null(mlp)) {
+    count <- given[["count"]] %||% NROW(given$data %||% given[["x"]])
+    settings <- with_mlp_defaults(settings, is_missing, count, is_fit)
+  }
   reporter <- fit_reporter(settings)
   with_cleanup(
     scope <- fit_helper("training.entry.new_scope"),

@@ -54,8 +54,8 @@ missing values as they are, and standardises the numbers, so a recipe needs no s
 the loss. \code{parsnip::extract_fit_engine()} gives the result of \code{\link[=pt_fit]{pt_fit()}}. Ctrl-C stops the whole run, and gives no
 fit so far.
 
-The six arguments of \code{mlp()} can be tuned, and so can the engine argument \code{batch_size}. parsnip does not allow both
-\code{penalty} and \code{dropout} to be above 0.
+The six arguments of \code{mlp()} can be tuned, and so can the engine arguments \code{batch_size}, \code{layers}, \code{members} and
+\code{patience}. parsnip does not allow both \code{penalty} and \code{dropout} to be above 0.
 }
 \section{A model of your own}{
 

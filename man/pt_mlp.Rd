@@ -18,7 +18,7 @@ pt_mlp(
 
 \item{layers}{The number of hidden layers.}
 
-\item{dropout}{The share of hidden units that is dropped in each step of training.}
+\item{dropout}{The share of the last hidden layer's units that is dropped in each step of training.}
 
 \item{activation}{\code{"gelu"}, \code{"relu"}, \code{"silu"}, \code{"elu"}, \code{"selu"}, \code{"leaky_relu"}, \code{"mish"}, \code{"softplus"}, \code{"tanh"},
 \code{"sigmoid"} or \code{"linear"}.}
@@ -32,7 +32,8 @@ A description of the model, for \code{\link[=pt_fit]{pt_fit()}}. Making one does
 }
 \description{
 \code{pt_mlp()} describes a network that needs no tuning and no preprocessing. Give it to \code{\link[=pt_fit]{pt_fit()}} as the model, with a
-formula and a data frame, or with a data frame or a numeric matrix as \code{x} and the outcome as \code{y}.
+formula and a data frame, or with a data frame or a matrix as \code{x} and the outcome as \code{y}. A sparse matrix of the
+package Matrix is made dense one batch at a time.
 }
 \details{
 The model is an ensemble of small multilayer perceptrons, its members, which run side by side as one batched matrix
@@ -45,11 +46,30 @@ function of it, so skewed columns and outliers need no transformation. Dates and
 factor or a column of text gets an embedding, and may have thousands of levels.
 
 No row is dropped for a missing predictor, since the network learns what a missing value means. A level that
-training did not see counts as missing, as does a blank, so every row gets a prediction. A warning says if such a
-level looks misread, as \code{FALSE} for \code{"F"} does.
+training did not see counts as missing, as does a blank. If none of a column's values is known, it was probably coded
+otherwise, and that is an error. One row may be all new, and so may up to 20 for a factor with ten times as many
+levels.
+
+After each epoch, the embedding of a factor with more than 20 levels is shrunk as far as that helps the held-out
+rows. So a column of identifiers costs next to nothing, and one that matters still counts.
 
 \code{fit$model} takes one matrix, with a column for each predictor. It holds the scaled numbers, the codes of the levels
 from 1, and \code{NaN} for what is missing.
+}
+
+\section{Wide data}{
+
+With at least 20 columns, and fewer than 10 rows for each, every member also has a linear model: a lasso or partial
+least squares, whichever cross-validates better. The held-out rows decide its share of the prediction. \code{valid_loss}
+is that of the perceptrons alone, and so may be far worse than the fit. A sparse matrix of more than 500 columns
+reaches the perceptrons as 16 linear combinations of them.
+}
+
+\section{Intervals}{
+
+With \code{loss = "quantile"}, each quantile is moved after training until it has its share of the held-out rows below
+it. The intervals of \code{predict(interval = "prediction")} thus cover what they claim of new rows like those, on average
+over the rows. \code{valid_loss} is that before this step.
 }
 
 \section{Training}{
@@ -67,7 +87,8 @@ These defaults replace those of \code{\link[=pt_fit]{pt_fit()}}, and any that yo
 With the default \code{validation}, the ensemble learns from every row and still knows when to stop. The history's
 \code{valid_loss} is then the loss of each row under the one member that did not train on it, so it is usually a little
 worse than the ensemble's loss on new data. With fewer than five members, each holds out a fifth of the rows. If you
-give \code{validation}, all members train on all the other rows, and with \code{validation = 0} nothing is held out.
+give \code{validation}, all members train on all the other rows, and with \code{validation = 0} nothing is held out, and
+so there is no early stop, shrinking, linear model or calibration.
 
 The weights that are validated and kept are a running average over the latest steps. \code{compile = TRUE}, \code{\link[=pt_launch]{pt_launch()}}
 and lists of outcomes are not supported.

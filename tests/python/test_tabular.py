@@ -8,10 +8,11 @@ import torch
 
 from retorch.models.tabular import Design, TabularMLP, robust_scaling
 from retorch.training.config import Config, Data
+from retorch.training.data import spool
 from retorch.training.data.batches import Batch
 from retorch.training.data.datasets import Examples
-from retorch.training.ensemble import Average
 from retorch.training.fit import Fit
+from retorch.training.mlp.ensemble import Average
 from retorch.training.pipeline import Scaling
 
 DESIGN = Design(8, 2, 0.1, "silu", 0.0, 5, levels=[0, 3, 0])
@@ -23,7 +24,7 @@ TABLE[::7, :2] = math.nan
 
 def network():
     torch.manual_seed(1)
-    return TabularMLP(DESIGN, TABLE, 2).eval()
+    return TabularMLP(DESIGN, TABLE, 2, len(TABLE)).eval()
 
 
 def started(design, table, target):
@@ -40,7 +41,7 @@ def one_pass(loop, seed):
 def test_scaling_ignores_outliers_and_gaps_and_leaves_codes():
     nan = math.nan
     table = torch.tensor([[1, 2, 3, 4, 1e9, nan], [0, 0, 0, 0, 0, 8], [7] * 6, [nan] * 6, [1, 2, 3, 4, 5, 6]]).T
-    scaling = Scaling(*robust_scaling(table, [0, 0, 0, 0, 6]))
+    scaling = Scaling(*robust_scaling(table.split(2, 1), [0, 0, 0, 0, 6]))
     assert scaling.center == [3, 0, 7, 0, 0]
     assert scaling.scale == [2, 4, math.inf, math.inf, 1]
 
@@ -103,3 +104,22 @@ def test_the_average_follows_the_latest_steps():
     assert 80 < layer.weight.item() < 90
     average.swap()
     assert layer.weight.item() == 100
+
+
+def test_a_spool_trains_with_folds_that_its_rows_keep(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "BLOCK_BYTES", 4000)
+    table = torch.randn(600, 1, generator=torch.Generator().manual_seed(1), dtype=torch.float64).sort(0).values
+    rows = spool.Spool(str(tmp_path), 600, 1)
+    rows.add(Batch((table,), 3 * table))
+    design = replace(DESIGN, levels=[0], dropout=0.0)
+    torch.manual_seed(1)
+    fit = Fit(Config(seed=1, epochs=4, batch_size=32))
+    fit.load(Data(rows, is_frame=True, design=design, standardise_outcome=None))
+    loop = fit.start(fit.tabular_model())
+    (first, folds), (second, later_folds) = one_pass(loop, 1), one_pass(loop, 2)
+    assert torch.equal(folds[first[:, 0].argsort()], later_folds[second[:, 0].argsort()])
+    assert folds.bincount().min() > 90
+    assert len(loop.validation.data) < 300
+    fit.run()
+    assert fit.result().beats_constant
+    assert loop.history[-1]["valid_loss"] < 0.05

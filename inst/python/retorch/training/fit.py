@@ -29,12 +29,12 @@ from retorch.training.config import Config, Data, Note, Result
 from retorch.training.data.random_state import RandomStreams
 from retorch.training.data.sources import Source
 from retorch.training.distributed.world import join
-from retorch.training.ensemble import Ensemble, EnsembleStepper, new_network
 from retorch.training.loop import method, monitor, optimizers, schedules, stepper, steps
 from retorch.training.loop.epochs import Loop
 from retorch.training.loop.review import Review
 from retorch.training.loop.solver import Solver
 from retorch.training.loop.whole_step import CompiledStepper
+from retorch.training.mlp.ensemble import Ensemble, new_network
 from retorch.training.objectives import metrics
 from retorch.training.pipeline import Scaling
 from retorch.training.planning import sizes
@@ -124,8 +124,7 @@ class Fit:
         training.avoids_lone_row = any(map(compat.is_batch_norm, model.modules()))
         validation, kind = held_out[0] if held_out else None, config.optimizer
         if ensemble:
-            ensemble.begin_at_constant(objective, training)
-            (training, validation), kind = ensemble.sources(training, validation), ensemble.optimizer
+            (training, validation), kind = ensemble.begin(objective, training, validation), ensemble.optimizer
 
         optimizer: torch.optim.Optimizer
         if layer := method.layer_to_solve(model, self._pipeline.outcomes, config, found):
@@ -149,7 +148,7 @@ class Fit:
         epoch_steps = steps.Steps(training, accumulate, seed, streams)
         loop = Loop(
             config,
-            (EnsembleStepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
+            (ensemble.stepper if ensemble else (CompiledStepper if config.compile else stepper.Stepper))(
                 model, objective, optimizer, self.world, autocast, config.clip, config.inform
             ),
             schedules.schedule_for(config, optimizer, epoch_steps.count),

@@ -40,7 +40,9 @@ def migrated(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def data_as_read(data: Data, reads_as: int) -> Data:
-    """Version 1 took no integers for labels."""
+    """Version 1 took no integers for labels, and version 2 had a plainer network for pt_mlp()."""
+    if reads_as < 3 and data.design:
+        data = replace(data, design=replace(data.design, is_plain=True))
     return replace(data, has_labels=False) if reads_as == 1 else data
 
 

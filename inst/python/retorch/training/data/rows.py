@@ -97,7 +97,7 @@ def fingerprints(parts: list[Any]) -> Any:
     """A number for each row, by which it is known again in other data. Equal rows are told apart by their order."""
     keys = np.zeros(1, np.uint64)
     for number, part in enumerate(parts):
-        table = _as_input(part, "the data", torch.float64)
+        table = part if isinstance(part, SparseRows) else _as_input(part, "the data", torch.float64)
         if isinstance(table, torch.Tensor) and table.layout != torch.strided and table.dim() == 2:
             table = SparseRows.of(table.to_sparse().coalesce().cpu())
         if isinstance(table, SparseRows):

@@ -85,6 +85,7 @@ class Loop:
         if self.best_loss_weights:
             self.stepper.objective.modules.load_state_dict(self.best_loss_weights)
         self.stepper.model.eval()
+        self.stepper.finish()
 
     def notes(self) -> list[Note]:
         notes = self._faults + self.schedule.notes
