@@ -8,6 +8,15 @@ given_chunks <- function(formula, x) {
 
 #' @export
 fit_data.retorch_given_chunks <- function(given, earlier, session) {
+  withCallingHandlers(spooled_data(given, earlier, session), retorch_error_argument = function(error) {
+    if (isTRUE(error$is_unapplied)) {
+      hint <- "A term sees one chunk at a time, so give `factor()` all its `levels`, in the order that you want."
+      abort_retorch("argument", "The formula cannot be applied to a chunk.", c(error$body[[1L]], hint))
+    }
+  })
+}
+
+spooled_data <- function(given, earlier, session) {
   rows <- training_rows(given, earlier)
   blueprint <- rows$blueprint
   if (!blueprint$is_kept[["inputs"]] && given$count > nrow(given$data)) refuse_learnt_terms(blueprint$frame, given$data)
@@ -37,22 +46,24 @@ fit_data.retorch_given_chunks <- function(given, earlier, session) {
   rows[c("spool", "count", "total", "numbers", "weights")] <- list(spools[[1L]], counts[["weighted"]], total, NULL, NULL)
   list(
     training = rows, validation = held %||% if (!is.null(split)) list(spool = spools[[2L]]), blueprint = blueprint,
-    seen = list(share = split$share, draw = split$draw, weights = NULL, weights_column = given$weights),
+    seen = list(share = split$share, draw = split$draw, choice = split$choice, weights = NULL, weights_column = given$weights),
     is_same = FALSE,
-    is_leaking = !is.null(earlier) && !is.null(split$share) && !identical(split$draw, earlier$seen$draw),
+    is_leaking = !is.null(earlier) && !is.null(split) &&
+      !(identical(split$draw, earlier$seen$draw) && identical(split$choice$held, earlier$seen$choice$held)),
     dropped = total - sum(counts[-2L]) + dropped_rows(held), origin = given[intersect(c("call", "formula"), names(given))]
   )
 }
 
 # `is_held()` is asked of all the complete rows in turn. Up to a block's worth, they are split as a data frame's are.
 chunk_split <- function(given, earlier, session) {
-  validation <- given$validation
+  validation <- if (identical(given$validation, 0)) earlier_choice(earlier$seen, given$total) else given$validation
   if (is_row_choice(validation)) {
     if (!is.null(validation$trained)) abort_argument("validation", "a share, row numbers or more data, for data in chunks")
     check_row_choice(validation, given$total)
-    return(list(is_held = function(numbers) numbers %in% validation$held))
+    choice <- row_choice(validation$held, total = given$total)
+    return(list(is_held = function(numbers) numbers %in% choice$held, share = 0, choice = choice))
   }
-  if (!is.numeric(validation) || !validation) {
+  if (!is.numeric(validation)) {
     return(NULL)
   }
   draw <- c(count = given$count, share = validation, seed = session$seed)

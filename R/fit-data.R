@@ -47,7 +47,7 @@ further_data <- function(x, y, earlier) {
   if (is.null(earlier$frame)) {
     new_given("arrays", x = x, y = y)
   } else if (!is.null(earlier$recipe)) {
-    given_recipe(earlier$recipe, NULL, like_frame_data(x, "x", earlier$frame), NULL)
+    given_recipe(earlier$recipe, NULL, if (is.matrix(x)) like_frame_data(x, "x", earlier$frame) else x, NULL)
   } else if (is_in_chunks(x) && is.null(y)) {
     given_chunks(NULL, x)
   } else {

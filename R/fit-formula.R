@@ -166,5 +166,6 @@ as_frame <- function(columns, rows) structure(columns, class = "data.frame", row
 
 within_formula <- function(code, message = "The formula cannot be applied to the data.") {
   result <- tryCatch(code, error = identity)
-  if (inherits(result, "error")) abort_retorch("argument", message, conditionMessage(result)) else result
+  if (inherits(result, "error")) abort_retorch("argument", message, conditionMessage(result), is_unapplied = TRUE)
+  result
 }

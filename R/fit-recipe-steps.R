@@ -1,7 +1,8 @@
 # Runs a recipe's steps one by one, since bake() does not tell which rows it has dropped or moved.
 
 # The `data` that the recipe makes, and the row that each came `from`, which is NA for one that a step made up.
-# Steps with `skip = TRUE` are for "training". For "validation" they change only the outcome, so that its loss compares.
+# Steps with `skip = TRUE` are for "training". Otherwise they change only the outcome, so that its loss
+# compares, and its lags have the scale of training.
 run_steps <- function(recipe, data, use, label, training = NULL) {
   made <- list(data = data, from = seq_len(nrow(data)))
   outcomes <- recipe$term_info$variable[recipe$term_info$role %in% "outcome"]
@@ -11,10 +12,12 @@ run_steps <- function(recipe, data, use, label, training = NULL) {
     } else if (!isTRUE(step$skip)) {
       if (use == "prediction" && is_for_absent_outcome(step, made$data, recipe)) next
       made <- within_recipe(run_step(step, made), label)
-    } else if (use == "validation" && !moves_rows(step)) {
-      changed <- within_recipe(recipes::bake(step, new_data = made$data), label)
+    } else if (!moves_rows(step) && any(outcomes %in% names(made$data))) {
+      bake <- function() within_recipe(recipes::bake(step, new_data = made$data), label)
+      # The outcome of new data may hold anything.
+      changed <- if (use == "validation") bake() else tryCatch(suppressWarnings(bake()), error = function(error) NULL)
       own <- intersect(outcomes, names(changed))
-      if (nrow(changed) == nrow(made$data)) made$data[own] <- changed[own]
+      if (NROW(changed) == nrow(made$data)) made$data[own] <- changed[own]
     }
   }
   made
@@ -99,6 +102,13 @@ training_step <- function(step, made, training) {
     }
   }
   c(run_step(step, only_rows(made, training)), is_narrowed = TRUE)
+}
+
+# The predictors of `made` that are NA in the first row of `data` only because no rows come before it.
+lacking_past <- function(recipe, data, made, predictors) {
+  gaps <- function(made, row) names(Filter(anyNA, made$data[made$from %in% row, predictors]))
+  alone <- gaps(made, 1L)
+  if (length(alone)) setdiff(alone, gaps(run_steps(recipe, data[rep(1L, 1000L), ], "prediction", "new_data"), 1000L))
 }
 
 # A lag or a window would begin anew in each chunk.

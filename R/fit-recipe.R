@@ -98,10 +98,24 @@ recipe_rows <- function(recipe, frame, data, label, given = list(), unseen = "er
     return(no_rows(list(total = 0L), frame))
   }
   made <- run_steps(recipe, columns, use, label)
+  if (!all(frame$predictors %in% names(made$data))) recipe_columns(recipe, data, label, has_outcome = TRUE)
+  if (use == "validation" || !is.null(frame$mlp)) check_past(recipe, columns, made, frame$predictors, label)
   given$weights <- given$weights[made$from]
   rows <- frame_rows(frame, made$data, label, given, unseen)
   rows[c("numbers", "total")] <- list(made$from[rows$numbers], nrow(data))
   rows
+}
+
+# pt_mlp() would take a lag that reaches before the first row for a missing value.
+check_past <- function(recipe, data, made, predictors, label) {
+  lags <- lacking_past(recipe, data, made, intersect(predictors, names(made$data)))
+  if (length(lags) && label == "validation") {
+    text <- "The first rows of `validation` have no past for %s. To keep it, give all the rows, and number the held-out."
+    inform_retorch(sprintf(text, quoted(lags, "`")))
+  } else if (length(empty <- Filter(function(name) all(is.na(made$data[[name]])), lags))) {
+    message <- sprintf("No row of `%s` has enough rows before it for %s.", label, quoted(empty, "`"))
+    abort_retorch("argument", message, "Give the earlier rows too.", column = empty)
+  }
 }
 
 # Without the training data, and without the frames in which the steps were written.

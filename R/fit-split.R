@@ -59,6 +59,15 @@ check_row_choice <- function(choice, total) {
   }
 }
 
+# Rows in chunks are known only by their numbers, which hold for data of the same length.
+earlier_choice <- function(seen, total) {
+  if (isTRUE(seen$choice$total == total)) {
+    return(seen$choice)
+  }
+  inform_retorch("The fit's `validation` rows are not known in this data, so none are held out unless you give them.")
+  NULL
+}
+
 abort_empty_side <- function() {
   abort_retorch("argument", "No complete row is left on one side of the split for `validation`.", argument = "validation")
 }
@@ -67,6 +76,7 @@ abort_empty_side <- function() {
 # earlier fit's. `keys` is a promise, and can be matched only with keys that are `keyed_by` the same.
 split_of <- function(rows, given, earlier, session, keys, keyed_by = NULL) {
   choice <- if (is_row_choice(given$validation)) given$validation
+  if (identical(given$validation, 0) && is.null(earlier$seen$keys)) choice <- earlier_choice(earlier$seen, rows$total)
   # Rows that were chosen stay held out in further training, and no share of new rows joins them.
   share <- if (is.numeric(given$validation)) given$validation else if (!is.null(choice)) 0
   if (!is.null(share) && is.null(rows$numbers)) {
@@ -87,7 +97,8 @@ split_of <- function(rows, given, earlier, session, keys, keyed_by = NULL) {
   # What a later fit needs in order to treat the same rows in the same way.
   seen <- list(
     keys = keys, share = share, held = places, weights_column = rows$weights_column,
-    weights = if (is.null(rows$weights_column)) weights, keyed_by = keyed_by
+    weights = if (is.null(rows$weights_column)) weights, keyed_by = keyed_by,
+    choice = if (!is.null(places) && share == 0) row_choice(choice$held %||% rows$numbers[places], total = rows$total)
   )
   list(
     places = places, trained = trained, weights = weights, seen = seen,

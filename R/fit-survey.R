@@ -5,7 +5,7 @@ most_surveyed_rows <- function() 20000L
 
 most_chunk_levels <- c(indicators = 5000, embedded = 1e6)
 
-same_chunks_hint <- "The data is read more than once, so the function has to give the same chunk for the same number."
+same_chunks_hint <- "The data is read more than once, so it has to give the same chunks each time."
 
 # `given`, whose `data` are now those few rows. `count` is the number of all that are complete, among `total`.
 surveyed <- function(given, earlier, verbose) {
@@ -64,15 +64,19 @@ lacks_a_value <- function(frame, variables, values, weights, count) {
 
 # `variables` names what reaches the model as it is. add() keeps the first `room` rows, and any that shows a new thing.
 new_row_picker <- function(variables, is_embedded) {
-  kept <- examples <- declared <- present <- list()
+  kept <- examples <- declared <- longest <- present <- list()
   closed <- character()
   new_levels <- function(values, name) {
     places <- which(!duplicated(values))
     places <- places[!as.character(values[places]) %in% present[[name]]]
     present[[name]] <<- c(present[[name]], as.character(values[places]))
     if (is_past_limit(present[[name]], name, name %in% variables, is_embedded)) closed <<- c(closed, name)
-    is_declared <- all(levels(values) %in% declared[[name]])
-    if (!is_declared) declared[[name]] <<- union(declared[[name]], levels(values))
+    # joined_column() needs every level, and the longest list of them.
+    is_declared <- all(levels(values) %in% declared[[name]]) && nlevels(values) <= max(longest[[name]], 0L)
+    if (!is_declared) {
+      declared[[name]] <<- union(declared[[name]], levels(values))
+      longest[[name]] <<- max(longest[[name]], nlevels(values))
+    }
     c(places, if (!is_declared) 1L)
   }
   new_example <- function(column, name, numbers) {
@@ -94,7 +98,7 @@ new_row_picker <- function(variables, is_embedded) {
     if (length(places)) kept[[length(kept) + 1L]] <<- lapply(columns, some_rows, places)
   }
   rows <- function() {
-    joined <- function(name) joined_column(lapply(kept, `[[`, name), examples[[name]])
+    joined <- function(name) joined_column(lapply(kept, `[[`, name), examples[[name]], name)
     columns <- lapply(rlang::set_names(names(kept[[1L]])), joined)
     as_frame(columns, NROW(columns[[1L]]))
   }
@@ -127,15 +131,28 @@ check_same_kind <- function(first, column, name, number) {
 }
 
 # A chunk of nothing but NA may have been read as any type, so it takes that of `example`.
-joined_column <- function(pieces, example) {
+joined_column <- function(pieces, example, name) {
   is_empty <- vapply(pieces, function(piece) !is.factor(piece) && all(is.na(piece)), TRUE)
   if (!is.null(example)) {
     pieces[is_empty] <- lapply(pieces[is_empty], function(piece) some_rows(example, rep(NA_integer_, NROW(piece))))
   }
   joined <- do.call(rbind, lapply(pieces, function(piece) as_frame(list(column = piece), NROW(piece))))$column
-  # rbind() drops a factor's own contrasts, and I().
-  if (is.factor(joined) && identical(levels(joined), levels(example))) attributes(joined) <- attributes(unname(example))
-  joined
+  if (!is.factor(joined)) {
+    return(joined)
+  }
+  # rbind() drops a factor's own contrasts and I(), and puts levels in the order in which they come.
+  factors <- Filter(is.factor, pieces)
+  whole <- Find(function(piece) nlevels(piece) == nlevels(joined), factors)
+  if (!is.null(whole)) {
+    return(`attributes<-`(match(joined, levels(whole)), attributes(unname(whole))))
+  }
+  if (any(vapply(factors, is.ordered, TRUE))) {
+    hint <- "Give it the same `levels` in every chunk."
+    abort_column(name, "is an ordered factor, and no chunk shows the order of all its levels", hint)
+  }
+  sorted <- levels(joined)[order(utils::type.convert(levels(joined), as.is = TRUE))]
+  is_sorted <- vapply(factors, function(piece) !is.unsorted(match(levels(piece), sorted)), TRUE)
+  if (all(is_sorted)) factor(joined, sorted) else joined
 }
 
 # What poly() and its kin have learnt from the few `rows` is not what all the rows would teach them.
@@ -144,10 +161,12 @@ refuse_learnt_terms <- function(frame, rows) {
   learnt <- c(as.list(attr(frame$terms, "predvars"))[-1L], as.list(attr(frame$offset, "predvars"))[-1L])
   learnt <- c(learnt, listed_code(frame$response))
   few <- lapply(rows, some_rows, c(1L, 1L))
+  uses <- function(code) sum(all.names(code) %in% names(rows))
   for (i in which(vapply(written, label_of, "") != vapply(learnt, label_of, ""))) {
-    # A spline that is given all its knots is only written otherwise.
+    # A summary such as `mean(x)` has given way to its value. A spline with all its knots is only written otherwise.
+    has_summary <- uses(learnt[[i]]) < uses(written[[i]])
     values <- lapply(c(written[[i]], learnt[[i]]), tried, few, environment(frame$terms %||% frame$response))
-    if (is.null(values[[1L]]) || !isTRUE(all.equal(as.vector(values[[1L]]), as.vector(values[[2L]])))) {
+    if (has_summary || is.null(values[[1L]]) || !isTRUE(all.equal(as.vector(values[[1L]]), as.vector(values[[2L]])))) {
       message <- sprintf("`%s` learns from all the rows at once, and they come in chunks.", label_of(written[[i]]))
       hint <- "Give its constants yourself, as in `poly(x, 2, raw = TRUE)` or `ns(x, knots = , Boundary.knots = )`."
       abort_retorch("argument", message, hint)

@@ -29,8 +29,8 @@
 #' | hardhat's case weights | The `weights`, and never a predictor |
 #'
 #' A recipe learns from the training rows alone, unless it is prepped already, and the fit keeps it as `fit$recipe`.
-#' Its lags and windows see all the rows. Steps with `skip = TRUE` change only the outcome of validation rows, and
-#' `predict()` leaves them out. If a step transforms the outcome, predictions are on that scale.
+#' Its lags and windows see all the rows. Outside the training rows, steps with `skip = TRUE` change only the outcome.
+#' If a step transforms the outcome, predictions are on that scale.
 #'
 #' @section Outcomes:
 #' | Outcome | Default loss | `predict()` gives |

@@ -111,3 +111,17 @@ test_that("a step that draws rows is given none that are held out", {
   fit <- exact_fit(recipe, mtcars, validation = 1:16, seed = 1)
   expect_equal(coef(fit), coef(lm(mpg ~ wt, mtcars[17:32, ])), tolerance = 1e-5)
 })
+
+test_that("the lags of an outcome that a skipped step has changed are on its new scale in predictions too", {
+  months <- data.frame(y = as.numeric(AirPassengers), t = 1:144)
+  lagged <- recipes::recipe(y ~ t, months) |>
+    recipes::step_log("y", skip = TRUE) |>
+    recipes::step_lag("y", lag = c(1, 12))
+  fit <- suppressMessages(exact_fit(lagged, months))
+  oracle <- lm(log(y) ~ t + log(dplyr::lag(y)) + log(dplyr::lag(y, 12)), months)
+  expect_equal(predict(fit, months)[-(1:12)], unname(fitted(oracle)), tolerance = 1e-5)
+  expect_error(predict(fit, months["t"]), "no column `y`", class = "retorch_error_argument")
+  expect_message(net <- quiet_fit(pt_mlp(4, members = 2), lagged, months[1:99, ], validation = months[100:144, ]), "past")
+  expect_error(predict(net, months[133:144, ]), "`lag_12_y`", class = "retorch_error_argument")
+  expect_false(anyNA(predict(net, transform(months[132:144, ], t = NA_real_))))
+})

@@ -113,6 +113,26 @@ test_that("a chunk may be empty, all NA, or have its columns in another order an
   expect_error(weights(net), "not in memory", class = "retorch_error_argument")
 })
 
+test_that("a factor that each chunk makes anew has the levels of the whole", {
+  cars <- mtcars[order(-mtcars$carb), ]
+  with_carb <- function(make) function(i) if (i <= 4) transform(cars[1:8 + 8 * (i - 1), ], carb = make(carb * 5, i))
+  levels_of <- function(make) standing_fit(mlp, mpg ~ carb, with_carb(make))$frame$types$carb$levels
+  all <- levels(factor(cars$carb * 5))
+  expect_identical(levels_of(function(x, i) factor(x)), all)
+  expect_identical(levels_of(function(x, i) if (i == 4) ordered(x, rev(all)) else ordered(x)), rev(all))
+  expect_error(levels_of(function(x, i) ordered(x)), "order of all", class = "retorch_error_dtype")
+})
+
+test_that("rows that were chosen stay held out when a fit goes on with chunks, or from them", {
+  whole <- chunks_of(mtcars, 16)
+  for (pair in list(list(whole, whole), list(mtcars, whole), list(whole, mtcars))) {
+    fit <- quiet_fit(mlp, mpg ~ wt, pair[[1]], validation = 25:32)
+    further <- suppressMessages(standing_fit(fit, pair[[2]]))
+    expect_equal(further$history$valid_loss, fit$history$valid_loss[[3]], tolerance = 1e-5)
+  }
+  expect_message(standing_fit(fit, chunks_of(mtcars[1:20, ], 9)), "none are held out")
+})
+
 test_that("chunks that cannot make one table are refused", {
   refused <- function(text, second, formula = mpg ~ wt, ...) {
     chunks <- function(i) if (i <= 2) list(mtcars, second)[[i]]
@@ -121,11 +141,13 @@ test_that("chunks that cannot make one table are refused", {
   refused("`data[33:64, ]` has no column `wt`", mtcars["mpg"])
   refused("`wt` holds numbers at first, and text from row 33", transform(mtcars, wt = "n/a"))
   refused("`data(2)` must be a data frame", 1:3)
+  refused("all its `levels`", mtcars[mtcars$cyl > 4, ], mpg ~ relevel(factor(cyl), "4"))
   refused("name of a column", mtcars, weights = hp / 2)
   refused("Survival times", mtcars, survival::Surv(mpg, am) ~ wt)
   refused("over 5,000 different values", data.frame(mpg = 1, wt = 1:6000), mpg ~ factor(wt))
   local_small_pieces()
-  for (formula in c(mpg ~ poly(wt, 2), mpg ~ splines::ns(wt, 2), mpg ~ I(wt - mean(wt)), mpg / sum(mpg) ~ wt)) {
+  learning <- c(mpg ~ poly(wt, 2), mpg ~ splines::ns(wt, 2), mpg ~ pmin(wt, quantile(wt, 0.9)), mpg / sum(mpg) ~ wt)
+  for (formula in learning) {
     refused("learns from all the rows", mtcars, formula)
   }
   expect_error(quiet_fit(mlp, mpg ~ wt, function(i) NULL), "no rows", class = "retorch_error_argument")
