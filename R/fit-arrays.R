@@ -81,6 +81,7 @@ stream_rows <- function(x, unpacked, inputs) {
 coding_of <- function(part, name) {
   coding <- list(name = name, levels = character(), columns = input_columns(part))
   if (is.factor(part)) coding[c("levels", "is_ordered")] <- list(levels(part), is.ordered(part))
+  if (is.array(part) && length(dim(part)) > 2L) coding$dimnames <- unname(dimnames(part)[-1L])
   coding
 }
 
@@ -115,8 +116,21 @@ in_order <- function(parts, wanted) {
 
 like_coding <- function(part, coding, unseen) {
   name <- if (nzchar(coding$name)) coding$name else "x"
+  if (length(coding$dimnames) && is.array(part)) part <- like_dimnames(part, coding$dimnames)
   has_levels <- is.factor(part) && length(coding$levels)
   if (has_levels) code_levels(part, coding, name, unseen) else like_columns(part, coding$columns, name)
+}
+
+# An array's channels go by name too, if they have the names of training in another order.
+like_dimnames <- function(part, wanted) {
+  place <- function(own, wanted) {
+    if (length(wanted) && setequal(own, wanted) && !anyDuplicated(own) && !anyDuplicated(wanted)) wanted else TRUE
+  }
+  own <- unname(dimnames(part)[-1L])
+  if (length(own) != length(wanted) || identical(own, wanted)) {
+    return(part)
+  }
+  do.call(`[`, c(list(part, TRUE), Map(place, own, wanted), drop = FALSE))
 }
 
 # Columns whose names have nothing in common go by position.

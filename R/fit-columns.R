@@ -128,7 +128,8 @@ code_columns <- function(columns, types, unseen, is_coded = FALSE, ...) {
 }
 
 code_numbers <- function(column, name) {
-  # Digits alone can be read in only one way.
+  # Digits alone can be read in only one way, and so can "TRUE".
+  if (is.character(column) && all(column %in% c("TRUE", "FALSE", NA))) storage.mode(column) <- "logical"
   if (is.character(column) && all(has_pattern(column, "^-?[0-9]+$") | is.na(column))) storage.mode(column) <- "double"
   if (!is_r_numbers(column)) {
     what <- if (is.character(column) || is.factor(column)) "text" else paste("a", class(column)[[1L]])

@@ -44,7 +44,7 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
   check_choice(interval, c("none", "prediction"))
   fit <- as_current(object)
   if (!nzchar(fit$outcomes[[1L]]$kind)) abort_argument("object", "a fit that has seen at least one batch")
-  if (!is.null(type)) check_choice(type, c(unique(unlist(lapply(fit$outcomes, types_for))), "raw", "members"))
+  if (!is.null(type)) check_type(type, fit)
   if (!is.null(layer)) check_layer(layer, type, interval)
   bounds <- if (interval != "none") interval_bounds(fit$outcomes, level, type)
   model <- fit_model(fit)
@@ -60,6 +60,12 @@ predict.retorch_fit <- function(object, new_data, type = NULL, batch_size = max(
     }
   }
   if (is_in_chunks(new_data)) predicted_chunks(unclass(fit), new_data, predicted) else predicted(fit, new_data)
+}
+
+# Python says why another model has no members.
+check_type <- function(type, fit) {
+  members <- if (!is.null(mlp_in(fit)) || identical(type, "members")) "members"
+  check_choice(type, c(unique(unlist(lapply(fit$outcomes, types_for))), "raw", members))
 }
 
 check_layer <- function(layer, type, interval) {

@@ -36,8 +36,9 @@
 #' @section Coefficients:
 #' `coef()` undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 #' are named and coded as by `lm()` and `glm()`. Classes are compared with the first, and more than two give a matrix
-#' with a row for each of the others. A predictor that was constant and standardised has `NA`. There are no standard
-#' errors. If you chose `epochs` or `optimizer`, the coefficients are only as good as that training has made them.
+#' with a row for each of the others. A predictor that was constant and standardised has `NA`. Columns that repeat
+#' each other exactly share their effect, where `lm()` gives it all to the first. There are no standard errors. If
+#' you chose `epochs` or `optimizer`, the coefficients are only as good as that training has made them.
 #'
 #' @section Variable importance:
 #' The weights of a network say little about its predictors. Shuffle one column at a time, and see how much worse
@@ -199,7 +200,7 @@ case_residuals <- function(fit, i, type) {
     list(mse = stats::gaussian(), poisson = stats::poisson())[[outcome$loss]]
   }
   if (is.null(family)) {
-    abort_lacking(paste(type, "residuals"), "its loss is not that of a family of `glm()`", "Use `type = \"response\"`.")
+    abort_lacking(paste(type, "residuals"), "its loss is not that of a family of `glm()`", "`residuals()` gives the plain ones.")
   }
   if (type == "pearson") {
     return(errors * sqrt(weights / family$variance(means)))

@@ -104,9 +104,10 @@
 #' @param precision `"float32"` or `"float64"` converts the model. `"bfloat16"` and `"float16"` train in mixed
 #'   precision, and `"mixed"` picks whichever suits the device.
 #' @param device A device: see [pt_device()].
-#' @param seed A number for [pt_seed()], which is called before the model is built. The fit then repeats on the same
-#'   machine, and R's own random numbers go on from where they were. Without it, PyTorch is seeded from those. A module
-#'   that you build before the call gets its first weights then, so put [pt_seed()] before it.
+#' @param seed A number for [pt_seed()], which is called after the data is evaluated and before the model is built. The
+#'   fit then repeats on the same machine, and R's own random numbers go on from where they were. Without it, PyTorch
+#'   is seeded from those. A module that you build before the call gets its first weights then, so put [pt_seed()]
+#'   before it.
 #' @param checkpoint A folder to save to after each epoch. The same call then goes on from there, also with more
 #'   `epochs`. A checkpoint of another model, other data or other settings is refused.
 #' @param verbose Whether to show the device and a progress bar, and in RStudio the curve of a long fit.
@@ -163,6 +164,8 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   if (is_missing[["model"]]) abort_argument("model", "a module, a function that builds one, or a fit")
   written <- written_call(names(which(!is_missing)), frame)
   drawn <- sample.int(.Machine$integer.max, 1L)
+  # Data that is drawn in the call, as for a bootstrap, must not be drawn under the fit's seed.
+  if (!is.null(seed)) list(if (!is_missing[["x"]]) x, y, data, validation)
   # Before `model` is evaluated, which may build it.
   helper("tensors.creation.seed", seed %||% drawn)
   is_fit <- inherits(model, "retorch_fit")
@@ -172,13 +175,13 @@ pt_fit <- function(model, x, y = NULL, data = NULL, loss = NULL, optimizer = "ad
   earlier <- recalled(model)
   settings <- mget(setdiff(names(is_missing), c("model", "x", "y", "data", "validation", "weights")), frame)
   settings <- checked_settings(with_earlier_settings(settings, is_missing, earlier))
-  # Or each round of a simulation would draw the same data after its fit.
-  if (!is.null(seed) || !is.null(checkpoint)) withr::local_preserve_seed()
-  if (!is.null(seed)) pt_seed(seed)
   given <- given_data(if (!is_missing[["x"]]) x, y, data, earlier)
   given$weights <- weights_argument(rlang::enquo(weights), given$data)
   given$validation <- checked_validation(validation, given)
   given$call <- written
+  # Or each round of a simulation would draw the same data after its fit.
+  if (!is.null(seed) || !is.null(checkpoint)) withr::local_preserve_seed()
+  if (!is.null(seed)) pt_seed(seed)
   if (is_fit) given <- with_earlier_rows(given, is_missing, earlier)
   if (!is.null(mlp <- mlp_of(model, earlier))) {
     given <- for_mlp(given, mlp, is_unvalidated = is.numeric(validation) && all(validation == 0))

@@ -32,7 +32,8 @@
 #' @section Intervals:
 #' With `loss = "quantile"`, each quantile is moved after training until it has its share of the held-out rows below
 #' it. The intervals of `predict(interval = "prediction")` thus cover what they claim of new rows like those, on average
-#' over the rows. `valid_loss` is that before this step.
+#' over the rows. A 90% interval needs 39 held-out rows for that, and a warning says if there are too few. `valid_loss`
+#' is that before this step.
 #'
 #' @section Training:
 #' These defaults replace those of [pt_fit()], and any that you give there overrules them.
@@ -47,7 +48,8 @@
 #'
 #' With the default `validation`, the ensemble learns from every row and still knows when to stop. The history's
 #' `valid_loss` is then the loss of each row under the one member that did not train on it, so it is usually a little
-#' worse than the ensemble's loss on new data. With fewer than five members, each holds out a fifth of the rows. If you
+#' worse than the ensemble's loss on new data. With fewer than five members, each holds out a fifth of the rows.
+#' Copies of a row, as from a join, share a fold if the predictors include a measured number. If you
 #' give `validation`, all members train on all the other rows, and with `validation = 0` nothing is held out, and
 #' so there is no early stop, shrinking, linear model or calibration.
 #'

@@ -108,8 +108,9 @@ refuse it if it has changed since. To go on training and not start again, use \c
 
 \code{coef()} undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 are named and coded as by \code{lm()} and \code{glm()}. Classes are compared with the first, and more than two give a matrix
-with a row for each of the others. A predictor that was constant and standardised has \code{NA}. There are no standard
-errors. If you chose \code{epochs} or \code{optimizer}, the coefficients are only as good as that training has made them.
+with a row for each of the others. A predictor that was constant and standardised has \code{NA}. Columns that repeat
+each other exactly share their effect, where \code{lm()} gives it all to the first. There are no standard errors. If
+you chose \code{epochs} or \code{optimizer}, the coefficients are only as good as that training has made them.
 }
 
 \section{Variable importance}{

@@ -90,9 +90,10 @@ precision, and \code{"mixed"} picks whichever suits the device.}
 
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}.}
 
-\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called before the model is built. The fit then repeats on the same
-machine, and R's own random numbers go on from where they were. Without it, PyTorch is seeded from those. A module
-that you build before the call gets its first weights then, so put \code{\link[=pt_seed]{pt_seed()}} before it.}
+\item{seed}{A number for \code{\link[=pt_seed]{pt_seed()}}, which is called after the data is evaluated and before the model is built. The
+fit then repeats on the same machine, and R's own random numbers go on from where they were. Without it, PyTorch
+is seeded from those. A module that you build before the call gets its first weights then, so put \code{\link[=pt_seed]{pt_seed()}}
+before it.}
 
 \item{checkpoint}{A folder to save to after each epoch. The same call then goes on from there, also with more
 \code{epochs}. A checkpoint of another model, other data or other settings is refused.}
@@ -174,8 +175,8 @@ treated as \code{y ~ .}. Any number of columns may stand alone, and up to 1,000 
 
 
 A recipe learns from the training rows alone, unless it is prepped already, and the fit keeps it as \code{fit$recipe}.
-Its lags and windows see all the rows. Steps with \code{skip = TRUE} change only the outcome of validation rows, and
-\code{predict()} leaves them out. If a step transforms the outcome, predictions are on that scale.
+Its lags and windows see all the rows. Outside the training rows, steps with \code{skip = TRUE} change only the outcome.
+If a step transforms the outcome, predictions are on that scale.
 }
 
 \section{Outcomes}{

@@ -69,7 +69,8 @@ reaches the perceptrons as 16 linear combinations of them.
 
 With \code{loss = "quantile"}, each quantile is moved after training until it has its share of the held-out rows below
 it. The intervals of \code{predict(interval = "prediction")} thus cover what they claim of new rows like those, on average
-over the rows. \code{valid_loss} is that before this step.
+over the rows. A 90\% interval needs 39 held-out rows for that, and a warning says if there are too few. \code{valid_loss}
+is that before this step.
 }
 
 \section{Training}{
@@ -86,7 +87,8 @@ These defaults replace those of \code{\link[=pt_fit]{pt_fit()}}, and any that yo
 
 With the default \code{validation}, the ensemble learns from every row and still knows when to stop. The history's
 \code{valid_loss} is then the loss of each row under the one member that did not train on it, so it is usually a little
-worse than the ensemble's loss on new data. With fewer than five members, each holds out a fifth of the rows. If you
+worse than the ensemble's loss on new data. With fewer than five members, each holds out a fifth of the rows.
+Copies of a row, as from a join, share a fold if the predictors include a measured number. If you
 give \code{validation}, all members train on all the other rows, and with \code{validation = 0} nothing is held out, and
 so there is no early stop, shrinking, linear model or calibration.
 

@@ -146,9 +146,6 @@ def test_weights_without_the_optional_parts_load_and_predict_the_same():
 
 def test_a_checkpoint_of_version_2_goes_on_without_the_optional_parts():
     data = Data(None, design=design_for([0] * 30 + [50], layers=2))
-    old, new = (
-        TabularMLP(versions.data_as_read(data, version).design, torch.ones(9, 31), 1, 9)
-        for version in (2, 3)
-    )
+    old, new = (TabularMLP(versions.data_as_read(data, version).design, torch.ones(9, 31), 1, 9) for version in (2, 3))
     assert (hasattr(old, "linear"), old.large_factors, old.first_dropped) == (False, (), 0)
     assert (hasattr(new, "linear"), new.large_factors, new.first_dropped) == (True, (0,), 1)

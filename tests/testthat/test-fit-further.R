@@ -164,3 +164,16 @@ test_that("a fit keeps the values that its model read in training", {
   expect_message(expect_equal(predict(first, mtcars), expected), "has changed")
   expect_equal(predict(pt_load(pt_save(first, withr::local_tempfile())), mtcars), expected)
 })
+
+test_that("`seed` does not fix what is drawn in the call's own arguments", {
+  withr::local_seed(1)
+  calls <- alist(
+    quiet_fit(mlp, mpg ~ wt, mtcars[sample(32, replace = TRUE), ], seed = 1),
+    quiet_fit(mlp, mpg ~ wt, mtcars, weights = rexp(32), seed = 1),
+    quiet_fit(mlp, mpg ~ wt, mtcars, validation = sample(32, 4), seed = 1)
+  )
+  for (call in calls) {
+    losses <- vapply(1:2, function(i) eval(call)$history$loss[[3]], 0)
+    expect_false(losses[[1]] == losses[[2]], label = deparse1(call))
+  }
+})

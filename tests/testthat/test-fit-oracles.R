@@ -248,3 +248,18 @@ test_that("a formula without an intercept has none, whether it is standardised o
   fit <- expect_no_warning(exact_fit(dist ~ 0 + speed, cars, model = no_bias, standardise = FALSE))
   expect_like(predict(fit, cars), fitted(lm(dist ~ 0 + speed, cars)))
 })
+
+test_that("an offset that float32 cannot hold beside the outcome is refused, and is lm()'s in float64", {
+  times <- transform(mtcars, due = 1.7e9 + 1e5 * disp, done = 1.7e9 + 1e5 * disp + mpg)
+  formula <- done ~ wt + offset(due)
+  expect_error(quiet_fit(nn$Linear, formula, times), "float64", class = "retorch_error_argument")
+  expect_equal(coef(exact_fit(formula, times)), coef(lm(formula, times)), tolerance = 1e-5)
+})
+
+test_that("named channels go by their names, and a logical may come as text", {
+  x <- array(sin(1:240), c(20, 3, 4), list(NULL, c("a", "b", "c"), NULL))
+  fit <- quiet_fit(nn$Sequential(nn$Flatten(), nn$Linear(12, 1)), x, x[, 1, 1])
+  expect_identical(predict(fit, x[, 3:1, ]), predict(fit, x))
+  fit <- quiet_fit(mlp, mpg ~ am, transform(mtcars, am = am == 1))
+  expect_identical(predict(fit, data.frame(am = c("TRUE", "FALSE"))), predict(fit, data.frame(am = c(TRUE, FALSE))))
+})

@@ -145,3 +145,18 @@ test_that("levels that a file's reader has changed are not missing in silence, a
   expect_equal(predicted[-1], predicted[c(1, 1)])
   expect_warning(quiet_fit(pt_mlp(4, members = 2), sex ~ y, rows, epochs = 1), "blanks")
 })
+
+test_that("intervals cover their share when every row comes twice, and too few rows to tell are named", {
+  draw <- function(count) transform(data.frame(matrix(rnorm(count * 5), count)), y = X1 + rnorm(count))
+  rows <- withr::with_seed(1, lapply(c(200, 2000), draw))
+  train <- function(data, ...) quiet_fit(pt_mlp(48, members = 5), y ~ ., data, loss = "quantile", seed = 1, ...)
+  band <- predict(train(rbind(rows[[1]], rows[[1]]), epochs = 60), rows[[2]], interval = "prediction")
+  expect_lt(abs(mean(rows[[2]]$y > band[, "lwr"] & rows[[2]]$y < band[, "upr"]) - 0.9), 0.06)
+  expect_warning(train(rows[[1]][1:30, ]), "need 39 held-out rows", class = "retorch_warning_calibration")
+})
+
+test_that("equal rows of a few levels are no copies, and every member learns from each level", {
+  rows <- data.frame(level = factor(rep(1:30, 10)), y = rep(sin(1:30), 10))
+  fit <- quiet_fit(pt_mlp(16, members = 5), y ~ level, rows, epochs = 30, seed = 1)
+  expect_gt(cor(predict(fit, rows), rows$y), 0.95)
+})

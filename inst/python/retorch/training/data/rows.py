@@ -95,6 +95,14 @@ def held_out(rows: int, share: float, seed: int) -> Any:
 @entry_point()
 def fingerprints(parts: list[Any]) -> Any:
     """A number for each row, by which it is known again in other data. Equal rows are told apart by their order."""
+    keys = hashes(parts)
+    order = np.argsort(keys, kind="stable")
+    keys[order] += np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return keys
+
+
+def hashes(parts: list[Any]) -> Any:
+    """A whole number for each row, which is the same for equal rows."""
     keys = np.zeros(1, np.uint64)
     for number, part in enumerate(parts):
         table = part if isinstance(part, SparseRows) else _as_input(part, "the data", torch.float64)
@@ -112,12 +120,8 @@ def fingerprints(parts: list[Any]) -> Any:
             bits = (block.to(CPU, torch.float32) + 1).contiguous().numpy().view(np.uint32) * odd
             sums.append(((bits ^ (bits >> np.uint64(29))) * odd).sum(1, dtype=np.uint64))
         keys = keys + np.concatenate(sums)
-    order = np.argsort(keys, kind="stable")
-    repeats = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     # A double holds 53 bits.
-    numbers = (keys >> np.uint64(12)).astype(np.float64)
-    numbers[order] += repeats
-    return numbers
+    return (keys >> np.uint64(12)).astype(np.float64)
 
 
 @entry_point()

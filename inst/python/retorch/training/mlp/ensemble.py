@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from retorch.storage import provenance
 from retorch.training.config import Config, Data
 from retorch.training.data.batches import Batch, moved, parts_of
 from retorch.training.data.datasets import Examples
-from retorch.training.data.rows import fingerprints
+from retorch.training.data.rows import fingerprints, hashes
 from retorch.training.data.sources import Share, Source
 from retorch.training.data.sparse import SparseRows
 from retorch.training.distributed.world import World
@@ -34,6 +35,9 @@ from retorch.training.pipeline import Scaling, Standardise
 from retorch.training.planning.probe import in_mode
 
 _LEAST_FOLDS = 5
+_FEW_VALUES = 20
+# A row that comes more often is a common case.
+_MOST_COPIES = 20
 _VALIDATION_ROWS = 4096
 # With up to so many rows a level, the weights in training shrink as much as those that are validated.
 _LEVEL_ROWS = 5
@@ -120,8 +124,25 @@ class Ensemble:
     def _folds_of(self, rows: Batch) -> Tensor:
         """A row's values decide, so that training further holds the same rows out of the same member."""
         parts = [*parts_of(rows.inputs), rows.target]
-        keys = fingerprints([each if isinstance(each, SparseRows) else each.to(CPU).nan_to_num(0.5) for each in parts])
+        parts = [each if isinstance(each, SparseRows) else each.to(CPU).nan_to_num(0.5) for each in parts]
+        keys = fingerprints(parts)
+        if not self._design.is_plain:
+            keys = _alike_for_copies(keys, parts, self._design.levels)
         return torch.from_numpy(keys).long() % self._folds
+
+
+def _alike_for_copies(keys: Any, parts: list[Any], levels: list[int]) -> Any:
+    """A copy of a row, as from a join or a bootstrap, is not held out of a member that trains on its original.
+
+    Rows also agree by chance where the predictors have few values, but their outcomes then often differ.
+    """
+    table, whole = parts[0], hashes(parts)
+    distinct, owners, counts = np.unique(whole, return_inverse=True, return_counts=True)
+    if len(distinct) == len(whole) or len(np.unique(hashes([table]))) < max(0.9 * len(distinct), _FEW_VALUES):
+        return keys
+    numbers = (table[:, column] for column, count in enumerate(levels) if not count)
+    is_measured = isinstance(table, SparseRows) or any(len(each.unique()) > _FEW_VALUES for each in numbers)
+    return np.where(counts[owners] <= _MOST_COPIES, whole, keys) if is_measured else keys
 
 
 def _subset(part: Any, rows: Tensor) -> Any:
@@ -225,7 +246,7 @@ class EnsembleStepper(Stepper):
         if held_out and hasattr(model, "linear"):
             model.linear.share.fill_(held_out.best_share(model.perceptrons, model.linear))
         if held_out and hasattr(model, "calibration") and self.objective.criteria[0].outcome.quantiles:
-            held_out.calibrate()
+            self.notes += held_out.calibrate()
 
     def train(self, step: Step, tally: Tally) -> None:
         super().train(step, tally)

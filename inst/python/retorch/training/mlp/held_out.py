@@ -12,6 +12,7 @@ from torch import Tensor
 from retorch.devices.selection import CPU
 from retorch.models.tabular import ALL, TabularMLP
 from retorch.training.checks import read
+from retorch.training.config import Note
 from retorch.training.data.batches import Batch, joined, moved, parts_of
 from retorch.training.data.sources import Source
 from retorch.training.objectives.objective import Objective
@@ -90,7 +91,7 @@ class HeldOut:
         )[1]
 
     @torch.no_grad()
-    def calibrate(self) -> None:
+    def calibrate(self) -> list[Note]:
         (criterion,) = self._objective.criteria
         model = self._model
 
@@ -108,6 +109,12 @@ class HeldOut:
         noise = (others - others.mean(2, keepdim=True)).movedim(2, 0) if others.shape[2] > 1 else others.new_zeros(0)
         if len(weights) >= _LEAST_TO_CALIBRATE:
             model.calibration.fit(own, noise, target, weights, criterion.outcome.quantiles)
+        # The outermost row at each end does not count.
+        tail = min(min(each, 1 - each) for each in criterion.outcome.quantiles)
+        if len(weights) >= (needed := math.ceil(2 / tail - 1.000001)) or tail == 0.5:
+            return []
+        text = f"These quantiles need {needed:,} held-out rows to be calibrated, and there are {len(weights):,},"
+        return [Note(f"{text} so their intervals may cover much less than they claim.", "calibration")]
 
     def _batches(self, most: int) -> Iterator[Batch]:
         return (each.batch for each in itertools.islice(self._rows.shares(0), math.ceil(most / self._rows.batch_size)))

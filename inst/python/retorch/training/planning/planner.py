@@ -86,6 +86,7 @@ class Planner:
             pipeline.mixes_rows = resumed.mixes_rows
         else:
             pipeline.mixes_rows = mixing.takes_rows_together(model, self._call, self._training, batch)
+            self._check_offset_size(pipeline.outcomes[0])
         if not self._has_intercept:
             intercept.remove(model, self._call, batch.inputs, pipeline.outcomes)
         self._prepare_targets(objective)
@@ -103,6 +104,14 @@ class Planner:
             units, part = scaling.of_reconstruction(pipeline.scalings[0]), self._reconstructed_part(objective)
             pipeline.outcomes = [replace(pipeline.outcomes[0], scaling=units, part=part)]
         return objective
+
+    def _check_offset_size(self, outcome: Outcome) -> None:
+        offset = table.sample.offset if (table := self._training.table) else None
+        if offset is None or not outcome.scaling or self._precision == torch.float64:
+            return
+        if offset.abs().max() > 1e5 * min(outcome.scaling.scale):
+            message = "The offset is so large that float32 would round away what is left of the outcome."
+            raise RetorchError("argument", message, 'Set `precision = "float64"`, or write `I(y - offset) ~ x`.')
 
     def _wants_intercept(self) -> bool:
         """A Cox model has none to lose, and the centring of an earlier fit is one."""
