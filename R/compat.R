@@ -195,7 +195,8 @@ wrap_environment_pane <- function(facts_of) {
 row_wise_scan <- function(query) {
   parts <- Filter(length, unclass(query))
   known <- c(".data", "selected_columns", "filtered_rows", "group_by_vars", "drop_empty_groups")
-  if (all(known[1:3] %in% names(parts), names(parts) %in% known) && inherits(parts$.data, c("Dataset", "ArrowTabular"))) {
+  is_known <- all(known[1:3] %in% names(parts), names(parts) %in% known)
+  if (is_known && inherits(parts$.data, c("Dataset", "ArrowTabular"))) {
     list(data = parts$.data, columns = parts$selected_columns, filter = parts$filtered_rows)
   }
 }

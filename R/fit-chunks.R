@@ -21,36 +21,47 @@ spooled_data <- function(given, earlier, session) {
   blueprint <- rows$blueprint
   if (!blueprint$is_kept[["inputs"]] && given$count > nrow(given$data)) refuse_learnt_terms(blueprint$frame, given$data)
   split <- chunk_split(given, earlier, session)
-  spools <- list(new_spool(session, given$count, is_mixed = session$is_shuffled), if (!is.null(split)) new_spool(session))
-  trained <- list()
-  counts <- c(training = 0, weighted = 0, validation = 0)
+  sides <- spooled_sides(given, blueprint, split, session)
+  held <- sides$validation %||% validation_rows(given$validation, blueprint, given$weights, session)
+  blueprint <- with_training_levels(blueprint, sides)
+  blueprint$frame$count <- NULL
+  # The few rows stay, to show the columns.
+  rows[c("spool", "count", "total", "numbers", "weights")] <- list(sides$training, sides$count, given$total, NULL, NULL)
+  seen <- list(share = split$share, draw = split$draw, choice = split$choice, weights = NULL)
+  is_as_before <- identical(split$draw, earlier$seen$draw) && identical(split$choice$held, earlier$seen$choice$held)
+  list(
+    training = rows, validation = held, blueprint = blueprint, seen = c(seen, list(weights_column = given$weights)),
+    is_same = FALSE, is_leaking = !is.null(earlier) && !is.null(split) && !is_as_before,
+    dropped = sides$dropped + dropped_rows(held), origin = given[intersect(c("call", "formula"), names(given))]
+  )
+}
+
+# The second pass. `count` is the number of training rows that have weight, and `factors` has their levels.
+spooled_sides <- function(given, blueprint, split, session) {
+  training <- new_spool(session, given$count, is_mixed = session$is_shuffled)
+  validation <- if (!is.null(split)) list(spool = new_spool(session))
+  factors <- list()
+  counts <- c(training = 0, validation = 0, weighted = 0)
   unseen <- if (blueprint$is_kept[["inputs"]]) "drop" else "error"
   total <- each_coded_piece(given$source, blueprint, "data", given$weights, unseen, function(piece) {
-    is_held <- if (is.null(split)) logical(length(piece$numbers)) else split$is_held(piece$numbers)
+    is_held <- if (is.null(split)) FALSE else split$is_held(piece$numbers)
     if (any(is_held)) {
-      add_to_spool(spools[[2L]], take_rows(piece, which(is_held)))
+      add_to_spool(validation$spool, take_rows(piece, which(is_held)))
       piece <- take_rows(piece, which(!is_held))
     }
-    add_to_spool(spools[[1L]], piece)
+    add_to_spool(training, piece)
     counted <- if (is.null(piece$weights)) rep(TRUE, length(piece$numbers)) else piece$weights > 0
-    for (name in names(piece$factors)) trained[[name]] <<- unique(c(piece$factors[[name]][counted], trained[[name]]))
-    counts <<- counts + c(length(piece$numbers), sum(counted), sum(is_held))
+    for (name in names(piece$factors)) factors[[name]] <<- unique(c(piece$factors[[name]][counted], factors[[name]]))
+    counts <<- counts + c(length(piece$numbers), sum(is_held), sum(counted))
   })
-  if (total != given$total || sum(counts[-2L]) > given$count) {
+  kept <- counts[["training"]] + counts[["validation"]]
+  if (total != given$total || kept > given$count) {
     abort_retorch("argument", "`data` gave other rows when it was read again.", same_chunks_hint)
   }
-  if (!all(counts[c("training", if (!is.null(split)) "validation")] > 0)) abort_empty_side()
-  held <- if (is.null(split)) validation_rows(given$validation, blueprint, given$weights, session)
-  blueprint <- with_training_levels(blueprint, list(factors = trained))
-  blueprint$frame$count <- NULL
-  rows[c("spool", "count", "total", "numbers", "weights")] <- list(spools[[1L]], counts[["weighted"]], total, NULL, NULL)
+  if (any(counts[c("training", if (!is.null(split)) "validation")] == 0)) abort_empty_side()
   list(
-    training = rows, validation = held %||% if (!is.null(split)) list(spool = spools[[2L]]), blueprint = blueprint,
-    seen = list(share = split$share, draw = split$draw, choice = split$choice, weights = NULL, weights_column = given$weights),
-    is_same = FALSE,
-    is_leaking = !is.null(earlier) && !is.null(split) &&
-      !(identical(split$draw, earlier$seen$draw) && identical(split$choice$held, earlier$seen$choice$held)),
-    dropped = total - sum(counts[-2L]) + dropped_rows(held), origin = given[intersect(c("call", "formula"), names(given))]
+    training = training, validation = validation, count = counts[["weighted"]], dropped = total - kept,
+    factors = factors
   )
 }
 
@@ -58,7 +69,7 @@ spooled_data <- function(given, earlier, session) {
 chunk_split <- function(given, earlier, session) {
   validation <- if (identical(given$validation, 0)) earlier_choice(earlier$seen, given$total) else given$validation
   if (is_row_choice(validation)) {
-    if (!is.null(validation$trained)) abort_argument("validation", "a share, row numbers or more data, for data in chunks")
+    if (!is.null(validation$trained)) abort_argument("validation", "a share, row numbers or more data, for chunks")
     check_row_choice(validation, given$total)
     choice <- row_choice(validation$held, total = given$total)
     return(list(is_held = function(numbers) numbers %in% choice$held, share = 0, choice = choice))

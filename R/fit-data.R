@@ -1,8 +1,8 @@
 # Turns the data of pt_fit() into arrays, all in this one pass: weights, coding, NA, and the split.
 #
 # `rows` is a list of `inputs`, `outcomes`, `weights` and `offset`, or has a `stream` or a `spool` that Python
-# reads. Its `numbers` say which of the `total` rows that were given these are. A `blueprint` is what other data is treated by: the `frame`
-# of a data frame or the `codings` of arrays, and the `targets`.
+# reads. Its `numbers` say which of the `total` rows that were given these are. A `blueprint` is what other data is
+# treated by: the `frame` of a data frame or the `codings` of arrays, and the `targets`.
 
 fit_helper <- function(path, ...) helper(path, ..., call = user_call())
 
@@ -28,7 +28,7 @@ given_data <- function(x, y, data, earlier) {
     if (isTRUE(earlier$is_fit) && is.null(earlier$frame)) abort_argument("x", "arrays or a data set, as for the fit")
     return(given_table(x, data %||% y))
   }
-  if (is_in_chunks(x)) abort_argument("x", "a formula, for data in chunks", hints = "Write `pt_fit(model, y ~ ., data)`.")
+  if (is_in_chunks(x)) abort_argument("x", "a formula, for chunks", hints = "Write `pt_fit(model, y ~ ., data)`.")
   if (is.data.frame(x) && !is.null(y)) new_given("frame", data = x, y = y) else new_given("arrays", x = x, y = y)
 }
 
@@ -255,7 +255,8 @@ rows_for_python <- function(rows, is_double) {
     return(fit_helper("training.data.rows.subset", rows$stream, numbers, rows$weights))
   }
   names <- I(rlang::names2(rows$inputs))
-  fit_helper("training.data.rows.examples", unname(rows$inputs), names, rows$outcomes, rows$weights, rows$offset, is_double)
+  inputs <- unname(rows$inputs)
+  fit_helper("training.data.rows.examples", inputs, names, rows$outcomes, rows$weights, rows$offset, is_double)
 }
 
 data_record <- function(prepared, settings, earlier, holds_doubles) {
@@ -276,6 +277,7 @@ data_record <- function(prepared, settings, earlier, holds_doubles) {
     coding = coding_text(blueprint), standardise_inputs = wanted[["predictors"]],
     standardise_outcome = if (!is.null(settings$standardise) || !is_frame) wanted[["outcome"]],
     scalings = scalings, outcomes = outcomes, is_same_data = prepared$is_same, design = mlp_in(blueprint),
-    is_reconstruction = isTRUE(blueprint$frame$is_reconstruction), has_intercept = !isTRUE(blueprint$frame$is_through_origin)
+    is_reconstruction = isTRUE(blueprint$frame$is_reconstruction),
+    has_intercept = !isTRUE(blueprint$frame$is_through_origin)
   )
 }

@@ -44,7 +44,7 @@ fit_data.retorch_given_recipe <- function(given, earlier, session) {
   if (anyNA(from) && !is.null(split$weights)) {
     abort_retorch("argument", "The recipe makes new rows, which have no weight.", "Leave out that step or the weights.")
   }
-  outcome <- if (length(roles$outcomes)) Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
+  outcome <- Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
   plain <- list(
     formula = if (!isTRUE(earlier$is_fit)) rlang::new_formula(outcome, quote(.), baseenv()),
     data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from], mlp = given$mlp
@@ -110,7 +110,7 @@ recipe_rows <- function(recipe, frame, data, label, given = list(), unseen = "er
 check_past <- function(recipe, data, made, predictors, label) {
   lags <- lacking_past(recipe, data, made, intersect(predictors, names(made$data)))
   if (length(lags) && label == "validation") {
-    text <- "The first rows of `validation` have no past for %s. To keep it, give all the rows, and number the held-out."
+    text <- "The first rows of `validation` have no past for %s. Give all the rows, and the held-out ones by number."
     inform_retorch(sprintf(text, quoted(lags, "`")))
   } else if (length(empty <- Filter(function(name) all(is.na(made$data[[name]])), lags))) {
     message <- sprintf("No row of `%s` has enough rows before it for %s.", label, quoted(empty, "`"))

@@ -69,7 +69,8 @@ earlier_choice <- function(seen, total) {
 }
 
 abort_empty_side <- function() {
-  abort_retorch("argument", "No complete row is left on one side of the split for `validation`.", argument = "validation")
+  message <- "No complete row is left on one side of the split for `validation`."
+  abort_retorch("argument", message, argument = "validation")
 }
 
 # The `places` of the rows to hold out and of those to be `trained` on, the `weights` of all, and how they relate to the

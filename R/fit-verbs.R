@@ -200,7 +200,8 @@ case_residuals <- function(fit, i, type) {
     list(mse = stats::gaussian(), poisson = stats::poisson())[[outcome$loss]]
   }
   if (is.null(family)) {
-    abort_lacking(paste(type, "residuals"), "its loss is not that of a family of `glm()`", "`residuals()` gives the plain ones.")
+    hint <- "`residuals(fit)` gives the plain ones."
+    abort_lacking(paste(type, "residuals"), "its loss is not that of a family of `glm()`", hint)
   }
   if (type == "pearson") {
     return(errors * sqrt(weights / family$variance(means)))

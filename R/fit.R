@@ -83,8 +83,8 @@
 #' @param optimizer The name of one in `torch$optim`, in any case, or a function of the parameters that makes one.
 #'   `"lbfgs"` has a line search, and takes all the rows in each step unless you give `batch_size`.
 #' @param lr The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.
-#' @param scheduler `"plateau"`, `"cosine"`, `"warmup"`, or a function of the optimizer, whose scheduler steps after each
-#'   epoch. With `list(batch = f)` it counts the optimizer's steps, as `OneCycleLR` and `CyclicLR` always do, and a
+#' @param scheduler `"plateau"`, `"cosine"`, `"warmup"`, or a function of the optimizer. Its scheduler counts
+#'   epochs. With `list(batch = f)` it counts the optimizer's steps, as `OneCycleLR` and `CyclicLR` always do, and a
 #'   second argument of `f` gets their number. `"warmup"` rises for a tenth of the steps, and then falls as a cosine.
 #' @param epochs The number of passes over the data.
 #' @param batch_size The rows in a batch, over all processes. With batch normalisation, a last batch of one row joins

@@ -65,7 +65,10 @@ pt_launch <- function(script, nproc = NULL, nnodes = 1, node_rank = 0, master_ad
     master_port = master_port
   )
   jsonlite::write_json(job, file.path(folder, "job.json"), auto_unbox = TRUE, null = "null")
-  code <- "import sys; sys.path[0] = sys.argv[1]; from retorch.training.distributed.launcher import main; main(sys.argv[2])"
+  code <- paste(
+    "import sys; sys.path[0] = sys.argv[1];",
+    "from retorch.training.distributed.launcher import main; main(sys.argv[2])"
+  )
   python <- reticulate::py_config()$python
   # A file, since a pipe would be held open by whatever a rank leaves running. The supervisor ends the job if this R is
   # killed.

@@ -24,10 +24,11 @@ measure <- function(folder, is_in_memory, held) {
     epochs = 3, batch_size = 1024, lr = 0.003, seed = 1, verbose = FALSE, device = "cpu",
     callbacks = function(state) times <<- c(times, now())
   )
-  peak <- "__import__('resource').getrusage(0).ru_maxrss * (1 if __import__('sys').platform == 'darwin' else 1024) / 1e9"
+  peak <- reticulate::py_eval("float(__import__('resource').getrusage(0).ru_maxrss)")
   epoch <- mean(diff(times)[-1])
   c(
-    peak_gb = reticulate::py_eval(peak), start_seconds = diff(times)[[1]] - epoch, epoch_seconds = epoch,
+    peak_gb = peak * (if (Sys.info()[["sysname"]] == "Darwin") 1 else 1024) / 1e9,
+    start_seconds = diff(times)[[1]] - epoch, epoch_seconds = epoch,
     held_out_rmse = sqrt(mean((predict(fit, held) - held$y)^2))
   )
 }

@@ -58,8 +58,8 @@ For several outcomes, it is a list of these by name, or one function that takes 
 
 \item{lr}{The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.}
 
-\item{scheduler}{\code{"plateau"}, \code{"cosine"}, \code{"warmup"}, or a function of the optimizer, whose scheduler steps after each
-epoch. With \code{list(batch = f)} it counts the optimizer's steps, as \code{OneCycleLR} and \code{CyclicLR} always do, and a
+\item{scheduler}{\code{"plateau"}, \code{"cosine"}, \code{"warmup"}, or a function of the optimizer. Its scheduler counts
+epochs. With \code{list(batch = f)} it counts the optimizer's steps, as \code{OneCycleLR} and \code{CyclicLR} always do, and a
 second argument of \code{f} gets their number. \code{"warmup"} rises for a tenth of the steps, and then falls as a cosine.}
 
 \item{epochs}{The number of passes over the data.}

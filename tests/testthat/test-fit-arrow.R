@@ -12,7 +12,8 @@ local_data_set <- function(data, ..., format = "parquet", env = parent.frame()) 
 test_that("data sets and queries give the fit and the predictions of their collected rows", {
   parts <- local_data_set(cars, partitioning = c("cyl", "maker"))
   sources <- list(
-    parts, local_data_set(cars), local_data_set(cars, format = "feather", partitioning = "cyl"), arrow::arrow_table(cars),
+    parts, local_data_set(cars), local_data_set(cars, format = "feather", partitioning = "cyl"),
+    arrow::arrow_table(cars),
     parts |> dplyr::filter(cyl > 4, hp < 300) |> dplyr::mutate(wt = wt * disp) |> dplyr::select(-hp, -disp)
   )
   for (source in sources) {

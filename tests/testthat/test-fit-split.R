@@ -48,7 +48,8 @@ test_that("a split of rsample trains on its analysis rows alone, and validates o
 
 test_that("a choice of rows that cannot be meant is refused", {
   for (validation in list(20, c(0, 1), c(0.2, 0.3), c(1, NA), -(1:3), 30:33, 1:32, integer(), logical(32), TRUE, "a")) {
-    expect_error(quiet_fit(mlp, mpg ~ wt, mtcars, validation = validation), "validation", class = "retorch_error_argument")
+    refused <- expect_error(quiet_fit(mlp, mpg ~ wt, mtcars, validation = validation), class = "retorch_error_argument")
+    expect_match(conditionMessage(refused), "validation")
   }
   expect_error(quiet_fit(mlp, mpg ~ wt, mtcars, validation = c(TRUE, FALSE)), class = "retorch_error_shape")
 })
