@@ -1,5 +1,6 @@
 # pt_fit() on Parquet files that are sorted by a predictor, beside the same rows in memory. Each fit has a fresh process
-# with one thread. The files take 3 GB in the temporary folder, and the fit in memory needs about 15 GB.
+# with one thread. The files take 3 GB in the temporary folder, and the fit in memory is left out unless the
+# machine has 1.2 GB for each million rows.
 #
 #   Rscript bench/chunks.R [MILLIONS OF ROWS...]
 millions <- if (length(commandArgs(TRUE))) as.numeric(commandArgs(TRUE)) else c(5, 20)
@@ -42,7 +43,8 @@ for (count in millions) {
     arrow::write_parquet(rows, file.path(folder, sprintf("part-%03d.parquet", part)))
   }
   run <- function(is_in_memory) callr::r(measure, list(folder, is_in_memory, held), env = c(OMP_NUM_THREADS = "1"))
-  results <- rbind(parquet = run(FALSE), memory = run(TRUE))
+  has_room <- ps::ps_system_memory()$total > 1.2e9 * count
+  results <- rbind(parquet = run(FALSE), memory = if (has_room) run(TRUE) else NA)
   cat(count, "million rows of 20 columns\n")
   print(round(rbind(results, ratio = results[1, ] / results[2, ]), 3))
   unlink(folder, recursive = TRUE)

@@ -108,25 +108,31 @@ test_that("a fit and a checkpoint of version 2 predict, train further and resume
   expect_equal(resumed, train(epochs = 4), tolerance = 1e-5)
 })
 
-test_that("each kind of fit of version 2 predicts the same, and its checkpoint resumes the same", {
-  skip_if_not_installed("survival")
-  released <- readRDS(stored("fits-2.rds"))
-  cases <- source(stored("cases-2.R"), local = new.env())$value
+expect_as_stored <- function(version) {
+  released <- readRDS(stored(sprintf("fits-%d.rds", version)))
+  cases <- source(stored(sprintf("cases-%d.R", version)), local = new.env())$value
   for (name in names(cases)) {
     fit <- released[[name]]$fit
     for (each in list(fit, pt_load(pt_save(fit, withr::local_tempfile())))) {
-      expect_equal(predict(each, cases[[name]]$new), released[[name]]$predicted, tolerance = 1e-6, label = name)
+      predicted <- predict(each, cases[[name]]$new)
+      testthat::expect_equal(predicted, released[[name]]$predicted, tolerance = 1e-6, label = name)
     }
     folder <- withr::local_tempdir()
-    file.copy(stored(file.path("checkpoints-2", paste0(name, ".pt"))), file.path(folder, "checkpoint.pt"))
+    file.copy(stored(sprintf("checkpoints-%d/%s.pt", version, name)), file.path(folder, "checkpoint.pt"))
     for (last in 3:4) {
       stopping <- function(state) if (state$epoch == last) "stop"
       settings <- list(seed = 1, device = "cpu", checkpoint = folder, verbose = FALSE, callbacks = stopping)
       fit <- suppressMessages(suppressWarnings(do.call(pt_fit, c(cases[[name]]$args, settings))))
     }
-    expect_equal(fit$history, released[[name]]$history, tolerance = 1e-4, label = name)
-    expect_equal(predict(fit, cases[[name]]$new, "raw"), released[[name]]$later, tolerance = 1e-3, label = name)
+    testthat::expect_equal(fit$history, released[[name]]$history, tolerance = 1e-4, label = name)
+    later <- predict(fit, cases[[name]]$new, "raw")
+    testthat::expect_equal(later, released[[name]]$later, tolerance = 1e-3, label = name)
   }
+}
+
+test_that("each kind of fit of versions 2 and 3 predicts the same, and its checkpoint resumes the same", {
+  skip_if_not_installed("survival")
+  for (version in 2:3) expect_as_stored(version)
 })
 
 test_that("a fit of pt_mlp() of version 2 opens without trust, predicts and trains further", {

@@ -17,7 +17,7 @@ from retorch.memory.retry import is_out_of_memory
 from retorch.storage import drafts, placing, provenance, safetensors_files
 
 # The newest version of each of retorch's own formats. Every older one must still be read.
-VERSIONS = {"fit": 3, "checkpoint": 2, "r_value": 2, "bundle": 1}
+VERSIONS = {"fit": 3, "checkpoint": 3, "r_value": 2, "bundle": 1}
 _MARK = "retorch_format"
 _AGAIN = "Copy or download it again."
 # The flag of a folder in a zip file. PyTorch reads nothing of such an entry, and gives whatever was in memory.

@@ -19,12 +19,13 @@ READS_AS = 3
 
 
 def migrated(found: dict[str, Any]) -> dict[str, Any]:
+    if found["version"] > 2:
+        return dict(found)
     known = found["identity"]
     # Before `accumulate`, each batch was a step, and the kind of a scheduler said what it counts.
-    known.setdefault("`accumulate`", 1)
     is_cyclic = known.get("scheduler") in ("OneCycleLR", "CyclicLR")
-    known.setdefault("unit of the schedule", "steps" if is_cyclic else "epochs")
-    if found["version"] > 1:
+    known |= {"`accumulate`": 1, "unit of the schedule": "steps" if is_cyclic else "epochs"}
+    if found["version"] == 2:
         return dict(found)
     # It has no pipeline, and it knew no weights or offsets.
     known |= {name: sorted(known[name]) for name in ("set of training rows", "set of validation rows") if name in known}
