@@ -53,10 +53,15 @@
 #' | `scale` | The outcome is in large units, and could not be standardised. |
 #' | `preprocessing` | The module was trained before, on data that was prepared in another way. |
 #' | `levels` | A level had no training rows, or levels look like identifiers or misspellings. |
-#' | `formula` | A term depends on other rows, or takes away a column that is not there. |
+#' | `time_zone` | Times without a zone meet times with an offset from UTC. |
+#' | `unconverged` | The solver of a linear model has run out of epochs. |
+#' | `collinear` | The predictors are too nearly collinear for float32. |
+#' | `scheduler` | A schedule that counts steps was stepped once an epoch. |
+#' | `calibration` | Too few rows were held out to calibrate the intervals. |
 #' | `monitor` | The monitored metric was never a number. |
 #' | `copy` | A function uses the earlier fit's weights, while a copy of them is trained. |
 #' | `compile` | Tracing the step failed, so it runs uncaptured. |
+#' | `checkpoint` | A checkpoint could not be written. |
 #' | `fit` | The fit will not survive `saveRDS()`. |
 #'
 #' @section Fields:
