@@ -175,7 +175,10 @@ test_that("the members of pt_mlp() each predict in the outcome's units", {
   probs <- predict(quiet_fit(small, Species ~ ., iris, seed = 1), iris[1, ], type = "members")
   expect_equal(apply(probs, 1:2, sum), matrix(1, 1, 2), ignore_attr = TRUE)
   expect_identical(dimnames(probs)[[3]], levels(iris$Species))
-  bands <- predict(quiet_fit(small, mpg + hp ~ wt, mtcars, loss = "quantile", seed = 1), mtcars, type = "members")
+  expect_warning(
+    fit <- quiet_fit(small, mpg + hp ~ wt, mtcars, loss = "quantile", seed = 1), class = "retorch_warning_calibration"
+  )
+  bands <- predict(fit, mtcars, type = "members")
   expect_identical(lapply(bands, dim), list(mpg = c(32L, 2L, 3L), hp = c(32L, 2L, 3L)))
 })
 
