@@ -51,6 +51,7 @@ conformance: install
 bench: install
 	$(RUN) Rscript bench/speed.R
 	$(RUN) Rscript bench/lift.R
+	$(RUN) Rscript bench/inference.R
 	$(RUN) Rscript bench/tabular.R
 	$(RUN) Rscript bench/memory.R
 	$(RUN) Rscript bench/doctor.R

@@ -31,6 +31,9 @@ dependencies:
   - r-hardhat
   - r-survival
   - r-generics
+  - r-nlme
+  - r-posterior
+  - r-bayesplot
   - r-parsnip
   - r-recipes
   - r-tune

@@ -3,7 +3,7 @@
 # The innermost call of an exported function or of a fit's method, which is what the user wrote and is to be blamed.
 user_call <- function() {
   home <- topenv()
-  public <- mget(c(getNamespaceExports(home), ls(home, pattern = "[.]retorch_fit$")), home)
+  public <- mget(c(getNamespaceExports(home), ls(home, pattern = "[.]retorch_(fit|mle)$")), home)
   for (frame in rev(seq_len(sys.nframe()))) {
     f <- sys.function(frame)
     if (identical(environment(f), home) && any(vapply(public, identical, TRUE, f))) {

@@ -149,9 +149,9 @@ check_alive <- function(x, call) {
 }
 
 # A category in lower case is retorch's own, and gives a class. The others are the names of Python's.
-warn_retorch <- function(message, category, call = user_call()) {
+warn_retorch <- function(message, category, call = user_call(), ...) {
   classes <- c(if (category == tolower(category)) paste0("retorch_warning_", category), "retorch_warning")
-  warning(warningCondition(message, category = category, class = classes, call = without_values(call)))
+  warning(warningCondition(message, ..., category = category, class = classes, call = without_values(call)))
 }
 
 inform_retorch <- function(message) rlang::inform(as_native(message), class = "retorch_message")

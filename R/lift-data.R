@@ -95,9 +95,14 @@ with_lifted_data <- function(state, args) {
   args
 }
 
-# `x[i]` or `x[i, ]` where `i` is such data, as in `effects[group]`. NULL if R has to read the subscripts.
+# `x[i]`, `x[i, ]` or `x[, i]` where `i` is such data, as in `effects[group]`. NULL if R has to read the subscripts.
 gathered <- function(name, x, indices) {
   record <- the$record
+  is_by_column <- length(indices) == 2L && identical(indices[[1L]], rlang::missing_arg())
+  if (is_by_column && is_lifted(rlang::maybe_missing(indices[[2L]], NULL)) && is.matrix(x) && !is.data.frame(x)) {
+    picked <- gathered(name, t(x), indices[2:1])
+    return(if (is.matrix(picked)) t(picked) else picked)
+  }
   rows <- if (length(indices) && !identical(indices[[1L]], rlang::missing_arg())) indices[[1L]]
   is_by_name <- is.character(rows) && is_lifted(x) && is.null(if (length(indices) > 1L) rownames(x) else names(x))
   # They may be names that were left out.

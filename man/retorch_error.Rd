@@ -59,10 +59,15 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{scale} \tab The outcome is in large units, and could not be standardised. \cr
    \code{preprocessing} \tab The module was trained before, on data that was prepared in another way. \cr
    \code{levels} \tab A level had no training rows, or levels look like identifiers or misspellings. \cr
-   \code{formula} \tab A term depends on other rows, or takes away a column that is not there. \cr
+   \code{time_zone} \tab Times without a zone meet times with an offset from UTC. \cr
+   \code{unconverged} \tab The solver of a linear model has run out of epochs. \cr
+   \code{collinear} \tab The predictors are too nearly collinear for float32. \cr
+   \code{scheduler} \tab A schedule that counts steps was stepped once an epoch. \cr
+   \code{calibration} \tab Too few rows were held out to calibrate the intervals. \cr
    \code{monitor} \tab The monitored metric was never a number. \cr
    \code{copy} \tab A function uses the earlier fit's weights, while a copy of them is trained. \cr
    \code{compile} \tab Tracing the step failed, so it runs uncaptured. \cr
+   \code{checkpoint} \tab A checkpoint could not be written. \cr
    \code{fit} \tab The fit will not survive \code{saveRDS()}. \cr
 }
 }

@@ -263,11 +263,13 @@ def dgeom(x: Tensor, prob: Tensor, log: bool = False) -> Tensor:
 
 
 def _log_ways(k: Tensor, size: Tensor) -> Tensor:
-    """lchoose(k + size - 1, k). Many counts share one size, so lgamma() is taken once for each distinct count."""
-    is_table = size.numel() == 1 and k.numel() > 4 * _plain_below(k)
-    counts = torch.arange(_plain_below(k), dtype=k.dtype, device=k.device) if is_table else k
-    ways = (counts + size).lgamma() - size.lgamma() - (counts + 1).lgamma()
-    return ways.flatten().index_select(0, k.flatten().long()).view(k.shape) if is_table else ways
+    """lchoose(k + size - 1, k). Where counts share one size, a table of running sums is far quicker than lgamma()."""
+    for length in (16, 128, 512, int(_plain_below(k))) if size.numel() == 1 else ():
+        if length <= 4 * k.numel() and is_between(k, -1, length):
+            counts = torch.arange(1, length, dtype=k.dtype, device=k.device)
+            sums = ((size.reshape(1) + (counts - 1)) / counts).log().cumsum(0)
+            return torch.cat([sums.new_zeros(1), sums]).index_select(0, k.flatten().long()).view(k.shape)
+    return (k + size).lgamma() - size.lgamma() - (k + 1).lgamma()
 
 
 def dnbinom(x: Tensor, size: Tensor, prob: Tensor | None = None, mu: Tensor | None = None, log: bool = False) -> Tensor:

@@ -14,13 +14,16 @@ from retorch import compat
 from retorch.graphs import lowering
 from retorch.graphs.floats import FEW
 from retorch.tensors.copies import is_differentiated
-from retorch.tensors.to_r import is_traced
+from retorch.tensors.to_r import is_mapped, is_traced
 
 
 def holds(test: Callable[..., Tensor], *tensors: Tensor) -> bool:
     """Whether `test` is known to hold of `tensors`. False where to look would wait for a GPU, or spoil a trace."""
     if any(map(compat.is_transformed, tensors)):
-        return False
+        if is_traced() or not all(is_mapped(each) and len(compat.levels(each)) == 2 for each in tensors):
+            return False
+        # What holds of a whole batch of vmap() holds of each member.
+        tensors = tuple(map(compat.unwrapped, tensors))
     if lowering.tracer:
         return all(each.numel() for each in tensors) and lowering.tracer.assume(test(*tensors))
     if compat.may_have_function_mode() or compat.may_have_dispatch_mode() or is_traced():

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -61,7 +61,7 @@ class Tracer(compat.PlainDispatchMode):
     """
 
     def __init__(
-        self, inputs: Sequence[Tensor], is_pure: bool, barred: Set[int] = frozenset(), is_exact: bool = False
+        self, inputs: Sequence[Tensor], is_pure: bool, barred: Container[int] = (), is_exact: bool = False
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._builder, self._is_pure, self._barred = Builder(inputs), is_pure, barred

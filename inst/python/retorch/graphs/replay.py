@@ -11,7 +11,7 @@ from torch import Tensor
 
 from retorch.graphs import floats, passes
 from retorch.graphs.graph import Graph, Node
-from retorch.graphs.lowering import Tracer
+from retorch.graphs.lowering import MOST_NODES, Tracer
 from retorch.graphs.source import Source, run_steps
 
 
@@ -22,10 +22,13 @@ def calls_before_lowering(steps: int, elements: int) -> int:
 
 
 class Replay:
-    """`function` takes a tensor of inputs and then the data, and gives a tensor."""
+    """`function` takes a tensor of inputs and then the data, and gives a tensor.
 
-    def __init__(self, function: Callable[..., Tensor], due: int) -> None:
-        self._function, self.due, self._slow_calls = function, due, 0
+    Unless it `may_assume`, the rules keep their general formulas, and no guard of theirs has to be read.
+    """
+
+    def __init__(self, function: Callable[..., Tensor], due: int, may_assume: bool = True) -> None:
+        self._function, self.due, self._slow_calls, self._may_assume = function, due, 0, may_assume
         self.lowered_calls = 0
         self._barred: set[int] = set()
         self.program: Program | None = None
@@ -38,7 +41,8 @@ class Replay:
         self._slow_calls += 1
         if self._slow_calls <= self.due or self.obstacle:
             return self._function(inputs, *data)
-        tracer, self._slow_calls = Tracer([inputs, *data], True, self._barred), 0
+        barred = self._barred if self._may_assume else range(MOST_NODES)
+        tracer, self._slow_calls = Tracer([inputs, *data], True, barred), 0
         with tracer.tracing():
             result = self._function(inputs, *data)
         graph, self.obstacle = tracer.finish([result]), tracer.obstacle

@@ -19,6 +19,7 @@ from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.tensors.layout import flat, shaped
+from retorch.tensors.to_r import is_any
 
 # A sparse product takes a few columns at a time, so that its terms fit in memory.
 _MOST_TERMS = 2**20
@@ -42,7 +43,7 @@ def take(parts: list[Tensor], where: Tensor | int, shape: list[int]) -> Tensor:
 def gather(tensor: Tensor, positions: Tensor, is_by_row: bool) -> Tensor:
     """The elements or the rows at positions that count from 1, and are on the device."""
     source = tensor if is_by_row else flat(tensor)
-    if not ((positions >= 1) & (positions <= len(source))).all():
+    if is_any(~((positions >= 1) & (positions <= len(source)))):
         raise RetorchError("index", "A subscript is missing, or not the position of an element.")
     # On a GPU, the gradient of index_select() would add in no fixed order.
     return source.index_select(0, positions.long() - 1) if source.is_cpu else source[positions.long() - 1]

@@ -24,6 +24,7 @@ from retorch.tensors import to_r
 from retorch.tensors.operators import COMPARISONS
 
 MOST_STEPS = 200_000
+_failed_checks: list[Tensor] | None = None
 
 
 class DivergedError(Exception):
@@ -79,6 +80,16 @@ class Tape:
         self.ties.clear()
         with self.grad_mode():
             return self._function(*inputs)
+
+    def run_unchecked(self, *inputs: Tensor) -> tuple[Sequence[Tensor], list[Tensor]]:
+        """Also gives, for each value that R has read, whether it differs. So each member of a batch has its own."""
+        global _failed_checks
+        _failed_checks = checks = []
+        try:
+            return self.run(*inputs), checks
+        finally:
+            _failed_checks = None
+            self.ties.clear()
 
     @cached_property
     def _function(self) -> Callable[..., Sequence[Tensor]]:
@@ -217,5 +228,8 @@ def _repeat(function: Callable[..., Any], shapes: Any, counts: list[Tensor] | No
 
 
 def _check(expected: Tensor, tensor: Tensor) -> None:
-    if to_r.is_any((tensor != expected) & ~(tensor.isnan() & expected.isnan())):
+    differs = (tensor != expected) & ~(tensor.isnan() & expected.isnan())
+    if _failed_checks is not None:
+        _failed_checks.append(differs.any())
+    elif to_r.is_any(differs):
         raise DivergedError

@@ -1,0 +1,231 @@
+"""Hamiltonian Monte Carlo with many chains in step.
+
+The chains run in rounds, and the device is read once after each. Between the rounds of the warm-up, the metric and the
+length of the path are adapted from all chains.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from retorch import host
+from retorch.conditions import RetorchError, format_bytes
+from retorch.entry_points import entry_point
+from retorch.inference.adaptation import PathLength, metric_from
+from retorch.inference.objective import Array, Objective, to_array
+from retorch.rvalues import RVector
+
+_WARMUP_ROUNDS, _SAMPLING_ROUNDS = 100, 25
+# Chains beyond this number share their starts, as nested R-hat needs.
+STARTS = 16
+_MOST_STEPS, _DIVERGENT = 250, 1000
+# Shares of the warm-up. Up to the first, each chain has its own step, so that none stays stuck. From the second on, the
+# metric is kept.
+_APART, _SETTLED = 0.3, 0.8
+
+
+class Bounds:
+    """Maps all numbers into the bounds, by exp() for one bound and by the logistic function for two."""
+
+    def __init__(self, lower: Array, upper: Array, objective: Objective) -> None:
+        self._lower, self._upper = lower, upper
+        self.is_bounded, is_between = np.isfinite(lower) | np.isfinite(upper), np.isfinite(lower) & np.isfinite(upper)
+        self._kinds = [
+            (
+                objective.tensor(np.flatnonzero(mask)),
+                objective.tensor(origin[mask]),
+                objective.tensor(width[mask]),
+                both,
+            )
+            for mask, origin, width, both in (
+                (
+                    self.is_bounded & ~is_between,
+                    np.where(lower > -np.inf, lower, upper),
+                    np.where(lower > -np.inf, 1.0, -1.0),
+                    False,
+                ),
+                (is_between, lower, upper - lower, True),
+            )
+            if mask.any()
+        ]
+
+    def __call__(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The parameters, and the logarithm of the Jacobian up to a constant."""
+        x, total = z, z.new_zeros(len(z))
+        for places, origin, width, is_between in self._kinds:
+            part = z.index_select(1, places)
+            x = x.index_copy(1, places, origin + width * (part.sigmoid() if is_between else part.exp()))
+            total = total + ((part.sigmoid() * (-part).sigmoid()).log() if is_between else part).sum(1)
+        return x, total
+
+    def inverse(self, x: Array) -> Array:
+        above, below = (np.log(np.where(np.isinf(each), 1, each)) for each in (x - self._lower, self._upper - x))
+        return np.where(self.is_bounded, np.where(self._lower > -np.inf, above - below, below), x)
+
+
+@entry_point(makes_object=True)
+class Sampler:
+    def __init__(
+        self, objective: Objective, start: RVector, lower: RVector, upper: RVector, sizes: RVector, seed: int
+    ) -> None:
+        chains, self._warmup, draws = sizes.values.astype(int).tolist()
+        needed, free = 32 * chains * (draws + self._warmup) * start.values.size, host.memory()[0]
+        if free is not None and needed > free:
+            message = f"These draws need {format_bytes(needed)} with their copies, and {format_bytes(free)} is free."
+            raise RetorchError("out_of_memory", message, "Ask for fewer `chains` or `draws`.")
+        self._objective, self._random = objective, np.random.default_rng(seed % 2**32)
+        self._bounds = objective.transform = Bounds(lower.values, upper.values, objective)
+        objective.mends_nan = False
+        ends = np.r_[
+            np.linspace(0, self._warmup, _WARMUP_ROUNDS + 1), np.linspace(0, draws, _SAMPLING_ROUNDS + 1) + self._warmup
+        ]
+        self._ends: list[int] = np.unique(ends.astype(int))[1:].tolist()
+        self.start = self._bounds.inverse(start.values)
+        self._z = self._dispersed(chains)
+        self._density, self._force = self._evaluate("gradient", self._z)
+        # The places and the forces of the chains, for each iteration that still counts.
+        self._history = to_array(torch.stack([self._z, self._force]))[:, None]
+        self._root = metric_from(*self._history[:, 0], np.ones(len(self.start)))
+        self._steps, self._step, self._path = self._z.new_full((chains,), 0.2), 0.2, PathLength()
+        self._target, self._recent = 0.8, list[float]()
+        self.done, self.draws, self.divergences, self.gradients = 0, list[Array](), 0, 0
+        self.spreads: list[Array] = []
+
+    def _dispersed(self, chains: int) -> Tensor:
+        """Up to 2 from the start, and less where the density would fall out of all proportion."""
+        moves = self._random.uniform(-2, 2, (min(chains, STARTS), len(self.start)))[np.arange(chains) % STARTS]
+        least = (
+            to_array(self._evaluate("value", self._objective.tensor(self.start[None]))[0]) - 100 - 10 * len(self.start)
+        )
+        for _ in range(60):
+            z = self._objective.tensor(self.start + moves)
+            density = to_array(self._evaluate("value", z)[0])
+            if (is_near := np.isfinite(density) & (density > least)).all():
+                break
+            moves[~is_near] /= -2
+        return z
+
+    def _evaluate(self, kind: str, z: Tensor) -> tuple[Tensor, Tensor]:
+        density, slopes = self._objective(kind, z, None)  # type: ignore[arg-type]
+        return density, slopes.flatten(1).nan_to_num(0, 0, 0)
+
+    def run_round(self) -> None:
+        count, is_warmup, records = self._ends[0] - self.done, self.done < self._warmup, []
+        share = self.done / max(self._warmup, 1)
+        self._objective.is_wild = is_warmup and share < _APART
+        tensor, chains = self._objective.tensor, len(self._z)
+        root, momenta = tensor(self._root), tensor(self._random.normal(size=(count, *self._z.shape)))
+        thresholds = tensor(-self._random.exponential(size=(count, chains)))
+        # A path of one length could come back to its start, and a step of one size be too long for some region.
+        jitter = tensor(self._random.uniform(0.6, 1.2, (count, chains)))
+        lengths = self._path.length / self._step * self._random.uniform(0.5, 1.5, count)
+        for i, length in enumerate(lengths):
+            steps = min(max(round(length), 1), _MOST_STEPS if share >= _APART else 20)
+            sizes = self._steps * jitter[i]
+            z, momentum, acceptance, is_divergent = self._transition(momenta[i], thresholds[i], root, sizes, steps)
+            self.gradients += steps
+            if is_warmup:
+                self._adapt_step(acceptance, share)
+                numbers = torch.stack(
+                    [acceptance.nan_to_num(0), is_divergent.to(z.dtype), sizes * steps, self._steps], 1
+                )
+                records.append(torch.cat([self._z, self._force, z, momentum, numbers], 1))
+            else:
+                records.append(
+                    torch.cat([self._bounds(self._z)[0], self._z.abs(), is_divergent.to(z.dtype)[:, None]], 1)
+                )
+        found, size = to_array(torch.stack(records)), len(self.start)
+        if is_warmup:
+            self._adapt(*np.split(found, np.arange(1, 5) * size, 2), share=self._ends[0] / self._warmup)
+        else:
+            self.draws.append(found[..., :size])
+            self.divergences += int(found[..., -1].sum())
+        self.reach = abs(found[..., :size] if is_warmup else found[..., size:-1]).max((0, 1))
+        self.done = self._ends.pop(0)
+
+    def _transition(
+        self, momentum: Tensor, threshold: Tensor, root: Tensor, sizes: Tensor, steps: int
+    ) -> tuple[Tensor, ...]:
+        """Leapfrog steps in coordinates that the metric has whitened. A path that leaves the support has no acceptance."""
+        multiply, size = torch.mul if root.ndim == 1 else torch.mm, sizes[:, None]
+        z, force, kinetic = self._z, self._force, momentum.square().sum(1) / 2
+        for step in range(steps):
+            momentum = momentum.addcmul(size, multiply(force, root), value=1 if step else 0.5)
+            z = z.addcmul(size, multiply(momentum, root.t()))
+            density, force = self._evaluate("gradient" if step == steps - 1 else "force", z)
+        momentum = momentum.addcmul(size, multiply(force, root), value=0.5)
+        heating = momentum.square().sum(1) / 2 - kinetic
+        is_outside = ~density.isfinite() & (heating < _DIVERGENT)
+        change = torch.where(density.isfinite(), density - self._density - heating, -math.inf).nan_to_num(-math.inf)
+        is_taken = change > threshold
+        self._z, self._force = z.where(is_taken[:, None], self._z), force.where(is_taken[:, None], self._force)
+        self._density = density.where(is_taken, self._density)
+        return (
+            z,
+            momentum,
+            change.clamp(max=0).exp().masked_fill(is_outside, math.nan),
+            (change < -_DIVERGENT) & ~is_outside,
+        )
+
+    def _adapt_step(self, acceptance: Tensor, share: float) -> None:
+        misses = (acceptance - self._target).nan_to_num(0)
+        rate = 1.0 if share < _SETTLED else 0.3
+        self._steps = (self._steps * (rate * (misses if share < _APART else misses.mean())).exp()).clamp(max=1.5)
+
+    def _adapt(self, z: Array, force: Array, ends: Array, momenta: Array, numbers: Array, share: float) -> None:
+        acceptance, divergences, times, steps = np.moveaxis(numbers, 2, 0)
+        before = np.concatenate([self._history[0, -1:], z[:-1]])
+        kept = max(round(share * self._warmup / (4 if share < _APART else 2)), 2)
+        self._history = np.concatenate([self._history, [z, force]], 1)[:, -kept:]
+        places, forces = self._history.reshape(2, -1, len(self.start))
+        self.spreads.append(z.std((0, 1)))
+        self._step = float(np.median(steps[-1]))
+        self._path.adapt(before - places.mean(0), ends - places.mean(0), momenta, acceptance * times, self._root, share)
+        self._path.length = min(max(self._path.length, self._step), _MOST_STEPS * self._step)
+        if share >= _APART:
+            if share > 0.5:
+                # Divergences call for shorter steps.
+                self._target = min(self._target + (1 - self._target) * min(10 * divergences.mean(), 0.2), 0.97)
+            self._recent += [self._step] if share > (1 + _SETTLED) / 2 else []
+            self._step = float(np.mean(self._recent)) if share == 1 else self._step
+            self._steps = self._steps.new_full(self._steps.shape, self._step)
+        if share < _SETTLED and len(self.spreads) % (1 + len(self.start) // 100) == 0:
+            self._root = metric_from(places, forces, self._root)
+
+    def has_overflowed(self) -> NDArray[np.bool_]:
+        """For each parameter, whether a chain has come near the end of what numbers can hold."""
+        largest = torch.finfo(self._z.dtype).max
+        return ~(self.reach < np.where(self._bounds.is_bounded, math.log(largest) * 0.9, largest**0.25))
+
+
+@entry_point()
+def advance(sampler: Sampler) -> int:
+    """Runs one round. Gives the iterations so far, or -1 if there is no point in going on."""
+    with np.errstate(all="ignore"):
+        sampler.run_round()
+    return -1 if sampler.has_overflowed().any() else sampler.done
+
+
+@entry_point()
+def result(sampler: Sampler) -> dict[str, object]:
+    """`is_drifting` marks what kept spreading, or went very far. If that mixes badly too, it has no distribution."""
+    shape = (0, len(sampler._z), len(sampler.start))
+    draws = np.concatenate([np.zeros(shape), *sampler.draws])
+    found: dict[str, object] = {"draws": draws, "divergences": sampler.divergences, "gradients": sampler.gradients}
+    if sampler.done:
+        middle, last = (
+            (sampler.spreads[int(share * (len(sampler.spreads) - 1))] for share in (0.4, 1))
+            if sampler.spreads
+            else (1, 1)
+        )
+        found["has_overflowed"] = sampler.has_overflowed()
+        found["is_drifting"] = (last > 100 * middle) | (last > 1e4 * (abs(sampler.start) + 1))
+    if len(draws):
+        with np.errstate(all="ignore"):
+            found["disagreement"] = draws.mean(0).var(0) / draws.var((0, 1))
+    return found
