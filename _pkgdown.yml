@@ -16,6 +16,8 @@ reference:
     contents: [pt_engine_fit, pt_pack, pt_export, model.matrix.retorch_fit]
   - title: Plain R code on the device
     contents: [pt_lift]
+  - title: Likelihoods and posteriors
+    contents: [pt_mle, mle_verbs, pt_sample]
   - title: Speed
     contents: [pt_compile, pt_time, pt_profile, pt_watch]
   - title: Reports
@@ -24,7 +26,7 @@ reference:
 articles:
   - title: Guides
     navbar: ~
-    contents: [gpu, migrating, training, tidymodels, deploying, lifting, images-and-text, reports, performance]
+    contents: [gpu, migrating, training, large-data, forecasting, tidymodels, deploying, likelihood, lifting, images-and-text, reports, performance]
   - title: Rules
     navbar: Rules
     contents: [meaning, rules, tensors]

@@ -36,7 +36,8 @@
 #' The rest inherit `retorch_error` alone: `shape`, `dtype`, `argument`, `missing_value`, `stale` (a reference from
 #' another R process: see [pt_pack()]), `setup` (Python, torch or another module is missing or unusable), `file`,
 #' `nan_loss` (from [pt_fit()]), `rank_failed` (from [pt_launch()]), `compile` (from [pt_compile()]), `lift` (from
-#' [pt_grad()]), `gradient` (a function would copy a tensor that needs gradients) and `export` (from [pt_export()]).
+#' [pt_grad()]), `gradient` (a function would copy a tensor that needs gradients), `export` (from [pt_export()]),
+#' `not_finite` and `improper` (see [pt_mle()] and [pt_sample()], which also list their warnings).
 #' An NA given as a size is both `missing_value` and `argument`.
 #'
 #' After `device_assert` or `kernel_fault`, CUDA's later errors mislead. retorch reports each of them as that first
@@ -79,6 +80,7 @@
 #' | `reason` | `compile` | `"dynamic_size"`, or `"backend"` if the compiler has failed |
 #' | `reason` | `export` | One word for why the file was refused, such as `"value_read"` or `"mismatch"` |
 #' | `function_name` | `lift`, `gradient` | The function that has no gradient |
+#' | `parameters`, `fits` | conditions of `pt_mle()` and `pt_sample()` | The parameters' names, and the fits' numbers |
 #' | `python` | `setup` | The interpreter's path |
 #'
 #' @examplesIf pt_is_ready()

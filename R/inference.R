@@ -20,11 +20,15 @@ parameters_of <- function(f, start, lower, upper, name, random = NULL) {
   if (!length(parts) || is.object(start) || !all(vapply(parts, is_usable, TRUE))) {
     abort_argument("start", "finite numbers, or a named list of vectors and matrices of them", start)
   }
-  if (is.list(start) && !rlang::is_dictionaryish(start)) abort_argument("start", "a list with a distinct name for each element")
+  if (is.list(start) && !rlang::is_dictionaryish(start)) {
+    abort_argument("start", "a list with a distinct name for each element")
+  }
   parts <- lapply(parts, `storage.mode<-`, "double")
   if (is.list(start)) {
     labels <- unlist(Map(with_subscripts, names(parts), parts), use.names = FALSE)
-    found <- list(start = parts, names = names(unlist(parts)), owners = rep(names(parts), lengths(parts)), labels = labels)
+    found <- list(
+      start = parts, names = names(unlist(parts)), owners = rep(names(parts), lengths(parts)), labels = labels
+    )
   } else {
     stem <- c(setdiff(names(formals(f))[1L], "..."), "p")[[1L]]
     own <- rlang::names2(start)
@@ -55,7 +59,9 @@ with_subscripts <- function(name, x) {
     return(name)
   }
   given <- if (is.null(dim(x))) list(names(x)) else dimnames(x) %||% list(NULL)
-  sides <- Map(function(size, own) if (length(own) && all(nzchar(own))) own else seq_len(size), dim(x) %||% length(x), given)
+  sides <- Map(
+    function(size, own) if (length(own) && all(nzchar(own))) own else seq_len(size), dim(x) %||% length(x), given
+  )
   paste0(name, "[", do.call(paste, c(unname(expand.grid(sides, stringsAsFactors = FALSE)), sep = ",")), "]")
 }
 
@@ -94,7 +100,7 @@ new_objective <- function(model, members = 1L, drops_names = FALSE) {
   call <- user_call()
   lift_rules()
   like <- new_run(state, list(), call)$like
-  inputs <- parts <- if (is.list(model$parameters$start)) unname(model$parameters$start) else list(model$parameters$start)
+  inputs <- parts <- data_leaves(model$parameters$start)
   if (length(members) > 1L) {
     places <- paste("argument", 1L + seq_along(model$each))
     assign("varying", `names<-`(as.list(rep(drops_names, length(places))), places), cache_of(state))

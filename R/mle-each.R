@@ -36,7 +36,7 @@ fit_each <- function(model) {
     if (sum(!is_done) > 1L) {
       inform_retorch(paste(
         sprintf("%s of the %s run one at a time, which is slower.", with_commas(sum(!is_done)), count_of(count, "fit")),
-        "Fits run together where their data differs only in numbers, and `nll` can be replayed without a branch on those."
+        "Fits run together where their data differs only in numbers, on which `nll` does not branch."
       ))
     }
     errors <- list()
@@ -78,7 +78,9 @@ fit_together <- function(model, members, keep) {
   }
   load <- function(places) {
     numbers <- lapply(members[places], function(i) unlist(data_leaves(data_of(model, i)), use.names = FALSE))
-    helper("inference.objective.load", objective$python, matrix(as.double(unlist(numbers)), ncol = length(places)), I(places))
+    helper(
+      "inference.objective.load", objective$python, matrix(as.double(unlist(numbers)), ncol = length(places)), I(places)
+    )
     helper("inference.mle.batch_of", objective$python, I(objective$start), length(places), call = user_call())
   }
   if (is.null(objective) || !(batch <- load(1L))$is_alike) {
@@ -99,7 +101,7 @@ fit_together <- function(model, members, keep) {
 
 tell_if_apart <- function(objective, name, things) {
   if (!helper("inference.objective.is_batched", objective$python)) {
-    text <- "`%s` branches on its parameters or cannot be batched, so %s were run apart or one at a time, which is slower."
+    text <- "`%s` branches on its parameters or cannot be batched, so %s ran apart or one at a time, which is slower."
     inform_retorch(paste(sprintf(text, name, things), "`ifelse()` and bounds need no branch."))
   }
 }

@@ -5,8 +5,8 @@
 #' known: for the BIC of `n` rows, use `AIC(fit, k = log(n))`. `anova()` gives likelihood-ratio tests, which are valid
 #' for nested models of the same data, and conservative where a variance is tested against 0.
 #'
-#' `confint(method = "profile")` refits the model, so it needs the data that `nll` reads, unchanged. It also works for an
-#' estimate on a bound or at infinity. A limit that the likelihood never reaches is the bound, or infinite.
+#' `confint(method = "profile")` refits the model, so it needs the data that `nll` reads, unchanged. It also works for
+#' an estimate on a bound or at infinity. A limit that the likelihood never reaches is the bound, or infinite.
 #'
 #' `predict()` gives any function of the parameters, random ones too, with standard errors by the delta method.
 #' `ranef()`, which nlme and lme4 export, gives the modes of the random effects, with a data frame for each element.
@@ -85,7 +85,9 @@ confint.retorch_mle <- function(object, parm = NULL, level = 0.95, method = "wal
   check_choice(method <- if (is.character(method)) tolower(method) else method, c("wald", "profile"))
   names <- colnames(object$status)
   owners <- object$model$parameters$owners[!object$model$parameters$is_random]
-  place_of <- function(x) if (is.numeric(x)) match(x, seq_along(names)) else if (x %in% owners) which(owners == x) else match(x, names)
+  place_of <- function(x) {
+    if (is.numeric(x)) match(x, seq_along(names)) else if (x %in% owners) which(owners == x) else match(x, names)
+  }
   places <- unlist(lapply(parm %||% seq_along(names), place_of))
   if (!length(places) || anyNA(places)) abort_argument("parm", paste("among", quoted(names)), parm)
   z <- normal_quantile(level)
@@ -118,10 +120,14 @@ profile_limits <- function(fit, i, places, errors, rise) {
   }
   progress <- local_progress("Profiling", length(places))
   for (row in which(fit$status[i, places] != "fixed")) {
-    limits[row, ] <- helper("inference.mle.profile", likelihood, x, places[[row]], errors[[row]], rise, call = user_call())
+    limits[row, ] <- helper(
+      "inference.mle.profile", likelihood, x, places[[row]], errors[[row]], rise, call = user_call()
+    )
     if (anyNA(limits[row, ])) {
       name <- colnames(fit$status)[[places[[row]]]]
-      text <- sprintf("A refit along the profile of `%s` has not converged, or has beaten the estimate. That limit is NA.", name)
+      text <- sprintf(
+        "A refit along the profile of `%s` has not converged, or has beaten the estimate. That limit is NA.", name
+      )
       warn_retorch(text, "unconverged", parameters = name, fits = i)
     }
     progress()
@@ -159,7 +165,7 @@ predict.retorch_mle <- function(object, f, ..., level = 0.95) {
   parameters <- object$model$parameters
   value <- pt_lift(f, "cpu")
   jacobian <- pt_jacobian(f, "cpu")
-  found <- lapply(seq_along(object$df), function(i) {
+  predicted <- function(i) {
     if (is.na(object$log_likelihood[[i]])) {
       return(NULL)
     }
@@ -169,22 +175,31 @@ predict.retorch_mle <- function(object, f, ..., level = 0.95) {
     by_effects <- slopes[, parameters$is_random, drop = FALSE]
     effects <- object$effects[[i]]
     variances <- if (is.null(effects)) delta_variances(object, i, direct) else
-      delta_variances(object, i, direct, tcrossprod(by_effects, effects$slopes)) + conditional_variances(effects, by_effects)
+      delta_variances(object, i, direct, tcrossprod(by_effects, effects$slopes)) +
+        conditional_variances(effects, by_effects)
     estimate <- c(value(at, ...))
     if (is_many(object)) estimate[rowSums(direct[, is.na(estimates_of(object)[i, ]), drop = FALSE] != 0) > 0L] <- NA
     cbind(`names<-`(estimate, rownames(slopes)), sqrt(variances))
-  })
+  }
+  found <- quiet_lifting(lapply(seq_along(object$df), predicted))
   like <- Find(Negate(is.null), found) %||% abort_retorch("argument", "The fit has no estimates to predict from.")
   table <- do.call(rbind, lapply(found, `%||%`, like * NA))
   columns <- with_intervals(list(estimate = unname(table[, 1L]), std.error = unname(table[, 2L])), z)
   if (is_many(object)) {
-    return(list2DF(with_fit_column(object, c(list(term = rep(rownames(like) %||% seq_len(nrow(like)), length(found))), columns))))
+    return(
+      list2DF(
+        with_fit_column(object, c(list(term = rep(rownames(like) %||% seq_len(nrow(like)), length(found))), columns))
+      )
+    )
   }
   `.rowNamesDF<-`(list2DF(columns), make.names = TRUE, rownames(like))
 }
 
 with_intervals <- function(columns, z) {
-  c(columns, list(conf.low = columns$estimate - z * columns$std.error, conf.high = columns$estimate + z * columns$std.error))
+  c(
+    columns,
+    list(conf.low = columns$estimate - z * columns$std.error, conf.high = columns$estimate + z * columns$std.error)
+  )
 }
 
 #' @rdname mle_verbs
@@ -237,7 +252,10 @@ anova.retorch_mle <- function(object, ...) {
 wald_columns <- function(fit) {
   estimate <- c(t(estimates_of(fit)))
   error <- c(standard_errors(fit))
-  list(estimate = estimate, std.error = error, statistic = estimate / error, p.value = 2 * stats::pnorm(-abs(estimate / error)))
+  list(
+    estimate = estimate, std.error = error, statistic = estimate / error,
+    p.value = 2 * stats::pnorm(-abs(estimate / error))
+  )
 }
 
 #' @rdname mle_verbs
@@ -260,7 +278,9 @@ glance.retorch_mle <- function(x, ...) { # nolint: object_name_linter.
 #' @export
 summary.retorch_mle <- function(object, ...) {
   if (is_many(object)) {
-    spread <- function(x) c(Mean = mean(x), SD = stats::sd(x), stats::quantile(x, c(0.025, 0.5, 0.975)), Fits = length(x))
+    spread <- function(x) {
+      c(Mean = mean(x), SD = stats::sd(x), stats::quantile(x, c(0.025, 0.5, 0.975)), Fits = length(x))
+    }
     table <- t(apply(estimates_of(object), 2L, function(x) spread(x[!is.na(x)])))
   } else {
     table <- do.call(cbind, wald_columns(object))
@@ -288,7 +308,11 @@ show_mle <- function(fit, show_table) {
   cat(title, if (random) sprintf(", with %s integrated out", count_of(random, "random effect")), "\n\n", sep = "")
   show_table()
   if (!is_many(fit) && !is.na(fit$log_likelihood)) {
-    cat(sprintf("\nLog-likelihood %.3f with %s, AIC %.3f\n", fit$log_likelihood, count_of(fit$df, "parameter"), stats::AIC(fit)))
+    cat(
+      sprintf(
+        "\nLog-likelihood %.3f with %s, AIC %.3f\n", fit$log_likelihood, count_of(fit$df, "parameter"), stats::AIC(fit)
+      )
+    )
   }
   for (problem in problems_of(fit)) writeLines(c("", strwrap(problem$text)))
 }

@@ -67,7 +67,8 @@ pt_mle <- function(nll, start, ..., lower = -Inf, upper = Inf, random = NULL, ea
     abort_argument("start", "at most 5,000 numbers, beside the random effects", hints = "See `random`, or `pt_grad()`.")
   }
   model <- list(
-    f = original_of(nll), name = "nll", parameters = parameters, args = list(...), each = checked_each(each, nll, ...names()),
+    f = original_of(nll), name = "nll", parameters = parameters, args = list(...),
+    each = checked_each(each, nll, ...names()),
     device = device, dtype = dtype
   )
   fits <- if (is.null(each)) list(fit_alone(model, 1L, local_progress("Fitting", NA))) else fit_each(model)
@@ -84,7 +85,8 @@ statuses <- c(
 new_likelihood <- function(objective, parameters, count = 1L) {
   given <- lapply(parameters[c("lower", "upper", "is_random")], I)
   helper(
-    "inference.mle.likelihood_of", objective$python, I(objective$start), given$lower, given$upper, given$is_random, count,
+    "inference.mle.likelihood_of", objective$python, I(objective$start), given$lower, given$upper, given$is_random,
+    count,
     call = user_call()
   )
 }
@@ -109,7 +111,9 @@ fit_alone <- function(model, member, progress) {
     if (is.null(found)) {
       names <- unique(parameters$owners[parameters$is_random])
       message <- sprintf("The random effects %s have no mode at the start.", quoted(names, "`"))
-      abort_retorch("not_finite", message, "`nll` has to include their density, which must be smooth.", parameters = names)
+      abort_retorch(
+        "not_finite", message, "`nll` has to include their density, which must be smooth.", parameters = names
+      )
     }
   })
   c(if (was_interrupted) failed_fits(parameters, "interrupted", 1L, best$x) else found, list(members = member))
@@ -133,7 +137,8 @@ searched <- function(likelihood, parameters, from, start, note) {
   if (is.finite(part(1L)(from))) {
     stats::nlminb(
       from, part(1L), part(2L), if (has_hessian) part(3L), scale = helper("inference.mle.scales", likelihood, I(from)),
-      lower = parameters$lower[is_free], upper = parameters$upper[is_free], control = list(eval.max = 1000, iter.max = 500)
+      lower = parameters$lower[is_free], upper = parameters$upper[is_free],
+      control = list(eval.max = 1000, iter.max = 500)
     )
     helper("inference.mle.fit", likelihood, I(best$x), I(start), 1L, call = user_call())
   }
@@ -192,7 +197,9 @@ problems <- list(
     "The search has not converged in %s, so there are no estimates.",
     "Try another start, and check that `nll` has no kink or jump at its minimum."
   )),
-  unbounded = c("unbounded", "`nll` falls without limit in %s, so there are no estimates. Check its sign, or add bounds."),
+  unbounded = c(
+    "unbounded", "`nll` falls without limit in %s, so there are no estimates. Check its sign, or add bounds."
+  ),
   `not finite` = c("not_finite", "`nll` or its derivative in %s is not finite at the start."),
   error = c("error", "`nll` has given an error, so %s has no estimate."),
   interrupted = c("interrupted", "The search for %s was interrupted.")
@@ -203,8 +210,14 @@ problems_of <- function(fit) {
     is_it <- fit$status == status & fit$is_blamed
     found <- list(kind = problems[[status]][[1L]], parameters = colnames(is_it)[colSums(is_it) > 0L])
     found$fits <- unname(which(rowSums(is_it) > 0L))
-    text <- paste(c(sprintf(problems[[status]][[2L]], quoted(found$parameters, "`")), if (status == "error") fit$error), collapse = " ")
-    where <- sprintf("In %s of %s (%s): ", with_commas(length(found$fits)), count_of(nrow(is_it), "fit"), toString(found$fits, width = 40L))
+    text <- paste(
+      c(sprintf(problems[[status]][[2L]], quoted(found$parameters, "`")), if (status == "error") fit$error),
+      collapse = " "
+    )
+    where <- sprintf(
+      "In %s of %s (%s): ", with_commas(length(found$fits)), count_of(nrow(is_it), "fit"),
+      toString(found$fits, width = 40L)
+    )
     c(found, list(text = paste0(if (!is.null(fit$model$each)) where, text)))
   })
 }

@@ -49,13 +49,17 @@ pt_sample <- function(log_density, start, ..., lower = -Inf, upper = Inf, chains
   }
   check_installed("posterior", "hold and check the draws")
   parameters <- parameters_of(log_density, start, lower, upper, "log_density")
-  refuse_start(parameters, parameters$values == parameters$lower | parameters$values == parameters$upper, "is on a bound")
+  refuse_start(
+    parameters, parameters$values == parameters$lower | parameters$values == parameters$upper, "is on a bound"
+  )
   check_count(chains)
   check_count(warmup, 0L)
   check_count(draws)
   seed <- seed %||% sample.int(.Machine$integer.max, 1L)
   check_count(seed, -.Machine$integer.max)
-  model <- list(f = log_density, name = "log_density", parameters = parameters, args = list(...), device = device, dtype = dtype)
+  model <- list(
+    f = log_density, name = "log_density", parameters = parameters, args = list(...), device = device, dtype = dtype
+  )
   objective <- new_objective(model)
   sampler <- helper(
     "inference.hmc.Sampler", objective$python, I(parameters$values), I(parameters$lower), I(parameters$upper),
@@ -71,7 +75,9 @@ pt_sample <- function(log_density, start, ..., lower = -Inf, upper = Inf, chains
   dimnames(found$draws) <- list(NULL, NULL, parameters$labels)
   tell_if_apart(objective, "log_density", "chains")
   if (was_interrupted) {
-    warn_retorch(sprintf("Sampling was interrupted, after %s of each chain.", count_of(nrow(found$draws), "draw")), "interrupted")
+    warn_retorch(
+      sprintf("Sampling was interrupted, after %s of each chain.", count_of(nrow(found$draws), "draw")), "interrupted"
+    )
   }
   check_draws(found, parameters$labels)
   structure(posterior::as_draws_array(found$draws), sampler = found[c("divergences", "gradients")])
@@ -80,8 +86,12 @@ pt_sample <- function(log_density, start, ..., lower = -Inf, upper = Inf, chains
 check_draws <- function(found, labels) {
   abort_improper <- function(names) {
     abort_retorch(
-      "improper", sprintf("The chains drift without end in %s, so the density seems to be improper.", quoted(names, "`")),
-      c("Give those parameters a proper prior, or bounds.", "Check the sign: the function must give a log density, not its negative."),
+      "improper",
+      sprintf("The chains drift without end in %s, so the density seems to be improper.", quoted(names, "`")),
+      c(
+        "Give those parameters a proper prior, or bounds.",
+        "Check the sign: the function must give a log density, not its negative."
+      ),
       parameters = names
     )
   }
@@ -106,7 +116,10 @@ check_draws <- function(found, labels) {
       "The chains have not mixed well in %s: R-hat is up to %.3f, and the effective size as low as %.0f.",
       "Raise `warmup` and `draws`. If that fails, the density may have several modes or a funnel. %s."
     )
-    warn_retorch(sprintf(text, quoted(names, "`"), max(figures[1L, ]), min(figures[2L, ]), non_centred), "mixing", parameters = names)
+    warn_retorch(
+      sprintf(text, quoted(names, "`"), max(figures[1L, ]), min(figures[2L, ]), non_centred), "mixing",
+      parameters = names
+    )
   }
 }
 
@@ -114,7 +127,8 @@ check_draws <- function(found, labels) {
 mixing_of <- function(x) {
   starts <- ncol(x) %/% 16L
   is_nested <- starts >= 4L
-  rhat <- if (is_nested) posterior::rhat_nested(x[, seq_len(16L * starts), drop = FALSE], rep(1:16, starts)) else posterior::rhat(x)
+  rhat <- if (!is_nested) posterior::rhat(x) else
+    posterior::rhat_nested(x[, seq_len(16L * starts), drop = FALSE], rep(1:16, starts))
   # Chains that agree give a draw each, however short they are. posterior warns where it caps a size.
   size <- suppressWarnings(min(posterior::ess_bulk(x), posterior::ess_tail(x)))
   c(rhat, if (is_nested) max(size, ncol(x), na.rm = TRUE) else size)

@@ -60,8 +60,8 @@ known: for the BIC of \code{n} rows, use \code{AIC(fit, k = log(n))}. \code{anov
 for nested models of the same data, and conservative where a variance is tested against 0.
 }
 \details{
-\code{confint(method = "profile")} refits the model, so it needs the data that \code{nll} reads, unchanged. It also works for an
-estimate on a bound or at infinity. A limit that the likelihood never reaches is the bound, or infinite.
+\code{confint(method = "profile")} refits the model, so it needs the data that \code{nll} reads, unchanged. It also works for
+an estimate on a bound or at infinity. A limit that the likelihood never reaches is the bound, or infinite.
 
 \code{predict()} gives any function of the parameters, random ones too, with standard errors by the delta method.
 \code{ranef()}, which nlme and lme4 export, gives the modes of the random effects, with a data frame for each element.

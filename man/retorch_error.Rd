@@ -42,7 +42,8 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
 The rest inherit \code{retorch_error} alone: \code{shape}, \code{dtype}, \code{argument}, \code{missing_value}, \code{stale} (a reference from
 another R process: see \code{\link[=pt_pack]{pt_pack()}}), \code{setup} (Python, torch or another module is missing or unusable), \code{file},
 \code{nan_loss} (from \code{\link[=pt_fit]{pt_fit()}}), \code{rank_failed} (from \code{\link[=pt_launch]{pt_launch()}}), \code{compile} (from \code{\link[=pt_compile]{pt_compile()}}), \code{lift} (from
-\code{\link[=pt_grad]{pt_grad()}}), \code{gradient} (a function would copy a tensor that needs gradients) and \code{export} (from \code{\link[=pt_export]{pt_export()}}).
+\code{\link[=pt_grad]{pt_grad()}}), \code{gradient} (a function would copy a tensor that needs gradients), \code{export} (from \code{\link[=pt_export]{pt_export()}}),
+\code{not_finite} and \code{improper} (see \code{\link[=pt_mle]{pt_mle()}} and \code{\link[=pt_sample]{pt_sample()}}, which also list their warnings).
 An NA given as a size is both \code{missing_value} and \code{argument}.
 
 After \code{device_assert} or \code{kernel_fault}, CUDA's later errors mislead. retorch reports each of them as that first
@@ -87,6 +88,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{reason} \tab \code{compile} \tab \code{"dynamic_size"}, or \code{"backend"} if the compiler has failed \cr
    \code{reason} \tab \code{export} \tab One word for why the file was refused, such as \code{"value_read"} or \code{"mismatch"} \cr
    \code{function_name} \tab \code{lift}, \code{gradient} \tab The function that has no gradient \cr
+   \code{parameters}, \code{fits} \tab conditions of \code{pt_mle()} and \code{pt_sample()} \tab The parameters' names, and the fits' numbers \cr
    \code{python} \tab \code{setup} \tab The interpreter's path \cr
 }
 }

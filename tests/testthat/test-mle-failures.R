@@ -40,7 +40,10 @@ test_that("separation has no finite estimate", {
   expect_equal(errors_of(fit)[[1]], sqrt(1 / 4 + 1 / 2), tolerance = 1e-5)
   limits <- confint(fit, "b", method = "profile")
   expect_identical(limits[[1]], -Inf)
-  expect_equal(2 * (optimize(function(a) nll(c(a, limits[[2]]), group), c(-5, 5))$objective + c(logLik(fit))), 3.8415, tolerance = 1e-4)
+  expect_equal(
+    2 * (optimize(function(a) nll(c(a, limits[[2]]), group), c(-5, 5))$objective + c(logLik(fit))), 3.8415,
+    tolerance = 1e-4
+  )
   expect_problem(pt_mle(nll, c(a = 0, b = 0), x = y + 1:10 / 20), "unbounded", c("a", "b"))
 })
 
@@ -83,14 +86,20 @@ test_that("a function that is not finite at the start is refused, with the param
   nll <- function(p) -sum(dnorm(precip, p$mean, p$sd, log = TRUE))
   error <- expect_error(pt_mle(nll, list(mean = 1, sd = 0)), "`sd` = 0", class = "retorch_error_not_finite")
   expect_identical(error$parameters, c("mean", "sd"))
-  expect_error(pt_mle(normal_nll, list(mean = 0, log_sd = 0), y = c(1, NA)), "NA in the data", class = "retorch_error_not_finite")
-  error <- expect_error(pt_mle(function(p) p$a^2 - sum(p$u^2), list(a = 1, u = 1:3), random = "u"), class = "retorch_error_not_finite")
+  expect_error(
+    pt_mle(normal_nll, list(mean = 0, log_sd = 0), y = c(1, NA)), "NA in the data", class = "retorch_error_not_finite"
+  )
+  error <- expect_error(
+    pt_mle(function(p) p$a^2 - sum(p$u^2), list(a = 1, u = 1:3), random = "u"), class = "retorch_error_not_finite"
+  )
   expect_identical(error$parameters, "u")
   expect_error(pt_mle(function(p) besselJ(p, 1), 2), class = "retorch_error_lift")
 })
 
 test_that("a saddle is left, and impossible points are stepped back from", {
-  expect_equal(abs(coef(pt_mle(function(p) (p[1] * p[2] - 5)^2 + sum(p^2), c(a = 0, b = 0)))), c(a = 2, b = 2), tolerance = 1e-6)
+  expect_equal(
+    abs(coef(pt_mle(function(p) (p[1] * p[2] - 5)^2 + sum(p^2), c(a = 0, b = 0)))), c(a = 2, b = 2), tolerance = 1e-6
+  )
   y <- faithful$eruptions
   mixture <- function(p) -sum(log(plogis(p$w) * dnorm(y, p$m[1], exp(p$s)) + plogis(-p$w) * dnorm(y, p$m[2], exp(p$s))))
   fit <- pt_mle(mixture, list(w = 0, m = c(3, 4), s = 0))
@@ -117,10 +126,13 @@ test_that("a function that branches or cannot be replayed gives the same fit", {
     expect_like_fit(fit, coef(expected), errors_of(expected), logLik(expected))
     data <- list(precip, precip / 4, precip * 2)
     expect_match(
-      capture_messages(fits <- pt_mle(nll, list(mean = 0, log_sd = 0), each = list(y = data))), "one at a time", all = FALSE
+      capture_messages(fits <- pt_mle(nll, list(mean = 0, log_sd = 0), each = list(y = data))), "one at a time",
+      all = FALSE
     )
     expect_equal(coef(fits)[3, ], coef(expected) * c(2, 1) + c(0, log(2)), tolerance = 1e-6)
-    expect_equal(coef(fits)[2, ], coef(suppressMessages(pt_mle(nll, list(mean = 0, log_sd = 0), y = data[[2]]))), tolerance = 1e-5)
+    expect_equal(
+      coef(fits)[2, ], coef(suppressMessages(pt_mle(nll, list(mean = 0, log_sd = 0), y = data[[2]]))), tolerance = 1e-5
+    )
   }
   skip_if_not_installed("MASS")
   impure <- function(p) get("epilepsy_nll")(p)
@@ -129,7 +141,9 @@ test_that("a function that branches or cannot be replayed gives the same fit", {
 
 test_that("too many effects that depend on each other are refused", {
   nll <- function(p) sum(p$u^2) + (sum(p$u) - p$a)^2
-  expect_error(pt_mle(nll, list(a = 1, u = numeric(3001)), random = "u"), "3,001 random effects", class = "retorch_error_shape")
+  expect_error(
+    pt_mle(nll, list(a = 1, u = numeric(3001)), random = "u"), "3,001 random effects", class = "retorch_error_shape"
+  )
 })
 
 test_that("bad arguments are refused", {
@@ -138,12 +152,18 @@ test_that("bad arguments are refused", {
     expect_identical(expect_error(pt_mle(...), class = "retorch_error_argument")$argument, argument)
   }
   refused("nll", 1, start)
-  for (bad in list(NULL, c(1, NA), "a", list(1, 2), list(a = 1, a = 2), list(a = list(b = 1)), numeric(5001))) refused("start", normal_nll, bad)
+  for (bad in list(NULL, c(1, NA), "a", list(1, 2), list(a = 1, a = 2), list(a = list(b = 1)), numeric(5001))) {
+    refused("start", normal_nll, bad)
+  }
   refused("start", normal_nll, start, lower = 1)
-  for (bad in list(c(sd = 0), c(0, 0, 0), NA, "0", list(mean = 1:2), c(mean = 0, 0))) refused("lower", normal_nll, start, lower = bad)
+  for (bad in list(c(sd = 0), c(0, 0, 0), NA, "0", list(mean = 1:2), c(mean = 0, 0))) {
+    refused("lower", normal_nll, start, lower = bad)
+  }
   refused("lower", normal_nll, start, lower = c(mean = -1), random = "mean")
   for (bad in list("u", 1, names(start))) refused("random", normal_nll, start, random = bad)
-  for (bad in list(list(1:2), list(z = 1:2), list(y = diag(2)), list(y = list()), 1:3)) refused("each", normal_nll, start, each = bad)
+  for (bad in list(list(1:2), list(z = 1:2), list(y = diag(2)), list(y = list()), 1:3)) {
+    refused("each", normal_nll, start, each = bad)
+  }
   refused("each", normal_nll, start, each = list(y = 1:2), y = 1)
   expect_error(pt_mle(function(p, y) stop("always"), start, each = list(y = 1:3)), "always")
   expect_error(pt_mle(function(p) dnorm(1:3, p), 0), class = "retorch_error_shape")

@@ -20,7 +20,9 @@ test_that("the verbs give what those of glm() give", {
   expect_identical(rownames(anova(fit, small)), c("small", "fit"))
   means <- predict(expected, warpbreaks[c(1, 54), ], type = "response", se.fit = TRUE)
   found <- predict(fit, function(b, x) exp(x %*% b), x = model.matrix(expected)[c(1, 54), ])
-  expect_equal(found[1:2], data.frame(estimate = means$fit, std.error = means$se.fit), tolerance = 1e-5, ignore_attr = TRUE)
+  expect_equal(
+    found[1:2], data.frame(estimate = means$fit, std.error = means$se.fit), tolerance = 1e-5, ignore_attr = TRUE
+  )
   expect_output(print(summary(fit)), "woolB +-0.2059.*Log-likelihood -242.528 with 4 parameters")
   skip_if_not_installed("generics")
   expect_equal(generics::tidy(fit, conf.int = TRUE)$conf.low, unname(confint(fit)[, 1]))
@@ -53,7 +55,10 @@ test_that("a fit survives saveRDS(), and a profile refuses data that has changed
   saveRDS(fit, path <- withr::local_tempfile())
   use <- function(path) {
     fit <- readRDS(path)
-    list(vcov(fit), nlme::ranef(fit), predict(fit, function(p) exp(p$beta[1] + p$u[1])), confint(fit, 1, method = "profile"))
+    list(
+      vcov(fit), nlme::ranef(fit), predict(fit, function(p) exp(p$beta[1] + p$u[1])),
+      confint(fit, 1, method = "profile")
+    )
   }
   expect_equal(in_fresh_r(use, path), use(path), tolerance = 1e-6)
   expect_equal(use(test_path("fixtures", "formats", "mle-1.rds")), use(path), tolerance = 1e-5)
@@ -68,17 +73,25 @@ test_that("many fits are batched for columns, data frames and single numbers, wi
   values <- withr::with_seed(1, matrix(rnorm(120, rep(1:6, each = 20)), 20, dimnames = list(NULL, letters[1:6])))
   means <- function(...) coef(expect_no_message(pt_mle(..., start = list(mean = 0, log_sd = 0))))[, "mean"]
   expect_equal(means(normal_nll, each = list(y = asplit(values, 2))), colMeans(values), tolerance = 1e-6)
-  expect_equal(means(function(p, j) normal_nll(p, values[, j]), each = list(j = 6:1)), rev(unname(colMeans(values))), tolerance = 1e-6)
+  expect_equal(
+    means(function(p, j) normal_nll(p, values[, j]), each = list(j = 6:1)), rev(unname(colMeans(values))),
+    tolerance = 1e-6
+  )
   frames <- lapply(list(1:10, 11:20, 1:5, 16:20), function(rows) as.data.frame(values)[rows, ])
   shifted <- function(p, d, by) normal_nll(p, d$b + by)
-  expect_equal(means(shifted, each = list(d = frames, by = 1:4)), vapply(frames, function(d) mean(d$b), 0) + 1:4, tolerance = 1e-6)
+  expect_equal(
+    means(shifted, each = list(d = frames, by = 1:4)), vapply(frames, function(d) mean(d$b), 0) + 1:4, tolerance = 1e-6
+  )
 })
 
 test_that("many fits whose factors or course differ run one at a time, and say so", {
   frames <- withr::with_seed(1, replicate(3, warpbreaks[sample(54, replace = TRUE), ], simplify = FALSE))
   nll <- function(b, d) -sum(dpois(d$breaks, exp(model.matrix(~ wool, d) %*% b), log = TRUE))
   expect_message(fits <- pt_mle(nll, c(0, 0), each = list(d = frames)), "3 of the 3 fits run one at a time")
-  expect_equal(coef(fits), t(sapply(frames, function(d) coef(glm(breaks ~ wool, poisson, d)))), tolerance = 1e-6, ignore_attr = TRUE)
+  expect_equal(
+    coef(fits), t(sapply(frames, function(d) coef(glm(breaks ~ wool, poisson, d)))), tolerance = 1e-6,
+    ignore_attr = TRUE
+  )
   ys <- list(c(1, 2, -9), c(3, 5, -1), c(-4, 6, 8), c(1, -1, 4))
   expect_message(fits <- pt_mle(function(m, y) sum((y[y > 0] - m)^2), 0, each = list(y = ys)), "one at a time")
   expect_equal(c(coef(fits)), c(1.5, 4, 7, 2.5), tolerance = 1e-6)
@@ -87,16 +100,25 @@ test_that("many fits whose factors or course differ run one at a time, and say s
 test_that("the verbs of many fits have a part for each", {
   ys <- list(a = precip[1:30], b = precip[31:60], c = c(NA, precip[1:29]))
   start <- list(mean = 30, log_sd = 0)
-  warning <- expect_warning(fits <- pt_mle(normal_nll, start, each = list(y = ys)), "In 1 of 3 fits", class = "retorch_warning_not_finite")
+  warning <- expect_warning(
+    fits <- pt_mle(normal_nll, start, each = list(y = ys)), "In 1 of 3 fits", class = "retorch_warning_not_finite"
+  )
   expect_identical(warning$fits, 3L)
   null <- suppressWarnings(pt_mle(normal_nll, start, each = list(y = ys), lower = c(mean = 30), upper = c(mean = 30)))
   alone <- pt_mle(normal_nll, start, y = ys$b)
   expect_equal(confint(fits, method = "profile")[, , "b"], confint(alone, method = "profile"), tolerance = 1e-5)
-  expect_equal(anova(null, fits)$statistic, unname(sapply(ys, function(y) 30 * log(mean((y - 30)^2) / mean((y - mean(y))^2)))), tolerance = 1e-6)
-  expect_equal(predict(fits, function(p) exp(p$log_sd))$estimate, unname(sapply(ys, sd)) * sqrt(29 / 30), tolerance = 1e-6)
+  expect_equal(
+    anova(null, fits)$statistic, unname(sapply(ys, function(y) 30 * log(mean((y - 30)^2) / mean((y - mean(y))^2)))),
+    tolerance = 1e-6
+  )
+  expect_equal(
+    predict(fits, function(p) exp(p$log_sd))$estimate, unname(sapply(ys, sd)) * sqrt(29 / 30), tolerance = 1e-6
+  )
   expect_output(print(fits), "3 fits by maximum likelihood")
   skip_if_not_installed("generics")
-  expect_equal(subset(generics::tidy(fits), fit == "b")[-1], generics::tidy(alone), tolerance = 1e-5, ignore_attr = TRUE)
+  expect_equal(
+    subset(generics::tidy(fits), fit == "b")[-1], generics::tidy(alone), tolerance = 1e-5, ignore_attr = TRUE
+  )
   expect_identical(generics::glance(fits)$status, c("ok", "ok", "not finite"))
 })
 
@@ -107,7 +129,9 @@ test_that("Ctrl-C gives what there is so far", {
     normal_nll(p, y)
   }
   interrupted <- function(...) {
-    expect_warning(fit <- suppressMessages(pt_mle(nll, list(mean = 0, log_sd = 0), ...)), class = "retorch_warning_interrupted")
+    expect_warning(
+      fit <- suppressMessages(pt_mle(nll, list(mean = 0, log_sd = 0), ...)), class = "retorch_warning_interrupted"
+    )
     fit
   }
   fit <- interrupted(y = precip)

@@ -23,8 +23,12 @@ test_that("strongly correlated parameters of any scales need no tuning", {
 
 test_that("a hierarchical posterior is right, and its centred funnel is flagged", {
   prior <- function(p) dnorm(p$mu, 0, 5, log = TRUE) + dcauchy(p$tau, 0, 5, log = TRUE)
-  scaled <- function(p) prior(p) + sum(dnorm(p$z, log = TRUE), dnorm(schools$y, p$mu + p$tau * p$z, schools$se, log = TRUE))
-  centred <- function(p) prior(p) + sum(dnorm(p$z, p$mu, p$tau, log = TRUE), dnorm(schools$y, p$z, schools$se, log = TRUE))
+  scaled <- function(p) {
+    prior(p) + sum(dnorm(p$z, log = TRUE), dnorm(schools$y, p$mu + p$tau * p$z, schools$se, log = TRUE))
+  }
+  centred <- function(p) {
+    prior(p) + sum(dnorm(p$z, p$mu, p$tau, log = TRUE), dnorm(schools$y, p$z, schools$se, log = TRUE))
+  }
   start <- list(mu = 0, tau = 1, z = numeric(8))
   draws <- expect_no_warning(pt_sample(scaled, start, lower = c(tau = 0), seed = 1))
   do.call(expect_moments, c(list(draws[, , 1:2]), schools_moments()))
@@ -35,7 +39,9 @@ test_that("a hierarchical posterior is right, and its centred funnel is flagged"
 test_that("the result works in posterior and bayesplot, under the parameters' names, and a seed repeats it", {
   log_density <- function(p, n) -n * sum(unlist(p)^2) / 2
   start <- list(a = 0, b = c(x = 0, y = 0), m = matrix(0, 2, 2))
-  short <- function(...) suppressWarnings(pt_sample(log_density, start, n = 1, chains = 3, warmup = 20, draws = 10, ...))
+  short <- function(...) {
+    suppressWarnings(pt_sample(log_density, start, n = 1, chains = 3, warmup = 20, draws = 10, ...))
+  }
   withr::local_seed(1)
   before <- .Random.seed
   draws <- short(seed = 5)
@@ -52,15 +58,21 @@ test_that("the result works in posterior and bayesplot, under the parameters' na
 })
 
 test_that("many short chains pass, and separate modes do not", {
-  draws <- expect_no_warning(pt_sample(function(x) -sum(x^2) / 2, c(0, 0), chains = 512, warmup = 100, draws = 8, seed = 1))
+  draws <- expect_no_warning(
+    pt_sample(function(x) -sum(x^2) / 2, c(0, 0), chains = 512, warmup = 100, draws = 8, seed = 1)
+  )
   expect_moments(posterior::as_draws_matrix(draws), 0, 1)
   modes <- function(p) log(dnorm(p[["x"]], -5, 0.5) + dnorm(p[["x"]], 5, 0.5)) - p[["y"]]^2
-  warning <- expect_warning(pt_sample(modes, c(x = 0, y = 0), warmup = 200, draws = 300, seed = 1), class = "retorch_warning_mixing")
+  warning <- expect_warning(
+    pt_sample(modes, c(x = 0, y = 0), warmup = 200, draws = 300, seed = 1), class = "retorch_warning_mixing"
+  )
   expect_identical(warning$parameters, "x")
 })
 
 test_that("an improper density is refused, with the parameters", {
-  improper <- function(...) expect_error(pt_sample(..., draws = 100, seed = 1), class = "retorch_error_improper")$parameters
+  improper <- function(...) {
+    expect_error(pt_sample(..., draws = 100, seed = 1), class = "retorch_error_improper")$parameters
+  }
   expect_identical(improper(function(p) -p$a^2, list(a = 0, free = 0)), "free")
   expect_identical(improper(function(p) -p$a^2 - log(p$sd), list(a = 0, sd = 1), lower = c(sd = 0)), "sd")
   expect_identical(improper(function(p) -(p$a + p$b)^2 - p$c^2, list(a = 0, b = 0, c = 0)), c("a", "b"))
@@ -83,7 +95,9 @@ test_that("a density that runs in R is right, and Ctrl-C gives the draws so far"
     if ((calls <<- calls + 1) == last) rlang::interrupt()
     -(x - 3)^2 / 2
   }
-  run <- function(last) suppressMessages(pt_sample(log_density, 0, last = last, chains = 2, warmup = 60, draws = 500, seed = 1))
+  run <- function(last) {
+    suppressMessages(pt_sample(log_density, 0, last = last, chains = 2, warmup = 60, draws = 500, seed = 1))
+  }
   warnings <- capture_warnings(draws <- run(1200))
   expect_match(warnings, sprintf("interrupted, after %d draws", nrow(draws)), all = FALSE)
   expect_equal(c(mean(draws), sd(draws)), c(3, 1), tolerance = 0.15)
@@ -93,7 +107,9 @@ test_that("a density that runs in R is right, and Ctrl-C gives the draws so far"
 })
 
 test_that("bad arguments are refused", {
-  refused <- function(class, ...) expect_error(pt_sample(function(x) log(x) - x, ...), class = paste0("retorch_error_", class))
+  refused <- function(class, ...) {
+    expect_error(pt_sample(function(x) log(x) - x, ...), class = paste0("retorch_error_", class))
+  }
   refused("not_finite", 0)
   refused("argument", 1, lower = 1)
   refused("argument", 1, chains = 0)

@@ -78,3 +78,14 @@ test_that("a forked child is refused the parent's device", {
   kinds <- parallel::mclapply(1:2, function(i) tryCatch(x$sum(), error = function(error) error$kind), mc.cores = 2)
   expect_identical(kinds, list("forked", "forked"))
 })
+
+test_that("the batches of many fits are cut to fit, whether or not the device reports its memory", {
+  y <- withr::with_seed(1, replicate(64, rnorm(2000), simplify = FALSE))
+  simdev <- local_cap(4e6)
+  withr::defer(simdev$report_memory(FALSE))
+  for (is_reported in c(TRUE, FALSE)) {
+    simdev$report_memory(is_reported)
+    fits <- pt_mle(function(p, y) sum((y - p)^2), 1, each = list(y = y), device = "sim")
+    expect_equal(c(coef(fits)), vapply(y, mean, 0), tolerance = 1e-6)
+  }
+})

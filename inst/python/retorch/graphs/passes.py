@@ -21,7 +21,7 @@ _BOUND = (
     "where",
 )
 _WITH_OUT = (*_ARITHMETIC, "neg", "exp", "log", "log1p", "sqrt", "pow", "sigmoid", "lgamma", "digamma")
-_LEAST_REUSED = 4096
+_LEAST_REUSED, _LEAST_SHARED = 4096, 64
 
 
 def name_of(node: object) -> str:
@@ -123,6 +123,12 @@ def _same_as(node: Node, is_pure: bool) -> Any:
                 if number == -1 and name == "mul":
                     node.function, node.args = aten.neg.default, (kept,)
                     return _same_as(node, is_pure)
+    if name == "bmm":
+        # vmap() repeats a matrix that all members share, which is then read from memory for each.
+        for place, each in enumerate(args):
+            if isinstance(each, Tensor) and each.stride(0) == 0 and each[0].numel() >= _LEAST_SHARED:
+                node.function, node.args = _product_with_shared, (each[0], args[1 - place], place == 0)
+                break
     if name in ("index", "index_put") and len(args[0].shape) == len(args[1]) == 1:
         # Several times quicker. On a GPU, the sums would be in no fixed order.
         index = args[1][0]
@@ -133,6 +139,12 @@ def _same_as(node: Node, is_pure: bool) -> Any:
             elif is_plain and args[3:] == (True,) and args[2].shape == index.shape:
                 node.function, node.args = aten.index_add.default, (args[0], 0, index, args[2])
     return None
+
+
+def _product_with_shared(shared: Tensor, batch: Tensor, is_left: bool) -> Tensor:
+    if is_left:
+        return _product_with_shared(shared.T, batch.mT, False).mT
+    return (batch.reshape(-1, len(shared)) @ shared).view(*batch.shape[:2], -1)
 
 
 def uniform_value(value: Any) -> Any:

@@ -16,8 +16,8 @@ from torch import Tensor
 from retorch import host
 from retorch.conditions import RetorchError, format_bytes
 from retorch.entry_points import entry_point
-from retorch.inference.adaptation import PathLength, metric_from
-from retorch.inference.objective import Array, Objective, to_array
+from retorch.inference.adaptation import metric_from, slope_of_criterion
+from retorch.inference.objective import Array, Objective, quietly, to_array
 from retorch.rvalues import RVector
 
 _WARMUP_ROUNDS, _SAMPLING_ROUNDS = 100, 25
@@ -70,6 +70,7 @@ class Bounds:
 
 @entry_point(makes_object=True)
 class Sampler:
+    @quietly
     def __init__(
         self, objective: Objective, start: RVector, lower: RVector, upper: RVector, sizes: RVector, seed: int
     ) -> None:
@@ -90,9 +91,9 @@ class Sampler:
         self._density, self._force = self._evaluate("gradient", self._z)
         # The places and the forces of the chains, for each iteration that still counts.
         self._history = to_array(torch.stack([self._z, self._force]))[:, None]
-        self._root = metric_from(*self._history[:, 0], np.ones(len(self.start)))
-        self._steps, self._step, self._path = self._z.new_full((chains,), 0.2), 0.2, PathLength()
-        self._target, self._recent = 0.8, list[float]()
+        self._root = metric_from(self._history[0, 0], self._history[1, 0], np.ones(len(self.start)))
+        self._steps, self._step, self._length = self._z.new_full((chains,), 0.2), 0.2, 1.5
+        self._target, self._last_steps = 0.8, list[float]()
         self.done, self.draws, self.divergences, self.gradients = 0, list[Array](), 0, 0
         self.spreads: list[Array] = []
 
@@ -116,14 +117,14 @@ class Sampler:
 
     def run_round(self) -> None:
         count, is_warmup, records = self._ends[0] - self.done, self.done < self._warmup, []
-        share = self.done / max(self._warmup, 1)
-        self._objective.is_wild = is_warmup and share < _APART
+        share = self.done / self._warmup if is_warmup else 1
+        self._objective.is_wild = share < _APART
         tensor, chains = self._objective.tensor, len(self._z)
         root, momenta = tensor(self._root), tensor(self._random.normal(size=(count, *self._z.shape)))
         thresholds = tensor(-self._random.exponential(size=(count, chains)))
         # A path of one length could come back to its start, and a step of one size be too long for some region.
-        jitter = tensor(self._random.uniform(0.6, 1.2, (count, chains)))
-        lengths = self._path.length / self._step * self._random.uniform(0.5, 1.5, count)
+        lengths = self._length / self._step * self._random.uniform(0.5, 1.5, count)
+        jitter = tensor(self._random.uniform(0.7, 1.3, (count, chains)))
         for i, length in enumerate(lengths):
             steps = min(max(round(length), 1), _MOST_STEPS if share >= _APART else 20)
             sizes = self._steps * jitter[i]
@@ -131,51 +132,41 @@ class Sampler:
             self.gradients += steps
             if is_warmup:
                 self._adapt_step(acceptance, share)
-                numbers = torch.stack(
-                    [acceptance.nan_to_num(0), is_divergent.to(z.dtype), sizes * steps, self._steps], 1
-                )
+                numbers = torch.stack([acceptance, is_divergent, sizes * steps, self._steps], 1)
                 records.append(torch.cat([self._z, self._force, z, momentum, numbers], 1))
             else:
-                records.append(
-                    torch.cat([self._bounds(self._z)[0], self._z.abs(), is_divergent.to(z.dtype)[:, None]], 1)
-                )
+                records.append(torch.cat([self._z, self._bounds(self._z)[0], is_divergent[:, None]], 1))
         found, size = to_array(torch.stack(records)), len(self.start)
+        self.reach = abs(found[..., :size]).max((0, 1))
         if is_warmup:
-            self._adapt(*np.split(found, np.arange(1, 5) * size, 2), share=self._ends[0] / self._warmup)
+            places, forces, ends, last_momenta, others = np.split(found, np.arange(1, 5) * size, 2)
+            self._adapt(places, forces, ends, last_momenta, others, self._ends[0] / self._warmup)
         else:
-            self.draws.append(found[..., :size])
+            self.draws.append(found[..., size:-1].copy())
             self.divergences += int(found[..., -1].sum())
-        self.reach = abs(found[..., :size] if is_warmup else found[..., size:-1]).max((0, 1))
         self.done = self._ends.pop(0)
 
-    def _transition(
-        self, momentum: Tensor, threshold: Tensor, root: Tensor, sizes: Tensor, steps: int
-    ) -> tuple[Tensor, ...]:
-        """Leapfrog steps in coordinates that the metric has whitened. A path that leaves the support has no acceptance."""
+    def _transition(self, momentum: Tensor, threshold: Tensor, root: Tensor, sizes: Tensor, steps: int) -> list[Tensor]:
+        """Leapfrog steps, whitened by the metric. A path that leaves the support has an acceptance of NaN."""
         multiply, size = torch.mul if root.ndim == 1 else torch.mm, sizes[:, None]
-        z, force, kinetic = self._z, self._force, momentum.square().sum(1) / 2
+        z, force, kinetic, back = self._z, self._force, momentum.square().sum(1) / 2, root.t()
         for step in range(steps):
             momentum = momentum.addcmul(size, multiply(force, root), value=1 if step else 0.5)
-            z = z.addcmul(size, multiply(momentum, root.t()))
+            z = z.addcmul(size, multiply(momentum, back))
             density, force = self._evaluate("gradient" if step == steps - 1 else "force", z)
         momentum = momentum.addcmul(size, multiply(force, root), value=0.5)
         heating = momentum.square().sum(1) / 2 - kinetic
         is_outside = ~density.isfinite() & (heating < _DIVERGENT)
-        change = torch.where(density.isfinite(), density - self._density - heating, -math.inf).nan_to_num(-math.inf)
-        is_taken = change > threshold
+        change = (density - self._density - heating).nan_to_num(-math.inf, -math.inf)
+        is_taken, is_divergent = change > threshold, (change < -_DIVERGENT) & ~is_outside
         self._z, self._force = z.where(is_taken[:, None], self._z), force.where(is_taken[:, None], self._force)
         self._density = density.where(is_taken, self._density)
-        return (
-            z,
-            momentum,
-            change.clamp(max=0).exp().masked_fill(is_outside, math.nan),
-            (change < -_DIVERGENT) & ~is_outside,
-        )
+        return [z, momentum, change.clamp(max=0).exp().masked_fill(is_outside, math.nan), is_divergent.to(z.dtype)]
 
     def _adapt_step(self, acceptance: Tensor, share: float) -> None:
         misses = (acceptance - self._target).nan_to_num(0)
-        rate = 1.0 if share < _SETTLED else 0.3
-        self._steps = (self._steps * (rate * (misses if share < _APART else misses.mean())).exp()).clamp(max=1.5)
+        change = (1.0 if share < _SETTLED else 0.3) * (misses if share < _APART else misses.mean())
+        self._steps = (self._steps * change.exp()).clamp(max=min(self._length, 1.5))
 
     def _adapt(self, z: Array, force: Array, ends: Array, momenta: Array, numbers: Array, share: float) -> None:
         acceptance, divergences, times, steps = np.moveaxis(numbers, 2, 0)
@@ -185,14 +176,16 @@ class Sampler:
         places, forces = self._history.reshape(2, -1, len(self.start))
         self.spreads.append(z.std((0, 1)))
         self._step = float(np.median(steps[-1]))
-        self._path.adapt(before - places.mean(0), ends - places.mean(0), momenta, acceptance * times, self._root, share)
-        self._path.length = min(max(self._path.length, self._step), _MOST_STEPS * self._step)
+        slope = slope_of_criterion(np.array([before, ends]) - places.mean(0), momenta, self._root, times, acceptance)
+        self._length = min(self._length * math.exp(0.3 * (1.1 - share) * slope), _MOST_STEPS * self._step)
+        self._length = max(self._length, self._step / 2, 0.05)
+        if share > 0.4:
+            # Divergences call for shorter steps.
+            self._target = min(self._target + (1 - self._target) * min(25 * divergences.mean(), 0.3), 0.95)
+        if share > (1 + _SETTLED) / 2:
+            self._last_steps.append(self._step)
         if share >= _APART:
-            if share > 0.5:
-                # Divergences call for shorter steps.
-                self._target = min(self._target + (1 - self._target) * min(10 * divergences.mean(), 0.2), 0.97)
-            self._recent += [self._step] if share > (1 + _SETTLED) / 2 else []
-            self._step = float(np.mean(self._recent)) if share == 1 else self._step
+            self._step = float(np.mean(self._last_steps)) if share == 1 else self._step
             self._steps = self._steps.new_full(self._steps.shape, self._step)
         if share < _SETTLED and len(self.spreads) % (1 + len(self.start) // 100) == 0:
             self._root = metric_from(places, forces, self._root)
@@ -200,18 +193,21 @@ class Sampler:
     def has_overflowed(self) -> NDArray[np.bool_]:
         """For each parameter, whether a chain has come near the end of what numbers can hold."""
         largest = torch.finfo(self._z.dtype).max
-        return ~(self.reach < np.where(self._bounds.is_bounded, math.log(largest) * 0.9, largest**0.25))
+        is_within = self.reach < np.where(self._bounds.is_bounded, math.log(largest) * 0.9, largest**0.25)
+        # A chain that began far out may swing as far to the other side.
+        return np.array(~is_within & (self.done > _SETTLED * self._warmup))
 
 
 @entry_point()
+@quietly
 def advance(sampler: Sampler) -> int:
     """Runs one round. Gives the iterations so far, or -1 if there is no point in going on."""
-    with np.errstate(all="ignore"):
-        sampler.run_round()
+    sampler.run_round()
     return -1 if sampler.has_overflowed().any() else sampler.done
 
 
 @entry_point()
+@quietly
 def result(sampler: Sampler) -> dict[str, object]:
     """`is_drifting` marks what kept spreading, or went very far. If that mixes badly too, it has no distribution."""
     shape = (0, len(sampler._z), len(sampler.start))
@@ -226,6 +222,5 @@ def result(sampler: Sampler) -> dict[str, object]:
         found["has_overflowed"] = sampler.has_overflowed()
         found["is_drifting"] = (last > 100 * middle) | (last > 1e4 * (abs(sampler.start) + 1))
     if len(draws):
-        with np.errstate(all="ignore"):
-            found["disagreement"] = draws.mean(0).var(0) / draws.var((0, 1))
+        found["disagreement"] = draws.mean(0).var(0) / draws.var((0, 1))
     return found

@@ -10,17 +10,15 @@ from retorch.inference.diagnosis import diagnose
 from retorch.inference.laplace import Laplace
 from retorch.inference.likelihood import Likelihood
 from retorch.inference.newton import ENOUGH_GAIN, Quadratic, minimise
-from retorch.inference.objective import Array, Objective
+from retorch.inference.objective import Array, Objective, quietly
 from retorch.rvalues import RVector
 
 _ONE = np.zeros(1, np.int64)
 _MOST_PROFILE_STEPS = 60
-# A search meets Inf and NaN as a matter of course.
-_quietly = np.errstate(all="ignore")
 
 
 @entry_point(makes_object=True)
-@_quietly
+@quietly
 def likelihood_of(
     objective: Objective, start: RVector, lower: RVector, upper: RVector, is_random: RVector, count: int
 ) -> Likelihood:
@@ -37,7 +35,7 @@ def batch_of(objective: Objective, start: RVector, count: int) -> dict[str, obje
 
 
 @entry_point()
-@_quietly
+@quietly
 def derivatives(likelihood: Likelihood, x: RVector, has_hessian: bool) -> tuple[Array, ...]:
     """For nlminb(), which steps back from a value of Inf."""
     found = (likelihood.hessian if has_hessian else likelihood.gradient)(x.values[None], _ONE)
@@ -48,17 +46,17 @@ def derivatives(likelihood: Likelihood, x: RVector, has_hessian: bool) -> tuple[
 
 
 @entry_point()
-@_quietly
+@quietly
 def scales(likelihood: Likelihood, x: RVector) -> Array:
     """For nlminb(), whose first step has a length of 1 in these units."""
     sizes = np.sqrt(abs(likelihood.curvatures(x.values[None], _ONE)[0]))
     sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1 / (abs(x.values) + 1))
     distance = np.linalg.norm(np.nan_to_num(likelihood.gradient(x.values[None], _ONE)[1] / sizes, posinf=0, neginf=0))
-    return sizes / max(distance / 10, 1)  # type: ignore[no-any-return]
+    return sizes / max(distance / 10, 1)
 
 
 @entry_point()
-@_quietly
+@quietly
 def fit(likelihood: Likelihood, x: RVector, start: RVector, count: int) -> dict[str, object]:
     """Searches on from `x`, for the members that are loaded. Each result has a row for each."""
     rows = np.arange(count)
@@ -71,7 +69,7 @@ def fit(likelihood: Likelihood, x: RVector, start: RVector, count: int) -> dict[
 
 
 @entry_point()
-@_quietly
+@quietly
 def profile(likelihood: Likelihood, x: RVector, place: int, error: float, rise: float) -> Array:
     """Where the profile of one parameter has risen by `rise`, below the estimate and above it. NaN if a refit fails."""
     j, rows, sides = place - 1, np.zeros(2, np.int64), np.array([-1.0, 1.0])

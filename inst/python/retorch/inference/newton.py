@@ -97,4 +97,4 @@ def minimise(likelihood: Likelihood, x: Array, rows: Rows, lower: Array, upper: 
 
 def _along(gradient: Array, step: Array) -> Array:
     """A slope may be infinite on a bound, where the parameter does not move."""
-    return np.where(step == 0, 0, gradient * step).sum(1)  # type: ignore[no-any-return]
+    return np.where(step == 0, 0, gradient * step).sum(1)

@@ -35,10 +35,15 @@ Rows = NDArray[np.int64]
 # of a weighted sum of those.
 Kind = Literal["value", "force", "gradient", "products", "third"]
 _MOST_COURSES = 8
+_NO_ROWS = np.zeros(0, np.int64)
 # The elements that a batch may make in all its steps. More would leave a processor's cache, and gain nothing.
 _ON_CPU, _ON_GPU = 2**21, 2**28
 # How many tensors a third derivative keeps for each that the function makes.
 _COPIES = 40
+# So many vectors go in turn where members have their own data, which a second vmap() would copy for each.
+_IN_TURN = 16
+# Searches and chains meet Inf and NaN as a matter of course.
+quietly = np.errstate(all="ignore")
 
 
 @dataclass
@@ -61,7 +66,7 @@ class Objective:
         # A row for each member that is being fitted, and the numbers by which R knows them.
         self.data: Tensor | None = None
         self.members = [1]
-        self.taken: tuple[Rows | None, tuple[Tensor, ...]] = None, ()
+        self.taken: tuple[Rows, tuple[Tensor, ...]] = _NO_ROWS, ()
         # From the points to the parameters, with a term to add to the value.
         self.transform: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
         # A sampler is right under any force, so it need not wait for the device to look for NaN.
@@ -72,7 +77,8 @@ class Objective:
         self.can_map, self.has_strayed, self.elements = True, False, sum(self._sizes)
         self._largest = 1
         free = None if like.is_cpu else inventory.memory(like.device)[0]
-        self._room = _ON_CPU if like.is_cpu else min(_ON_GPU, (free or 2**32) // (_COPIES * like.itemsize))
+        self._is_blind = free is None and not like.is_cpu
+        self._room: int = _ON_CPU if like.is_cpu else min(_ON_GPU, int(free or 2**32) // (_COPIES * like.itemsize))
 
     def tensor(self, values: Any) -> Tensor:
         array = torch.from_numpy(np.array(values, order="C"))
@@ -83,7 +89,8 @@ class Objective:
         return 1 << max((self._room // self.elements).bit_length() - 1, 0) if self.can_map else 1
 
     def vectors_at_once(self, points: int) -> int:
-        return max(16 * self._room // (self.elements * min(points, self.batch_size())), 1)
+        count = (16 if self.like.is_cpu else 4) * self._room // (self.elements * min(points, self.batch_size()))
+        return max(int(count), 1 if self.data is None else _IN_TURN)
 
     def __call__(self, kind: Kind, x: Tensor, rows: Rows | None, *vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The value at each row of `x`, and a stack of the gradient and what follows it. NaN where R gives an error.
@@ -100,7 +107,7 @@ class Objective:
             self._run_in_r("value", x[:1, None], rows[:1], False)
         if not self.courses:
             return np.ones(len(x), bool)
-        return to_array(self._in_batches("value", x[:, None], rows, self.courses[0])[:, 1]) != 0
+        return to_array(self._in_batches("value", x[:, None], rows, self.courses[0])[:, 1]).astype(bool)
 
     def _in_batches(self, kind: Kind, inputs: Tensor, rows: Rows | None, only: Course | None = None) -> Tensor:
         results, first = [], 0
@@ -108,6 +115,9 @@ class Objective:
             part = slice(first, first + min(self.batch_size(), len(inputs if rows is None else self.members)))
             given = kind, inputs[part], None if rows is None else rows[part]
             try:
+                if self._is_blind and len(given[1]) > 1:
+                    # On a device that does not say what is free, a batch that is too large then fails at once.
+                    self.like.new_empty(len(given[1]) * self.elements * _COPIES)
                 results.append(self._replay(only, *given) if only else self._evaluate(*given))
                 first = part.stop
                 continue
@@ -234,8 +244,7 @@ def _derivatives(kind: Kind, value: Callable[..., Any], can_map: bool, inputs: T
             def times(vector: Tensor) -> Tensor:
                 return slopes(found[0], [x], kind == "third", vector)[0]
 
-            # Mapped twice, a product with each member's data would copy that for each vector.
-            if can_map and vectors.shape[1] > (16 if data else 1):
+            if can_map and vectors.shape[1] > (_IN_TURN if data else 1):
                 products = torch.vmap(times, 1, 1)(vectors)
             else:
                 products = torch.stack([times(each) for each in vectors.unbind(1)], 1)
@@ -255,7 +264,7 @@ def _failure(kind: Kind, inputs: Tensor, strays: int) -> Tensor:
 @entry_point(repeatable=True)
 def load(objective: Objective, data: RVector, members: RVector) -> None:
     """`data` has a column for each member."""
-    objective.data, objective.taken = None, (None, ())
+    objective.data, objective.taken = None, (_NO_ROWS, ())
     objective.data, objective.members = objective.tensor(data.values.T), members.values.tolist()
 
 

@@ -84,7 +84,8 @@ class Tape:
     def run_unchecked(self, *inputs: Tensor) -> tuple[Sequence[Tensor], list[Tensor]]:
         """Also gives, for each value that R has read, whether it differs. So each member of a batch has its own."""
         global _failed_checks
-        _failed_checks = checks = []
+        checks: list[Tensor] = []
+        _failed_checks = checks
         try:
             return self.run(*inputs), checks
         finally:
