@@ -6,6 +6,7 @@ if (!nzchar(Sys.getenv("RETORCH_BENCH_CHILD"))) {
   quit()
 }
 library(retorch)
+options(cli.progress_show_after = Inf)
 given <- replace(c("", "cpu"), seq_along(commandArgs(TRUE)), commandArgs(TRUE))
 device <- given[[2]]
 peers <- system2("tools/setup-env", c("r-glmmtmb", "r-base=4.5", "cmdstan", "r-cmdstanr", "r-posterior"), stdout = TRUE)
