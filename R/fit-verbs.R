@@ -37,8 +37,9 @@
 #' `coef()` undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 #' are named and coded as by `lm()` and `glm()`. Classes are compared with the first, and more than two give a matrix
 #' with a row for each of the others. A predictor that was constant and standardised has `NA`. Columns that repeat
-#' each other exactly share their effect, where `lm()` gives it all to the first. There are no standard errors. If
-#' you chose `epochs` or `optimizer`, the coefficients are only as good as that training has made them.
+#' each other exactly share their effect, where `lm()` gives it all to the first. There are no standard errors and no
+#' `vcov()`: for those, use [pt_mle()]. If you chose `epochs` or `optimizer`, the coefficients are only as good as that
+#' training has made them.
 #'
 #' @section Variable importance:
 #' The weights of a network say little about its predictors. Shuffle one column at a time, and see how much worse

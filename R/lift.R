@@ -4,7 +4,8 @@
 #' `pt_hessian()` give its exact derivatives, in the form that [optim()] and [nlminb()] take, and `pt_jacobian()` gives
 #' those of a function of several values. The function needs no change. Your own functions that it calls are lifted too,
 #' and so are a package's, such as `MASS::ginv()`, if they are plain R and evaluate none of their caller's code.
-#' `vignette("lifting")` is a guide, and `vignette("meaning")` has the rules for values, gradients and replay.
+#' `vignette("lifting")` is a guide, and `vignette("meaning")` has the rules for values, gradients and replay. For
+#' estimates with standard errors, use [pt_mle()], and for draws from a posterior, [pt_sample()].
 #'
 #' The arguments of `pt_lift()` that are doubles or tensors move to the device, as do the parameters of `pt_grad()`.
 #' Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
