@@ -28,7 +28,7 @@
 #' | `kernel_fault` | A kernel crashed. R must restart. |
 #' | `device_busy` | Another process holds the card. |
 #' | `library_failure` | cuBLAS, cuDNN, NCCL or a like library failed. |
-#' | `forked` | PyTorch was used in a forked child. |
+#' | `forked` | A forked child needed its parent's GPU, or a gradient that it cannot take: see [pt_memory()]. |
 #' | `checkpoint_device` | A file was saved from a device that is not here. |
 #' | `unsupported_dtype` | The device cannot hold this dtype. |
 #' | `unsupported_operator` | The device has no kernel for this operator, and the fallback to the CPU is off. |

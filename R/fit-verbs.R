@@ -1,7 +1,7 @@
 #' The usual verbs for a fit
 #'
-#' A result of [pt_fit()] answers the functions that you would use on one of [lm()]. Where a function has no meaning
-#' for a fit, or the fit is from a release that did not keep what it needs, a `retorch_error_argument` says why.
+#' A result of [pt_fit()] answers the functions that you would use on one of [lm()]. Where one in the table has no
+#' meaning for a fit, or the fit is from a release that did not keep what it needs, a `retorch_error_argument` says why.
 #' `tidy()`, `glance()` and `augment()` are those of broom or generics, and `autoplot()` is that of ggplot2.
 #'
 #' | Function | Gives |

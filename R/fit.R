@@ -23,7 +23,7 @@
 #' | Column | Becomes |
 #' |---|---|
 #' | Numbers, or a logical | One input |
-#' | A factor, or text of up to 1,000 levels | An input for each level. `I(factor(x))` is taken without any check. |
+#' | A factor, or text with up to 1,000 values | An input for each level. `I(factor(x))` is taken without any check. |
 #' | A `Date`, a `POSIXct`, or text such as `"2020-01-31"` | One input. New data may have any of these forms. |
 #' | Free text, or text that looks like numbers or other dates | An error or a warning that names the column |
 #' | hardhat's case weights | The `weights`, and never a predictor |

@@ -7,11 +7,10 @@
 #' `vignette("lifting")` is a guide, and `vignette("meaning")` has the rules for values, gradients and replay. For
 #' estimates with standard errors, use [pt_mle()], and for draws from a posterior, [pt_sample()].
 #'
-#' The arguments of `pt_lift()` that are doubles or tensors move to the device, as do the parameters of `pt_grad()`.
-#' Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
-#' decomposition or a row sum. It moves once, and again when it has changed.
-#' A run of over 200,000 steps is not replayed. A Hessian or a Jacobian that would not fit three times in the free
-#' memory is refused at once.
+#' A lifted function moves its arguments to the device if they are doubles or tensors, and a derivative moves its
+#' parameters. Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a
+#' product, a decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is
+#' not replayed. A Hessian or a Jacobian that would not fit three times in the free memory is refused at once.
 #'
 #' @section What is covered:
 #' - Arithmetic: Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na`.

@@ -114,8 +114,9 @@ create <- function(how, sizes, ..., call = sys.call(sys.parent())) {
 
 #' Seed every random number generator
 #'
-#' `pt_seed()` seeds R, Python, NumPy, and PyTorch on every device. `set.seed()` reaches PyTorch only through
-#' [pt_fit()], which seeds it from R's random numbers.
+#' `pt_seed()` seeds R, Python, NumPy, and PyTorch on every device. `set.seed()` is enough for [pt_fit()] and
+#' [pt_sample()], which take their seed from R's random numbers, but not for a layer or a random tensor that you make
+#' yourself.
 #'
 #' @param seed A whole number that fits an R integer.
 #' @return `seed`, invisibly.
