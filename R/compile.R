@@ -1,20 +1,21 @@
 #' Run an R function as a PyTorch graph
 #'
 #' `pt_compile()` records what a function or module does to tensors, and replays that on later calls without running
-#' its R code. It pays where tensors are small and calls are many, and on a GPU. `vignette("performance")` has figures.
+#' its R code. The record is called a graph. It pays where tensors are small and calls are many, and on a GPU.
+#' `vignette("performance")` has figures.
 #'
 #' The first call of each *signature* runs as usual, and is recorded. The signature is the shape, layout, dtype, device
 #' and `requires_grad` of each tensor argument, in lists too; the value of every other argument; whether gradients and
-#' autocast are on; and the training mode, fields and hooks of each module that is used. The 32 latest signatures
-#' are kept. Pass data, and numbers that change, as tensors.
+#' mixed precision (autocast) are on; and the training mode, fields and hooks of each module that is used. The 32 latest
+#' signatures are kept. Pass data, and numbers that change, as tensors.
 #'
 #' Gradients flow as before, PyTorch's random operators stay random, and a change in place to a tensor or a weight is
 #' seen. A custom autograd function is replayed whole, and so still calls R if it is written in R. Distributions do not
 #' check their arguments.
 #'
 #' The function may be a whole training step. It may call `backward()`, `zero_grad()`, `clip_grad_norm_()`, and `step()`
-#' of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, both passes run as one graph, and a
-#' loss that it returns no longer has `requires_grad`. Adam's step is the same up to rounding.
+#' of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, the loss and its gradient run as one
+#' graph, and a loss that it returns no longer has `requires_grad`. Adam's step is the same up to rounding.
 #'
 #' A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
 #' every call, and says why. `vignette("meaning")` has that rule. A base function such as `sort()` looks at the values

@@ -2,8 +2,8 @@
 #'
 #' Every error from retorch inherits `retorch_error`, and most have a class `retorch_error_<kind>` as well. Python's
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
-#' calls, comes out with its own class. Taking a position that is also a dict's int key is a
-#' `retorch_warning_position`. An object that [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
+#' calls, comes out with its own class. `x[[i]]` on a Python dict gives a `retorch_warning_position` if `i` could be a
+#' position or one of its keys. An object that [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:
@@ -24,7 +24,7 @@
 #' | `out_of_memory` | An allocation failed, on a GPU or the CPU. |
 #' | `device_mismatch` | The parts of one call are on different devices. |
 #' | `unsupported_gpu` | The build has no code for this card. |
-#' | `device_assert` | A kernel met a bad index or label. R must restart. |
+#' | `device_assert` | A kernel, which is a routine on the GPU, met a bad index or label. R must restart. |
 #' | `kernel_fault` | A kernel crashed. R must restart. |
 #' | `device_busy` | Another process holds the card. |
 #' | `library_failure` | cuBLAS, cuDNN, NCCL or a like library failed. |
@@ -61,7 +61,7 @@
 #' | `calibration` | Too few rows were held out to calibrate the intervals. |
 #' | `monitor` | The monitored metric was never a number. |
 #' | `copy` | A function uses the earlier fit's weights, while a copy of them is trained. |
-#' | `compile` | Tracing the step failed, so it runs uncaptured. |
+#' | `compile` | The training step could not be recorded as a graph, so it runs without one. |
 #' | `checkpoint` | A checkpoint could not be written. |
 #' | `fit` | The fit will not survive `saveRDS()`. |
 #'

@@ -1,11 +1,13 @@
 #' Data sets and batches
 #'
 #' `pt_dataset()` makes a data set for [pt_fit()], `pt_batches()` or a PyTorch `DataLoader`. `pt_batches()` takes one
-#' pass over any of these, and puts each batch on the device. Data in memory is sliced, never collated row by row.
+#' pass over any of these, and puts each batch on the device. Data in memory gives each batch in one indexing step, and
+#' not row by row.
 #'
-#' A data frame of numbers is one part, a matrix. In any other, the numeric columns are the part `x`, and each factor
-#' or text column is a part of its own. Where an outcome is wanted, it is the part named `y`, `labels`, `label`,
-#' `target` or `targets`, or else the last.
+#' A data set consists of parts with the same rows, such as the predictors and the outcome. A data frame of numbers is
+#' one part, a matrix. In any other, the numeric columns are the part `x`, and each factor or text column is a part of
+#' its own. Where an outcome is wanted, it is the part named `y`, `labels`, `label`, `target` or `targets`, or else the
+#' last.
 #'
 #' A level has the same code in every batch. If `batch` gives text, all the rows are read once more to find its levels.
 #' To spare that, give a factor that has all the levels in each batch.

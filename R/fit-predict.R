@@ -1,7 +1,7 @@
 #' Predict from a fit
 #'
-#' Gives one result for each row of `new_data`, and `NA` where the row has one. A data frame may have its columns in
-#' any order, and others beside them. A fit of [pt_mlp()] also predicts the rows that have a missing predictor.
+#' Gives one result for each row of `new_data`, and `NA` where a predictor is missing. A data frame may have its columns
+#' in any order, and others beside them. A fit of [pt_mlp()] also predicts the rows that have a missing predictor.
 #'
 #' @param object A result of [pt_fit()].
 #' @param new_data Data in the form that the fit was trained on. It need not hold the outcome. In place of a data
@@ -12,11 +12,11 @@
 #'   exponential. Of several outcomes, those that `type` does not suit get their default. For [pt_mlp()],
 #'   `"members"` gives a column for each member, with a third dimension for classes, quantiles or several outcomes.
 #' @param batch_size The rows that go through the model at once. It is halved on out-of-memory. A model that needs
-#'   all its rows together, as one of a graph does, always gets them all.
+#'   all its rows together, as a graph neural network does, always gets them all.
 #' @param ... Not used, except that `newdata` is taken for `new_data`.
 #' @param unseen What becomes of a level that had no training rows: an `"error"`, or `NA` in its rows with `"na"`. A
 #'   value that differs from exactly one level only in case, spacing or Unicode form is that level. [pt_mlp()] takes an
-#'   unseen level for a missing value, and has an error only if it knows none of a column's values.
+#'   unseen level for a missing value, and gives an error only if it knows none of a column's values.
 #' @param interval `"prediction"` gives the columns `fit`, `lwr` and `upr` from a fit of quantiles: its median and two
 #'   ends.
 #' @param level The share of outcomes that the interval should hold. The fit must have those two quantiles. By default,

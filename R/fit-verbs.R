@@ -7,7 +7,7 @@
 #' | Function | Gives |
 #' |---|---|
 #' | `summary()` | What `print()` shows, the layers with their numbers of parameters, and any coefficients |
-#' | `fitted()` | Numbers in the outcome's units, or probabilities. Of two classes, it is that of the second. |
+#' | `fitted()` | Numbers in the outcome's units, or probabilities. With two classes, it gives that of the second. |
 #' | `residuals()` | The outcome less its fitted value. A class counts as 1 in its own rows and 0 in the others. |
 #' | `coef()` | The coefficients of a model that is one linear layer. Quantiles of several outcomes give a list. |
 #' | `nobs()` | The number of training rows, without those of weight 0 |

@@ -1,24 +1,26 @@
 #' Train a model
 #'
-#' `pt_fit()` trains a module on the best device, from a data frame, chunks of one, arrays or a data set. The fit holds
-#' all that stands between your data and a prediction: the columns and levels, the scaling, the model and the link.
-#' `print()` shows what was decided. `vignette("training")` goes through the usual tasks, and [pt_mlp()] is a ready
-#' model with defaults of its own.
+#' `pt_fit()` trains a module, which is PyTorch's word for a network or a layer, on the best device, from a data frame,
+#' chunks of one, arrays or a data set. The fit holds all that stands between your data and a prediction: the columns
+#' and levels, the scaling, the model and the link. `print()` shows what was decided. `vignette("training")` goes
+#' through the usual tasks, and [pt_mlp()] is a ready model with defaults of its own.
 #'
-#' A module is trained in place, and is left on the device in evaluation mode. A model that is one linear layer is
-#' solved to convergence, as by [glm()], unless you give `optimizer`, `epochs`, `scheduler` or `patience`. Any other is
-#' trained for `epochs`, and you are told if it is still improving then, or is worse than a constant prediction.
+#' The module that you give is itself changed, and is left on the device in evaluation mode, so with dropout off. A
+#' model that is one linear layer is solved to convergence, as by [glm()], unless you give `optimizer`, `epochs`,
+#' `scheduler` or `patience`. Any other is trained for `epochs`, and you are told if it is still improving then, or is
+#' worse than a constant prediction.
 #'
 #' Rows with a missing value are dropped, with a message. A loss that is not finite stops with a
 #' `retorch_error_nan_loss`, and leaves the weights finite. A model that mixes the rows of a batch is refused, unless it
-#' needs all its rows in one batch, as that of a graph does. If the device runs out of memory, batches are split.
+#' needs all its rows in one batch, as a graph neural network does. If the device runs out of memory, batches are split.
 #' Ctrl-C returns the fit so far, whose `ending` is `"interrupt"`.
 #'
 #' @section Data frames:
 #' A formula means what it means in [lm()], and may use `offset()` and your own functions. The model supplies the
 #' intercept, so the first factor has a column for each level. A term that reads other rows, such as `rank(x)`, is
 #' refused. With no outcome, as in `~ .`, the standardised inputs are the target. A data frame as `x`, with `y`, is
-#' treated as `y ~ .`. Any number of columns may stand alone, and up to 1,000 terms in functions and interactions.
+#' treated as `y ~ .`. A formula may have any number of plain columns, and up to 1,000 terms with functions or
+#' interactions.
 #'
 #' | Column | Becomes |
 #' |---|---|
@@ -37,15 +39,15 @@
 #' |---|---|---|
 #' | Numbers; several as `y + z ~ x` or a matrix | `"mse"` | Numbers in the outcome's units |
 #' | A factor, text or a logical | `"cross_entropy"`, or `"bce"` for one output | Classes, ordered if they were |
-#' | Integers from 0, in a data set or with a score for each | `"cross_entropy"` | Classes, named as in the data set |
-#' | A label for each position, against logits of batch x time x vocabulary | `"cross_entropy"` | A matrix of labels |
+#' | Integers from 0, in a data set or with an output for each | `"cross_entropy"` | Classes, named as in the data set |
+#' | A label for each position, with an output of batch x time x classes | `"cross_entropy"` | A matrix of labels |
 #' | Counts of several classes, as `cbind(a, b, c) ~ x` | Set `"cross_entropy"` | Classes |
 #' | An ordered factor, with fewer outputs than levels | Give your own | Those outputs |
 #' | `Surv(time, status)` or `Surv(start, stop, status)`, with any `strata()` | `"cox"` | The log hazard ratio |
 #' | A named list, or `y + class ~ x`, for a model that returns such a list | The sum of their own | A named list |
 #'
-#' The Cox loss handles ties as `survival::coxph()` does. Its risk sets are those of each step, whose rows are always
-#' drawn at random.
+#' The Cox loss handles ties as `survival::coxph()` does. Its risk sets are formed within the rows of each step, which
+#' are always drawn at random.
 #'
 #' @section The link and the scale:
 #' A model for classes usually ends in a linear layer, and `predict()` applies the sigmoid or the softmax. If the model
@@ -57,9 +59,10 @@
 #' `delta` are then on that scale. For a model that cannot go below 0 the outcome is only divided, and for a bounded
 #' model it is left alone.
 #'
-#' A loss of your own, the metrics and the predictions have the outcome's own units. If those are over 100, the model
-#' still works on the standard scale, provided that your loss is least where the output equals the outcome.
-#' `fit$model` is the module alone: it takes standardised inputs, and gives its output before the link and the scale.
+#' A loss of your own, the metrics and the predictions have the outcome's own units. If the outcome is on a scale of
+#' over 100, the model still works on the standard scale, provided that your loss is least where the output equals the
+#' outcome. `fit$model` is the module alone: it takes standardised inputs, and gives its output before the link and the
+#' scale.
 #'
 #' @section Training further:
 #' `pt_fit(fit, data)` trains a copy of the fit's model with a new optimizer, and returns a new fit. It keeps the
@@ -83,9 +86,10 @@
 #' @param optimizer The name of one in `torch$optim`, in any case, or a function of the parameters that makes one.
 #'   `"lbfgs"` has a line search, and takes all the rows in each step unless you give `batch_size`.
 #' @param lr The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.
-#' @param scheduler `"plateau"`, `"cosine"`, `"warmup"`, or a function of the optimizer. Its scheduler counts
-#'   epochs. With `list(batch = f)` it counts the optimizer's steps, as `OneCycleLR` and `CyclicLR` always do, and a
-#'   second argument of `f` gets their number. `"warmup"` rises for a tenth of the steps, and then falls as a cosine.
+#' @param scheduler `"plateau"`, `"cosine"`, `"warmup"`, or a function of the optimizer. A scheduler changes the
+#'   learning rate during training, and the one that your function makes counts epochs. With `list(batch = f)` it counts
+#'   the optimizer's steps, as `OneCycleLR` and `CyclicLR` always do, and a second argument of `f` gets their number.
+#'   `"warmup"` rises for a tenth of the steps, and then falls as a cosine.
 #' @param epochs The number of passes over the data.
 #' @param batch_size The rows in a batch, over all processes. With batch normalisation, a last batch of one row joins
 #'   the one before. A `DataLoader` keeps its own size and order.
@@ -100,9 +104,9 @@
 #'   history, `history`, `model` and `optimizer`. One that is named `batch`, as in `list(batch = f, epoch = g)`, is
 #'   called after each batch, with `step`, `batch`, `epoch`, `loss`, `lr`, `model` and `optimizer`. One that returns
 #'   `"stop"` ends the training.
-#' @param clip The largest norm of the gradient.
+#' @param clip The largest norm of the gradient. A larger one is scaled down to it.
 #' @param precision `"float32"` or `"float64"` converts the model. `"bfloat16"` and `"float16"` train in mixed
-#'   precision, and `"mixed"` picks whichever suits the device.
+#'   precision, which computes most steps with 16-bit numbers, and `"mixed"` picks whichever suits the device.
 #' @param device A device: see [pt_device()].
 #' @param seed A number for [pt_seed()], which is called after the data is evaluated and before the model is built. The
 #'   fit then repeats on the same machine, and R's own random numbers go on from where they were. Without it, PyTorch
@@ -111,7 +115,7 @@
 #' @param checkpoint A folder to save to after each epoch. The same call then goes on from there, also with more
 #'   `epochs`. A checkpoint of another model, other data or other settings is refused.
 #' @param verbose Whether to show the device and a progress bar, and in RStudio the curve of a long fit.
-#' @param compile Whether to capture forward, backward and the optimizer's step as one graph, by the rules of
+#' @param compile Whether to record the loss, its gradient and the optimizer's step as one graph, by the rules of
 #'   [pt_compile()]. Where only the model and the loss can be graphs, you are told why.
 #' @param weights A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
 #'   is named here is left out of `.`, and weighs a `validation` data frame too. To be weighted, a loss of your own

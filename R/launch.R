@@ -1,9 +1,10 @@
 #' Train on several devices or machines
 #'
-#' `pt_launch()` runs an R script in several processes, with the variables of PyTorch's torchrun, such as `RANK`. There
-#' [pt_fit()] trains one model together, with `DistributedDataParallel`: over NCCL with a card for each process, or over
-#' gloo on CPUs. Windows has no NCCL, so its cards use gloo too, which is slower. Processes cannot share the work on an
-#' Apple or Intel GPU, so there `device = "auto"` means the CPU. You are told of either before the job starts.
+#' `pt_launch()` runs an R script in several processes, with the variables of PyTorch's torchrun, such as `RANK`, which
+#' numbers the processes from 0. There [pt_fit()] trains one model together, with `DistributedDataParallel`: the
+#' processes talk through the library NCCL if each has a card, or through gloo on CPUs. Windows has no NCCL, so its
+#' cards use gloo too, which is slower. Processes cannot share the work on an Apple or Intel GPU, so there
+#' `device = "auto"` means the CPU. You are told of either before the job starts.
 #'
 #' Every process runs the whole script, and must call `pt_fit()` with the same data, so set a seed before a random
 #' split. Each takes its share of every batch, so `batch_size` is the global one, and the result is that of one

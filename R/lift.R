@@ -32,8 +32,8 @@
 #' - Distributions with `d`, `p` and `q`: `norm`, `lnorm`, `logis`, `cauchy`, `exp`, `weibull`, `unif`, `t`, `chisq`,
 #'   `gamma`, `beta`, `f`.
 #' - With `d` and `p`: `binom`, `pois`, `geom`, `nbinom`. With `d` alone: `hyper`, `multinom`.
-#' - Random numbers, which R draws and the parameters move and scale: `rnorm`, `rlnorm`, `rlogis`, `rcauchy`, `runif`,
-#'   `rexp`.
+#' - Random numbers, which R draws, with derivatives in their location and scale: `rnorm`, `rlnorm`, `rlogis`,
+#'   `rcauchy`, `runif`, `rexp`.
 #'
 #' Any other function gets a copy in R. If its result would need a gradient, that is a `retorch_error_lift`, whose field
 #' `function_name` names it. The same holds for an `ncp` other than 0, `qr(LAPACK = TRUE)` and `chol(pivot = TRUE)`.
@@ -49,7 +49,7 @@
 #' but no Hessian.
 #'
 #' For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
-#' are good to about 5 digits, and Hessians to 3. A count in a density has derivatives of 0.
+#' are good to about 5 digits, and Hessians to 3. The derivative of a density with respect to a count is taken as 0.
 #'
 #' @param f A function. For a gradient or a Hessian it gives one number. Its parameters are a vector, a matrix, or a
 #'   list of those. They are the argument that [optim()] would fill: the first that the call gives without a name, or

@@ -11,8 +11,8 @@
 #'
 #' When an allocation fails, retorch collects, empties the cache and tries once more, if the call has no side effects.
 #' A module, `backward()`, an optimizer's step or an in-place method is never run twice: you get a
-#' `retorch_error_out_of_memory`, with the garbage already collected. On a plug-in device that cannot say how full it
-#' is, each operator inside such a call is retried instead.
+#' `retorch_error_out_of_memory`, with the garbage already collected. On a device from another package that cannot say
+#' how full it is, each operator inside such a call is retried instead.
 #'
 #' @section R functions that PyTorch holds:
 #' A hook, a method of a [pt_module()] and the `batch` of a [pt_dataset()] keep the variables that their code names for

@@ -1,20 +1,22 @@
 #' Write a module in R
 #'
-#' `pt_module()` makes a real subclass of `nn.Module` whose methods are R functions. Call the result to get a module.
-#' It is [pt_class()] with that parent, and takes the same special methods and properties.
+#' `pt_module()` makes a real subclass of `nn.Module`, PyTorch's class for networks and layers, whose methods are R
+#' functions. Call the result to get a module. It is [pt_class()] with that parent, and takes the same special methods
+#' and properties.
 #'
 #' As in R6, methods see `self`, and `super` for the parent's methods. `initialize` and your other methods get their R
 #' arguments as they are. Calling the module runs `forward`, whose R arrays become tensors on the module's device.
 #'
 #' | Assigned to `self$name` | Becomes |
 #' |---|---|
-#' | A layer, or `nn$Parameter(x)` | Registered, as in PyTorch |
+#' | A layer, or `nn$Parameter(x)` | Registered, as in PyTorch, so it is trained, moved and saved with the module |
 #' | A list that holds layers or parameters | Registered, and still an R list when you read it |
 #' | A tensor | A plain attribute. To make it move and be saved, use `self$register_buffer("name", x)`. |
 #' | Any other R value | Kept as it is |
 #'
-#' With `inherit = torch$autograd$Function`, the class is a custom autograd function: give it `forward` and `backward`,
-#' which take `ctx` first, and call `$apply()`. Backward runs on R's own thread, so neither these nor hooks deadlock.
+#' With `inherit = torch$autograd$Function`, the class is a custom autograd function, whose derivative you write
+#' yourself. Give it `forward` for the value and `backward` for the derivative, which share the first argument `ctx`,
+#' and call `$apply()`. Backward runs on R's own thread, so neither these nor hooks deadlock.
 #'
 #' @param name The name of the class.
 #' @param initialize The constructor. Without it, the parent's is used.

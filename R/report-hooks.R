@@ -2,7 +2,7 @@
 #'
 #' Loading retorch is all the set-up that a report needs. `vignette("reports")` shows it at work.
 #'
-#' - A tensor is its numbers inline.
+#' - In inline R code, a tensor prints as plain numbers.
 #' - The chunk option `device` is the default device for that chunk, as in [pt_with_device()].
 #' - What Python prints is the chunk's output, what it writes to stderr is a message, and its warnings are warnings.
 #'   Colours and progress bars are dropped, and one call gives at most a million characters.
@@ -20,10 +20,10 @@
 #'
 #' A chunk also runs at every knit, and a message says why, if it
 #'
-#' - leaves something that Python cannot pickle, such as a hook that is written in R or a pass over a loader;
+#' - leaves something that Python cannot serialise, such as a hook that is written in R or a pass over a loader;
 #' - changes a setting such as the default device, or Python's global variables;
 #' - is a Python chunk;
-#' - reads a tensor with a graph from an earlier chunk.
+#' - reads a tensor from an earlier chunk that has a graph, which is the record that `backward()` needs.
 #'
 #' The cache does not keep graphs either, so a chunk runs again if a later one calls `backward()` through its tensors.
 #' Of R's options, `na.action`, `contrasts` and those that your code names in `getOption()` count. Other options, files,

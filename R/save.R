@@ -7,7 +7,7 @@
 #' | Saved | In the file | Loaded |
 #' |---|---|---|
 #' | A tensor | The tensor | A tensor |
-#' | A module, an optimizer or a scheduler | Its state dict, as Python expects | A list, or filled into `into` |
+#' | A module, an optimizer or a scheduler | Its state dict, a named list of its weights or state | A list, or filled into `into` |
 #' | A list | A dict or list | A list |
 #' | A vector without attributes or NA | A number, text or a list | The vector |
 #' | A fit, or another R value | retorch's own format, with a version | As it was |
@@ -44,7 +44,7 @@
 #'   state does not fit, all are left unchanged. It also takes the weights of a fit or of a checkpoint.
 #' @param device Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
 #'   If the device cannot take the tensors, the error is a `retorch_error_device`.
-#' @param trust Whether to allow pickled Python objects, which can run any code as they load.
+#' @param trust Whether to allow Python's serialised ("pickled") objects, which can run any code as they load.
 #' @return `pt_save()`: `path`, invisibly. `pt_load()`: the content, with `into` in its place.
 #' @examplesIf pt_is_ready()
 #' net <- nn$Linear(4, 3)

@@ -1,6 +1,7 @@
 #' Make a tensor from R data
 #'
-#' The data is always copied, so nothing done to the tensor can change the R object.
+#' A tensor is an array that PyTorch holds, and its dtype is the type of its elements. The data is always copied, so
+#' nothing done to the tensor can change the R object.
 #'
 #' | R | dtype |
 #' |---|---|
@@ -24,7 +25,7 @@
 #' @param dtype A dtype, as a name such as `"float64"` or as `torch$float64`.
 #' @param device A device: see [pt_device()]. With `NULL`, the default that [pt_set_device()] sets; a tensor's copy
 #'   stays on its device.
-#' @param requires_grad Should gradients be recorded for the tensor?
+#' @param requires_grad Whether `backward()` should compute derivatives with respect to the tensor.
 #' @param like A tensor or a module whose device and float dtype are used, unless `device` or `dtype` is given.
 #' @return A tensor.
 #' @examplesIf pt_is_ready()
