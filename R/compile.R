@@ -1,7 +1,7 @@
 #' Run an R function as a PyTorch graph
 #'
 #' `pt_compile()` records what a function or module does to tensors, and replays that on later calls without running
-#' its R code. The record is called a graph. It pays where tensors are small and calls are many, and on a GPU.
+#' its R code. Using this record, called a graph, pays where tensors are small and calls are many, and on a GPU.
 #' `vignette("performance")` has figures.
 #'
 #' The first call of each *signature* runs as usual, and is recorded. The signature is the shape, layout, dtype, device

@@ -2,8 +2,8 @@
 #'
 #' Every error from retorch inherits `retorch_error`, and most have a class `retorch_error_<kind>` as well. Python's
 #' warnings are R warnings of class `retorch_warning`. A condition from your own R code, in a function that PyTorch
-#' calls, comes out with its own class. `x[[i]]` on a Python dict gives a `retorch_warning_position` if `i` could be a
-#' position or one of its keys. An object that [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
+#' calls, comes out with its own class. On a Python dict, `x[[i]]` takes a position, with a `retorch_warning_position`
+#' if the integer `i` is also a key. An object that [pt_pack()] has to leave behind gives a `retorch_warning_pack`.
 #'
 #' @section Kinds:
 #' These inherit `retorch_error_unavailable` and `retorch_error_device`:

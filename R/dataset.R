@@ -1,8 +1,8 @@
 #' Data sets and batches
 #'
 #' `pt_dataset()` makes a data set for [pt_fit()], `pt_batches()` or a PyTorch `DataLoader`. `pt_batches()` takes one
-#' pass over any of these, and puts each batch on the device. Data in memory gives each batch in one indexing step, and
-#' not row by row.
+#' pass over any of these, and puts each batch on the device. Data in memory is indexed once for each batch, not row by
+#' row.
 #'
 #' A data set consists of parts with the same rows, such as the predictors and the outcome. A data frame of numbers is
 #' one part, a matrix. In any other, the numeric columns are the part `x`, and each factor or text column is a part of

@@ -1,9 +1,9 @@
 #' Train a model
 #'
-#' `pt_fit()` trains a module, which is PyTorch's word for a network or a layer, on the best device, from a data frame,
-#' chunks of one, arrays or a data set. The fit holds all that stands between your data and a prediction: the columns
-#' and levels, the scaling, the model and the link. `print()` shows what was decided. `vignette("training")` goes
-#' through the usual tasks, and [pt_mlp()] is a ready model with defaults of its own.
+#' `pt_fit()` trains a module (a network or a layer) on the best device, from a data frame, chunks of one, arrays or a
+#' data set. The fit holds all that stands between your data and a prediction: the columns and levels, the scaling, the
+#' model and the link. `print()` shows what was decided. `vignette("training")` goes through the usual tasks, and
+#' [pt_mlp()] is a ready model with defaults of its own.
 #'
 #' The module that you give is itself changed, and is left on the device in evaluation mode, so with dropout off. A
 #' model that is one linear layer is solved to convergence, as by [glm()], unless you give `optimizer`, `epochs`,
@@ -86,10 +86,10 @@
 #' @param optimizer The name of one in `torch$optim`, in any case, or a function of the parameters that makes one.
 #'   `"lbfgs"` has a line search, and takes all the rows in each step unless you give `batch_size`.
 #' @param lr The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.
-#' @param scheduler `"plateau"`, `"cosine"`, `"warmup"`, or a function of the optimizer. A scheduler changes the
-#'   learning rate during training, and the one that your function makes counts epochs. With `list(batch = f)` it counts
-#'   the optimizer's steps, as `OneCycleLR` and `CyclicLR` always do, and a second argument of `f` gets their number.
-#'   `"warmup"` rises for a tenth of the steps, and then falls as a cosine.
+#' @param scheduler `"plateau"`, `"cosine"`, `"warmup"`, or a function of the optimizer. It changes the learning rate
+#'   during training. Your function's scheduler counts epochs. With `list(batch = f)` it counts the optimizer's steps,
+#'   as `OneCycleLR` and `CyclicLR` always do, and a second argument of `f` gets their number. `"warmup"` rises for a
+#'   tenth of the steps, and then falls as a cosine.
 #' @param epochs The number of passes over the data.
 #' @param batch_size The rows in a batch, over all processes. With batch normalisation, a last batch of one row joins
 #'   the one before. A `DataLoader` keeps its own size and order.

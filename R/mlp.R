@@ -15,8 +15,8 @@
 #'
 #' No row is dropped for a missing predictor, since the network learns what a missing value means. A level that
 #' training did not see counts as missing, as does a blank. If none of a column's values is known, it was probably coded
-#' otherwise, and that is an error. It is allowed in a single row, and in up to 20 rows if the factor has ten times as
-#' many levels as there are rows.
+#' otherwise, and that is an error. The exceptions are a single row, and up to 20 rows if the factor has ten times as
+#' many levels.
 #'
 #' After each epoch, the embedding of a factor with more than 20 levels is shrunk as far as that helps the held-out
 #' rows. So a column of identifiers costs next to nothing, and one that matters still counts.

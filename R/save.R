@@ -7,7 +7,7 @@
 #' | Saved | In the file | Loaded |
 #' |---|---|---|
 #' | A tensor | The tensor | A tensor |
-#' | A module, an optimizer or a scheduler | Its state dict, a named list of its weights or state | A list, or filled into `into` |
+#' | A module, an optimizer or a scheduler | Its weights or state, as a state dict | A list, or filled into `into` |
 #' | A list | A dict or list | A list |
 #' | A vector without attributes or NA | A number, text or a list | The vector |
 #' | A fit, or another R value | retorch's own format, with a version | As it was |
