@@ -1,13 +1,13 @@
 #' The usual verbs for a fit
 #'
-#' A result of [pt_fit()] answers the functions that you would use on one of [lm()]. Where a function has no meaning
-#' for a fit, or the fit is from a release that did not keep what it needs, a `retorch_error_argument` says why.
+#' A result of [pt_fit()] answers the functions that you would use on one of [lm()]. Where one in the table has no
+#' meaning for a fit, or the fit is from a release that did not keep what it needs, a `retorch_error_argument` says why.
 #' `tidy()`, `glance()` and `augment()` are those of broom or generics, and `autoplot()` is that of ggplot2.
 #'
 #' | Function | Gives |
 #' |---|---|
 #' | `summary()` | What `print()` shows, the layers with their numbers of parameters, and any coefficients |
-#' | `fitted()` | Numbers in the outcome's units, or probabilities. Of two classes, it is that of the second. |
+#' | `fitted()` | Numbers in the outcome's units, or probabilities. With two classes, it gives that of the second. |
 #' | `residuals()` | The outcome less its fitted value. A class counts as 1 in its own rows and 0 in the others. |
 #' | `coef()` | The coefficients of a model that is one linear layer. Quantiles of several outcomes give a list. |
 #' | `nobs()` | The number of training rows, without those of weight 0 |
@@ -37,8 +37,9 @@
 #' `coef()` undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 #' are named and coded as by `lm()` and `glm()`. Classes are compared with the first, and more than two give a matrix
 #' with a row for each of the others. A predictor that was constant and standardised has `NA`. Columns that repeat
-#' each other exactly share their effect, where `lm()` gives it all to the first. There are no standard errors. If
-#' you chose `epochs` or `optimizer`, the coefficients are only as good as that training has made them.
+#' each other exactly share their effect, where `lm()` gives it all to the first. There are no standard errors and no
+#' `vcov()`: for those, use [pt_mle()]. If you chose `epochs` or `optimizer`, the coefficients are only as good as that
+#' training has made them.
 #'
 #' @section Variable importance:
 #' The weights of a network say little about its predictors. Shuffle one column at a time, and see how much worse

@@ -4,13 +4,13 @@
 #' `pt_hessian()` give its exact derivatives, in the form that [optim()] and [nlminb()] take, and `pt_jacobian()` gives
 #' those of a function of several values. The function needs no change. Your own functions that it calls are lifted too,
 #' and so are a package's, such as `MASS::ginv()`, if they are plain R and evaluate none of their caller's code.
-#' `vignette("lifting")` is a guide, and `vignette("meaning")` has the rules for values, gradients and replay.
+#' `vignette("lifting")` is a guide, and `vignette("meaning")` has the rules for values, gradients and replay. For
+#' estimates with standard errors, use [pt_mle()], and for draws from a posterior, [pt_sample()].
 #'
-#' The arguments of `pt_lift()` that are doubles or tensors move to the device, as do the parameters of `pt_grad()`.
-#' Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
-#' decomposition or a row sum. It moves once, and again when it has changed.
-#' A run of over 200,000 steps is not replayed. A Hessian or a Jacobian that would not fit three times in the free
-#' memory is refused at once.
+#' A lifted function moves its arguments to the device if they are doubles or tensors, and a derivative moves its
+#' parameters. Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a
+#' product, a decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is
+#' not replayed. A Hessian or a Jacobian that would not fit three times in the free memory is refused at once.
 #'
 #' @section What is covered:
 #' - Arithmetic: Operators, the `Math`, `Summary` and `Complex` groups, `ifelse`, `pmin`, `pmax`, `atan2`, `is.na`.
@@ -32,8 +32,8 @@
 #' - Distributions with `d`, `p` and `q`: `norm`, `lnorm`, `logis`, `cauchy`, `exp`, `weibull`, `unif`, `t`, `chisq`,
 #'   `gamma`, `beta`, `f`.
 #' - With `d` and `p`: `binom`, `pois`, `geom`, `nbinom`. With `d` alone: `hyper`, `multinom`.
-#' - Random numbers, which R draws and the parameters move and scale: `rnorm`, `rlnorm`, `rlogis`, `rcauchy`, `runif`,
-#'   `rexp`.
+#' - Random numbers, which R draws, with derivatives in their location and scale: `rnorm`, `rlnorm`, `rlogis`,
+#'   `rcauchy`, `runif`, `rexp`.
 #'
 #' Any other function gets a copy in R. If its result would need a gradient, that is a `retorch_error_lift`, whose field
 #' `function_name` names it. The same holds for an `ncp` other than 0, `qr(LAPACK = TRUE)` and `chol(pivot = TRUE)`.
@@ -49,7 +49,7 @@
 #' but no Hessian.
 #'
 #' For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
-#' are good to about 5 digits, and Hessians to 3. A count in a density has derivatives of 0.
+#' are good to about 5 digits, and Hessians to 3. The derivative of a density with respect to a count is taken as 0.
 #'
 #' @param f A function. For a gradient or a Hessian it gives one number. Its parameters are a vector, a matrix, or a
 #'   list of those. They are the argument that [optim()] would fill: the first that the call gives without a name, or
