@@ -156,7 +156,9 @@ warn_retorch <- function(message, category, call = user_call(), ...) {
   warning(warningCondition(message, ..., category = category, class = classes, call = without_values(call)))
 }
 
-inform_retorch <- function(message) rlang::inform(as_native(message), class = "retorch_message")
+inform_retorch <- function(message, category = NULL) {
+  rlang::inform(as_native(message), class = c(sprintf("retorch_message_%s", category), "retorch_message"))
+}
 
 light_trace <- function() {
   trace <- rlang::trace_back(bottom = parent.frame())

@@ -80,7 +80,7 @@ tell <- function(notes) {
     } else if (note$is_warning) {
       warn_retorch(note$text, note$category)
     } else {
-      rlang::inform(as_native(note$text), class = c(paste0("retorch_message_", note$category), "retorch_message"))
+      inform_retorch(note$text, note$category)
     }
   }
 }

@@ -129,6 +129,11 @@ abort_lacking <- function(what, reason, hints = character()) {
   abort_retorch("argument", sprintf("This fit has no %s, since %s.", what, reason), hints)
 }
 
+#' @export
+vcov.retorch_fit <- function(object, ...) {
+  abort_lacking("standard errors", "it was trained for prediction", "`pt_mle()` gives them, from a likelihood.")
+}
+
 from_earlier_release <- "it is from an earlier release of retorch"
 
 cases_of <- function(fit, what, hint = character()) fit$cases %||% abort_lacking(what, from_earlier_release, hint)

@@ -109,7 +109,8 @@ new_objective <- function(model, members = 1L, drops_names = FALSE) {
   start <- start_of_search(state, model$parameters, c(data_of(model, members[[1L]]), model$args), model$name, call)
   shapes <- lapply(inputs, function(x) I(dim(x) %||% length(x)))
   in_r <- runner(state, model, parts, members, length(inputs), call)
-  list(python = helper("inference.objective.Objective", in_r, shapes, length(parts), like, call = call), start = start)
+  python <- helper("inference.objective.Objective", in_r, shapes, length(parts), like, call = call)
+  list(python = python, start = start, state = state)
 }
 
 data_of <- function(model, member) lapply(model$each, `[[`, member)
@@ -159,6 +160,8 @@ runner <- function(state, model, parts, members, count, call) {
     # An error at some point, as of chol(), says that the point is impossible.
     point <- tryCatch(forward_pass(state, c(args, model$args), call), error = function(error) {
       if (inherits(error, paste0("retorch_error_", c("lift", "device", "shape")))) stop(error)
+      cache$error <- conditionMessage(error)
+      NULL
     })
     if (!is.null(point)) {
       is_whole <- !is.null(cache$recording) && length(point$run$inputs) == count

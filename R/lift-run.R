@@ -110,7 +110,9 @@ run_or_replay <- function(state, plain_args, tracks_gradients) {
     cache$recording <- list2env(kept, parent = emptyenv())
   } else if (!is.null(cache$cause) && !is_nested && is.null(cache$is_told)) {
     cache$is_told <- TRUE
-    inform_retorch(sprintf("A lifted function runs in R at every call, which is slower, since %s.", cache$cause))
+    inform_retorch(
+      sprintf("A lifted function runs in R at every call, which is slower, since %s.", cache$cause), "replay"
+    )
   }
   recording$result
 }

@@ -57,7 +57,7 @@ fit_each <- function(model) {
 }
 
 # Each fit would say again that the function runs in R.
-quiet_lifting <- function(code) suppressMessages(code, classes = "retorch_message")
+quiet_lifting <- function(code) suppressMessages(code, classes = "retorch_message_replay")
 
 groups_of <- function(model, count) {
   form <- function(x) map_data(x, function(part) list(typeof(part), length(part), attributes(part)))

@@ -1,9 +1,9 @@
 #' Methods for a fit of `pt_mle()`
 #'
 #' `coef()` and `vcov()` give the parameters that are not random, in the order and with the names of `unlist(start)`.
-#' `logLik()` counts those that are neither fixed nor redundant, so `AIC()` works. The number of observations is not
-#' known: for the BIC of `n` rows, use `AIC(fit, k = log(n))`. `anova()` gives likelihood-ratio tests, which are valid
-#' for nested models of the same data, and conservative where a variance is tested against 0.
+#' `logLik()` counts those that are not fixed, less any that only repeat others, so `AIC()` works. The number of
+#' observations is not known: for the BIC of `n` rows, use `AIC(fit, k = log(n))`. `anova()` gives likelihood-ratio
+#' tests, which are valid for nested models of the same data, and conservative where a variance is tested against 0.
 #'
 #' `confint(method = "profile")` refits the model, so it needs the data that `nll` reads, unchanged. It also works for
 #' an estimate on a bound or at infinity. A limit that the likelihood never reaches is the bound, or infinite.
@@ -19,7 +19,7 @@
 #' @param object,x A result of [pt_mle()].
 #' @param parm The names or positions of the parameters. By default, all.
 #' @param level,conf.level The confidence level.
-#' @param method `"wald"` for the estimate plus and minus so many standard errors, or `"profile"`.
+#' @param method `"wald"` for an interval from the standard error, or `"profile"` for one from the likelihood.
 #' @param f A function of the parameters, which it gets in the form of `start`. It gives numbers.
 #' @param conf.int Whether to add Wald intervals.
 #' @param ... For `predict()`, further arguments of `f`. For `anova()`, further fits.

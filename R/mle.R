@@ -12,7 +12,7 @@
 #' |---|---|---|
 #' | `bound` | `retorch_warning_bound` | The estimate is on a bound. The other standard errors take it as known. |
 #' | `unidentified` | `retorch_warning_unidentified` | The data does not determine it, as with collinear predictors. |
-#' | `infinite` | `retorch_warning_unbounded` | The fit improves as it runs off, as the log of a variance of 0 does. |
+#' | `infinite` | `retorch_warning_unbounded` | The best value is infinite, as for the log of a variance of 0. |
 #' | `unbounded` | `retorch_warning_unbounded` | `nll` falls without limit. |
 #' | `unconverged` | `retorch_warning_unconverged` | The search has found no smooth minimum. |
 #' | `interrupted` | `retorch_warning_interrupted` | Ctrl-C has ended the search. |
@@ -35,7 +35,7 @@
 #'
 #' @param nll A function that gives the negative log-likelihood. Its first argument gets the parameters, in the form of
 #'   `start`.
-#' @param start Numbers, or a named list of vectors and matrices. At most 5,000 may be other than random effects.
+#' @param start Numbers, or a named list of vectors and matrices. At most 5,000, not counting random effects.
 #' @param ... Further arguments of the function.
 #' @param lower,upper Bounds: one number for all, one for each parameter in the order of `unlist()`, or a named vector
 #'   or list for some, such as `c(sd = 0)`. Random effects have none. Equal bounds hold a parameter fixed.
@@ -190,7 +190,7 @@ problems <- list(
     "Leave out a parameter that repeats others, or centre the predictors."
   )),
   infinite = c("unbounded", paste(
-    "There is no finite estimate of %s: the fit improves as it runs off.",
+    "There is no finite estimate of %s: the further out, the better the fit.",
     "That happens where predictors separate the outcomes, and to the log of a variance of 0."
   )),
   unconverged = c("unconverged", paste(

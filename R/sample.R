@@ -1,29 +1,30 @@
 #' Draws from a posterior, by many chains at once
 #'
 #' `pt_sample()` draws from a density that is written in plain R and known up to a constant. It runs Hamiltonian Monte
-#' Carlo on all chains as one batch. The warm-up adapts the step, the metric and the length of the path across the
-#' chains, so there is nothing to tune. [pt_lift()] lists the functions that the density may use, and
+#' Carlo on all chains as one batch. The warm-up adapts the step size, the mass matrix and the length of each draw's
+#' path, so there is nothing to tune. [pt_lift()] lists the functions that the density may use, and
 #' `vignette("likelihood")` is a guide. It needs the package posterior.
 #'
 #' Write the density of the parameters on their own scale, and give the bounds as `lower` and `upper`. The sampler
 #' transforms them, and adds the Jacobian itself. The chains begin at random points near `start`, so they do not find a
 #' mode that is far from it. At any point but `start`, an R error or `NaN` counts as a density of 0.
 #'
-#' The length of the path follows the criterion ChEES of Hoffman, Radul and Sountsov (2021), and is at most 250 steps.
-#' The metric takes correlations into account for up to 500 parameters.
+#' The length of the path follows a variant of the criterion ChEES, and is at most 250 steps.
+#' The mass matrix takes correlations into account for up to 500 parameters.
 #'
 #' @section When the draws cannot be trusted:
 #' | Condition | When |
 #' |---|---|
 #' | `retorch_warning_divergent` | Over 1 in 1,000 paths diverged, so the chains may miss a narrow region. |
 #' | `retorch_warning_mixing` | An R-hat is above 1.01, or an effective size in the bulk or the tails is below 400. |
+#' | `retorch_warning_error` | The function gave an error after the warm-up. Return `-Inf` where that is meant. |
 #' | `retorch_error_improper` | The chains drift without end, since the density has no finite integral. |
 #' | `retorch_error_not_finite` | The density or its gradient is not finite at `start`. |
 #' | `retorch_warning_interrupted` | Ctrl-C has ended the run. You get the draws so far, and none from the warm-up. |
 #'
 #' The field `parameters` names those at fault. Of over 100 parameters, the 100 whose chains differ most are checked.
-#' Chains beyond the 16th share the starts of the first 16. From 64 chains on, the check uses the nested R-hat of
-#' Margossian and others (2024), so that many short chains can pass it. That is the way to use a GPU.
+#' Chains beyond the 16th share the starts of the first 16. From 64 chains on, the check uses
+#' [posterior::rhat_nested()], which short chains can pass. Many short chains make the best use of a GPU.
 #'
 #' @param log_density A function that gives the logarithm of the density, such as a log-likelihood plus a log prior. Its
 #'   first argument gets the parameters, in the form of `start`.
@@ -68,6 +69,7 @@ pt_sample <- function(log_density, start, ..., lower = -Inf, upper = Inf, chains
   progress <- local_progress("Sampling", warmup + draws)
   done <- 0L
   was_interrupted <- is_interrupted(while (done >= 0L && done < warmup + draws) {
+    if (done <= warmup) assign("error", NULL, cache_of(objective$state))
     done <- helper("inference.hmc.advance", sampler, call = user_call())
     progress(set = max(done, 0L))
   })
@@ -78,6 +80,9 @@ pt_sample <- function(log_density, start, ..., lower = -Inf, upper = Inf, chains
     warn_retorch(
       sprintf("Sampling was interrupted, after %s of each chain.", count_of(nrow(found$draws), "draw")), "interrupted"
     )
+  }
+  if (!is.null(error <- cache_of(objective$state)$error)) {
+    warn_retorch(paste("`log_density` gave an error at some points, which count as a density of 0:", error), "error")
   }
   check_draws(found, parameters$labels)
   structure(posterior::as_draws_array(found$draws), sampler = found[c("divergences", "gradients")])

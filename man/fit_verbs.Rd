@@ -67,15 +67,15 @@ classes. Unlike that of \code{glm()}, the default is always \code{"response"}. F
 See the table.
 }
 \description{
-A result of \code{\link[=pt_fit]{pt_fit()}} answers the functions that you would use on one of \code{\link[=lm]{lm()}}. Where a function has no meaning
-for a fit, or the fit is from a release that did not keep what it needs, a \code{retorch_error_argument} says why.
+A result of \code{\link[=pt_fit]{pt_fit()}} answers the functions that you would use on one of \code{\link[=lm]{lm()}}. Where one in the table has no
+meaning for a fit, or the fit is from a release that did not keep what it needs, a \code{retorch_error_argument} says why.
 \code{tidy()}, \code{glance()} and \code{augment()} are those of broom or generics, and \code{autoplot()} is that of ggplot2.
 }
 \details{
 \tabular{ll}{
    Function \tab Gives \cr
    \code{summary()} \tab What \code{print()} shows, the layers with their numbers of parameters, and any coefficients \cr
-   \code{fitted()} \tab Numbers in the outcome's units, or probabilities. Of two classes, it is that of the second. \cr
+   \code{fitted()} \tab Numbers in the outcome's units, or probabilities. With two classes, it gives that of the second. \cr
    \code{residuals()} \tab The outcome less its fitted value. A class counts as 1 in its own rows and 0 in the others. \cr
    \code{coef()} \tab The coefficients of a model that is one linear layer. Quantiles of several outcomes give a list. \cr
    \code{nobs()} \tab The number of training rows, without those of weight 0 \cr
@@ -109,8 +109,9 @@ refuse it if it has changed since. To go on training and not start again, use \c
 \code{coef()} undoes the standardising, so the coefficients are in the data's own units, on the scale of the link. They
 are named and coded as by \code{lm()} and \code{glm()}. Classes are compared with the first, and more than two give a matrix
 with a row for each of the others. A predictor that was constant and standardised has \code{NA}. Columns that repeat
-each other exactly share their effect, where \code{lm()} gives it all to the first. There are no standard errors. If
-you chose \code{epochs} or \code{optimizer}, the coefficients are only as good as that training has made them.
+each other exactly share their effect, where \code{lm()} gives it all to the first. There are no standard errors and no
+\code{vcov()}: for those, use \code{\link[=pt_mle]{pt_mle()}}. If you chose \code{epochs} or \code{optimizer}, the coefficients are only as good as that
+training has made them.
 }
 
 \section{Variable importance}{

@@ -43,7 +43,7 @@
 
 \item{level, conf.level}{The confidence level.}
 
-\item{method}{\code{"wald"} for the estimate plus and minus so many standard errors, or \code{"profile"}.}
+\item{method}{\code{"wald"} for an interval from the standard error, or \code{"profile"} for one from the likelihood.}
 
 \item{f}{A function of the parameters, which it gets in the form of \code{start}. It gives numbers.}
 
@@ -55,9 +55,9 @@ their generics usually do.
 }
 \description{
 \code{coef()} and \code{vcov()} give the parameters that are not random, in the order and with the names of \code{unlist(start)}.
-\code{logLik()} counts those that are neither fixed nor redundant, so \code{AIC()} works. The number of observations is not
-known: for the BIC of \code{n} rows, use \code{AIC(fit, k = log(n))}. \code{anova()} gives likelihood-ratio tests, which are valid
-for nested models of the same data, and conservative where a variance is tested against 0.
+\code{logLik()} counts those that are not fixed, less any that only repeat others, so \code{AIC()} works. The number of
+observations is not known: for the BIC of \code{n} rows, use \code{AIC(fit, k = log(n))}. \code{anova()} gives likelihood-ratio
+tests, which are valid for nested models of the same data, and conservative where a variance is tested against 0.
 }
 \details{
 \code{confint(method = "profile")} refits the model, so it needs the data that \code{nll} reads, unchanged. It also works for

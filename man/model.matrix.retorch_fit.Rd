@@ -16,7 +16,7 @@ frame, it may be an arrow data set or a function of chunks: see \code{vignette("
 
 \item{unseen}{What becomes of a level that had no training rows: an \code{"error"}, or \code{NA} in its rows with \code{"na"}. A
 value that differs from exactly one level only in case, spacing or Unicode form is that level. \code{\link[=pt_mlp]{pt_mlp()}} takes an
-unseen level for a missing value, and has an error only if it knows none of a column's values.}
+unseen level for a missing value, and gives an error only if it knows none of a column's values.}
 }
 \value{
 A numeric matrix with a row for each row of \code{new_data}, and a distinct name for each column. For a fit of

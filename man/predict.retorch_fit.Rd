@@ -29,13 +29,13 @@ exponential. Of several outcomes, those that \code{type} does not suit get their
 \code{"members"} gives a column for each member, with a third dimension for classes, quantiles or several outcomes.}
 
 \item{batch_size}{The rows that go through the model at once. It is halved on out-of-memory. A model that needs
-all its rows together, as one of a graph does, always gets them all.}
+all its rows together, as a graph neural network does, always gets them all.}
 
 \item{...}{Not used, except that \code{newdata} is taken for \code{new_data}.}
 
 \item{unseen}{What becomes of a level that had no training rows: an \code{"error"}, or \code{NA} in its rows with \code{"na"}. A
 value that differs from exactly one level only in case, spacing or Unicode form is that level. \code{\link[=pt_mlp]{pt_mlp()}} takes an
-unseen level for a missing value, and has an error only if it knows none of a column's values.}
+unseen level for a missing value, and gives an error only if it knows none of a column's values.}
 
 \item{interval}{\code{"prediction"} gives the columns \code{fit}, \code{lwr} and \code{upr} from a fit of quantiles: its median and two
 ends.}
@@ -53,8 +53,8 @@ has a column for each, and for several outcomes a list of such matrices. A model
 list too, except that a fit with no outcome gives its reconstruction of the columns.
 }
 \description{
-Gives one result for each row of \code{new_data}, and \code{NA} where the row has one. A data frame may have its columns in
-any order, and others beside them. A fit of \code{\link[=pt_mlp]{pt_mlp()}} also predicts the rows that have a missing predictor.
+Gives one result for each row of \code{new_data}, and \code{NA} where a predictor is missing. A data frame may have its columns
+in any order, and others beside them. A fit of \code{\link[=pt_mlp]{pt_mlp()}} also predicts the rows that have a missing predictor.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}

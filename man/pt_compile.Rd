@@ -18,21 +18,22 @@ A function like \code{f}; or a module that shares all its state with \code{f}, a
 }
 \description{
 \code{pt_compile()} records what a function or module does to tensors, and replays that on later calls without running
-its R code. It pays where tensors are small and calls are many, and on a GPU. \code{vignette("performance")} has figures.
+its R code. Using this record, called a graph, pays where tensors are small and calls are many, and on a GPU.
+\code{vignette("performance")} has figures.
 }
 \details{
 The first call of each \emph{signature} runs as usual, and is recorded. The signature is the shape, layout, dtype, device
 and \code{requires_grad} of each tensor argument, in lists too; the value of every other argument; whether gradients and
-autocast are on; and the training mode, fields and hooks of each module that is used. The 32 latest signatures
-are kept. Pass data, and numbers that change, as tensors.
+mixed precision (autocast) are on; and the training mode, fields and hooks of each module that is used. The 32 latest
+signatures are kept. Pass data, and numbers that change, as tensors.
 
 Gradients flow as before, PyTorch's random operators stay random, and a change in place to a tensor or a weight is
 seen. A custom autograd function is replayed whole, and so still calls R if it is written in R. Distributions do not
 check their arguments.
 
 The function may be a whole training step. It may call \code{backward()}, \code{zero_grad()}, \code{clip_grad_norm_()}, and \code{step()}
-of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, both passes run as one graph, and a
-loss that it returns no longer has \code{requires_grad}. Adam's step is the same up to rounding.
+of PyTorch's own optimizers and schedulers, without a closure. After 20 calls, the loss and its gradient run as one
+graph, and a loss that it returns no longer has \code{requires_grad}. Adam's step is the same up to rounding.
 
 A function that a replay could get wrong, such as one that keeps a log or branches on a tensor's values, runs in R at
 every call, and says why. \code{vignette("meaning")} has that rule. A base function such as \code{sort()} looks at the values

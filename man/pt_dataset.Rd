@@ -31,12 +31,14 @@ pt_batches(data, batch_size = 32, shuffle = FALSE, device = NULL, each = NULL)
 }
 \description{
 \code{pt_dataset()} makes a data set for \code{\link[=pt_fit]{pt_fit()}}, \code{pt_batches()} or a PyTorch \code{DataLoader}. \code{pt_batches()} takes one
-pass over any of these, and puts each batch on the device. Data in memory is sliced, never collated row by row.
+pass over any of these, and puts each batch on the device. Data in memory is indexed once for each batch, not row by
+row.
 }
 \details{
-A data frame of numbers is one part, a matrix. In any other, the numeric columns are the part \code{x}, and each factor
-or text column is a part of its own. Where an outcome is wanted, it is the part named \code{y}, \code{labels}, \code{label},
-\code{target} or \code{targets}, or else the last.
+A data set consists of parts with the same rows, such as the predictors and the outcome. A data frame of numbers is
+one part, a matrix. In any other, the numeric columns are the part \code{x}, and each factor or text column is a part of
+its own. Where an outcome is wanted, it is the part named \code{y}, \code{labels}, \code{label}, \code{target} or \code{targets}, or else the
+last.
 
 A level has the same code in every batch. If \code{batch} gives text, all the rows are read once more to find its levels.
 To spare that, give a factor that has all the levels in each batch.

@@ -58,9 +58,10 @@ For several outcomes, it is a list of these by name, or one function that takes 
 
 \item{lr}{The learning rate. By default 0.01 for a data frame and 0.001 for the rest, or what the function set.}
 
-\item{scheduler}{\code{"plateau"}, \code{"cosine"}, \code{"warmup"}, or a function of the optimizer. Its scheduler counts
-epochs. With \code{list(batch = f)} it counts the optimizer's steps, as \code{OneCycleLR} and \code{CyclicLR} always do, and a
-second argument of \code{f} gets their number. \code{"warmup"} rises for a tenth of the steps, and then falls as a cosine.}
+\item{scheduler}{\code{"plateau"}, \code{"cosine"}, \code{"warmup"}, or a function of the optimizer. It changes the learning rate
+during training. Your function's scheduler counts epochs. With \code{list(batch = f)} it counts the optimizer's steps,
+as \code{OneCycleLR} and \code{CyclicLR} always do, and a second argument of \code{f} gets their number. \code{"warmup"} rises for a
+tenth of the steps, and then falls as a cosine.}
 
 \item{epochs}{The number of passes over the data.}
 
@@ -83,10 +84,10 @@ history, \code{history}, \code{model} and \code{optimizer}. One that is named \c
 called after each batch, with \code{step}, \code{batch}, \code{epoch}, \code{loss}, \code{lr}, \code{model} and \code{optimizer}. One that returns
 \code{"stop"} ends the training.}
 
-\item{clip}{The largest norm of the gradient.}
+\item{clip}{The largest norm of the gradient. A larger one is scaled down to it.}
 
 \item{precision}{\code{"float32"} or \code{"float64"} converts the model. \code{"bfloat16"} and \code{"float16"} train in mixed
-precision, and \code{"mixed"} picks whichever suits the device.}
+precision, which computes most steps with 16-bit numbers, and \code{"mixed"} picks whichever suits the device.}
 
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}.}
 
@@ -100,7 +101,7 @@ before it.}
 
 \item{verbose}{Whether to show the device and a progress bar, and in RStudio the curve of a long fit.}
 
-\item{compile}{Whether to capture forward, backward and the optimizer's step as one graph, by the rules of
+\item{compile}{Whether to record the loss, its gradient and the optimizer's step as one graph, by the rules of
 \code{\link[=pt_compile]{pt_compile()}}. Where only the model and the loss can be graphs, you are told why.}
 
 \item{weights}{A weight for each row: a vector, the name of a column, or an expression in the columns. A column that
@@ -144,19 +145,20 @@ model as it was when training ended if \code{pt_fit()} trains the same module ag
 reads has changed, as in a tuning loop.
 }
 \description{
-\code{pt_fit()} trains a module on the best device, from a data frame, chunks of one, arrays or a data set. The fit holds
-all that stands between your data and a prediction: the columns and levels, the scaling, the model and the link.
-\code{print()} shows what was decided. \code{vignette("training")} goes through the usual tasks, and \code{\link[=pt_mlp]{pt_mlp()}} is a ready
-model with defaults of its own.
+\code{pt_fit()} trains a module (a network or a layer) on the best device, from a data frame, chunks of one, arrays or a
+data set. The fit holds all that stands between your data and a prediction: the columns and levels, the scaling, the
+model and the link. \code{print()} shows what was decided. \code{vignette("training")} goes through the usual tasks, and
+\code{\link[=pt_mlp]{pt_mlp()}} is a ready model with defaults of its own.
 }
 \details{
-A module is trained in place, and is left on the device in evaluation mode. A model that is one linear layer is
-solved to convergence, as by \code{\link[=glm]{glm()}}, unless you give \code{optimizer}, \code{epochs}, \code{scheduler} or \code{patience}. Any other is
-trained for \code{epochs}, and you are told if it is still improving then, or is worse than a constant prediction.
+The module that you give is itself changed, and is left on the device in evaluation mode, so with dropout off. A
+model that is one linear layer is solved to convergence, as by \code{\link[=glm]{glm()}}, unless you give \code{optimizer}, \code{epochs},
+\code{scheduler} or \code{patience}. Any other is trained for \code{epochs}, and you are told if it is still improving then, or is
+worse than a constant prediction.
 
 Rows with a missing value are dropped, with a message. A loss that is not finite stops with a
 \code{retorch_error_nan_loss}, and leaves the weights finite. A model that mixes the rows of a batch is refused, unless it
-needs all its rows in one batch, as that of a graph does. If the device runs out of memory, batches are split.
+needs all its rows in one batch, as a graph neural network does. If the device runs out of memory, batches are split.
 Ctrl-C returns the fit so far, whose \code{ending} is \code{"interrupt"}.
 }
 \section{Data frames}{
@@ -164,10 +166,11 @@ Ctrl-C returns the fit so far, whose \code{ending} is \code{"interrupt"}.
 A formula means what it means in \code{\link[=lm]{lm()}}, and may use \code{offset()} and your own functions. The model supplies the
 intercept, so the first factor has a column for each level. A term that reads other rows, such as \code{rank(x)}, is
 refused. With no outcome, as in \code{~ .}, the standardised inputs are the target. A data frame as \code{x}, with \code{y}, is
-treated as \code{y ~ .}. Any number of columns may stand alone, and up to 1,000 terms in functions and interactions.\tabular{ll}{
+treated as \code{y ~ .}. A formula may have any number of plain columns, and up to 1,000 terms with functions or
+interactions.\tabular{ll}{
    Column \tab Becomes \cr
    Numbers, or a logical \tab One input \cr
-   A factor, or text of up to 1,000 levels \tab An input for each level. \code{I(factor(x))} is taken without any check. \cr
+   A factor, or text with up to 1,000 values \tab An input for each level. \code{I(factor(x))} is taken without any check. \cr
    A \code{Date}, a \code{POSIXct}, or text such as \code{"2020-01-31"} \tab One input. New data may have any of these forms. \cr
    Free text, or text that looks like numbers or other dates \tab An error or a warning that names the column \cr
    hardhat's case weights \tab The \code{weights}, and never a predictor \cr
@@ -184,8 +187,8 @@ If a step transforms the outcome, predictions are on that scale.
    Outcome \tab Default loss \tab \code{predict()} gives \cr
    Numbers; several as \code{y + z ~ x} or a matrix \tab \code{"mse"} \tab Numbers in the outcome's units \cr
    A factor, text or a logical \tab \code{"cross_entropy"}, or \code{"bce"} for one output \tab Classes, ordered if they were \cr
-   Integers from 0, in a data set or with a score for each \tab \code{"cross_entropy"} \tab Classes, named as in the data set \cr
-   A label for each position, against logits of batch x time x vocabulary \tab \code{"cross_entropy"} \tab A matrix of labels \cr
+   Integers from 0, in a data set or with an output for each \tab \code{"cross_entropy"} \tab Classes, named as in the data set \cr
+   A label for each position, with an output of batch x time x classes \tab \code{"cross_entropy"} \tab A matrix of labels \cr
    Counts of several classes, as \code{cbind(a, b, c) ~ x} \tab Set \code{"cross_entropy"} \tab Classes \cr
    An ordered factor, with fewer outputs than levels \tab Give your own \tab Those outputs \cr
    \code{Surv(time, status)} or \code{Surv(start, stop, status)}, with any \code{strata()} \tab \code{"cox"} \tab The log hazard ratio \cr
@@ -193,8 +196,8 @@ If a step transforms the outcome, predictions are on that scale.
 }
 
 
-The Cox loss handles ties as \code{survival::coxph()} does. Its risk sets are those of each step, whose rows are always
-drawn at random.
+The Cox loss handles ties as \code{survival::coxph()} does. Its risk sets are formed within the rows of each step, which
+are always drawn at random.
 }
 
 \section{The link and the scale}{
@@ -208,9 +211,10 @@ constant there has no effect, and one of 0 and 1 is left as it is. A numeric out
 \code{delta} are then on that scale. For a model that cannot go below 0 the outcome is only divided, and for a bounded
 model it is left alone.
 
-A loss of your own, the metrics and the predictions have the outcome's own units. If those are over 100, the model
-still works on the standard scale, provided that your loss is least where the output equals the outcome.
-\code{fit$model} is the module alone: it takes standardised inputs, and gives its output before the link and the scale.
+A loss of your own, the metrics and the predictions have the outcome's own units. If the outcome is on a scale of
+over 100, the model still works on the standard scale, provided that your loss is least where the output equals the
+outcome. \code{fit$model} is the module alone: it takes standardised inputs, and gives its output before the link and the
+scale.
 }
 
 \section{Training further}{

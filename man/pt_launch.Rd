@@ -37,10 +37,11 @@ pt_launch(
 What the processes printed, invisibly, as lines.
 }
 \description{
-\code{pt_launch()} runs an R script in several processes, with the variables of PyTorch's torchrun, such as \code{RANK}. There
-\code{\link[=pt_fit]{pt_fit()}} trains one model together, with \code{DistributedDataParallel}: over NCCL with a card for each process, or over
-gloo on CPUs. Windows has no NCCL, so its cards use gloo too, which is slower. Processes cannot share the work on an
-Apple or Intel GPU, so there \code{device = "auto"} means the CPU. You are told of either before the job starts.
+\code{pt_launch()} runs an R script in several processes, with the variables of PyTorch's torchrun, such as \code{RANK}, which
+numbers the processes from 0. There \code{\link[=pt_fit]{pt_fit()}} trains one model together, with \code{DistributedDataParallel}: the
+processes talk through the library NCCL if each has a card, or through gloo on CPUs. Windows has no NCCL, so its
+cards use gloo too, which is slower. Processes cannot share the work on an Apple or Intel GPU, so there
+\code{device = "auto"} means the CPU. You are told of either before the job starts.
 }
 \details{
 Every process runs the whole script, and must call \code{pt_fit()} with the same data, so set a seed before a random

@@ -36,14 +36,14 @@ those columns, and a row for each value.
 \code{pt_hessian()} give its exact derivatives, in the form that \code{\link[=optim]{optim()}} and \code{\link[=nlminb]{nlminb()}} take, and \code{pt_jacobian()} gives
 those of a function of several values. The function needs no change. Your own functions that it calls are lifted too,
 and so are a package's, such as \code{MASS::ginv()}, if they are plain R and evaluate none of their caller's code.
-\code{vignette("lifting")} is a guide, and \code{vignette("meaning")} has the rules for values, gradients and replay.
+\code{vignette("lifting")} is a guide, and \code{vignette("meaning")} has the rules for values, gradients and replay. For
+estimates with standard errors, use \code{\link[=pt_mle]{pt_mle()}}, and for draws from a posterior, \code{\link[=pt_sample]{pt_sample()}}.
 }
 \details{
-The arguments of \code{pt_lift()} that are doubles or tensors move to the device, as do the parameters of \code{pt_grad()}.
-Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a product, a
-decomposition or a row sum. It moves once, and again when it has changed.
-A run of over 200,000 steps is not replayed. A Hessian or a Jacobian that would not fit three times in the free
-memory is refused at once.
+A lifted function moves its arguments to the device if they are doubles or tensors, and a derivative moves its
+parameters. Other data stays in R until it meets such a value, or is a matrix of at least 10,000 numbers in a
+product, a decomposition or a row sum. It moves once, and again when it has changed. A run of over 200,000 steps is
+not replayed. A Hessian or a Jacobian that would not fit three times in the free memory is refused at once.
 }
 \section{What is covered}{
 
@@ -67,8 +67,8 @@ ordinary matrix.
 \item Distributions with \code{d}, \code{p} and \code{q}: \code{norm}, \code{lnorm}, \code{logis}, \code{cauchy}, \code{exp}, \code{weibull}, \code{unif}, \code{t}, \code{chisq},
 \code{gamma}, \code{beta}, \code{f}.
 \item With \code{d} and \code{p}: \code{binom}, \code{pois}, \code{geom}, \code{nbinom}. With \code{d} alone: \code{hyper}, \code{multinom}.
-\item Random numbers, which R draws and the parameters move and scale: \code{rnorm}, \code{rlnorm}, \code{rlogis}, \code{rcauchy}, \code{runif},
-\code{rexp}.
+\item Random numbers, which R draws, with derivatives in their location and scale: \code{rnorm}, \code{rlnorm}, \code{rlogis},
+\code{rcauchy}, \code{runif}, \code{rexp}.
 }
 
 Any other function gets a copy in R. If its result would need a gradient, that is a \code{retorch_error_lift}, whose field
@@ -85,7 +85,7 @@ moves with the parameters, and for an integral that does not settle to 8 digits.
 but no Hessian.
 
 For derivatives, equal eigenvalues or singular values are moved apart by about 1e-7 of their size. Gradients there
-are good to about 5 digits, and Hessians to 3. A count in a density has derivatives of 0.
+are good to about 5 digits, and Hessians to 3. The derivative of a density with respect to a count is taken as 0.
 }
 
 \examples{

@@ -33,8 +33,8 @@ R sees a tensor as a few bytes, so retorch watches the bytes itself and runs R's
 
 When an allocation fails, retorch collects, empties the cache and tries once more, if the call has no side effects.
 A module, \code{backward()}, an optimizer's step or an in-place method is never run twice: you get a
-\code{retorch_error_out_of_memory}, with the garbage already collected. On a plug-in device that cannot say how full it
-is, each operator inside such a call is retried instead.
+\code{retorch_error_out_of_memory}, with the garbage already collected. On a device from another package that cannot say
+how full it is, each operator inside such a call is retried instead.
 }
 
 \section{R functions that PyTorch holds}{

@@ -20,7 +20,7 @@ pt_mle(
 \item{nll}{A function that gives the negative log-likelihood. Its first argument gets the parameters, in the form of
 \code{start}.}
 
-\item{start}{Numbers, or a named list of vectors and matrices. At most 5,000 may be other than random effects.}
+\item{start}{Numbers, or a named list of vectors and matrices. At most 5,000, not counting random effects.}
 
 \item{...}{Further arguments of the function.}
 
@@ -52,7 +52,7 @@ Each standard error is checked against the function's own values. A parameter th
    Status \tab Warning \tab Meaning \cr
    \code{bound} \tab \code{retorch_warning_bound} \tab The estimate is on a bound. The other standard errors take it as known. \cr
    \code{unidentified} \tab \code{retorch_warning_unidentified} \tab The data does not determine it, as with collinear predictors. \cr
-   \code{infinite} \tab \code{retorch_warning_unbounded} \tab The fit improves as it runs off, as the log of a variance of 0 does. \cr
+   \code{infinite} \tab \code{retorch_warning_unbounded} \tab The best value is infinite, as for the log of a variance of 0. \cr
    \code{unbounded} \tab \code{retorch_warning_unbounded} \tab \code{nll} falls without limit. \cr
    \code{unconverged} \tab \code{retorch_warning_unconverged} \tab The search has found no smooth minimum. \cr
    \code{interrupted} \tab \code{retorch_warning_interrupted} \tab Ctrl-C has ended the search. \cr

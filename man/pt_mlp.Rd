@@ -43,12 +43,13 @@ product. A prediction is made from the mean of their outputs.
 
 A number is centred on its median and divided by its interquartile range, and each member learns a piecewise-linear
 function of it, so skewed columns and outliers need no transformation. Dates and ordered factors count as numbers. A
-factor or a column of text gets an embedding, and may have thousands of levels.
+factor or a column of text gets an embedding, which is a learned vector for each level, and may have thousands of
+levels.
 
 No row is dropped for a missing predictor, since the network learns what a missing value means. A level that
 training did not see counts as missing, as does a blank. If none of a column's values is known, it was probably coded
-otherwise, and that is an error. One row may be all new, and so may up to 20 for a factor with ten times as many
-levels.
+otherwise, and that is an error. The exceptions are a single row, and up to 20 rows if the factor has ten times as
+many levels.
 
 After each epoch, the embedding of a factor with more than 20 levels is shrunk as far as that helps the held-out
 rows. So a column of identifiers costs next to nothing, and one that matters still counts.
@@ -59,10 +60,10 @@ from 1, and \code{NaN} for what is missing.
 
 \section{Wide data}{
 
-With at least 20 columns, and fewer than 10 rows for each, every member also has a linear model: a lasso or partial
-least squares, whichever cross-validates better. The held-out rows decide its share of the prediction. \code{valid_loss}
-is that of the perceptrons alone, and so may be far worse than the fit. A sparse matrix of more than 500 columns
-reaches the perceptrons as 16 linear combinations of them.
+With at least 20 columns, and fewer than 10 rows for each column, every member also has a linear model: a lasso or
+partial least squares, whichever cross-validates better. The held-out rows decide its share of the prediction.
+\code{valid_loss} is that of the perceptrons alone, and so may be far worse than the fit. A sparse matrix of more than 500
+columns reaches the perceptrons as 16 linear combinations of them.
 }
 
 \section{Intervals}{

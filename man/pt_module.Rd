@@ -28,22 +28,24 @@ several.}
 The class. Defining it starts no Python, so it can stand at the top level of a package.
 }
 \description{
-\code{pt_module()} makes a real subclass of \code{nn.Module} whose methods are R functions. Call the result to get a module.
-It is \code{\link[=pt_class]{pt_class()}} with that parent, and takes the same special methods and properties.
+\code{pt_module()} makes a real subclass of \code{nn.Module}, PyTorch's class for networks and layers, whose methods are R
+functions. Call the result to get a module. It is \code{\link[=pt_class]{pt_class()}} with that parent, and takes the same special methods
+and properties.
 }
 \details{
 As in R6, methods see \code{self}, and \code{super} for the parent's methods. \code{initialize} and your other methods get their R
 arguments as they are. Calling the module runs \code{forward}, whose R arrays become tensors on the module's device.\tabular{ll}{
    Assigned to \code{self$name} \tab Becomes \cr
-   A layer, or \code{nn$Parameter(x)} \tab Registered, as in PyTorch \cr
+   A layer, or \code{nn$Parameter(x)} \tab Registered, as in PyTorch, so it is trained, moved and saved with the module \cr
    A list that holds layers or parameters \tab Registered, and still an R list when you read it \cr
    A tensor \tab A plain attribute. To make it move and be saved, use \code{self$register_buffer("name", x)}. \cr
    Any other R value \tab Kept as it is \cr
 }
 
 
-With \code{inherit = torch$autograd$Function}, the class is a custom autograd function: give it \code{forward} and \code{backward},
-which take \code{ctx} first, and call \verb{$apply()}. Backward runs on R's own thread, so neither these nor hooks deadlock.
+With \code{inherit = torch$autograd$Function}, the class is a custom autograd function, whose derivative you write
+yourself. Give it \code{forward} for the value and \code{backward} for the derivative, which share the first argument \code{ctx},
+and call \verb{$apply()}. Backward runs on R's own thread, so neither these nor hooks deadlock.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}

@@ -48,8 +48,8 @@ A \code{draws_array} of the package posterior, with variables such as \code{sd},
 }
 \description{
 \code{pt_sample()} draws from a density that is written in plain R and known up to a constant. It runs Hamiltonian Monte
-Carlo on all chains as one batch. The warm-up adapts the step, the metric and the length of the path across the
-chains, so there is nothing to tune. \code{\link[=pt_lift]{pt_lift()}} lists the functions that the density may use, and
+Carlo on all chains as one batch. The warm-up adapts the step size, the mass matrix and the length of each draw's
+path, so there is nothing to tune. \code{\link[=pt_lift]{pt_lift()}} lists the functions that the density may use, and
 \code{vignette("likelihood")} is a guide. It needs the package posterior.
 }
 \details{
@@ -57,14 +57,15 @@ Write the density of the parameters on their own scale, and give the bounds as \
 transforms them, and adds the Jacobian itself. The chains begin at random points near \code{start}, so they do not find a
 mode that is far from it. At any point but \code{start}, an R error or \code{NaN} counts as a density of 0.
 
-The length of the path follows the criterion ChEES of Hoffman, Radul and Sountsov (2021), and is at most 250 steps.
-The metric takes correlations into account for up to 500 parameters.
+The length of the path follows a variant of the criterion ChEES, and is at most 250 steps.
+The mass matrix takes correlations into account for up to 500 parameters.
 }
 \section{When the draws cannot be trusted}{
 \tabular{ll}{
    Condition \tab When \cr
    \code{retorch_warning_divergent} \tab Over 1 in 1,000 paths diverged, so the chains may miss a narrow region. \cr
    \code{retorch_warning_mixing} \tab An R-hat is above 1.01, or an effective size in the bulk or the tails is below 400. \cr
+   \code{retorch_warning_error} \tab The function gave an error after the warm-up. Return \code{-Inf} where that is meant. \cr
    \code{retorch_error_improper} \tab The chains drift without end, since the density has no finite integral. \cr
    \code{retorch_error_not_finite} \tab The density or its gradient is not finite at \code{start}. \cr
    \code{retorch_warning_interrupted} \tab Ctrl-C has ended the run. You get the draws so far, and none from the warm-up. \cr
@@ -72,8 +73,8 @@ The metric takes correlations into account for up to 500 parameters.
 
 
 The field \code{parameters} names those at fault. Of over 100 parameters, the 100 whose chains differ most are checked.
-Chains beyond the 16th share the starts of the first 16. From 64 chains on, the check uses the nested R-hat of
-Margossian and others (2024), so that many short chains can pass it. That is the way to use a GPU.
+Chains beyond the 16th share the starts of the first 16. From 64 chains on, the check uses
+\code{\link[posterior:rhat_nested]{posterior::rhat_nested()}}, which short chains can pass. Many short chains make the best use of a GPU.
 }
 
 \examples{

@@ -20,7 +20,7 @@ state does not fit, all are left unchanged. It also takes the weights of a fit o
 \item{device}{Where to load to. By default, where each tensor was saved from, or the CPU if that device is not here.
 If the device cannot take the tensors, the error is a \code{retorch_error_device}.}
 
-\item{trust}{Whether to allow pickled Python objects, which can run any code as they load.}
+\item{trust}{Whether to allow Python's serialised ("pickled") objects, which can run any code as they load.}
 }
 \value{
 \code{pt_save()}: \code{path}, invisibly. \code{pt_load()}: the content, with \code{into} in its place.
@@ -34,7 +34,7 @@ A save that is killed leaves a hidden draft beside the file, which the next save
 \tabular{lll}{
    Saved \tab In the file \tab Loaded \cr
    A tensor \tab The tensor \tab A tensor \cr
-   A module, an optimizer or a scheduler \tab Its state dict, as Python expects \tab A list, or filled into \code{into} \cr
+   A module, an optimizer or a scheduler \tab Its weights or state, as a state dict \tab A list, or filled into \code{into} \cr
    A list \tab A dict or list \tab A list \cr
    A vector without attributes or NA \tab A number, text or a list \tab The vector \cr
    A fit, or another R value \tab retorch's own format, with a version \tab As it was \cr

@@ -13,8 +13,9 @@ pt_seed(seed)
 \code{seed}, invisibly.
 }
 \description{
-\code{pt_seed()} seeds R, Python, NumPy, and PyTorch on every device. \code{set.seed()} reaches PyTorch only through
-\code{\link[=pt_fit]{pt_fit()}}, which seeds it from R's random numbers.
+\code{pt_seed()} seeds R, Python, NumPy, and PyTorch on every device. \code{set.seed()} is enough for \code{\link[=pt_fit]{pt_fit()}} and
+\code{\link[=pt_sample]{pt_sample()}}, which take their seed from R's random numbers, but not for a layer or a random tensor that you make
+yourself.
 }
 \examples{
 \dontshow{if (pt_is_ready()) withAutoprint(\{ # examplesIf}

@@ -14,7 +14,7 @@ pt_tensor(x, dtype = NULL, device = NULL, requires_grad = FALSE, like = NULL)
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}. With \code{NULL}, the default that \code{\link[=pt_set_device]{pt_set_device()}} sets; a tensor's copy
 stays on its device.}
 
-\item{requires_grad}{Should gradients be recorded for the tensor?}
+\item{requires_grad}{Whether \code{backward()} should compute derivatives with respect to the tensor.}
 
 \item{like}{A tensor or a module whose device and float dtype are used, unless \code{device} or \code{dtype} is given.}
 }
@@ -22,7 +22,8 @@ stays on its device.}
 A tensor.
 }
 \description{
-The data is always copied, so nothing done to the tensor can change the R object.
+A tensor is an array that PyTorch holds, and its dtype is the type of its elements. The data is always copied, so
+nothing done to the tensor can change the R object.
 }
 \details{
 \tabular{ll}{

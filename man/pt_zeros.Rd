@@ -36,7 +36,7 @@ pt_eye(..., dtype = NULL, device = NULL, requires_grad = FALSE, like = NULL)
 \item{device}{A device: see \code{\link[=pt_device]{pt_device()}}. With \code{NULL}, the default that \code{\link[=pt_set_device]{pt_set_device()}} sets; a tensor's copy
 stays on its device.}
 
-\item{requires_grad}{Should gradients be recorded for the tensor?}
+\item{requires_grad}{Whether \code{backward()} should compute derivatives with respect to the tensor.}
 
 \item{like}{A tensor whose shape, dtype and device are used where they are not given, or a module for its device
 and float dtype. Random numbers are always floats.}

@@ -7,8 +7,8 @@
 \description{
 Every error from retorch inherits \code{retorch_error}, and most have a class \verb{retorch_error_<kind>} as well. Python's
 warnings are R warnings of class \code{retorch_warning}. A condition from your own R code, in a function that PyTorch
-calls, comes out with its own class. Taking a position that is also a dict's int key is a
-\code{retorch_warning_position}. An object that \code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a \code{retorch_warning_pack}.
+calls, comes out with its own class. On a Python dict, \code{x[[i]]} takes a position, with a \code{retorch_warning_position}
+if the integer \code{i} is also a key. An object that \code{\link[=pt_pack]{pt_pack()}} has to leave behind gives a \code{retorch_warning_pack}.
 }
 \section{Kinds}{
 
@@ -28,11 +28,11 @@ These inherit \code{retorch_error_device}:\tabular{ll}{
    \code{out_of_memory} \tab An allocation failed, on a GPU or the CPU. \cr
    \code{device_mismatch} \tab The parts of one call are on different devices. \cr
    \code{unsupported_gpu} \tab The build has no code for this card. \cr
-   \code{device_assert} \tab A kernel met a bad index or label. R must restart. \cr
+   \code{device_assert} \tab A kernel, which is a routine on the GPU, met a bad index or label. R must restart. \cr
    \code{kernel_fault} \tab A kernel crashed. R must restart. \cr
    \code{device_busy} \tab Another process holds the card. \cr
    \code{library_failure} \tab cuBLAS, cuDNN, NCCL or a like library failed. \cr
-   \code{forked} \tab PyTorch was used in a forked child. \cr
+   \code{forked} \tab A forked child needed its parent's GPU, or a gradient that it cannot take: see \code{\link[=pt_memory]{pt_memory()}}. \cr
    \code{checkpoint_device} \tab A file was saved from a device that is not here. \cr
    \code{unsupported_dtype} \tab The device cannot hold this dtype. \cr
    \code{unsupported_operator} \tab The device has no kernel for this operator, and the fallback to the CPU is off. \cr
@@ -67,7 +67,7 @@ These have the class \verb{retorch_warning_<kind>} as well, so \code{suppressWar
    \code{calibration} \tab Too few rows were held out to calibrate the intervals. \cr
    \code{monitor} \tab The monitored metric was never a number. \cr
    \code{copy} \tab A function uses the earlier fit's weights, while a copy of them is trained. \cr
-   \code{compile} \tab Tracing the step failed, so it runs uncaptured. \cr
+   \code{compile} \tab The training step could not be recorded as a graph, so it runs without one. \cr
    \code{checkpoint} \tab A checkpoint could not be written. \cr
    \code{fit} \tab The fit will not survive \code{saveRDS()}. \cr
 }

@@ -8,7 +8,7 @@ Loading retorch is all the set-up that a report needs. \code{vignette("reports")
 }
 \details{
 \itemize{
-\item A tensor is its numbers inline.
+\item In inline R code, a tensor prints as plain numbers.
 \item The chunk option \code{device} is the default device for that chunk, as in \code{\link[=pt_with_device]{pt_with_device()}}.
 \item What Python prints is the chunk's output, what it writes to stderr is a message, and its warnings are warnings.
 Colours and progress bars are dropped, and one call gives at most a million characters.
@@ -28,10 +28,10 @@ and the chunk runs each time.
 
 A chunk also runs at every knit, and a message says why, if it
 \itemize{
-\item leaves something that Python cannot pickle, such as a hook that is written in R or a pass over a loader;
+\item leaves something that Python cannot serialise, such as a hook that is written in R or a pass over a loader;
 \item changes a setting such as the default device, or Python's global variables;
 \item is a Python chunk;
-\item reads a tensor with a graph from an earlier chunk.
+\item reads a tensor from an earlier chunk that has a graph, which is the record that \code{backward()} needs.
 }
 
 The cache does not keep graphs either, so a chunk runs again if a later one calls \code{backward()} through its tensors.

@@ -27,7 +27,7 @@ def draw_matrix(random):
 @pytest.mark.parametrize("seed", range(20))
 def test_blocks_are_found_and_inverted(seed):
     matrix, expected = draw_matrix(np.random.default_rng(seed))
-    labels = find_labels(len(matrix), lambda vector: (matrix @ vector)[None], EPSILON)
+    labels = find_labels(len(matrix), lambda vector: (matrix @ vector)[None])
     assert ((labels[:, None] == labels) == (expected[:, None] == expected)).all()
     blocks = Blocks(labels, torch.from_numpy)
     compressed = (np.arange(blocks.width)[:, None] == blocks.positions) @ matrix
@@ -44,7 +44,7 @@ def test_many_blocks_take_few_products():
         calls.append(1)
         return (3 * vector + vector[partners])[None]
 
-    labels = find_labels(len(partners), times, EPSILON)
+    labels = find_labels(len(partners), times)
     assert (labels == labels[partners]).all()
     assert labels.max() + 1 == 50_000
     assert len(calls) < 150

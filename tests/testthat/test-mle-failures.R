@@ -139,6 +139,20 @@ test_that("a function that branches or cannot be replayed gives the same fit", {
   expect_equal(c(logLik(suppressMessages(pt_mle(impure, epilepsy_start, random = "u")))), -671.676446, tolerance = 1e-7)
 })
 
+test_that("effects that depend on each other only after the start are joined, and many groups raise no false alarm", {
+  y <- withr::with_seed(1, rnorm(40, 3) + rep(rnorm(20), 2))
+  nll <- function(p, link) {
+    -sum(dnorm(y, p$mean + p$u, 0.5, log = TRUE), dnorm(p$u, c(numeric(20), link(p) * p$u[1:20]), log = TRUE))
+  }
+  fit_with <- function(link) pt_mle(nll, list(mean = 0, u = numeric(40)), random = "u", link = link)
+  expect_equal(logLik(fit_with(function(p) pmin(pmax(p$mean - 1, 0), 0.5))), logLik(fit_with(function(p) 0.5)))
+
+  y <- withr::with_seed(1, rpois(2e5, exp(rnorm(1e5))))
+  nll <- function(p) -sum(dpois(y, exp(p$mean + p$u), log = TRUE), dnorm(p$u, 0, p$sd, log = TRUE))
+  fit <- expect_no_warning(pt_mle(nll, list(mean = 0, sd = 1, u = numeric(1e5)), random = "u", lower = c(sd = 0)))
+  expect_equal(coef(fit), c(mean = 0, sd = 1), tolerance = 0.05)
+})
+
 test_that("too many effects that depend on each other are refused", {
   nll <- function(p) sum(p$u^2) + (sum(p$u) - p$a)^2
   expect_error(

@@ -32,6 +32,10 @@ test_that("the verbs give what those of glm() give", {
   expect_error(predict(fit, warpbreaks), class = "retorch_error_argument")
 })
 
+test_that("a fit of pt_fit() points to pt_mle() for standard errors", {
+  expect_error(confint(quiet_fit(nn$Linear, mpg ~ wt, mtcars)), "pt_mle", class = "retorch_error_argument")
+})
+
 test_that("parameters keep their form and their names, and bounds go by name", {
   target <- list(b = c(x = 1, y = 2), m = matrix(3:6, 2))
   nll <- function(p) (p$b[["x"]] - 1)^2 + (p$b[["y"]] - 2)^2 + sum((p$m[2, ] - c(4, 6))^2) + sum((p$m[1, ] - c(3, 5))^2)

@@ -89,6 +89,12 @@ test_that("a density that branches, fails or ends at a wall is still right", {
   }
 })
 
+test_that("an error in a branch is reported", {
+  slip <- function(x) if (x < 1) -x^2 / 2 else no_such_variable
+  warnings <- capture_warnings(suppressMessages(pt_sample(slip, 0, chains = 2, warmup = 20, draws = 50, seed = 1)))
+  expect_match(warnings, "no_such_variable", all = FALSE)
+})
+
 test_that("a density that runs in R is right, and Ctrl-C gives the draws so far", {
   calls <- 0
   log_density <- function(x, last) {

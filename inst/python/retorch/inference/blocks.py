@@ -26,10 +26,8 @@ def separates(labels: Rows, times: Product, epsilon: float) -> bool:
     return not (abs(inner - outer) > epsilon**0.5 * (abs(outer) + abs(other))).any()
 
 
-def find_labels(count: int, times: Product, epsilon: float) -> Rows:
+def find_labels(count: int, times: Product) -> Rows:
     """The block of each variable. Each round cuts every part in two: what some random seeds reach, and the rest."""
-    if separates(np.arange(count), times, epsilon):
-        return np.arange(count)
     random, labels = np.random.default_rng(0), np.zeros(count, np.int64)
     density = np.full(count, 0.25)
     while density.any():

@@ -7,7 +7,6 @@ the other parameters, and the implicit function theorem says how.
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -44,20 +43,41 @@ class Laplace(Likelihood):
         self._fixed, self._random = (objective.tensor(np.flatnonzero(each)) for each in (~is_random, is_random))
         # Each member's search begins at the mode of its best point so far.
         self._starts, self._best = objective.tensor(np.tile(start, (count, 1))), np.full(count, np.inf)
-        times = partial(self._times, self._starts, np.arange(count), True)
-        labels = blocks.find_labels(int(is_random.sum()), times, self.epsilon)
-        if (width := np.bincount(labels).max()) > LARGEST_BLOCK:
+        self._fixed_colours = self._spread(np.arange(len(lower)), ~is_random)
+        self._set_blocks(np.arange(is_random.sum()))
+        self._join_blocks(self._starts, np.arange(count))
+
+    def has_changed_at(self, x: Array, rows: Rows) -> bool:
+        """A link between effects may have been too weak to see at the start."""
+        modes = ((self.mode(x[i], rows[i]), rows[i]) for i in self._batches(len(x)))
+        return any(self._join_blocks(mode.x, own, np.isfinite(mode.value)) for mode, own in modes)
+
+    def _join_blocks(self, x: Tensor, rows: Rows, is_counted: NDArray[np.bool_] | bool = True) -> bool:
+        """Joins the blocks that depend on each other at these points, and gives whether there are any."""
+
+        def times(vector: Array) -> Array:
+            vectors = self._among_all(self.objective.tensor(vector)).expand(len(x), 1, -1)
+            found = to_array(self.objective("products", x, rows, vectors)[1][:, 1, self._random])
+            return np.where(np.isfinite(found) & np.reshape(is_counted, (-1, 1)), found, 0)
+
+        old = self.blocks.labels
+        if blocks.separates(old, times, self.epsilon):
+            return False
+        new = blocks.find_labels(len(old), lambda vector: abs(times(vector)) + np.bincount(old, vector)[old])
+        if (width := np.bincount(new).max()) > LARGEST_BLOCK:
             raise RetorchError(
                 "shape",
                 f"{width:,} random effects depend on each other, and the limit is {LARGEST_BLOCK:,}.",
                 "Effects that fall into independent groups have no limit. For large crossed or serial effects, use "
                 "glmmTMB or RTMB, which have sparse factorisations.",
             )
-        self.blocks = blocks.Blocks(labels, objective.tensor)
-        self._colours, self._fixed_colours = (
-            self._spread(self.blocks.positions),
-            self._spread(np.arange(len(lower)), False),
-        )
+        self._set_blocks(new)
+        return bool(new.max() < old.max())
+
+    def _set_blocks(self, labels: Rows) -> None:
+        self.blocks = blocks.Blocks(labels, self.objective.tensor)
+        self._colours = self._spread(self.blocks.positions, self._is_random)
+        self._best[:] = np.inf
 
     def value(self, x: Array, rows: Rows) -> Array:
         return np.concatenate([self.mode(x[i], rows[i]).value for i in self._batches(len(x))])
@@ -87,11 +107,6 @@ class Laplace(Likelihood):
         found = []
         for i in self._batches(len(x)):
             mode = self.mode(x[i], rows[i])
-            if not blocks.separates(self.blocks.labels, partial(self._times, mode.x, rows[i], False), self.epsilon):
-                message = "Which random effects depend on each other has changed during the search."
-                raise RetorchError(
-                    "lift", message, "Give a `start` at which they already do, with no correlation of 0."
-                )
             mixed = self.products(mode.x, rows[i], self._fixed_colours, x.shape[1])[1][:, 1:, self._random]
             slopes = torch.stack([-self.blocks.times(mode.inverse, each) for each in mixed.unbind(1)], 1)
             found.append([to_array(each) for each in (mode.x[:, self._random], mode.inverse, slopes)])
@@ -111,7 +126,8 @@ class Laplace(Likelihood):
             step = self._among_all(-self.blocks.times(inverse, slopes[:, 0, self._random]))
             value, gain = to_array(torch.stack([joint, -(step * slopes[:, 0]).sum(1)]))
             rounding = 8 * self.epsilon * (abs(value) + x.shape[1])
-            is_short = (gain > self.epsilon) & np.isfinite(value + gain)
+            # The determinant follows the mode's error to first order, and in each effect.
+            is_short = (gain > self.epsilon / len(self._random)) & np.isfinite(value + gain)
             if is_fresh:
                 is_going &= is_short & ((gain > 1e-8 + rounding) | (gain < last / 4))
                 if not is_going.any():
@@ -148,22 +164,15 @@ class Laplace(Likelihood):
         gradient = gradient - self.objective("products", x, rows, pull[:, None])[1][:, 1]
         return value, to_array(gradient[:, self._fixed])
 
-    def _times(self, x: Tensor, rows: Rows, moves: bool, vector: Array) -> Array:
-        """With `moves`, the effects are off their start, where a term may vanish by chance."""
-        if moves:
-            x = x + self._among_all(self.objective.tensor(np.random.default_rng(1).uniform(1e-3, 2e-3, len(vector))))
-        vectors = self._among_all(self.objective.tensor(vector)).expand(len(x), 1, -1)
-        return np.nan_to_num(to_array(self.objective("products", x, rows, vectors)[1][:, 1, self._random]))
-
     def _point(self, fixed: Array, rows: Rows) -> Tensor:
         return self._starts[self.objective.tensor(rows)].index_copy(1, self._fixed, self.objective.tensor(fixed))
 
     def _among_all(self, effects: Tensor) -> Tensor:
         return effects.new_zeros((*effects.shape[:-1], len(self._is_random))).index_copy(-1, self._random, effects)
 
-    def _spread(self, colours: Rows, are_random: bool = True) -> Tensor:
+    def _spread(self, colours: Rows, places: NDArray[np.bool_]) -> Tensor:
         spread = np.full(len(self._is_random), -1)
-        spread[self._is_random == are_random] = colours
+        spread[places] = colours
         return self.objective.tensor(spread)
 
     def _batches(self, count: int) -> list[slice]:

@@ -61,6 +61,8 @@ def fit(likelihood: Likelihood, x: RVector, start: RVector, count: int) -> dict[
     """Searches on from `x`, for the members that are loaded. Each result has a row for each."""
     rows = np.arange(count)
     at = minimise(likelihood, np.tile(x.values, (len(rows), 1)), rows, likelihood.lower, likelihood.upper)
+    while isinstance(likelihood, Laplace) and likelihood.has_changed_at(at.x, rows):
+        at = minimise(likelihood, at.x, rows, likelihood.lower, likelihood.upper)
     found = diagnose(likelihood, at, rows, start.values)
     if isinstance(likelihood, Laplace):
         found |= dict(zip(("modes", "inverse", "slopes"), likelihood.effects(at.x, rows), strict=True))
