@@ -136,7 +136,12 @@ start_of_search <- function(state, parameters, args, name, call) {
       parameters = parameters$names[shown], call = call
     )
   }
-  if (!is.finite(level <- value_at(x))) refuse(sprintf("`%s` is %s", name, level), TRUE)
+  if (sum(names(formals(state$f))[1:2] %in% setdiff(parameters$owners, names(args))) == 2L) {
+    hint <- "For a function of one argument for each parameter, pass `function(p) do.call(f, as.list(p))`."
+    abort_argument(name, "a function that takes all the parameters as its first argument", hints = hint)
+  }
+  level <- withCallingHandlers(value_at(x), error = function(error) refuse_unknown_parts(state$f, parameters$start))
+  if (!is.finite(level)) refuse(sprintf("`%s` is %s", name, level), TRUE)
   sizes <- spread_of(x) * (abs(x) + 1) * ifelse(parameters$upper - x < x - parameters$lower, -1, 1)
   for (step in c(10^-seq(3, 18, by = 3), 0)) {
     beside <- pmin(pmax(x + step * sizes, parameters$lower), parameters$upper)
@@ -146,6 +151,21 @@ start_of_search <- function(state, parameters, args, name, call) {
   is_bad <- !is.finite(unlist(run_lifted(state, with_args(beside), call))) & parameters$lower < parameters$upper
   if (any(is_bad)) refuse(sprintf("The gradient of `%s` is not finite", name), is_bad)
   beside
+}
+
+# After an error. `p$name` on a list that lacks it is NULL, of which R's message says nothing.
+refuse_unknown_parts <- function(f, start) {
+  first <- as.name(names(formals(f))[1L])
+  parts_in <- function(code) {
+    if (rlang::is_call(code, "$") && identical(code[[2L]], first)) {
+      as.character(code[[3L]])
+    } else if (is.call(code)) {
+      is_method <- rlang::is_call(code[[1L]], "$")
+      unlist(lapply(without_gaps(as.list(code)[if (is_method) -1L else TRUE]), parts_in))
+    }
+  }
+  unknown <- setdiff(parts_in(body(f)), if (is.list(start)) names(start))
+  if (length(unknown)) abort_argument("start", sprintf("a list that has %s, which the function reads", quoted(unknown, "`")))
 }
 
 # Python keeps this frame, so it holds nothing that leads back to Python's object.

@@ -111,6 +111,8 @@ profile_limits <- function(fit, i, places, errors, rise) {
     return(limits)
   }
   model <- fit$model
+  start <- model$parameters$values[!model$parameters$is_random]
+  restart <- I(ifelse(unname(fit$status[i, ]) == "ok", NaN, start))
   model$parameters$values <- all_values(fit, i)
   likelihood <- new_likelihood(new_objective(model, i), model$parameters)
   x <- I(unname(fit$estimates[i, ]))
@@ -120,11 +122,16 @@ profile_limits <- function(fit, i, places, errors, rise) {
   }
   progress <- local_progress("Profiling", length(places))
   for (row in which(fit$status[i, places] != "fixed")) {
-    limits[row, ] <- helper(
-      "inference.mle.profile", likelihood, x, places[[row]], errors[[row]], rise, call = user_call()
-    )
+    j <- places[[row]]
+    step <- if (is.na(errors[[row]])) (abs(x[[j]]) + 1) / 10 else errors[[row]] * sqrt(2 * rise)
+    limits[row, ] <- vapply(c(-1, 1), FUN.VALUE = 0, function(side) {
+      if (fit$status[i, j] == "infinite" && side == sign(x[[j]] - start[[j]])) {
+        return(side * Inf)
+      }
+      helper("inference.profile.limit", likelihood, x, restart, j, side * step, rise, call = user_call())
+    })
     if (anyNA(limits[row, ])) {
-      name <- colnames(fit$status)[[places[[row]]]]
+      name <- colnames(fit$status)[[j]]
       text <- sprintf(
         "A refit along the profile of `%s` has not converged, or has beaten the estimate. That limit is NA.", name
       )

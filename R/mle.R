@@ -19,7 +19,8 @@
 #'
 #' With the last three, the whole fit has no standard errors and no likelihood, and `coef()` only shows where the search
 #' ended. A function that is not finite at `start` is a `retorch_error_not_finite`. At any other point, an R error or
-#' `NaN` means that the point is impossible. The minimum is a local one, so try several starts for a mixture.
+#' `NaN` means that the point is impossible. So drop missing rows beforehand, since `na.rm = TRUE` would hide that.
+#' The minimum is a local one, so try several starts for a mixture.
 #'
 #' @section Random effects:
 #' `nll` must include the density of the random effects. They are integrated out by the Laplace approximation, as in
@@ -104,9 +105,10 @@ fit_alone <- function(model, member, progress) {
     start <- objective$start[!parameters$is_random]
     found <- searched(likelihood, parameters, start, start, note)
     # A parameter may have been driven off while the others were still far from their estimates.
-    if (any(is_off <- found$status >= match("bound", statuses) - 1L) && !all(is_off)) {
-      again <- searched(likelihood, parameters, ifelse(c(is_off), start, found$estimates), start, note)
-      if (isTRUE(again$value < found$value - 1e-5) && max(again$status) <= max(found$status)) found <- again
+    if (!is.null(found) && any(found$is_astray) && !all(found$is_astray)) {
+      again <- searched(likelihood, parameters, ifelse(c(found$is_astray), start, found$estimates), start, note)
+      has_failed <- function(x) max(x$status) >= match("unconverged", statuses) - 1L
+      if (isTRUE(again$value < found$value - if (has_failed(found)) -1e-3 else 1e-5) && !has_failed(again)) found <- again
     }
     if (is.null(found)) {
       names <- unique(parameters$owners[parameters$is_random])
@@ -186,7 +188,7 @@ effect_fields <- c("modes", "inverse", "slopes", "blocks")
 problems <- list(
   bound = c("bound", "The estimate of %s is on a bound, where it has no standard error."),
   unidentified = c("unidentified", paste(
-    "The data does not determine %s, since other values fit as well.",
+    "The data does not determine %s, or `nll` is not smooth there.",
     "Leave out a parameter that repeats others, or centre the predictors."
   )),
   infinite = c("unbounded", paste(
@@ -223,7 +225,10 @@ problems_of <- function(fit) {
 }
 
 warn_of_problems <- function(fit) {
+  is_flat <- all(fit$status %in% c("unidentified", "infinite"))
+  hint <- "Check too that `nll` takes logarithms, and that `na.rm` does not drop the terms of impossible parameters."
   for (problem in problems_of(fit)) {
-    warn_retorch(problem$text, problem$kind, parameters = problem$parameters, fits = problem$fits)
+    text <- paste(c(problem$text, if (is_flat) hint), collapse = " ")
+    warn_retorch(text, problem$kind, parameters = problem$parameters, fits = problem$fits)
   }
 }

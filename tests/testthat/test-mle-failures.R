@@ -166,6 +166,9 @@ test_that("bad arguments are refused", {
     expect_identical(expect_error(pt_mle(...), class = "retorch_error_argument")$argument, argument)
   }
   refused("nll", 1, start)
+  refused("nll", function(mean = 0, log_sd = 0) mean^2, unlist(start))
+  refused("start", normal_nll, unlist(start), y = 1:3)
+  refused("start", normal_nll, list(mean = 0, sigma = 0), y = 1:3)
   for (bad in list(NULL, c(1, NA), "a", list(1, 2), list(a = 1, a = 2), list(a = list(b = 1)), numeric(5001))) {
     refused("start", normal_nll, bad)
   }

@@ -56,12 +56,16 @@ class Blocks:
         self.labels, self.width = labels, int(sizes.max())
         self.positions = np.argsort(order) - starts[labels]
         self._partners = convert(order[(starts[labels] + np.arange(self.width)[:, None]).clip(max=len(order) - 1)])
+        self._diagonal = convert(self.positions), convert(np.arange(len(labels)))
         groups = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
         self._groups = [convert(each) for each in groups]
         self._places = convert(np.argsort(np.concatenate([each.ravel() for each in groups])))
 
     def times(self, matrix: Any, vector: Any) -> Any:
         return (matrix * vector[..., self._partners]).sum(-2)
+
+    def diagonal(self, matrix: Any) -> Any:
+        return matrix[..., self._diagonal[0], self._diagonal[1]]
 
     def invert(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         """Also the log-determinant. It is NaN where a block is not positive definite, which is then damped."""

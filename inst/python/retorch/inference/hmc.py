@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from retorch import host
@@ -96,6 +95,9 @@ class Sampler:
         self._target, self._last_steps = 0.8, list[float]()
         self.done, self.draws, self.divergences, self.gradients = 0, list[Array](), 0, 0
         self.spreads: list[Array] = []
+        # A density that is level up to where numbers end has much of its mass beyond this.
+        largest = torch.finfo(self._z.dtype).max
+        self._reach = np.where(self._bounds.is_bounded, math.log(largest) * 0.4, largest**0.25)
 
     def _dispersed(self, chains: int) -> Tensor:
         """Up to 2 from the start, and less where the density would fall out of all proportion."""
@@ -137,7 +139,8 @@ class Sampler:
             else:
                 records.append(torch.cat([self._z, self._bounds(self._z)[0], is_divergent[:, None]], 1))
         found, size = to_array(torch.stack(records)), len(self.start)
-        self.reach = abs(found[..., :size]).max((0, 1))
+        # Early on, a chain that began far out may swing as far to the other side.
+        self.has_overflowed = (~(abs(found[..., :size]) < self._reach)).mean((0, 1)) * (share > _SETTLED) > 1 / 3
         if is_warmup:
             places, forces, ends, last_momenta, others = np.split(found, np.arange(1, 5) * size, 2)
             self._adapt(places, forces, ends, last_momenta, others, self._ends[0] / self._warmup)
@@ -190,20 +193,13 @@ class Sampler:
         if share < _SETTLED and len(self.spreads) % (1 + len(self.start) // 100) == 0:
             self._root = metric_from(places, forces, self._root)
 
-    def has_overflowed(self) -> NDArray[np.bool_]:
-        """For each parameter, whether a chain has come near the end of what numbers can hold."""
-        largest = torch.finfo(self._z.dtype).max
-        is_within = self.reach < np.where(self._bounds.is_bounded, math.log(largest) * 0.9, largest**0.25)
-        # A chain that began far out may swing as far to the other side.
-        return np.array(~is_within & (self.done > _SETTLED * self._warmup))
-
 
 @entry_point()
 @quietly
 def advance(sampler: Sampler) -> int:
     """Runs one round. Gives the iterations so far, or -1 if there is no point in going on."""
     sampler.run_round()
-    return -1 if sampler.has_overflowed().any() else sampler.done
+    return -1 if sampler.has_overflowed.any() else sampler.done
 
 
 @entry_point()
@@ -219,7 +215,7 @@ def result(sampler: Sampler) -> dict[str, object]:
             if sampler.spreads
             else (1, 1)
         )
-        found["has_overflowed"] = sampler.has_overflowed()
+        found["has_overflowed"] = sampler.has_overflowed
         found["is_drifting"] = (last > 100 * middle) | (last > 1e4 * (abs(sampler.start) + 1))
     if len(draws):
         found["disagreement"] = draws.mean(0).var(0) / draws.var((0, 1))

@@ -6,7 +6,6 @@ the other parameters, and the implicit function theorem says how.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from retorch.conditions import RetorchError
+from retorch.generics.special import LOG_2PI
 from retorch.inference import blocks
 from retorch.inference.likelihood import Likelihood
 from retorch.inference.objective import Array, Objective, Rows, to_array
@@ -93,8 +93,10 @@ class Laplace(Likelihood):
         moves = steps[:, None] * np.eye(x.shape[1])
         sides = np.stack([x[:, None] + moves, x[:, None] - moves]).clip(self.lower, self.upper)
         slopes = self.gradient(sides.reshape(-1, x.shape[1]), np.tile(rows.repeat(x.shape[1]), 2))[1]
-        widths = (sides[0] - sides[1]).diagonal(0, 1, 2)[..., None]
-        hessian = np.subtract(*slopes.reshape(sides.shape)) / np.where(widths > 0, widths, 1)
+        # In place of a side that is impossible, the point itself serves.
+        is_known = np.isfinite(slopes := slopes.reshape(sides.shape)).all(3, keepdims=True)
+        widths = np.subtract(*np.where(is_known, sides, x[:, None])).diagonal(0, 1, 2)[..., None]
+        hessian = np.subtract(*np.where(is_known, slopes, gradient[:, None])) / np.where(widths > 0, widths, 1)
         return value, gradient, (hessian + hessian.swapaxes(1, 2)) / 2
 
     def curvatures(self, x: Array, rows: Rows) -> Array:
@@ -145,7 +147,9 @@ class Laplace(Likelihood):
                     break
                 lengths = np.where(is_long, lengths / 4 * (lengths > 4.0 ** (1 - _MOST_CUTS)), lengths)
             x, is_going = moved, is_going & (lengths > 0)
-        value = value + (to_array(logarithm) - len(self._random) * math.log(2 * math.pi)) / 2
+        # Near a correlation of 1 the determinant loses its digits. That counts against the point, so no search goes there.
+        inflation = (self.blocks.diagonal(inverse) * self.blocks.diagonal(slopes[:, 1:, self._random]) - 1).abs().sum(1)
+        value = value + to_array(logarithm / 2 + 50 * self.epsilon * inflation) - len(self._random) * LOG_2PI / 2
         value[is_going | ~(gain < 1e-8 + rounding)] = np.nan
         if len(better := np.flatnonzero(value < self._best[rows])):
             self._best[rows[better]] = value[better]
@@ -162,7 +166,7 @@ class Laplace(Likelihood):
             gradient = gradient + self.objective("third", x, rows, seeds, self._among_all(weights))[1][:, 1] / 2
         pull = self._among_all(self.blocks.times(inverse, gradient[:, self._random]))
         gradient = gradient - self.objective("products", x, rows, pull[:, None])[1][:, 1]
-        return value, to_array(gradient[:, self._fixed])
+        return value, to_array(gradient[:, self._fixed]) + 0 * value[:, None]
 
     def _point(self, fixed: Array, rows: Rows) -> Tensor:
         return self._starts[self.objective.tensor(rows)].index_copy(1, self._fixed, self.objective.tensor(fixed))

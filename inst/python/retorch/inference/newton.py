@@ -91,7 +91,12 @@ def minimise(likelihood: Likelihood, x: Array, rows: Rows, lower: Array, upper: 
         if not sum(map(len, moved)):
             break
         going = np.sort(np.concatenate(moved))
+        before = at.value[going]
         at.value[going], at.gradient[going], at.hessian[going] = likelihood.hessian(at.x[going], rows[going])
+        # On a kink, the steps shrink to nothing while much is still promised.
+        going = going[(last[going] < 1e-3) | (before - at.value[going] > 1e-7 * np.minimum(last[going], 1))]
+        if not len(going):
+            break
     return at
 
 
