@@ -157,7 +157,9 @@ with_parquet <- function(data, path, f) {
 # arrow's own scanner reads ahead in several files at once, which takes gigabytes. So it is given one row group a time.
 row_groups <- function(scan, files) {
   data <- scan$data
-  used <- lapply(c(scan$columns, if (!isTRUE(scan$filter)) scan$filter), function(x) x$field_names_in_expression())
+  # arrow 16 cannot say which fields an expression reads, so all are read there.
+  fields_in <- function(x) if (is.function(x$field_names_in_expression)) x$field_names_in_expression() else names(data)
+  used <- lapply(c(scan$columns, if (!isTRUE(scan$filter)) scan$filter), fields_in)
   fields <- intersect(names(data), c(unlist(used), if (!length(unlist(used))) names(data)[[1L]]))
   place <- group <- groups <- 0L
   function() {

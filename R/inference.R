@@ -165,7 +165,9 @@ refuse_unknown_parts <- function(f, start) {
     }
   }
   unknown <- setdiff(parts_in(body(f)), if (is.list(start)) names(start))
-  if (length(unknown)) abort_argument("start", sprintf("a list that has %s, which the function reads", quoted(unknown, "`")))
+  if (length(unknown)) {
+    abort_argument("start", sprintf("a list that has %s, which the function reads", quoted(unknown, "`")))
+  }
 }
 
 # Python keeps this frame, so it holds nothing that leads back to Python's object.

@@ -61,7 +61,8 @@ Each standard error is checked against the function's own values. A parameter th
 
 With the last three, the whole fit has no standard errors and no likelihood, and \code{coef()} only shows where the search
 ended. A function that is not finite at \code{start} is a \code{retorch_error_not_finite}. At any other point, an R error or
-\code{NaN} means that the point is impossible. The minimum is a local one, so try several starts for a mixture.
+\code{NaN} means that the point is impossible. So drop missing rows beforehand, since \code{na.rm = TRUE} would hide that.
+The minimum is a local one, so try several starts for a mixture.
 }
 
 \section{Random effects}{

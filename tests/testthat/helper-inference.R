@@ -11,7 +11,8 @@ expect_like_fit <- function(fit, estimates, errors, log_likelihood, tolerance = 
 
 normal_nll <- function(p, y) -sum(dnorm(y, p$mean, exp(p$log_sd), log = TRUE))
 
-epilepsy_nll <- function(p, y = MASS::epil$y) {
+# Older versions of MASS have 21 in row 31.
+epilepsy_nll <- function(p, y = replace(MASS::epil$y, 31, 23)) {
   d <- MASS::epil
   -sum(dpois(y, exp(cbind(1, d$lbase, d$trt == "progabide") %*% p$beta + p$u[d$subject]), log = TRUE)) -
     sum(dnorm(p$u, 0, exp(p$log_sd), log = TRUE))

@@ -44,7 +44,8 @@ test_that("separation has no finite estimate", {
     2 * (optimize(function(a) nll(c(a, limits[[2]]), group), c(-5, 5))$objective + c(logLik(fit))), 3.8415,
     tolerance = 1e-4
   )
-  expect_problem(pt_mle(nll, c(a = 0, b = 0), x = y + 1:10 / 20), "unbounded", c("a", "b"))
+  fit <- expect_problem(pt_mle(nll, c(a = 0, b = 0), x = y + 1:10 / 20), "unbounded", c("a", "b"))
+  expect_identical(c(is.finite(confint(fit, method = "profile"))), c(FALSE, TRUE, TRUE, FALSE))
 })
 
 test_that("a variance of 0 is on its bound or at infinity, and a variance above 0 is not taken for one", {
@@ -64,12 +65,35 @@ test_that("a variance of 0 is on its bound or at infinity, and a variance above 
     expect_equal(errors_of(fit)[[1]], 1 / sqrt(40), tolerance = 1e-3)
     expect_equal(c(logLik(fit)), sum(dnorm(level, mean(level), log = TRUE)), tolerance = 1e-6)
   }
+  # Away from the mean's estimate, the variance is above 0.
+  profiles <- lapply(fits, confint, "mean", method = "profile")
+  expect_equal(profiles[[1]], profiles[[3]], tolerance = 1e-4)
+  expect_identical(confint(fits[[2]], "s", method = "profile")[[1]], 0)
   spread <- level + group / 4
   variance <- mean((tapply(spread, group, mean) - mean(spread))^2) - 1 / 4
   for (s in c(0, 50)) {
     fit <- pt_mle(scaled, replace(start, "s", s), y = spread, random = "u", lower = c(s = 0))
     expect_equal(coef(fit)[["s"]], sqrt(variance), tolerance = 1e-5)
   }
+})
+
+test_that("random effects with a correlation of 1 give the likelihood of that limit", {
+  group <- rep(1:12, each = 4)
+  time <- rep(0:3, 12)
+  y <- (group - 6.5) * (1 + time) / 4 + c(1, -1, -1, 1) * (-1)^group
+  nll <- function(p) {
+    root <- chol(outer(p$sd, p$sd) * (diag(2) + tanh(p$r) * (1 - diag(2))))
+    12 * (sum(log(diag(root))) + log(2 * pi)) + sum(backsolve(root, t(p$u), transpose = TRUE)^2) / 2 -
+      sum(dnorm(y, p$u[group, 1] + p$u[group, 2] * time, log = TRUE))
+  }
+  limit <- function(p) {
+    -sum(dnorm(y, (p$sd[1] + p$sd[2] * time) * p$z[group], log = TRUE)) - sum(dnorm(p$z, log = TRUE))
+  }
+  start <- list(sd = c(1, 1), r = 0, u = matrix(0, 12, 2))
+  fit <- expect_problem(pt_mle(nll, start, random = "u", lower = c(sd = 0)), "unbounded", "r")
+  expected <- pt_mle(limit, list(sd = c(1, 1), z = numeric(12)), random = "z")
+  expect_equal(c(logLik(fit)), c(logLik(expected)), tolerance = 1e-6)
+  expect_equal(errors_of(fit)[1:2], errors_of(expected), tolerance = 1e-3)
 })
 
 test_that("an unbounded function and a kink give no estimates", {

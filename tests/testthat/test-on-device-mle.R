@@ -109,7 +109,7 @@ test_that("each fit of many is the fit made alone, and a bad one spoils no other
 
 test_that("many fits may have random effects", {
   skip_if_not_installed("MASS")
-  counts <- list(MASS::epil$y, rev(MASS::epil$y), MASS::epil$y * 2L)
+  counts <- list(replace(MASS::epil$y, 31, 23L), rev(MASS::epil$y), MASS::epil$y * 2L)
   fits <- mle(epilepsy_nll, epilepsy_start, random = "u", each = list(y = counts))
   alone <- mle(epilepsy_nll, epilepsy_start, random = "u", y = counts[[3]])
   expect_equal(coef(fits)[3, ], coef(alone), tolerance = 1e-5)

@@ -78,6 +78,8 @@ test_that("an improper density is refused, with the parameters", {
   expect_identical(improper(function(p) -(p$a + p$b)^2 - p$c^2, list(a = 0, b = 0, c = 0)), c("a", "b"))
   expect_identical(improper(function(b) sum(plogis(b * 1:5, log.p = TRUE)), 0), "b")
   expect_identical(improper(function(x) x^2, 0), "x")
+  vague <- suppressWarnings(pt_sample(function(x) dgamma(x, 0.01, log = TRUE), 1, lower = 0, draws = 100, seed = 1))
+  expect_equal(mean(log(vague)), digamma(0.01), tolerance = 0.3)
 })
 
 test_that("a density that branches, fails or ends at a wall is still right", {

@@ -39,8 +39,9 @@ class LinearModel(nn.Module):
         numbers = len(self.columns) - len(self.codes)
         if numbers == table.shape[1]:
             return bounded(table)
-        values = table.index_select(1, self.columns)
-        return torch.cat([bounded(values[:, :numbers]), (values[:, numbers:] == self.codes).to(values.dtype)], 1)
+        # For a slice of all rows, torch 2.6 exports a limit on their number.
+        values, codes = table.index_select(1, self.columns).split([numbers, len(self.codes)], 1)
+        return torch.cat([bounded(values), (codes == self.codes).to(values.dtype)], 1)
 
     def forward(self, table: Tensor, members: slice) -> Tensor:
         weight = self.weight[members]

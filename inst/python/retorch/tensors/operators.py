@@ -95,7 +95,7 @@ def _values(symbol: str, left: Any, right: Any) -> torch.Tensor:
         return ON_FLOATS[symbol](left, right)
     if dtypes.is_inexact(left.dtype) or dtypes.is_inexact(right.dtype):
         # Cast here, since within an operator PyTorch would hide the error of a device that has no float64.
-        dtype = torch.result_type(left, right)
+        dtype = (left if dtypes.is_inexact(left.dtype) else right).dtype
         left, right = (each if dtypes.is_inexact(each.dtype) else each.to(dtype) for each in (left, right))
         return ON_FLOATS[symbol](left, right)
     if symbol in COMPARISONS:

@@ -42,6 +42,9 @@ class Criterion:
         """`target` is as shaped() gives it, and `mode` says whether the model is training."""
         loss = self.loss
         assert loss is not None
+        if isinstance(loss, losses.DISTANCES) and output.dtype in (torch.float16, torch.bfloat16):
+            # The target is wider, and torch 2.6 takes no gradient of such a pair.
+            output = output.float()
         if self._is_plain and weights is None and offset is None:
             return loss(output, target)
         is_weighted = self.is_weighted(weights)
