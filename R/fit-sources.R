@@ -158,7 +158,7 @@ with_parquet <- function(data, path, f) {
 row_groups <- function(scan, files) {
   data <- scan$data
   # arrow 16 cannot say which fields an expression reads, so all are read there.
-  fields_in <- function(x) if (is.function(x$field_names_in_expression)) x$field_names_in_expression() else names(data)
+  fields_in <- function(x) if ("field_names_in_expression" %in% ls(x)) x$field_names_in_expression() else names(data)
   used <- lapply(c(scan$columns, if (!isTRUE(scan$filter)) scan$filter), fields_in)
   fields <- intersect(names(data), c(unlist(used), if (!length(unlist(used))) names(data)[[1L]]))
   place <- group <- groups <- 0L
@@ -178,7 +178,8 @@ row_groups <- function(scan, files) {
       if (name %in% names(stored)) {
         return(stored[[name]]$cast(type))
       }
-      constant <- if (name %in% names(files$constants)) files$constants[[name]][place] else arrow::Array$create(NA)
+      constant <- if (name %in% names(files$constants)) files$constants[[name]][place] else
+        arrow::Array$create(NA, arrow::null())
       constant$Take(integer(nrow(stored)))$cast(type)
     }
     scan$data <- do.call(arrow::Table$create, lapply(rlang::set_names(fields), column_of))

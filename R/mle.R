@@ -108,7 +108,8 @@ fit_alone <- function(model, member, progress) {
     if (!is.null(found) && any(found$is_astray) && !all(found$is_astray)) {
       again <- searched(likelihood, parameters, ifelse(c(found$is_astray), start, found$estimates), start, note)
       has_failed <- function(x) max(x$status) >= match("unconverged", statuses) - 1L
-      if (isTRUE(again$value < found$value - if (has_failed(found)) -1e-3 else 1e-5) && !has_failed(again)) found <- again
+      to_beat <- found$value + if (has_failed(found)) 1e-3 else -1e-5
+      if (isTRUE(again$value < to_beat) && !has_failed(again)) found <- again
     }
     if (is.null(found)) {
       names <- unique(parameters$owners[parameters$is_random])

@@ -119,7 +119,7 @@ check_draws <- function(found, labels) {
   if (length(names <- labels[places[!is_good %in% TRUE]])) {
     text <- paste(
       "The chains have not mixed well in %s: R-hat is up to %.3f, and the effective size as low as %.0f.",
-      "Raise `warmup` and `draws`. If that fails, the density may have several modes or a funnel. %s."
+      "Raise `warmup` and `draws`. The density may also be improper, or have several modes or a funnel. %s."
     )
     warn_retorch(
       sprintf(text, quoted(names, "`"), max(figures[1L, ]), min(figures[2L, ]), non_centred), "mixing",

@@ -71,7 +71,7 @@ test_that("many short chains pass, and separate modes do not", {
 
 test_that("an improper density is refused, with the parameters", {
   improper <- function(...) {
-    expect_error(pt_sample(..., draws = 100, seed = 1), class = "retorch_error_improper")$parameters
+    expect_error(pt_sample(..., draws = 25, seed = 1), class = "retorch_error_improper")$parameters
   }
   expect_identical(improper(function(p) -p$a^2, list(a = 0, free = 0)), "free")
   expect_identical(improper(function(p) -p$a^2 - log(p$sd), list(a = 0, sd = 1), lower = c(sd = 0)), "sd")

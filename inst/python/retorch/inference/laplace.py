@@ -43,6 +43,7 @@ class Laplace(Likelihood):
         self._fixed, self._random = (objective.tensor(np.flatnonzero(each)) for each in (~is_random, is_random))
         # Each member's search begins at the mode of its best point so far.
         self._starts, self._best = objective.tensor(np.tile(start, (count, 1))), np.full(count, np.inf)
+        self._inflation = np.zeros(count)
         self._fixed_colours = self._spread(np.arange(len(lower)), ~is_random)
         self._set_blocks(np.arange(is_random.sum()))
         self._join_blocks(self._starts, np.arange(count))
@@ -89,7 +90,8 @@ class Laplace(Likelihood):
     def hessian(self, x: Array, rows: Rows) -> tuple[Array, Array, Array]:
         """From central differences of the exact gradient."""
         value, gradient = self.gradient(x, rows)
-        steps = np.fmin(abs(self.curvatures(x, rows)) ** -0.5, (abs(x) + 1) / 10) * 16 * self.epsilon**0.25
+        steps = np.fmin(abs(self.curvatures(x, rows)) ** -0.5, (abs(x) + 1) / 10)
+        steps *= np.fmin(16 * (self.epsilon * (1 + self._inflation[rows, None])) ** 0.25, 0.3)
         moves = steps[:, None] * np.eye(x.shape[1])
         sides = np.stack([x[:, None] + moves, x[:, None] - moves]).clip(self.lower, self.upper)
         slopes = self.gradient(sides.reshape(-1, x.shape[1]), np.tile(rows.repeat(x.shape[1]), 2))[1]
@@ -147,8 +149,9 @@ class Laplace(Likelihood):
                     break
                 lengths = np.where(is_long, lengths / 4 * (lengths > 4.0 ** (1 - _MOST_CUTS)), lengths)
             x, is_going = moved, is_going & (lengths > 0)
-        # Near a correlation of 1 the determinant loses its digits. That counts against the point, so no search goes there.
+        # Near a correlation of 1 the determinant loses its digits. That counts against the point, to keep searches off.
         inflation = (self.blocks.diagonal(inverse) * self.blocks.diagonal(slopes[:, 1:, self._random]) - 1).abs().sum(1)
+        self._inflation[rows] = to_array(inflation) / len(self._random)
         value = value + to_array(logarithm / 2 + 50 * self.epsilon * inflation) - len(self._random) * LOG_2PI / 2
         value[is_going | ~(gain < 1e-8 + rounding)] = np.nan
         if len(better := np.flatnonzero(value < self._best[rows])):
