@@ -89,7 +89,7 @@ class Objective:
         return 1 << max((self._room // self.elements).bit_length() - 1, 0) if self.can_map else 1
 
     def vectors_at_once(self, points: int) -> int:
-        count = (16 if self.like.is_cpu else 4) * self._room // (self.elements * min(points, self.batch_size()))
+        count = 2 * self._room // (self.elements * min(points, self.batch_size()))
         return max(int(count), 1 if self.data is None else _IN_TURN)
 
     def __call__(self, kind: Kind, x: Tensor, rows: Rows | None, *vectors: Tensor) -> tuple[Tensor, Tensor]:
