@@ -69,8 +69,7 @@ pt_mle <- function(nll, start, ..., lower = -Inf, upper = Inf, random = NULL, ea
   }
   model <- list(
     f = original_of(nll), name = "nll", parameters = parameters, args = list(...),
-    each = checked_each(each, nll, ...names()),
-    device = device, dtype = dtype
+    each = checked_each(each, nll, ...names()), device = device, dtype = dtype
   )
   fits <- if (is.null(each)) list(fit_alone(model, 1L, local_progress("Fitting", NA))) else fit_each(model)
   fit <- new_mle(fits, model, without_values(match.call()))
@@ -87,8 +86,7 @@ new_likelihood <- function(objective, parameters, count = 1L) {
   given <- lapply(parameters[c("lower", "upper", "is_random")], I)
   helper(
     "inference.mle.likelihood_of", objective$python, I(objective$start), given$lower, given$upper, given$is_random,
-    count,
-    call = user_call()
+    count, call = user_call()
   )
 }
 

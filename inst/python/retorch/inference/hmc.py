@@ -16,7 +16,7 @@ from retorch import host
 from retorch.conditions import RetorchError, format_bytes
 from retorch.entry_points import entry_point
 from retorch.inference.adaptation import metric_from, slope_of_criterion
-from retorch.inference.objective import Array, Objective, quietly, to_array
+from retorch.inference.objective import Array, Kind, Objective, quietly, to_array
 from retorch.rvalues import RVector
 
 _WARMUP_ROUNDS, _SAMPLING_ROUNDS = 100, 25
@@ -34,22 +34,12 @@ class Bounds:
     def __init__(self, lower: Array, upper: Array, objective: Objective) -> None:
         self._lower, self._upper = lower, upper
         self.is_bounded, is_between = np.isfinite(lower) | np.isfinite(upper), np.isfinite(lower) & np.isfinite(upper)
+        origins, tensor = np.where(lower > -np.inf, lower, upper), objective.tensor
+        widths = np.where(is_between, upper - lower, np.where(lower > -np.inf, 1.0, -1.0))
+        masks = {False: self.is_bounded & ~is_between, True: is_between}
         self._kinds = [
-            (
-                objective.tensor(np.flatnonzero(mask)),
-                objective.tensor(origin[mask]),
-                objective.tensor(width[mask]),
-                both,
-            )
-            for mask, origin, width, both in (
-                (
-                    self.is_bounded & ~is_between,
-                    np.where(lower > -np.inf, lower, upper),
-                    np.where(lower > -np.inf, 1.0, -1.0),
-                    False,
-                ),
-                (is_between, lower, upper - lower, True),
-            )
+            (tensor(np.flatnonzero(mask)), tensor(origins[mask]), tensor(widths[mask]), kind)
+            for kind, mask in masks.items()
             if mask.any()
         ]
 
@@ -78,6 +68,7 @@ class Sampler:
         if free is not None and needed > free:
             message = f"These draws need {format_bytes(needed)} with their copies, and {format_bytes(free)} is free."
             raise RetorchError("out_of_memory", message, "Ask for fewer `chains` or `draws`.")
+        self.chains = chains
         self._objective, self._random = objective, np.random.default_rng(seed % 2**32)
         self._bounds = objective.transform = Bounds(lower.values, upper.values, objective)
         objective.mends_nan = False
@@ -113,15 +104,15 @@ class Sampler:
             moves[~is_near] /= -2
         return z
 
-    def _evaluate(self, kind: str, z: Tensor) -> tuple[Tensor, Tensor]:
-        density, slopes = self._objective(kind, z, None)  # type: ignore[arg-type]
+    def _evaluate(self, kind: Kind, z: Tensor) -> tuple[Tensor, Tensor]:
+        density, slopes = self._objective(kind, z, None)
         return density, slopes.flatten(1).nan_to_num(0, 0, 0)
 
     def run_round(self) -> None:
         count, is_warmup, records = self._ends[0] - self.done, self.done < self._warmup, []
         share = self.done / self._warmup if is_warmup else 1
         self._objective.is_wild = share < _APART
-        tensor, chains = self._objective.tensor, len(self._z)
+        tensor, chains = self._objective.tensor, self.chains
         root, momenta = tensor(self._root), tensor(self._random.normal(size=(count, *self._z.shape)))
         thresholds = tensor(-self._random.exponential(size=(count, chains)))
         # A path of one length could come back to its start, and a step of one size be too long for some region.
@@ -206,15 +197,12 @@ def advance(sampler: Sampler) -> int:
 @quietly
 def result(sampler: Sampler) -> dict[str, object]:
     """`is_drifting` marks what kept spreading, or went very far. If that mixes badly too, it has no distribution."""
-    shape = (0, len(sampler._z), len(sampler.start))
+    shape = (0, sampler.chains, len(sampler.start))
     draws = np.concatenate([np.zeros(shape), *sampler.draws])
     found: dict[str, object] = {"draws": draws, "divergences": sampler.divergences, "gradients": sampler.gradients}
     if sampler.done:
-        middle, last = (
-            (sampler.spreads[int(share * (len(sampler.spreads) - 1))] for share in (0.4, 1))
-            if sampler.spreads
-            else (1, 1)
-        )
+        spreads = sampler.spreads or [np.ones(len(sampler.start))]
+        middle, last = spreads[int(0.4 * (len(spreads) - 1))], spreads[-1]
         found["has_overflowed"] = sampler.has_overflowed
         found["is_drifting"] = (last > 100 * middle) | (last > 1e4 * (abs(sampler.start) + 1))
     if len(draws):
