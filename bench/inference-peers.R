@@ -1,7 +1,7 @@
 # The peers of bench/inference.R, in their own environment. Arguments: the work, a file of its data, and one to write.
 given <- commandArgs(TRUE)
 data <- readRDS(given[[2]])
-seconds <- function(code) sum(system.time(code)[c(1, 2, 4, 5)])
+seconds <- function(code) sum(system.time(code)[1:2])
 
 result <- switch(given[[1]],
   mixed = {
@@ -19,9 +19,10 @@ result <- switch(given[[1]],
     # Beside the environment, so that it is compiled once.
     model <- cmdstanr::cmdstan_model(cmdstanr::write_stan_file(code, Sys.getenv("CONDA_PREFIX")))
     given_data <- c(data, n = nrow(data$x), k = ncol(data$x))
-    fit <- model$sample(given_data, seed = 1, parallel_chains = 1, refresh = 0, show_messages = FALSE)
+    times <- system.time(fit <- model$sample(given_data, seed = 1, parallel_chains = 1, refresh = 0))
     draws <- fit$draws("beta")
-    list(seconds = sum(fit$time()$chains$total), size = min(apply(draws, 3, posterior::ess_bulk)), check = mean(draws))
+    # The CPU time of CmdStan's own processes.
+    list(seconds = sum(times[4:5]), size = min(apply(draws, 3, posterior::ess_bulk)), check = mean(draws))
   }
 )
 saveRDS(result, given[[3]])
