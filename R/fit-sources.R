@@ -140,7 +140,8 @@ parquet_files <- function(scan) {
   }
   check_installed("dplyr", "read a partitioned data set")
   partitions <- setdiff(absent, unlist(stored))
-  query <- dplyr::transmute(data, !!!rlang::syms(partitions), .path = arrow::add_filename())
+  # arrow knows this function only within a query.
+  query <- dplyr::transmute(data, !!!rlang::syms(partitions), .path = !!call("add_filename"))
   constants <- arrow::as_arrow_table(dplyr::distinct(with_row_filter(query, scan$filter)))
   found <- as.vector(constants$.path)
   paths <- intersect(data$files, found)
