@@ -124,7 +124,7 @@ method_for_plain_data <- function(frame, names) {
   }
 }
 
-# For the names that have no binding: R's primitives, and what was not defined when the scope was made.
+# For the names that the scope does not look up: R's primitives, and what was not defined when the scope was made.
 note_scope <- function(scope) {
   scopes <- the$record$scopes
   if (!is.null(scopes[[scope]])) {
@@ -140,7 +140,7 @@ note_scope <- function(scope) {
   for (name in unbound$calls) {
     f <- get0(name, outside, "function")
     note_lookup(scope, name, "function", f)
-    if (!is_plain_primitive(f)) bind_functions(scope, name)
+    if (!is_plain_primitive(f)) bind(rlang::env_unbind(parent.env(scope), name), name, call_binding)
   }
   bind_new_variables(scope)
   if (unbound$dots && exists("...", outside) && !is_plain_data(eval(quote(list(...)), outside))) {

@@ -53,8 +53,8 @@ with_new_scope <- function(f, home) {
   frame <- fill_scope(new.env(FALSE, outside), c(scope, list(calls = calls)))
   frame <- fill_scope(new.env(FALSE, frame), c(scope, list(variables = used$variables[is_defined])))
   attr(frame, "unbound") <- list(
-    calls = setdiff(used$calls[is_direct], syntax), variables = used$variables[!is_defined], dots = used$dots,
-    objects = used$objects
+    calls = c(used$calls[is_direct], setdiff(intersect(used$calls, fixed_syntax), direct)),
+    variables = used$variables[!is_defined], dots = used$dots, objects = used$objects
   )
   # From the code, since byte code has R's own `if` and `c` built in.
   scoped <- `attributes<-`(as.function(c(formals(f), list(body(code))), frame), attributes(f))
@@ -117,10 +117,12 @@ fill_scope <- function(frame, scope) {
   frame
 }
 
+# These are called too often to be looked up each time. A record looks them up once.
+fixed_syntax <- c("if", "for", "$", "[", "[[")
+
 bind <- function(frame, names, binding) {
   for (name in setdiff(names, names(frame))) {
-    # These are syntax, and are called too often to be looked up each time.
-    found <- if (name %in% c("if", "for", "$", "[", "[[")) get(name, outside_scope(frame))
+    found <- if (name %in% fixed_syntax) get(name, outside_scope(frame))
     is_fixed <- !is.null(found) && (is.primitive(found) || identical(found, overrides[[name]]))
     if (is_fixed) frame[[name]] <- overrides[[name]] else makeActiveBinding(name, binding(frame, name), frame)
   }

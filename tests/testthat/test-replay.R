@@ -9,6 +9,8 @@ replay_cases <- alist(
   list(x * nchar(format(pi)), options(digits = getOption("digits") - 1)), list(x * Negate(is_large)(1), k <- -k),
   list(attr(spec, "link")(x), k <- k + 1), list(x * as.numeric(format(time, "%H")), Sys.setenv(TZ = "Japan")),
   list(x * mean(y), mean.numeric <<- function(x, ...) 11),
+  list(x * y[1], `[` <- function(x, i) .subset(x, i + 1)), list(x * (k + 1), `(` <- function(x) x * k),
+  list(x * if (k > 0) 1 else 2, `if` <- function(test, yes, no) no),
   list({
     total <- 0
     lapply(1:2, function(i) total <<- total + k * x)
