@@ -2,8 +2,7 @@
 # or a special case, or has lost a gradient through R. So each kind of point is compared with finite differences once.
 
 checked_slopes <- function(state, point, args, call) {
-  # Nested code makes its function anew at each call.
-  memory <- if (point$keeps_graph) the else cache_of(state)
+  memory <- memory_of_checks(state, point, args)
   key <- paste(point$key, if (point$keeps_graph) paste(state$kind, deparse1(body(state$f))))
   point$run$is_checked <- key %in% memory$checked
   if (point$run$is_checked || !any(is.finite(as_r_data(point$value)))) {
@@ -15,9 +14,20 @@ checked_slopes <- function(state, point, args, call) {
     restore <- function() if (!is.null(cache_of(state)$cause)) probe$change(0 * probe$x)
     tryCatch(mended_slopes(probe, point, state$order, call), finally = restore())
   })
-  point$run$is_checked <- is.null(mended)
-  if (is.null(mended)) memory$checked <- utils::head(c(key, memory$checked), 100L)
+  point$run$is_checked <- is.null(mended) && !is.null(memory)
+  if (point$run$is_checked) memory$checked <- utils::head(c(key, memory$checked), 100L)
   mended %||% point$slopes
+}
+
+# Where a check that has passed is remembered, if anywhere. A weight of 0 hides a wrong term, so where the run has a
+# doubtful step, a check holds only for a recording and its data. A rounding is doubtful at every point.
+memory_of_checks <- function(state, point, args) {
+  if (!point$has_ties && !point$has_copies && !may_step(point)) {
+    # Nested code makes its function anew at each call.
+    if (point$keeps_graph) the else cache_of(state)
+  } else if (!length(point$roundings) && !holds(args[-1L], is_on_device)) {
+    cache_of(state)$recording
+  }
 }
 
 # Evaluates the function with its parameters moved `by` a vector. An error gives NULL.

@@ -34,6 +34,7 @@ is_same_shape <- function(now, before) {
 # Whether `now` can stand for `before` in the last recording. If a next one could take it, that is noted.
 takes_data <- function(state, name, now, before) {
   cache <- cache_of(state)
+  cache$recording$checked <- NULL
   is_renamed <- !is_same_shape(now, before)
   is_alike <- !is_renamed || (may_drop_names(state) && is_same_shape(without_row_names(now), without_row_names(before)))
   # In float32, what R has computed from the data alone would lose digits.

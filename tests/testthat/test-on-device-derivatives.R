@@ -156,15 +156,45 @@ test_that("the check leaves no trace", {
   expect_equal(c(pt_grad(function(p) p * torch$rand(1)$item())(0), torch$rand(1)$item()), draws)
 })
 
-test_that("a kind of point is checked once, also where nothing is replayed", {
+test_that("a check at a weight of zero does not vouch for other data", {
+  skip_if_not(has_float64())
+  stable_term <- function(b) sum(stable(b))
+  copied_term <- function(b) as.numeric(format(b[1], digits = 15))^2
+  for (noise in list(function() 0, function() 0 * runif(1))) {
+    hessian <- hessian_of(function(b) sum(b^2) + weight * stable_term(b) + noise())
+    rounded <- gradient_of(function(b, weight) sum(b^2) + sum(weight * round(b, 10)^2) + noise())
+    copied <- gradient_of(function(b) sum(b^2) + weight * copied_term(b) + noise())
+    suppressMessages({
+      # Enough changes for the weight to become an input of the graph.
+      for (weight in c(1e-12, 1e-13, 0, 0, 0)) {
+        expect_equal(c(hessian(c(0, 0)), rounded(c(1, 1), weight), copied(c(1, 1))), c(2, 0, 0, 2, 2, 2, 2, 2))
+      }
+      weight <- 4
+      for (time in 1:2) {
+        expect_equal(hessian(c(0, 0)), diag(3, 2), tolerance = 1e-6)
+        expect_error(rounded(c(1, 1), weight), "round", class = "retorch_error_lift")
+        expect_error(copied(c(1, 1)), "format", class = "retorch_error_lift")
+      }
+    })
+  }
+  # Here another parameter hides the term.
+  gradient <- gradient_of(function(b) sum(b^2) + (b[2] - 1) * round(b[1], 10))
+  for (time in 1:3) expect_equal(gradient(c(3, 1)), c(6, 5))
+  expect_error(gradient(c(3, 2)), "round", class = "retorch_error_lift")
+})
+
+test_that("a kind of point is checked once, but a tie at each call that is not a replay", {
   checks <- 0
   local_mocked_bindings(.package = "retorch", mended_slopes = function(...) {
     checks <<- checks + 1
     NULL
   })
-  gradient <- gradient_of(function(p) if (p > 5) p else abs(p - 2) * runif(1))
-  counts <- vapply(c(1, 1.5, 3, 2, 2, 6, 7, 1), function(p) c(gradient(p), checks)[[2L]], 0)
-  expect_identical(counts, c(1, 1, 1, 2, 2, 3, 3, 3))
+  counts <- function(gradient) {
+    checks <<- 0
+    vapply(c(1, 1.5, 3, 2, 2, 6, 7, 1), function(p) c(gradient(p), checks)[[2L]], 0)
+  }
+  expect_identical(counts(gradient_of(function(p) if (p > 5) p else abs(p - 2))), c(1, 1, 1, 2, 2, 3, 3, 3))
+  expect_identical(counts(gradient_of(function(p) if (p > 5) p else abs(p - 2) * runif(1))), c(1, 1, 1, 2, 3, 4, 4, 4))
 })
 
 test_that("derivatives nest when the inner function reads its enclosure", {

@@ -34,7 +34,7 @@ class Direct:
         self.data: tuple[Tensor, ...] = ()
         self.place = inputs[0].device, inputs[0].dtype
         self.is_like_r = inputs[0].is_cpu and inputs[0].dtype == torch.float64
-        # The kinds of point at which the derivatives have been checked.
+        # The kinds of point at which the derivatives have been checked, with this data.
         self.checked: set[Hashable] = set()
 
         def evaluate(numbers: Tensor, *data: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def prepared(direct: Direct | None, tape: Tape, inputs: list[Tensor], count: int
     direct = direct or Direct(tape, inputs[:count], kind)
     direct.ambient, data = ambient.current(), (*inputs[count:], *tape.data)
     if len(data) != len(direct.data) or not all(map(is_, data, direct.data)):
-        direct.data = data
+        direct.data, direct.checked = data, set()
     return direct
 
 

@@ -53,6 +53,8 @@ class Tape:
         self.ties: list[Tensor] = []
         self.comparisons: list[str] = []
         self.roundings: set[str] = set()
+        # Whether R has read a value that has a gradient.
+        self.has_copies = False
 
     def grad_mode(self) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(
@@ -138,6 +140,7 @@ def read(tape: Tape | None, tensor: Tensor) -> Any:
             raise data_steps.refusal()
         expected = unwrapped(to_r.agreed(tensor, "reading its values").detach().clone())
         tape.read = tape.read + (tensor.detach().real.nan_to_num(0, 0, 0).sum() + 1) * (tape.course % 1009 + 1)
+        tape.has_copies |= tensor.requires_grad
         tape.add(partial(_check, expected), [tensor], None)
     return to_r.array_or_order(tensor)
 
@@ -184,6 +187,7 @@ def derivatives(tape: Tape, value: Tensor, inputs: list[Tensor], kind: str, keep
         "tensor": slopes,
         "has_nan": bool(numbers[0]),
         "has_ties": any(numbers[1 : 1 + len(tape.ties)]),
+        "has_copies": tape.has_copies,
         "read": numbers[-1],
         "comparisons": tape.comparisons[:16],
         "roundings": sorted(tape.roundings),
