@@ -54,7 +54,7 @@ reading <- function(f, name) {
     .copy <- function(condition = NULL) through_copy(.written, .args, .name, condition$what, is_on_device)
     .move <- if (.name %in% frame_makers) in_frame else if (.name == "as" && is_sparse_cast(.args)) sparse_moved
     if (is.null(.move) || holds(.args, is_tensor)) {
-      return(.copy())
+      return(.copy(if (!is.null(.move)) list(what = "tensors")))
     }
     if (is.null(the$run)) local_run(values_in(.args))
     tryCatch(.move(.written, .args), retorch_not_covered = .copy)

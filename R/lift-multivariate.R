@@ -36,7 +36,7 @@ covariance_rule <- function(correlate) {
     if (is.null(y) && length(dim(x)) != 2L) abort_in_rule("shape", "Supply both `x` and `y`, or a matrix as `x`.")
     covariance(x, y, use, method, correlate)
   }
-  rule(f, c("x", "y"), heavy = TRUE, gives_number = TRUE)
+  rule(f, c("x", "y"), heavy = TRUE, reading = "transposed", gives_number = TRUE)
 }
 
 lifted_var <- function(x, y = NULL, na.rm = FALSE, use = if (as_flag(na.rm)) "na.or.complete" else "everything") {
@@ -76,11 +76,11 @@ lifted_rank <- function(x, na.last = TRUE, ties.method = "average") {
 multivariate_rules <- function() {
   components <- borrowed(utils::getS3method("prcomp", "default", envir = asNamespace("stats")))
   list(
-    var = rule(lifted_var, c("x", "y"), heavy = TRUE, gives_number = TRUE),
+    var = rule(lifted_var, c("x", "y"), heavy = TRUE, reading = "transposed", gives_number = TRUE),
     sd = borrowing("sd", gives_number = TRUE),
     cov = covariance_rule(FALSE),
     cor = covariance_rule(TRUE),
-    cov2cor = borrowing("cov2cor"),
+    cov2cor = borrowing("cov2cor", reading = "transposed"),
     dist = rule(lifted_dist, "x", heavy = TRUE),
     mahalanobis = borrowing("mahalanobis", heavy = TRUE),
     rank = rule(lifted_rank, "x"),

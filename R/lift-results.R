@@ -52,7 +52,8 @@ simplified <- function(x) {
 
 #' @export
 length.retorch_results <- function(x) {
-  if (!is_of_retorch(parent.frame())) note_use(x, "list")
+  # A backtrace asks by way of vctrs, also that of this very error.
+  if (!environmentName(topenv(parent.frame(), NULL)) %in% c("retorch", "vctrs")) note_use(x, "list")
   NextMethod()
 }
 
@@ -73,7 +74,10 @@ as.list.retorch_results <- function(x, ...) {
   if (...length() > 1L) {
     return(call_on(`[`, c(list(simplified(x)), given(...))))
   }
-  as_results(as.list(x)[...], uses = attr(x, "uses"))
+  picked <- as.list(x)[...]
+  # Only R's array has an element there.
+  if (any_is(picked, is.null)) note_use(x, "array")
+  as_results(picked, uses = attr(x, "uses"))
 }
 
 #' @export

@@ -4,7 +4,8 @@
 
 positions_of <- function(x, before = 0L) {
   require_small(x)
-  kept <- if (is_tensor(x)) c(if (length(dim(x)) > 1L) list(dim = dim(x)), attr(x, "in_r")) else attributes_of(x)
+  kept <- if (is_tensor(x)) attr(x, "in_r") else attributes_of(x)
+  if (is_tensor(x) && (length(dim(x)) > 1L || !is.null(kept[["dimnames"]]))) kept$dim <- dim(x)
   `attributes<-`(if (length(x)) (before + 1L):(before + length(x)) else integer(), kept)
 }
 

@@ -1,4 +1,8 @@
 tensor_values <- function(x, generic, has_gradient = TRUE) {
+  # marginSums() gives R's own numbers the class of its argument.
+  if (is.atomic(x)) {
+    return(unclass(x))
+  }
   if (has_gradient) refuse_cut_gradient(x, sys.parent())
   note_read(x, generic)
   helper("tensors.to_r.array_or_order", x, call = generic_call(generic, sys.call(sys.parent())))

@@ -59,6 +59,7 @@ test_that("a data frame keeps a gradient in lifted code, and is refused in a met
     expect_equal(gradients$lifted(), 2 * at + 3 * at^2, tolerance = 1e-5)
     expect_error(gradients$method(), paste0(name, "()"), fixed = TRUE, class = "retorch_error_lift")
   }
+  expect_error(gradients_of(with_term(terms[[1L]]))$method(), "no gradient, for tensors")
 })
 
 test_that("the check of derivatives sees PyTorch's own ways to R, but for detach()", {
@@ -109,17 +110,26 @@ test_that("what sapply() and its kin give is a list or R's array, and never both
   for (make in c(columns, grown, function(x) unlist(lapply(1:3, function(j) x[, j])))) {
     as_list <- function(x) torch$stack(rev(all <- make(x)))$sum() + length(all) + sum(all[[1]])
     expect_equal(as.vector(in_module(as_list, on_best(m))), 138)
-    for (f in c(\(x) sum(all <- make(x)) / length(all), \(x) sum(make(x)[1:2]), \(x) sum(rev(make(x))))) {
+    mixed <- c(\(x) sum(all <- make(x)) / length(all), \(x) sum(make(x)[1:2]), \(x) sum(rev(make(x))), \(x) make(x)[4])
+    for (f in mixed) {
       expect_error(in_module(f, on_best(m)), "used as a list", class = "retorch_error_argument")
     }
   }
 })
 
-test_that("column sums beside a product that begins with t() are refused", {
-  x <- on_best(matrix(c(1, 0, 0, 1, 1, 0, 1, 1, 1), 3))
-  for (f in c(\(x) crossprod(x) / colSums(x), \(x) t(x) %*% x / colSums(x), \(x) t(x) %*% diag(3) / colSums(x))) {
-    expect_error(in_module(f, x), "v$view(-1, 1)", fixed = TRUE, class = "retorch_error_shape")
+test_that("a statistic of the columns is refused beside a matrix that has a row for each column", {
+  x <- on_best(matrix(c(1, 0, 0, 1, 1, 0, 1, 2, 1), 3))
+  for (code in alist(crossprod(x), t(x) %*% x, t(x) %*% diag(3), cov(x), var(x), cor(x), cov2cor(cov(x)))) {
+    f <- rlang::new_function(alist(x = ), call("/", code, quote(apply(x, 2, sd))))
+    expect_error(in_module(f, x), "v$view(-1, 1)", fixed = TRUE, class = "retorch_error_shape", info = deparse1(code))
   }
+})
+
+test_that("a result of tapply() is indexed by name, and proportions() works at the console", {
+  m <- matrix(c(2, 7, 1, 8, 3, 9), 3)
+  by_name <- function(x) tapply(x[, 1], c("a", "b", "a"), mean)["a"]
+  expect_equal(as.vector(in_module(by_name, on_best(m))), 1.5)
+  expect_equal(as.array(proportions(on_best(m), 1)), proportions(m, 1), tolerance = 1e-6)
 })
 
 test_that("a conversion keeps its values when the tensor changes, and is then a constant", {

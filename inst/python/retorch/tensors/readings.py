@@ -24,7 +24,7 @@ DOWN = "down"  # rowSums() and its kin
 ALONG = "along"  # colMeans() and its kin, and x[i, ]
 EITHER = "either"  # any other vector from one of R's functions
 COLUMN = "column"  # a one-column matrix from R's side
-TRANSPOSED = "transposed"  # any other result of t(), or a product that begins with one
+TRANSPOSED = "transposed"  # any other result of t(), a product that begins with one, or a covariance
 OUTPUT = "output"  # a layer's one-column result
 
 _FOR_COLUMNS = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
