@@ -13,22 +13,12 @@ from retorch.bridge.calls import arguments
 from retorch.bridge.signatures import lookup, wants
 from retorch.bridge.signatures.overloads import Signature
 from retorch.entry_points import entry_point
+from retorch.tensors.operators import ON_FLOATS
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "^": operator.pow,
-    "%%": operator.mod,
+    **ON_FLOATS,
     "%/%": operator.floordiv,
     "%*%": operator.matmul,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
     "&": operator.and_,
     "|": operator.or_,
 }
