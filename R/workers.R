@@ -68,7 +68,7 @@ message_part <- function(message, reference) {
   }
   revive(list(reference))
   bytes <- if (is_live_reference(reference)) {
-    message$python <- message$python %||% helper("storage.sending.new_message", call = NULL)
+    message$python <- message$python %||% helper("storage.sending.Message", call = NULL)
     helper("storage.sending.pack", message$python, list(reference), flatten_for_python, call = NULL)
   }
   number <- utils::numhash(message$numbers) + 1L

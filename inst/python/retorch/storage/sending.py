@@ -22,17 +22,13 @@ _SHARED = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_
 _arrived: list[Any] = []
 
 
+@entry_point()
 class Message:
     """What has been packed so far. It holds the objects, since an id is only unique among those that are alive."""
 
     def __init__(self) -> None:
         self.shared: list[Any] = []
         self.places: dict[int, int] = {}
-
-
-@entry_point()
-def new_message() -> Reference:
-    return Reference(Message())
 
 
 @entry_point()
