@@ -31,12 +31,10 @@ force_used_outside <- function(code, frame, f) {
 }
 
 is_operand_in <- function(code, name) {
-  if (!is.call(code)) {
-    return(FALSE)
+  takes_it <- function(part) {
+    is.call(part) && !rlang::is_call(part, runs_code) && any(vapply(as.list(part)[-1L], identical, TRUE, name))
   }
-  parts <- without_gaps(as.list(code))
-  is_here <- !rlang::is_call(code, runs_code) && any(vapply(parts[-1L], identical, TRUE, name))
-  is_here || any(vapply(parts, is_operand_in, TRUE, name))
+  length(find_in_code(code, takes_it)) > 0L
 }
 
 runs_code <- c(

@@ -65,6 +65,15 @@ takes_a_name <- c("get", "get0", "mget", "exists", "do.call", "match.fun")
 
 without_gaps <- function(parts) parts[!vapply(parts, identical, TRUE, rlang::missing_arg())]
 
+# A list of the outermost parts of `code` that are wanted.
+find_in_code <- function(code, is_wanted) {
+  if (is_wanted(code)) {
+    list(code)
+  } else if (is.call(code)) {
+    unlist(lapply(without_gaps(as.list(code)), find_in_code, is_wanted), recursive = FALSE, use.names = FALSE)
+  }
+}
+
 # Those of `read` that `frame` defines. R skips a variable when it looks for a function, as `t` in `t(x)`.
 defined_in <- function(frame, read) {
   is_function <- function(name) exists(name, frame, mode = "function", inherits = FALSE)

@@ -57,12 +57,8 @@ follow_code <- function(survey, f) {
     wanted <- if (is.null(read)) all else all[all %in% unlist(read) | vapply(all, is_method, TRUE)]
     for (name in wanted) follow_variable(survey, name, top)
   }
-  named <- if ("getOption" %in% words) intersect(strings_in(body(f)), names(options()))
+  named <- if ("getOption" %in% words) intersect(unlist(find_in_code(body(f), is.character)), names(options()))
   if (length(named)) append_to(survey, "facts", Filter(is.atomic, options()[named]))
-}
-
-strings_in <- function(code) {
-  if (is.character(code)) code else if (is.call(code)) unlist(lapply(without_gaps(as.list(code)), strings_in))
 }
 
 follow_variable <- function(survey, name, top) {

@@ -100,13 +100,10 @@ only_observes <- function(hook) {
   last <- body(hook)
   while (rlang::is_call(last, "{") && length(last) > 1L) last <- last[[length(last)]]
   is_silent <- is.null(last) || rlang::is_call(last, c("<-", "<<-", "=", "invisible", "cat", "message", "print"))
-  sets_a_part <- function(code) {
-    is_setting <- rlang::is_call(code, c("<-", "=")) && is.call(code[[2L]])
-    is_setting || (is.call(code) && any(vapply(without_gaps(as.list(code)), sets_a_part, TRUE)))
-  }
+  sets_a_part <- function(code) rlang::is_call(code, c("<-", "=")) && is.call(code[[2L]])
   # What a function of the user's own does with a tensor is not known.
   is_base <- function(name) identical(get0(name, environment(hook), "function"), get0(name, baseenv(), "function"))
-  is_silent && !any(endsWith(all.names(body(hook)), "_")) && !sets_a_part(body(hook)) &&
+  is_silent && !any(endsWith(all.names(body(hook)), "_")) && !length(find_in_code(body(hook), sets_a_part)) &&
     all(vapply(names_read(hook)$functions, is_base, TRUE))
 }
 
