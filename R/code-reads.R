@@ -78,8 +78,12 @@ find_in_code <- function(code, is_wanted) {
 defined_in <- function(frame, read) {
   is_function <- function(name) exists(name, frame, mode = "function", inherits = FALSE)
   called <- Filter(is_function, intersect(read$functions, names(frame)))
-  # S3 methods, which no code names.
-  methods <- grep(".", names(frame), fixed = TRUE, value = TRUE)
-  methods <- Filter(function(name) any(startsWith(name, paste0(read$functions, "."))) && is_function(name), methods)
+  methods <- Filter(is_function, methods_among(names(frame), read$functions))
   unique(c(intersect(read$variables, names(frame)), called, sort(methods, method = "radix")))
+}
+
+# The `names` that may be S3 methods of `generics`. No code names those.
+methods_among <- function(names, generics) {
+  dotted <- names[grepl(".", names, fixed = TRUE, useBytes = TRUE)]
+  Filter(function(name) any(startsWith(name, paste0(generics, "."))), dotted)
 }

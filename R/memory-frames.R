@@ -150,10 +150,7 @@ finds_any_name <- c(
 
 # NULL if one of them has no value yet, since to get it could have effects.
 names_to_copy <- function(frame, read) {
-  all <- names(frame)
-  # S3 methods, which no code names.
-  is_method <- vapply(all, function(name) any(startsWith(name, paste0(read$functions, "."))), TRUE)
-  own <- all[all %in% unlist(read) | is_method]
+  own <- intersect(names(frame), c(unlist(read), methods_among(names(frame), read$functions)))
   if (all(has_value(frame, own))) own
 }
 

@@ -52,9 +52,8 @@ follow_code <- function(survey, f) {
   if (any(read$functions %in% makes_code_of_text)) read <- NULL
   for (top in survey$tops) {
     all <- setdiff(sort(names(top), method = "radix"), c(".Random.seed", "..."))
-    # S3 methods, which no code names.
-    is_method <- function(name) any(startsWith(name, paste0(c(read$functions, "print", "knit_print"), ".")))
-    wanted <- if (is.null(read)) all else all[all %in% unlist(read) | vapply(all, is_method, TRUE)]
+    methods <- methods_among(all, c(read$functions, "print", "knit_print"))
+    wanted <- if (is.null(read)) all else intersect(all, c(unlist(read), methods))
     for (name in wanted) follow_variable(survey, name, top)
   }
   named <- if ("getOption" %in% words) intersect(unlist(find_in_code(body(f), is.character)), names(options()))
