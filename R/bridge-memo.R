@@ -58,12 +58,7 @@ forget_member <- function(x, name) {
 
 # A bound method holds the frame that its class was written in, which a full collection has to judge without it.
 forget_memos <- function() {
-  gone <- character()
-  utils::maphash(the$memos, function(address, reference) {
-    memo <- rlang::wref_value(reference)
-    if (is.null(memo)) gone <<- c(gone, address) else rm(list = names(memo), envir = memo)
-  })
-  for (address in gone) utils::remhash(the$memos, address)
+  for (memo in still_alive(the$memos, wref_value)) rm(list = names(memo), envir = memo)
 }
 
 # Calls a module. One that is written in R, and has no hooks, need not go through Python and back.

@@ -11,12 +11,13 @@ boxed <- function(value) {
   box
 }
 
-live_boxes <- function() {
-  boxes <- list()
-  utils::maphash(the$boxes, function(address, reference) boxes[address] <<- list(rlang::wref_key(reference)))
-  is_gone <- vapply(boxes, is.null, TRUE)
-  for (address in names(boxes)[is_gone]) utils::remhash(the$boxes, address)
-  unname(boxes[!is_gone])
+# What is left of a hash table of weak references, each read by `content`. The others are removed from it.
+still_alive <- function(table, content) {
+  found <- list()
+  utils::maphash(table, function(address, reference) {
+    if (is.null(each <- content(reference))) utils::remhash(table, address) else found[[length(found) + 1L]] <<- each
+  })
+  found
 }
 
 collect_in_r <- function(full) {
@@ -32,7 +33,7 @@ collect_in_r <- function(full) {
 
 # Gives weak references alone, since any other would keep alive what the collection is to judge.
 lend_copies <- function() {
-  uses <- frames_in_use(live_boxes())
+  uses <- frames_in_use(still_alive(the$boxes, wref_key))
   copy_of <- utils::hashtab("address")
   for (frame in uses$frames) copy_of[[frame]] <- new.env(FALSE, parent.env(frame))
   copies <- lapply(uses$frames, function(frame) fill_copy(copy_of[[frame]], frame, uses$names[[frame]]))
