@@ -81,7 +81,7 @@ lendable_in <- function(value) {
   found
 }
 
-# Applies `f` to each part of the lists in `x` that is chosen.
+# Applies `f` to each part of the lists in `x` that is chosen. A list in which nothing changes is not copied.
 map_parts <- function(x, is_chosen, f, depth = 0L) {
   if (missing(x)) {
     return(rlang::missing_arg())
@@ -92,5 +92,6 @@ map_parts <- function(x, is_chosen, f, depth = 0L) {
   if (typeof(x) != "list" || !is_collection(x) || depth > deepest_list) {
     return(x)
   }
-  `attributes<-`(lapply(unclass(x), map_parts, is_chosen, f, depth + 1L), attributes(x))
+  parts <- lapply(unclass(x), map_parts, is_chosen, f, depth + 1L)
+  if (identical(unname(parts), `attributes<-`(x, NULL))) x else `attributes<-`(parts, attributes(x))
 }

@@ -185,23 +185,17 @@ freed_variable <- function(name) {
 
 # In each of `holders`, replaces the frames that are keys of `replacements`.
 repoint <- function(holders, replacements) {
-  replaced <- function(x, depth = 0L) {
-    if (missing(x)) {
-      return(rlang::missing_arg())
-    }
+  replaced <- function(x) {
     if (is.environment(x)) {
       return(replacements[[x]] %||% x)
     }
-    if (rlang::is_closure(x) && !is.null(replacements[[environment(x)]])) {
-      environment(x) <- replacements[[environment(x)]]
-    } else if (is_collection(x) && depth < deepest_list) {
-      parts <- lapply(unclass(x), replaced, depth + 1L)
-      if (!identical(unname(parts), `attributes<-`(x, NULL))) x <- `attributes<-`(parts, attributes(x))
-    }
+    if (!is.null(replacements[[environment(x)]])) environment(x) <- replacements[[environment(x)]]
     x
   }
+  may_hold_frame <- function(x) is.environment(x) || rlang::is_closure(x)
   for (holder in holders) {
     parent.env(holder) <- replaced(parent.env(holder))
-    list2env(lapply(mget(names(holder)[has_value(holder, names(holder))], holder), replaced), holder)
+    values <- mget(names(holder)[has_value(holder, names(holder))], holder)
+    list2env(lapply(values, map_parts, may_hold_frame, replaced), holder)
   }
 }
