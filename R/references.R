@@ -22,8 +22,8 @@ references_of <- function(x) {
       c(if (is.list(x)) unclass(x), Filter(is.recursive, attributes(unlinked(x))))
     } else if (!nzchar(environmentName(x)) && !identical(x, knitr_globals()) && is.null(utils::gethash(seen, x))) {
       utils::sethash(seen, x, TRUE)
-      names <- setdiff(ls(x, all.names = TRUE), "...")
-      mget(names[!rlang::env_binding_are_lazy(x, names) & !rlang::env_binding_are_active(x, names)], x)
+      names <- ls(x, all.names = TRUE)
+      mget(names[has_value(x, names)], x)
     }
     lapply(parts, visit, depth + 1L)
   }
