@@ -75,8 +75,8 @@ library_path_at_start <- function() {
     return(Sys.getenv("LD_LIBRARY_PATH", NA))
   }
   bytes <- readBin("/proc/self/environ", "raw", 2^21)
-  entries <- vapply(split(bytes, cumsum(bytes == 0)), function(entry) rawToChar(entry[entry != 0]), "")
-  unname(sub("^LD_LIBRARY_PATH=", "", entries[grepl("^LD_LIBRARY_PATH=", entries, useBytes = TRUE)][1L]))
+  entries <- readBin(bytes, "character", sum(bytes == 0))
+  sub("^LD_LIBRARY_PATH=", "", entries[grepl("^LD_LIBRARY_PATH=", entries, useBytes = TRUE)][1L])
 }
 
 path_entries <- function(path) setdiff(strsplit(as.character(path), ":", fixed = TRUE)[[1]], c(NA, "NA", ""))
