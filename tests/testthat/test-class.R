@@ -305,3 +305,8 @@ test_that("a class that cannot be made is refused", {
   for (call in calls) expect_error(eval(call), class = "retorch_error_argument", info = deparse1(call))
   expect_error(torch$save(pt_class("A")(), withr::local_tempfile()), "pt_save", class = "retorch_error")
 })
+
+test_that("an inherited constructor refuses an argument that is given twice", {
+  layer <- pt_module("Layer", inherit = nn$Linear)
+  expect_error(layer(2, out_features = 3, out_features = 4), "given twice", class = "retorch_error_argument")
+})

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from retorch import compat
-from retorch.bridge.calls import arguments
+from retorch.bridge.calls import arguments, plans
 from retorch.bridge.objects import members
 from retorch.bridge.signatures import wants
 from retorch.bridge.signatures.lookup import signature_of
@@ -100,5 +100,4 @@ def _converted(given: Given, callee: type | None) -> tuple[list[Any], dict[str, 
         values = [arguments.convert_value(each, wants.VERBATIM, "an argument") for each in values]
     else:
         values = arguments.Converter(signature_of(callee), callee, values).convert_all(labels)
-    pairs = list(zip(labels, values, strict=True))
-    return [value for label, value in pairs if not label], {label: value for label, value in pairs if label}
+    return plans.by_name(labels, values)
