@@ -53,7 +53,7 @@ simplified <- function(x) {
 #' @export
 length.retorch_results <- function(x) {
   # A backtrace asks by way of vctrs, also that of this very error.
-  if (!environmentName(topenv(parent.frame(), NULL)) %in% c("retorch", "vctrs")) note_use(x, "list")
+  if (!is_of_retorch(parent.frame()) && environmentName(topenv(parent.frame(), NULL)) != "vctrs") note_use(x, "list")
   NextMethod()
 }
 

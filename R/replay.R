@@ -179,11 +179,8 @@ note_bridge_function <- function(f, name) {
 # The first call of `name` in the user's functions that are running, from the innermost.
 shown_call <- function(name) {
   is_it <- function(code) is.call(code) && name %in% all.names(code[[1L]])[max(length(all.names(code[[1L]])), 1L)]
-  first_in <- function(code) {
-    if (is_it(code)) code else if (is.call(code)) unlist(lapply(without_gaps(as.list(code)), first_in))[[1L]]
-  }
   running <- Filter(function(f) !is.null(scope_around(environment(f) %||% baseenv())), running_functions())
-  found <- unlist(lapply(rev(running), function(f) first_in(body(f))))[[1L]] %||% call(name)
+  found <- unlist(lapply(rev(running), function(f) find_in_code(body(f), is_it)))[[1L]] %||% call(name)
   sprintf("`%s`", cli::ansi_strtrim(deparse(without_values(found), nlines = 1L), 60L))
 }
 

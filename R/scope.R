@@ -102,9 +102,8 @@ user_names <- function(frame) {
 
 # S3 methods, which no code names.
 user_methods <- function(frame, generics) {
-  dotted <- grep(".", user_names(frame), fixed = TRUE, value = TRUE)
-  starts <- paste0(c(generics, group_generics), ".")
-  Filter(function(name) any(startsWith(name, starts)) && exists(name, frame, mode = "function"), dotted)
+  names <- methods_among(as.character(user_names(frame)), c(generics, group_generics))
+  Filter(function(name) exists(name, frame, mode = "function"), names)
 }
 
 group_generics <- c("Ops", "Math", "Summary", "Complex", "matrixOps")
