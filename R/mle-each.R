@@ -27,7 +27,7 @@ fit_each <- function(model) {
   keep <- function(found) {
     fits[[length(fits) + 1L]] <<- found
     # nlminb() may do better.
-    is_retried[found$members] <<- rowSums(found$status == match("unconverged", statuses) - 1L) > 0L
+    is_retried[found$members] <<- rowSums(found$status == "unconverged") > 0L
     is_done[found$members] <<- TRUE
     progress(set = sum(is_done))
   }
@@ -50,7 +50,7 @@ fit_each <- function(model) {
       })
       if (length(errors) == count) stop(errors[[1L]])
       keep(found)
-      if (statuses[[found$status[[1L]] + 1L]] == "interrupted") break
+      if (found$status[[1L]] == "interrupted") break
     }
   })
   fits

@@ -77,10 +77,8 @@ pt_mle <- function(nll, start, ..., lower = -Inf, upper = Inf, random = NULL, ea
   fit
 }
 
-# In the order of inference/diagnosis.py, and then those that only R sees.
-statuses <- c(
-  "ok", "fixed", "bound", "unidentified", "infinite", "unconverged", "unbounded", "not finite", "error", "interrupted"
-)
+# With one of these statuses, the whole fit has failed.
+failures <- c("unconverged", "unbounded", "not finite", "error", "interrupted")
 
 new_likelihood <- function(objective, parameters, count = 1L) {
   given <- lapply(parameters[c("lower", "upper", "is_random")], I)
@@ -105,7 +103,7 @@ fit_alone <- function(model, member, progress) {
     # A parameter may have been driven off while the others were still far from their estimates.
     if (!is.null(found) && any(found$is_astray) && !all(found$is_astray)) {
       again <- searched(likelihood, parameters, ifelse(c(found$is_astray), start, found$estimates), start, note)
-      has_failed <- function(x) max(x$status) >= match("unconverged", statuses) - 1L
+      has_failed <- function(x) any(x$status %in% failures)
       to_beat <- found$value + if (has_failed(found)) 1e-3 else -1e-5
       if (isTRUE(again$value < to_beat) && !has_failed(again)) found <- again
     }
@@ -148,7 +146,7 @@ searched <- function(likelihood, parameters, from, start, note) {
 failed_fits <- function(parameters, status, count, x = NA_real_) {
   size <- sum(!parameters$is_random)
   list(
-    estimates = matrix(x, count, size), status = matrix(match(status, statuses) - 1L, count, size),
+    estimates = matrix(x, count, size), status = matrix(status, count, size),
     value = rep(NA_real_, count), df = rep(size, count), covariance = array(NA_real_, c(count, size, size))
   )
 }
@@ -168,22 +166,23 @@ new_mle <- function(fits, model, call) {
     all$df[i] <- found$df
     if (!is.null(found$modes)) effects[i] <- do.call(Map, c(list, lapply(found[effect_fields], asplit, 1L)))
   }
-  worst <- apply(all$status, 1L, max) + 1L
-  has_failed <- worst >= match("unconverged", statuses)
-  status <- matrix(statuses[all$status + 1L], count, dimnames = list(names(model$each[[1L]]), names))
-  blamed <- status
-  status[has_failed, ] <- statuses[worst[has_failed]]
-  dimnames(all$estimates) <- dimnames(status)
+  ending <- rep("ok", count)
+  for (problem in names(problems)) ending[rowSums(all$status == problem) > 0L] <- problem
+  has_failed <- ending %in% failures
+  dimnames(all$estimates) <- dimnames(all$status) <- list(names(model$each[[1L]]), names)
+  status <- all$status
+  status[has_failed, ] <- ending[has_failed]
   structure(class = "retorch_mle", list(
-    estimates = all$estimates, covariance = all$covariance, status = status, is_blamed = blamed == status,
-    log_likelihood = replace(-all$value, has_failed, NA), df = all$df, converged = worst <= match("bound", statuses),
-    ending = statuses[replace(worst, worst == 2L, 1L)], effects = replace(effects, has_failed, list(NULL)),
+    estimates = all$estimates, covariance = all$covariance, status = status, is_blamed = all$status == status,
+    log_likelihood = replace(-all$value, has_failed, NA), df = all$df, converged = ending %in% c("ok", "bound"),
+    ending = ending, effects = replace(effects, has_failed, list(NULL)),
     error = unlist(lapply(fits, `[[`, "error"))[1L], model = model, call = call, version = 1L
   ))
 }
 
 effect_fields <- c("modes", "inverse", "slopes", "blocks")
 
+# The kind of warning and its text for each status, from the mildest to the gravest.
 problems <- list(
   bound = c("bound", "The estimate of %s is on a bound, where it has no standard error."),
   unidentified = c("unidentified", paste(

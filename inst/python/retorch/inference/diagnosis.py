@@ -15,9 +15,6 @@ from retorch.inference.likelihood import Likelihood
 from retorch.inference.newton import ENOUGH_GAIN, Points, Quadratic
 from retorch.inference.objective import Array, Rows
 
-# R/mle.R has the same order. From `UNCONVERGED` on, the whole fit has failed.
-OK, FIXED, BOUND, UNIDENTIFIED, INFINITE, UNCONVERGED, UNBOUNDED, NOT_FINITE = range(8)
-
 
 def diagnose(likelihood: Likelihood, at: Points, rows: Rows, start: Array) -> dict[str, object]:
     """The status of each parameter, the covariance, and the number of directions that are determined."""
@@ -26,7 +23,8 @@ def diagnose(likelihood: Likelihood, at: Points, rows: Rows, start: Array) -> di
     # A minimum that lies on a bound and is level there is only ever approached.
     is_cornered = gaps <= 1e-3 * abs(journeys)
     model = _holding(is_cornered & (gaps * curvatures**0.5 < 1e-3), at, likelihood)
-    status = np.where(at.lower == at.upper, FIXED, np.where(model.is_held, BOUND, OK))
+    # Of objects, since an array of text would cut a longer status short.
+    status = np.where(at.lower == at.upper, "fixed", np.where(model.is_held, "bound", "ok")).astype(object)
     slack = ENOUGH_GAIN + model.noise
     is_sharp = (
         ~model.is_held & ((curvatures**0.5 * abs(at.x) * likelihood.epsilon > 0.03) | (curvatures > 1e100))
@@ -52,30 +50,27 @@ def diagnose(likelihood: Likelihood, at: Points, rows: Rows, start: Array) -> di
         is_level[fits[np.fmin(*rises) < -1e3 * slack[fits]]] = False
         fits, places, moves = fits[~is_right], places[~is_right], moves[~is_right]
         if (is_off := runs_off(fits, places, 1.0 * (places[:, None] == np.arange(len(start))))).any():
-            status[fits[is_off], places[is_off]] = INFINITE
-            fits, places, moves, model = (
-                fits[~is_off],
-                places[~is_off],
-                moves[~is_off],
-                _holding(status > OK, at, likelihood),
-            )
-    status[fits, places] = np.where(runs_off(fits, places, moves), INFINITE, UNIDENTIFIED)
-    is_flat = (abs(model.eigenvalues) < 1e-6) & (status == UNIDENTIFIED).any(1, keepdims=True)
+            status[fits[is_off], places[is_off]] = "infinite"
+            fits, places, moves = fits[~is_off], places[~is_off], moves[~is_off]
+            model = _holding(status != "ok", at, likelihood)
+    status[fits, places] = np.where(runs_off(fits, places, moves), "infinite", "unidentified")
+    is_flat = (abs(model.eigenvalues) < 1e-6) & (status == "unidentified").any(1, keepdims=True)
 
     is_far = (abs(at.x) > 1e12 * (abs(start) + 1)).any(1) | (at.value < -1e30)
     has_started = model.is_finite | journeys.any(1)
-    failure = np.where(is_sharp | is_far, UNBOUNDED, np.where(has_started, UNCONVERGED, NOT_FINITE))
+    failure = np.where(is_sharp | is_far, "unbounded", np.where(has_started, "unconverged", "not finite"))
     shares = np.nan_to_num(abs(at.gradient) * (abs(journeys) + 1 / model.scales), nan=np.inf) * ~model.is_held
     is_blamed = ~(shares < shares.max(1, keepdims=True) / 100)
-    status = np.where(is_level[:, None], status, np.where(is_blamed, failure[:, None], OK))
+    status = np.where(is_level[:, None], status, np.where(is_blamed, failure[:, None], "ok"))
+    is_improper = (status != "ok") & (status != "fixed")
     return {
         "estimates": at.x,
         "value": at.value,
         "covariance": covariance,
-        "status": status.astype(float),
+        "status": status.astype(str),
         "df": ((at.lower < at.upper).sum(1) - is_flat.sum(1)).astype(float),
         # Where a search has failed, a parameter at its bound is the likelier cause than those that show the failure.
-        "is_astray": np.where(~is_level[:, None] & is_cornered.any(1, keepdims=True), is_cornered, status >= BOUND),
+        "is_astray": np.where(~is_level[:, None] & is_cornered.any(1, keepdims=True), is_cornered, is_improper),
     }
 
 
