@@ -81,7 +81,7 @@ fit_together <- function(model, members, keep) {
     helper(
       "inference.objective.load", objective$python, matrix(as.double(unlist(numbers)), ncol = length(places)), I(places)
     )
-    helper("inference.mle.batch_of", objective$python, I(objective$start), length(places), call = user_call())
+    helper("inference.mle.batch_of", objective$python, I(objective$start), call = user_call())
   }
   if (is.null(objective) || !(batch <- load(1L))$is_alike) {
     return()
@@ -91,8 +91,8 @@ fit_together <- function(model, members, keep) {
     is_alike <- as.vector(load(places)$is_alike)
     if (!all(is_alike) && sum(is_alike) > 1L) load(places[is_alike])
     if (sum(is_alike) > 1L || all(is_alike)) {
-      likelihood <- new_likelihood(objective, model$parameters, sum(is_alike))
-      found <- helper("inference.mle.fit", likelihood, start, start, sum(is_alike), call = user_call())
+      likelihood <- new_likelihood(objective, model$parameters)
+      found <- helper("inference.mle.fit", likelihood, start, start, call = user_call())
       keep(c(found, list(members = members[places[is_alike]])))
     }
   }

@@ -80,11 +80,11 @@ pt_mle <- function(nll, start, ..., lower = -Inf, upper = Inf, random = NULL, ea
 # With one of these statuses, the whole fit has failed.
 failures <- c("unconverged", "unbounded", "not finite", "error", "interrupted")
 
-new_likelihood <- function(objective, parameters, count = 1L) {
+new_likelihood <- function(objective, parameters) {
   given <- lapply(parameters[c("lower", "upper", "is_random")], I)
   helper(
     "inference.mle.likelihood_of", objective$python, I(objective$start), given$lower, given$upper, given$is_random,
-    count, call = user_call()
+    call = user_call()
   )
 }
 
@@ -139,7 +139,7 @@ searched <- function(likelihood, parameters, from, start, note) {
       lower = parameters$lower[is_free], upper = parameters$upper[is_free],
       control = list(eval.max = 1000, iter.max = 500)
     )
-    helper("inference.mle.fit", likelihood, I(best$x), I(start), 1L, call = user_call())
+    helper("inference.mle.fit", likelihood, I(best$x), I(start), call = user_call())
   }
 }
 

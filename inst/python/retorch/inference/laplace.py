@@ -36,9 +36,10 @@ class Laplace(Likelihood):
     """`start` has all the parameters, and the bounds are those of the ones that are not random."""
 
     def __init__(
-        self, objective: Objective, lower: Array, upper: Array, start: Array, is_random: NDArray[np.bool_], count: int
+        self, objective: Objective, lower: Array, upper: Array, start: Array, is_random: NDArray[np.bool_]
     ) -> None:
         super().__init__(objective, lower, upper)
+        count = len(objective.members)
         self.noise, self._is_random = self.epsilon**0.5, is_random
         self._fixed, self._random = (objective.tensor(np.flatnonzero(each)) for each in (~is_random, is_random))
         # Each member's search begins at the mode of its best point so far.

@@ -18,19 +18,16 @@ _ONE = np.zeros(1, np.int64)
 
 @entry_point(makes_object=True)
 @quietly
-def likelihood_of(
-    objective: Objective, start: RVector, lower: RVector, upper: RVector, is_random: RVector, count: int
-) -> Likelihood:
-    random = is_random.values.astype(bool)
-    bounds = lower.values[~random], upper.values[~random]
-    return Laplace(objective, *bounds, start.values, random, count) if random.any() else Likelihood(objective, *bounds)
+def likelihood_of(objective: Objective, start: RVector, lower: RVector, upper: RVector, random: RVector) -> Likelihood:
+    is_random = random.values.astype(bool)
+    bounds = lower.values[~is_random], upper.values[~is_random]
+    return Laplace(objective, *bounds, start.values, is_random) if is_random.any() else Likelihood(objective, *bounds)
 
 
 @entry_point()
-def batch_of(objective: Objective, start: RVector, count: int) -> dict[str, object]:
+def batch_of(objective: Objective, start: RVector) -> dict[str, object]:
     """Which of the members that are loaded can be fitted together, and how many to load at a time."""
-    strays = objective.strays(objective.tensor(np.tile(start.values, (count, 1))), np.arange(count))
-    return {"is_alike": ~strays, "size": objective.batch_size()}
+    return {"is_alike": ~objective.strays(start.values), "size": objective.batch_size()}
 
 
 @entry_point()
@@ -39,9 +36,8 @@ def derivatives(likelihood: Likelihood, x: RVector, has_hessian: bool) -> tuple[
     """For nlminb(), which steps back from a value of Inf."""
     found = (likelihood.hessian if has_hessian else likelihood.gradient)(x.values[None], _ONE)
     is_finite = np.isfinite(found[0]).all() and np.isfinite(found[1]).all()
-    return found[0] if is_finite else np.array([np.inf]), *(
-        np.nan_to_num(each[0], False, 0, 0, 0) for each in found[1:]
-    )
+    value = found[0] if is_finite else np.array([np.inf])
+    return value, *(np.nan_to_num(each[0], False, 0, 0, 0) for each in found[1:])
 
 
 @entry_point()
@@ -56,9 +52,9 @@ def scales(likelihood: Likelihood, x: RVector) -> Array:
 
 @entry_point()
 @quietly
-def fit(likelihood: Likelihood, x: RVector, start: RVector, count: int) -> dict[str, object]:
+def fit(likelihood: Likelihood, x: RVector, start: RVector) -> dict[str, object]:
     """Searches on from `x`, for the members that are loaded. Each result has a row for each."""
-    rows = np.arange(count)
+    rows = np.arange(len(likelihood.objective.members))
     at = minimise(likelihood, np.tile(x.values, (len(rows), 1)), rows, likelihood.lower, likelihood.upper)
     while isinstance(likelihood, Laplace) and likelihood.has_changed_at(at.x, rows):
         at = minimise(likelihood, at.x, rows, likelihood.lower, likelihood.upper)

@@ -101,8 +101,10 @@ class Objective:
         result = self._in_batches(kind, inputs, None if self.data is None else rows)
         return result[:, 0], result[:, 2:].reshape(len(x), -1 if kind != "value" else 0, x.shape[1])
 
-    def strays(self, x: Tensor, rows: Rows) -> NDArray[np.bool_]:
-        """Which points leave the first course. Its tape is made here."""
+    def strays(self, point: Array) -> NDArray[np.bool_]:
+        """Which members leave the first course at `point`. Its tape is made here."""
+        rows = np.arange(len(self.members))
+        x = self.tensor(np.tile(point, (len(rows), 1)))
         if not self.courses:
             self._run_in_r("value", x[:1, None], rows[:1], False)
         if not self.courses:
