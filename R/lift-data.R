@@ -26,10 +26,9 @@ without_row_names <- function(x) {
 # Only these results never have the names of the data.
 may_drop_names <- function(state) state$kind %in% c("gradient", "Hessian")
 
-is_same_shape <- function(now, before) {
-  shape <- function(x) map_data(x, function(part) list(typeof(part), length(part), attributes(part)))
-  identical(shape(now), shape(before))
-}
+data_shape <- function(x) map_data(x, function(part) list(typeof(part), length(part), attributes(part)))
+
+is_same_shape <- function(now, before) identical(data_shape(now), data_shape(before))
 
 # Whether `now` can stand for `before` in the last recording. If a next one could take it, that is noted.
 takes_data <- function(state, name, now, before) {

@@ -60,10 +60,9 @@ fit_each <- function(model) {
 quiet_lifting <- function(code) suppressMessages(code, classes = "retorch_message_replay")
 
 groups_of <- function(model, count) {
-  form <- function(x) map_data(x, function(part) list(typeof(part), length(part), attributes(part)))
   seen <- utils::hashtab()
   first_like <- function(key, member) seen[[key]] %||% utils::sethash(seen, key, member)
-  firsts <- vapply(seq_len(count), function(i) first_like(form(without_row_names(data_of(model, i))), i), 1L)
+  firsts <- vapply(seq_len(count), function(i) first_like(data_shape(without_row_names(data_of(model, i))), i), 1L)
   Filter(function(members) length(members) > 1L, unname(split(seq_len(count), firsts)))
 }
 

@@ -28,6 +28,13 @@ second_device <- function() {
   pt_device()
 }
 
+reads_during <- function(code) {
+  testthat::skip_if_not(is_simulated(), "needs the simulated device")
+  before <- test_module("simdev")$reads
+  force(code)
+  test_module("simdev")$reads - before
+}
+
 skip_without_gpu <- function() testthat::skip_if_not(pt_cuda_available(), "needs a real CUDA GPU")
 
 # Makes Python raise `message`, as a GPU would.

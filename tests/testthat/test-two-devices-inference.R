@@ -1,22 +1,16 @@
-reads_in <- function(code) {
-  skip_if_not(is_simulated(), "needs the simulated device")
-  before <- test_module("simdev")$reads
-  suppressWarnings(code)
-  test_module("simdev")$reads - before
-}
-
 square <- function(p, y) sum((y - p)^2) / 2
 
 test_that("the device is read as often for many draws, chains and fits as for few", {
   skip_if_not_installed("posterior")
   sampled <- function(...) {
-    reads_in(
+    reads_during(suppressWarnings(
       pt_sample(function(x) sum(dnorm(x, log = TRUE)), c(0, 0), ..., seed = 1, device = "auto", dtype = widest_float())
-    )
+    ))
   }
   expect_lte(sampled(chains = 64, warmup = 150, draws = 100), sampled(chains = 4, warmup = 100, draws = 25) + 5)
   fitted <- function(count) {
-    reads_in(pt_mle(square, 0, each = list(y = seq_len(count) / count), device = "auto", dtype = widest_float()))
+    each <- list(y = seq_len(count) / count)
+    reads_during(suppressWarnings(pt_mle(square, 0, each = each, device = "auto", dtype = widest_float())))
   }
   expect_gt(few <- fitted(4), 0)
   expect_lte(fitted(1000), few + 10)

@@ -1,10 +1,3 @@
-reads_during <- function(code) {
-  skip_if_not(is_simulated(), "needs the simulated device")
-  before <- test_module("simdev")$reads
-  force(code)
-  test_module("simdev")$reads - before
-}
-
 on_device <- function(x, y) {
   data <- torch$utils$data
   data$DataLoader(data$TensorDataset(pt_tensor(x, device = "auto"), pt_tensor(y, device = "auto")), batch_size = 2)
