@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -17,8 +18,7 @@ from retorch import compat
 from retorch.bridge.calls import arguments, callbacks
 from retorch.compat import tree_flatten, tree_unflatten
 from retorch.entry_points import entry_point
-from retorch.graphs.graph import ITEM, Node
-from retorch.graphs.lowering import Tracer
+from retorch.graphs.graph import ITEM, Builder, Node
 from retorch.rvalues import RFunction
 from retorch.tensors import readings
 
@@ -30,17 +30,27 @@ class UnlikeError(Exception):
     """The runs differ in more than sizes."""
 
 
-class _Run:
+class _Run(compat.PlainDispatchMode):
+    """Unlike a lowering, it keeps every operator as it is, and assumes nothing."""
+
     def __init__(self, function: Callable[..., Any], tensors: Sequence[Tensor], sizes: dict[int, int]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
         flat, marks = readings.flatten(tensors)
         shapes = [[size if type(size) is int else sizes[compat.example_of(size)] for size in t.shape] for t in flat]
         inputs = [each.new_empty(shape) for each, shape in zip(flat, shapes, strict=True)]
-        with (tracer := Tracer(inputs, is_pure=False, is_exact=True)).tracing():
+        self._builder = Builder(inputs)
+        with self:
             leaves, self.layout = tree_flatten(function(*readings.unflatten(inputs, marks)))
         outputs, self.marks = readings.flatten(leaves)
-        self.sizes, self.graph = sizes, tracer.finish(outputs)
+        self.sizes, self.graph = sizes, self._builder.finish(outputs)
         self.graph.nodes.append(Node(_listed, self.graph.outputs))
         self.places = {node: place for place, node in enumerate((*self.graph.inputs, *self.graph.nodes))}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(isinstance(each, Tensor) for each in compat.tree_leaves(result)):
+            self._builder.call(func, args, kwargs or {}, result)
+        return result
 
 
 @entry_point()
@@ -79,15 +89,16 @@ def generalised(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
     return tree_unflatten(readings.unflatten(made[-1], runs[0].marks), runs[0].layout)
 
 
+@dataclass
 class _Size:
     """It is computed only where the export records that."""
 
-    def __init__(self, factors: list[SymInt], slope: Any, rest: Any) -> None:
-        self._parts = factors, slope, rest
+    factors: list[SymInt]
+    slope: Any
+    rest: Any
 
     def __call__(self) -> Any:
-        factors, slope, rest = self._parts
-        return math.prod(factors) * slope + rest
+        return math.prod(self.factors) * self.slope + self.rest
 
 
 def _merged_step(nodes: Sequence[Node], runs: list[_Run], symbols: dict[int, SymInt]) -> tuple[Any, list[Any], Any]:

@@ -55,18 +55,12 @@ def traits_of(operator: Any) -> Traits:
 
 
 class Tracer(compat.PlainDispatchMode):
-    """With `is_pure`, the tensors that the run has from elsewhere never change, and it changes nothing outside.
+    """With `is_pure`, the tensors that the run has from elsewhere never change, and it changes nothing outside."""
 
-    With `is_exact`, every operator is kept as it is, and nothing is assumed.
-    """
-
-    def __init__(
-        self, inputs: Sequence[Tensor], is_pure: bool, barred: Container[int] = (), is_exact: bool = False
-    ) -> None:
+    def __init__(self, inputs: Sequence[Tensor], is_pure: bool, barred: Container[int] = ()) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._builder, self._is_pure, self._barred = Builder(inputs), is_pure, barred
         self._memory = {each.data_ptr(): weakref.ref(each) for each in inputs if _has_address(each)}
-        self._is_exact = is_exact
         self._viewed: set[Node] = set()
         self._is_paused, self._assumptions = False, 0
         # Each guard's node, its value, and the number of the assumption that it stands for.
@@ -81,10 +75,10 @@ class Tracer(compat.PlainDispatchMode):
         global tracer
         with contextlib.ExitStack() as stack:
             # These read a tensor without any operator.
-            for name in () if self._is_exact else ("tolist", "numpy"):
+            for name in ("tolist", "numpy"):
                 setattr(Tensor, name, self._noticing(getattr(Tensor, name)))
                 stack.callback(delattr, Tensor, name)
-            tracer = None if self._is_exact else self
+            tracer = self
             try:
                 with self:
                     yield
@@ -123,10 +117,7 @@ class Tracer(compat.PlainDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs) if kwargs else func(*args)
-        if self._is_exact:
-            if any(isinstance(each, Tensor) for each in compat.tree_leaves(result)):
-                self._builder.call(func, args, kwargs or {}, result)
-        elif not (self._is_paused or self.obstacle):
+        if not (self._is_paused or self.obstacle):
             self._add(func, args, kwargs, result)
         return result
 
