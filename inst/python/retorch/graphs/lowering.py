@@ -30,7 +30,8 @@ class Traits(NamedTuple):
     name: str
     written: tuple[tuple[int, str], ...]  # the places and names of the arguments that it writes to
     is_view: bool
-    has_effect: bool
+    changes_state: bool  # that of a tensor or a generator
+    has_result: bool
     is_sized_by_values: bool
 
 
@@ -49,7 +50,8 @@ def traits_of(operator: Any) -> Traits:
         name,
         written,
         name == "_unsafe_view" or any(each.alias_info for each in schema.returns),
-        bool(written) or not schema.returns or torch.Tag.nondeterministic_seeded in operator.tags,
+        bool(written) or torch.Tag.nondeterministic_seeded in operator.tags,
+        bool(schema.returns),
         torch.Tag.dynamic_output_shape in operator.tags,
     )
 
@@ -145,7 +147,7 @@ class Tracer(compat.PlainDispatchMode):
             if isinstance(result, bool | int | float | complex):
                 return self._read(name, given, result)
             builder.graph.nodes.append(node := Node(operator, given, named))
-            node.has_effect = traits.has_effect
+            node.has_effect = traits.changes_state or not traits.has_result
             node.base = (first.base or first) if first and traits.is_view else None
             for place, label in traits.written:
                 self._write(given[place] if place < len(given) else (named or {}).get(label))
@@ -154,7 +156,7 @@ class Tracer(compat.PlainDispatchMode):
         # A weight that is changed in place stays itself.
         if not (traits.written and args and result is args[0]):
             builder.bind(result, node)
-        if traits.is_sized_by_values and (name != "index" or any(_is_mask(each) for each in args[1])):
+        if traits.is_sized_by_values and (name != "index" or has_mask(args[1])):
             self._check_size(node, result)
         if not traits.is_view and _has_address(result):
             self._memory[result.data_ptr()] = weakref.ref(result)
@@ -231,6 +233,10 @@ def whole(function: _F) -> _F:
     return cast(_F, run)
 
 
+def has_mask(indices: Sequence[Tensor | None]) -> bool:
+    return any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in indices)
+
+
 def _is_plain(value: Any) -> bool:
     if type(value) in (list, tuple, dict):
         return all(map(_is_plain, value.values() if type(value) is dict else value))
@@ -240,10 +246,6 @@ def _is_plain(value: Any) -> bool:
 def _is_temporary(node: Node) -> bool:
     base = node.base or node
     return bool(base.function and not (hasattr(base.function, "tags") and traits_of(base.function).is_view))
-
-
-def _is_mask(index: Tensor | None) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def _has_address(value: Any) -> bool:

@@ -24,7 +24,7 @@ from retorch.bridge.wire.packets import Held
 from retorch.compat import TorchDispatchMode, tree_flatten, tree_leaves, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.entry_points import EntryPoint
-from retorch.graphs import ambient, source, state, steps
+from retorch.graphs import ambient, lowering, source, state, steps
 from retorch.graphs.graph import Builder, Graph, NotReplayableError
 from retorch.graphs.guards import Guards
 from retorch.graphs.stand_ins import StandIns
@@ -294,23 +294,21 @@ class Recorder(TorchFunctionMode):
             self._stop(str(error))
 
     def _see_operator(self, operator: Any, args: Sequence[Any]) -> None:
-        schema = compat.schema_of(operator)
-        name = schema.name.partition("::")[2]
+        traits = lowering.traits_of(operator)
+        name = traits.name
         if not (self._is_own or self._is_trying):
-            # The schemas of batch norm do not say that it updates its statistics.
-            writes = schema.is_mutable or "batch_norm" in name
-            self._has_effects |= writes or torch.Tag.nondeterministic_seeded in operator.tags
+            self._has_effects |= traits.changes_state
         if not self._is_inside:
             if name != "lift_fresh" and operator.namespace != "profiler":
                 self._stop(f"`{name}` runs outside PyTorch's Python API")
         elif self._is_own or torch.Tag.data_dependent_output in operator.tags:
             self._has_read = True
         elif name == "index":
-            if any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1]):
+            if lowering.has_mask(args[1]):
                 self._stop_at_values("the size of what a mask selects depends on its values")
         elif name.lstrip("_").startswith(("nonzero", "masked_select", "unique", "argwhere")) and "static" not in name:
             self._stop_at_values(f"the size of the result of `{name.strip('_2')}()` depends on a tensor's values")
-        elif torch.Tag.dynamic_output_shape in operator.tags:
+        elif traits.is_sized_by_values:
             self._has_read = True
 
     def _see_optimizer(self) -> None:
