@@ -23,6 +23,8 @@ _ABSENT = object()
 _form = attrgetter("shape", "dtype", "device", "requires_grad")
 _FIXED = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size, np.generic)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# A logger or a stream leads to half of the process, and to nothing that a result depends on.
+_SERVICES = ("logging", "threading", "_thread", "io", "_io", "typing", "rpytools", "tqdm")
 # What the user's own Python code may name.
 _PURE_MODULES = ("torch", "torchvision", "einops", "numpy", "math", "itertools", "functools", "operator", "typing")
 PURE_BUILTINS = (
@@ -118,7 +120,7 @@ class State:
             yield from self._read_by(value)
         elif isinstance(value, type):
             yield from self._members_of(value, ("_abc",))
-        elif not isinstance(value, types.ModuleType) and not _is_service(type(value)):
+        elif not isinstance(value, types.ModuleType) and _package_of(type(value)) not in _SERVICES:
             yield from (*self.methods_of(value), getattr(value, "__dict__", None))
             for member in (each for cls in type(value).__mro__[:-1] for each in vars(cls).values()):
                 if isinstance(member, types.MemberDescriptorType) and not member.__name__.startswith("__"):
@@ -179,31 +181,23 @@ def _is_listed(name: str, value: Any) -> bool:
     if value is _ABSENT:
         return name in PURE_BUILTINS or name.endswith("Error") or name.partition(".")[0] in _PURE_MODULES
     if isinstance(value, types.ModuleType) or (callable(value) and not isinstance(value, torch.nn.Module)):
-        home = value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
-        return home.partition(".")[0] in _PURE_MODULES or is_users(value)
+        return _package_of(value) in _PURE_MODULES or is_users(value)
     return True
 
 
 def is_users(value: Any) -> bool:
-    name = value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
-    if name.partition(".")[0] in ("retorch", "torch", "rpytools", *sys.stdlib_module_names):
+    if _package_of(value) in ("retorch", "torch", "rpytools", *sys.stdlib_module_names):
         return False
-    path = str(getattr(sys.modules.get(name), "__file__", None) or "")
+    path = str(getattr(sys.modules.get(_module_of(value)), "__file__", None) or "")
     return not ("site-packages" in path or "dist-packages" in path)
 
 
-def _is_service(cls: type) -> bool:
-    """A logger or a stream leads to half of the process, and to nothing that a result depends on."""
-    return str(cls.__module__).partition(".")[0] in (
-        "logging",
-        "threading",
-        "_thread",
-        "io",
-        "_io",
-        "typing",
-        "rpytools",
-        "tqdm",
-    )
+def _module_of(value: Any) -> str:
+    return value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", ""))
+
+
+def _package_of(value: Any) -> str:
+    return _module_of(value).partition(".")[0]
 
 
 def _content(container: Any) -> tuple[Any, ...]:
