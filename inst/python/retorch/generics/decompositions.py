@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from retorch import compat
 from retorch.conditions import RetorchError
@@ -14,8 +15,6 @@ from retorch.graphs.assumptions import around_nan
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import agreed, is_any
-
-Tensor = torch.Tensor
 
 
 @base_function
@@ -234,7 +233,7 @@ def _is_hermitian(x: Tensor) -> bool:
 def _require_decomposable(x: Tensor) -> None:
     if x.numel() == 0:
         raise RetorchError("shape", f"A dimension is zero: `x` is {x.shape[0]} x {x.shape[1]}.")
-    require_finite(x, "x")
+    require_finite(x)
 
 
 def _triangle(x: Tensor, size: float, upper: bool, label: str) -> Tensor:

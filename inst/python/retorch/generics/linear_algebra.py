@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from retorch import compat
 from retorch.conditions import RetorchError
@@ -20,8 +21,6 @@ from retorch.tensors.layout import flat
 from retorch.tensors.operands import as_float, common
 from retorch.tensors.operators import product
 from retorch.tensors.to_r import agreed, dense, is_any, is_traced
-
-Tensor = torch.Tensor
 
 _NOISE_OF_FLOAT32 = 1e-6
 

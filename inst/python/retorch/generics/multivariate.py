@@ -7,13 +7,12 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from retorch.conditions import RetorchError
 from retorch.tensors.copies import is_differentiated, is_in_transform
 from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import is_any
-
-Tensor = torch.Tensor
 
 # The most elements that the differences between pairs of rows take at a time.
 _BLOCK = 2**22

@@ -7,14 +7,13 @@ and which stands for the reflection I - v v' / qraux. The last row is never refl
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function
 from retorch.tensors.to_r import agreed, is_any
-
-Tensor = torch.Tensor
 
 # Sensitivities: up to the first, rounding in float32 cannot hide a dependence. Past the second, the data's own can.
 _PLAINLY_FULL, _BEYOND_FLOAT32 = 1e3, 1e6
@@ -23,7 +22,7 @@ _PLAINLY_FULL, _BEYOND_FLOAT32 = 1e3, 1e6
 @base_function
 def decompose(x: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The factor, the rank, qraux and the pivot."""
-    require_finite(x, "x")
+    require_finite(x)
     rows, columns = x.shape
     packed, scales = torch.geqrf(x.detach())
     if tolerance and x.dtype == torch.float32 and not _sensitivity(packed, min(rows, columns)) < _PLAINLY_FULL:
@@ -99,11 +98,11 @@ def completed(basis: Tensor, size: int) -> Tensor:
     return torch.cat([basis, rotate(factor, qraux, columns, axes, False)], 1)
 
 
-def require_finite(x: Tensor, label: str) -> None:
+def require_finite(x: Tensor) -> None:
     # The sum is one quick pass, and fails to be finite otherwise only by overflow.
     if is_any(~x.detach().sum().isfinite()) and is_any(~x.isfinite()):
-        message = f"There are infinite or missing values in `{label}`."
-        raise RetorchError("argument", message, f"Find them with `which(!is.finite({label}))`.", argument=label)
+        message = "There are infinite or missing values in `x`."
+        raise RetorchError("argument", message, "Find them with `which(!is.finite(x))`.", argument="x")
 
 
 class _Reflections:
