@@ -193,11 +193,8 @@ predict.retorch_mle <- function(object, f, ..., level = 0.95) {
   table <- do.call(rbind, lapply(found, `%||%`, like * NA))
   columns <- with_intervals(list(estimate = unname(table[, 1L]), std.error = unname(table[, 2L])), z)
   if (is_many(object)) {
-    return(
-      list2DF(
-        with_fit_column(object, c(list(term = rep(rownames(like) %||% seq_len(nrow(like)), length(found))), columns))
-      )
-    )
+    terms <- rep(rownames(like) %||% seq_len(nrow(like)), length(found))
+    return(list2DF(with_fit_column(object, c(list(term = terms), columns))))
   }
   `.rowNamesDF<-`(list2DF(columns), make.names = TRUE, rownames(like))
 }
@@ -315,11 +312,8 @@ show_mle <- function(fit, show_table) {
   cat(title, if (random) sprintf(", with %s integrated out", count_of(random, "random effect")), "\n\n", sep = "")
   show_table()
   if (!is_many(fit) && !is.na(fit$log_likelihood)) {
-    cat(
-      sprintf(
-        "\nLog-likelihood %.3f with %s, AIC %.3f\n", fit$log_likelihood, count_of(fit$df, "parameter"), stats::AIC(fit)
-      )
-    )
+    size <- count_of(fit$df, "parameter")
+    cat(sprintf("\nLog-likelihood %.3f with %s, AIC %.3f\n", fit$log_likelihood, size, stats::AIC(fit)))
   }
   for (problem in problems_of(fit)) writeLines(c("", strwrap(problem$text)))
 }

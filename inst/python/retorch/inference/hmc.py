@@ -93,9 +93,8 @@ class Sampler:
     def _dispersed(self, chains: int) -> Tensor:
         """Up to 2 from the start, and less where the density would fall out of all proportion."""
         moves = self._random.uniform(-2, 2, (min(chains, STARTS), len(self.start)))[np.arange(chains) % STARTS]
-        least = (
-            to_array(self._evaluate("value", self._objective.tensor(self.start[None]))[0]) - 100 - 10 * len(self.start)
-        )
+        at_start = to_array(self._evaluate("value", self._objective.tensor(self.start[None]))[0])
+        least = at_start - 100 - 10 * len(self.start)
         for _ in range(60):
             z = self._objective.tensor(self.start + moves)
             density = to_array(self._evaluate("value", z)[0])

@@ -121,7 +121,7 @@ class Laplace(Likelihood):
     def mode(self, fixed: Array, rows: Rows) -> Mode:
         """By Newton's method. A wide Hessian is kept for as long as it makes good progress."""
         x, last, is_fresh = self._point(fixed, rows), np.full(len(rows), np.inf), True
-        is_going = np.ones(len(rows), bool)
+        is_going, tensor = np.ones(len(rows), bool), self.objective.tensor
         for _ in range(_MOST_STEPS):
             if is_fresh:
                 joint, slopes = self.products(x, rows, self._colours, self.blocks.width)
@@ -140,9 +140,7 @@ class Laplace(Likelihood):
             is_fresh = self.blocks.width < 4 or not (is_short & is_going & (gain < last / 10)).any()
             lengths, last = is_going * 1.0, gain
             for _ in range(_MOST_CUTS + 1):
-                moved = torch.where(
-                    self.objective.tensor(lengths > 0)[:, None], x + self.objective.tensor(lengths)[:, None] * step, x
-                )
+                moved = torch.where(tensor(lengths > 0)[:, None], x + tensor(lengths)[:, None] * step, x)
                 if not (gain[lengths > 0] > 1e-3).any():
                     break
                 is_long = ~(to_array(self.objective("value", moved, rows)[0]) <= value - lengths * gain / 10 + rounding)
@@ -157,9 +155,7 @@ class Laplace(Likelihood):
         value[is_going | ~(gain < 1e-8 + rounding)] = np.nan
         if len(better := np.flatnonzero(value < self._best[rows])):
             self._best[rows[better]] = value[better]
-            self._starts = self._starts.index_put(
-                (self.objective.tensor(rows[better]),), x[self.objective.tensor(better)]
-            )
+            self._starts = self._starts.index_put((tensor(rows[better]),), x[tensor(better)])
         return Mode(value, x, slopes[:, 0], inverse)
 
     def _gradient(self, fixed: Array, rows: Rows) -> tuple[Array, Array]:

@@ -26,9 +26,8 @@ def limit(likelihood: Likelihood, x: RVector, restart: RVector, place: int, step
     near, far, distance, last, is_level = 0.0, np.inf, min(abs(step), room), 0.0, False
     for _ in range(_MOST_REFITS):
         lower[j] = upper[j] = x.values[j] + side * distance
-        starts = np.unique(
-            np.clip([point, np.where(np.isnan(restart.values), point, restart.values)], lower, upper), axis=0
-        )
+        restarted = np.where(np.isnan(restart.values), point, restart.values)
+        starts = np.unique(np.clip([point, restarted], lower, upper), axis=0)
         at = minimise(likelihood, starts, rows[: len(starts)], lower, upper)
         model = Quadratic(at, likelihood)
         heights = np.where(model.gain < 100 * ENOUGH_GAIN + model.noise, at.value - least, np.inf)
@@ -39,12 +38,8 @@ def limit(likelihood: Likelihood, x: RVector, restart: RVector, place: int, step
         if abs(height - rise) < ENOUGH_GAIN + model.noise[best] or far - near < 1e-6 * near:
             return float(lower[j])
         if height < rise:
-            near, point, last, is_level = (
-                distance,
-                at.x[best],
-                height,
-                abs(height - last) < 1e-4 and near > 5 * abs(step),
-            )
+            is_level = abs(height - last) < 1e-4 and near > 5 * abs(step)
+            near, point, last = distance, at.x[best], height
         elif np.isfinite(height):
             far = distance
         has_ended = np.isinf(height) and stride <= 1e-4 * distance
