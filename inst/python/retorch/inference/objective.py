@@ -119,6 +119,7 @@ class Objective:
             try:
                 if self._is_blind and len(given[1]) > 1:
                     # On a device that does not say what is free, a batch that is too large then fails at once.
+                    # One that is written in Python may abort the process if its memory runs out later.
                     self.like.new_empty(len(given[1]) * self.elements * _COPIES)
                 results.append(self._replay(only, *given) if only else self._evaluate(*given))
                 first = part.stop
