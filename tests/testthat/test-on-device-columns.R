@@ -162,3 +162,55 @@ test_that("a compiled function tells its inputs apart by their readings, and giv
     expect_values(add_integers(x, sums(x)), square + rowSums(square))
   }
 })
+
+# The value after each way of storing, sending or copying it.
+round_trips <- list(
+  file = function(x) {
+    pt_save(x, path <- withr::local_tempfile(fileext = ".pt"))
+    pt_load(path)
+  },
+  beside_r_data = function(x) round_trips$file(structure(list(x), class = "analysis"))[[1L]],
+  worker = function(x) unserialize(serialize(pt_pack(x), NULL))
+)
+
+test_that("a vector keeps its reading when it is stored, sent or copied", {
+  x <- tensor(square)
+  sums <- in_method(function(x) rowSums(x))(x)
+  for (way in c(round_trips, pt_import("copy")$deepcopy)) expect_values(x / way(sums), square / rowSums(square))
+  row <- round_trips$file(in_method(function(x) x[1, ])(x)$detach())
+  expect_error(t(x) - row, class = "retorch_error_shape")
+})
+
+test_that("a logical keeps its NA when it is stored or sent, or else is refused", {
+  is_positive <- tensor(c(1, NaN, -1)) > 0
+  for (way in round_trips[-1L]) expect_identical(as.vector(way(is_positive)), c(TRUE, NA, FALSE))
+  expect_error(round_trips$file(list(x = is_positive)), "as.array(x)", fixed = TRUE, class = "retorch_error")
+  expect_identical(as.vector(round_trips$file(tensor(c(1, -1)) > 0)), c(TRUE, FALSE))
+  expect_error(in_method(identity)$register_buffer("mask", is_positive), class = "retorch_error_missing_value")
+})
+
+test_that("a model reads its buffers and fields alike after it is moved, copied, stored or exported", {
+  smoother <- pt_module(
+    initialize = function() {
+      self$linear <- nn$Linear(3, 3)
+      self$register_buffer("weights", pt_tensor(square))
+      self$register_buffer("degrees", rowSums(self$weights))
+    },
+    forward = function(x) self$linear(x) %*% (self$weights / self$degrees)
+  )
+  expect_smooths <- function(model) {
+    x <- pt_tensor(t(tall), like = model$weights)
+    expect_values(model(x), as.array(model$linear(x)) %*% (square / rowSums(square)))
+  }
+  expect_smooths(pt_to(smoother(), "auto", widest_float()))
+  expect_smooths(pt_import("copy")$deepcopy(nn$Sequential(smoother())$double())[[1L]])
+  fit <- pt_fit(smoother(), x = square, y = square, epochs = 1, validation = 0, verbose = FALSE) |> suppressWarnings()
+  expect_smooths(fit$model)
+  expect_equal(predict(unserialize(serialize(fit, NULL)), square), predict(fit, square))
+  model <- smoother()
+  x <- pt_tensor(t(tall))
+  expect_values(torch$export$export(model, reticulate::tuple(x), strict = FALSE)$module()(x), as.array(model(x)))
+  # Another tensor under that name has its own reading.
+  model$degrees <- model$weights$sum(1)
+  expect_values(model$double()$weights / model$degrees, sweep(square, 2, rowSums(square), "/"))
+})

@@ -19,7 +19,7 @@ from retorch import compat
 from retorch.conditions import RetorchError
 from retorch.rvalues import RValue, RVector
 from retorch.storage.provenance import training_counts
-from retorch.tensors import element_names, missing, readings
+from retorch.tensors import element_names, missing
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.layout)
 _CONTAINERS = (object, dict, OrderedDict, defaultdict, Counter, list, deque)
@@ -87,7 +87,7 @@ def read(value: Any) -> tuple[Any, ...] | None:
     """Its parts, in tuples. None if it is opaque."""
     if is_dense(value):
         names = element_names.of(value)
-        marks = (names and tuple(names), readings.of(value), missing.of(value))
+        marks = (names and tuple(names), missing.of(value))
         gradient = value.grad if value.is_leaf or value.retains_grad else None
         return layout_of(value), value.requires_grad, gradient, _attributes(value), marks, compat.gradient_hooks(value)
     if is_fillable(value):
@@ -155,7 +155,7 @@ def _fill_tensor(
     vars(tensor).update(attributes)
     if marks[0]:
         element_names.remember(tensor, RVector("double", np.empty(0), names=list(marks[0])))
-    readings.mark(missing.with_na(tensor, marks[2]), marks[1])
+    missing.with_na(tensor, marks[1])
 
 
 def _is_plain_class(cls: type) -> bool:

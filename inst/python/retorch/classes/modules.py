@@ -9,12 +9,27 @@ import torch
 from retorch import compat, renamed
 from retorch.entry_points import entry_point
 from retorch.rvalues import RObject, RValue
+from retorch.tensors import missing, readings
 
 __getattr__ = renamed.finder(__name__)
+_READINGS = "_r_readings"
 
 
 class RModule(torch.nn.Module, RObject):
-    """The base of every module that is written in R."""
+    """The base of every module that is written in R.
+
+    It keeps the reading of each buffer by name, since `to()` and an export put other tensors in their place.
+    """
+
+    def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
+        missing.refuse(tensor, "a buffer", "Say what NA counts as, as in `x & !is.na(x)`.")
+        super().register_buffer(name, tensor, persistent)
+        if readings.of(tensor) != (known := vars(self).get(_READINGS, {})).get(name):
+            vars(self)[_READINGS] = {**known, name: readings.of(tensor)}
+
+    def __getattr__(self, name: str) -> Any:
+        value = super().__getattr__(name)
+        return readings.mark(value, vars(self)[_READINGS].get(name)) if _READINGS in vars(self) else value
 
 
 class Default:

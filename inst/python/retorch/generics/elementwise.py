@@ -27,8 +27,7 @@ def _elementwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @wraps(function)
     def run(tensor: Tensor, *args: Any) -> Tensor:
-        result = function(tensor, *args)
-        return readings.inherit(result, [tensor]) if id(tensor) in readings.marked else result
+        return readings.inherit(function(tensor, *args), [tensor])
 
     return base_function(run)
 

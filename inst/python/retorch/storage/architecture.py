@@ -24,6 +24,7 @@ from retorch.compat import tree_leaves
 from retorch.graphs.modules import original_of
 from retorch.rvalues import RObject, RValue
 from retorch.storage import files, provenance
+from retorch.tensors import missing
 
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
@@ -71,6 +72,8 @@ class Writer:
     def write(self, value: Any) -> Any:
         value = original_of(value) if isinstance(value, torch.nn.Module) else value
         kind = type(value)
+        if (mask := missing.of(value)) is not None:
+            return ["with_na", value, mask]
         if kind in _AS_THEY_ARE or (isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)):
             return value
         if kind in _SEQUENCES.values():
@@ -143,6 +146,8 @@ class Reader:
         if kind == "bytes":
             # The node lets go of them, so that a large value is not held twice.
             return bytearray(node.pop().cpu().numpy())
+        if kind == "with_na":
+            return missing.with_na(*parts)
         if kind == "named":
             return _harmless()[parts[0]]
         if kind == "again":

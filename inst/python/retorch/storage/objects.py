@@ -22,6 +22,7 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
 from retorch.storage import architecture, files, long_lists, placing, provenance, safetensors_files
 from retorch.storage.state_dicts import checked, fill
+from retorch.tensors import missing, readings
 from retorch.tensors.creation import place_of
 
 _DEEPEST = 64
@@ -130,9 +131,10 @@ def _stored(
         is_flat = value and all(type(item) in _SCALARS for item in value)
         return tuple(value) if is_flat else each(value)
     if isinstance(value, torch.Tensor):
+        missing.refuse(value, "a file of PyTorch's", "Save `as.array(x)`, which keeps it.")
         # A view would bring all of its base along.
         is_view = copies_views and value.layout == torch.strided and value.untyped_storage().nbytes() > value.nbytes
-        return value.detach().clone().requires_grad_(value.requires_grad) if is_view else value
+        return readings.copied(value.detach().clone().requires_grad_(value.requires_grad), value) if is_view else value
     if hasattr(value, "state_dict") and not isinstance(value, type):
         return provenance.state_dict(value) if isinstance(value, torch.nn.Module) else value.state_dict()
     if isinstance(value, Mapping):

@@ -15,6 +15,7 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RVector
 from retorch.storage import bundles
 from retorch.storage.provenance import training_counts
+from retorch.tensors import missing, readings
 
 _SHARED = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
 
@@ -41,6 +42,8 @@ def pack(message: Message, objects: list[Any], flatten: RFunction) -> bytearray 
             return arrived, (message.places[id(value)],)
         if isinstance(value, _SHARED) or (isinstance(value, type) and "r_spec" in vars(value)):
             fresh.append(value)
+        if (mask := missing.of(value)) is not None:
+            return missing.with_na, (readings.mark(value.detach(), readings.of(value)), mask)
         return None
 
     # Without these counts, a fit whose module was trained again later would take that module for its own.

@@ -39,12 +39,12 @@ def is_elementwise(name: str) -> bool:
 def call(callee: Any, values: Sequence[Any], run: Callable[[], Any]) -> Any:
     """`values` are the callee's owner and then its arguments."""
     for each in values:
-        if id(each) in readings.marked or isinstance(each, _CONTAINERS):
+        if readings.of(each) or isinstance(each, _CONTAINERS):
             break
     else:
         return run()
     tensors = _tensors_in(values)
-    if readings.marked.keys().isdisjoint(map(id, tensors)):
+    if not any(map(readings.of, tensors)):
         return run()
     if not (clash := _clash(tensors)):
         return _follow(getattr(callee, "__name__", ""), tensors, run())

@@ -6,8 +6,7 @@ R's functions mark what they give. A tensor without a mark is read as in PyTorch
 from __future__ import annotations
 
 import warnings
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,20 +28,19 @@ OUTPUT = "output"  # a layer's one-column result
 
 _FOR_COLUMNS = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
 
-# By id, which is the quickest to ask.
-marked: dict[int, tuple[str, weakref.ref[Tensor]]] = {}
+# PyTorch keeps an attribute in a pickle and a deep copy, so stored files have this name and those of the readings.
+_ATTRIBUTE = "_r_reading"
 columns_made = 0
 
 
 def of(value: object) -> str | None:
-    entry = marked.get(id(value))
-    return entry[0] if entry else None
+    return getattr(value, _ATTRIBUTE, None) if isinstance(value, Tensor) else None
 
 
 def mark(value: _T, reading: str | None) -> _T:
     global columns_made
     if reading and isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-        marked[id(value)] = reading, weakref.ref(value, partial(marked.pop, id(value)))
+        setattr(value, _ATTRIBUTE, reading)
         columns_made += reading == COLUMN
     return value
 
@@ -65,9 +63,9 @@ def is_column(value: object) -> bool:
     return (compat.unseen(width.__index__) if isinstance(width, Tensor) else width) == 1
 
 
-def inherit(result: _T, operands: Iterable[Any]) -> _T:
+def inherit(result: _T, operands: Sequence[Any]) -> _T:
     """The result of elementwise work is read as its operands were."""
-    if not (isinstance(result, Tensor) and marked):
+    if not (isinstance(result, Tensor) and any(map(of, operands))):
         return result
     found = {of(each) for each in operands if isinstance(each, Tensor) and _spans(each, result)}
     if result.ndim > 1:

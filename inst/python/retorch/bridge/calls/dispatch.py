@@ -100,7 +100,7 @@ def _answer(request: list[Any]) -> Any:
                 compat.notice_unsafe_loader()
             columns = readings.columns_made
             value = _convert_and_call(callee, owner, values, [labels] if type(labels) is str else labels)
-            if readings.is_column(value) and id(value) not in readings.marked:
+            if readings.is_column(value) and not readings.of(value):
                 # An R function within may have made a column, which Python's code has gone on with.
                 is_from_r, is_output = readings.columns_made != columns, isinstance(callee, torch.nn.Module)
                 readings.mark(value, readings.COLUMN if is_from_r else readings.OUTPUT if is_output else None)
@@ -147,16 +147,9 @@ def _convert_and_call(callee: Any, owner: object, values: list[Any], labels: lis
                 break
         if (arrays := r_arrays.take(values)) and torch.is_grad_enabled():
             callee = r_arrays.keeping_gradient(callee, arrays)
-    if labels is None:
-        return _call(callee, owner, values, {}) if readings.marked else retry.run(callee, values)
-    return _call(callee, owner, *plans.by_name(labels, values))
-
-
-def _call(callee: Any, owner: object, positional: list[Any], keywords: dict[str, Any]) -> Any:
-    if readings.marked:
-        values = [owner, *positional, *keywords.values()]
-        return following.call(callee, values, lambda: retry.run(callee, positional, keywords))
-    return retry.run(callee, positional, keywords)
+    positional, keywords = (values, {}) if labels is None else plans.by_name(labels, values)
+    given = [owner, *positional, *keywords.values()]
+    return following.call(callee, given, lambda: retry.run(callee, positional, keywords))
 
 
 def _as_result(value: Any, callee: object, owner: object) -> Any:

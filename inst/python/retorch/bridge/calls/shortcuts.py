@@ -86,7 +86,6 @@ def for_operators() -> dict[str, Shortcut]:
 
 def _operator(symbol: str) -> Callable[[list[Any]], Any]:
     function = operators.ARITHMETIC.get(symbol) or partial(operators.apply, symbol)
-    marked = readings.marked
 
     def run(operands: list[Any]) -> Any:
         left, right = operands
@@ -98,7 +97,7 @@ def _operator(symbol: str) -> Callable[[list[Any]], Any]:
             elif not (type(each) in _TENSORS and each.is_floating_point() and each.layout is strided):
                 return None
         is_vector_and_matrix = type(left) is not float and type(right) is not float and left.ndim + right.ndim == 3
-        if is_vector_and_matrix or id(left) in marked or id(right) in marked:
+        if is_vector_and_matrix or readings.of(left) or readings.of(right):
             operands = readings.aligned(operands)
             return readings.inherit(function(*operands), operands)
         return function(left, right)
@@ -153,9 +152,7 @@ def for_function(function: Any) -> Shortcut | None:
 
 
 def _call(callee: Any, owner: object, labels: str | list[str] | None, values: list[Any]) -> Any:
-    if readings.marked:
-        return following.call(callee, [owner, *values], lambda: _run(callee, owner, labels, values))
-    return _run(callee, owner, labels, values)
+    return following.call(callee, [owner, *values], lambda: _run(callee, owner, labels, values))
 
 
 def _run(callee: Any, owner: object, labels: str | list[str] | None, values: list[Any]) -> Any:

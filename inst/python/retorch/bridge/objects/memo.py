@@ -39,10 +39,10 @@ def plain_field(owner: Module, name: str) -> Any:
         return None
     parameters, buffers, _ = compat.members_of(owner)
     value = vars(owner).get(name, parameters.get(name, buffers.get(name)))
-    if type(value) is torch.nn.Parameter:
-        # torch.fx gives a proxy here.
+    if isinstance(value, torch.Tensor):
+        # torch.fx gives a proxy here, and a buffer gets its reading.
         return getattr(owner, name)
-    return value if type(value) in (float, int, bool) or isinstance(value, torch.Tensor) else None
+    return value if type(value) in (float, int, bool) else None
 
 
 @entry_point(reads_attribute=True)

@@ -21,7 +21,7 @@ from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction
-from retorch.tensors import following, readings
+from retorch.tensors import following
 
 _ARITHMETIC = ("+", "-", "*", "/", "^")
 _MATH = (
@@ -90,8 +90,7 @@ def _kind(proxy: fx.Proxy) -> Any:
 def _following(target: Any) -> Callable[..., Any]:
     def step(*args: Any, **kwargs: Any) -> Any:
         callee, given = (getattr(args[0], target), args[1:]) if isinstance(target, str) else (target, args)
-        run = partial(callee, *given, **kwargs)
-        return following.call(callee, [*args, *kwargs.values()], run) if readings.marked else run()
+        return following.call(callee, [*args, *kwargs.values()], partial(callee, *given, **kwargs))
 
     step.__name__ = "r_" + (target if isinstance(target, str) else target.__name__)
     return step
