@@ -251,6 +251,8 @@ test_that("what a graph would freeze runs in R, and gives the plain function's r
   adding(pt_tensor(0:1))
   expect_error(adding(pt_tensor(1:2)), "depends on a tensor's values", class = "retorch_error_compile")
   expect_identical(total$item(), 2)
+  expect_identical(dim(suppressMessages(adding(pt_tensor(1:2)))), 2:3)
+  expect_identical(total$item(), 3)
 })
 
 test_that("the function's own errors come out as themselves, and bad arguments are named", {

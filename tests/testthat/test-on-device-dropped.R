@@ -29,10 +29,36 @@ test_that("what ifelse() drops adds no NaN to first or second derivatives, also 
   }
 })
 
+test_that("a row of data with NA adds nothing to the derivatives of its product, once it is dropped", {
+  design <- cbind(1, c(2, NA, -1, 0.5), c(1, 2, 3, Inf))
+  # The first residual is exactly 0 here.
+  at <- c(1, 0.5, -1)
+  is_known <- is.finite(rowSums(design))
+  for (f in c(
+    function(b) sum((1 - design[-4, ] %*% b)^2, na.rm = TRUE),
+    function(b) sum(ifelse(is_known, drop(1 - design %*% b)^2, 0)), function(b) sum(((1 - design %*% b)^2)[is_known])
+  )) {
+    for (run in list(in_method(f), compiled <- pt_compile(f), compiled)) {
+      b <- tensor(at)$requires_grad_()
+      gradient <- torch$autograd$grad(suppressMessages(run(b)), b, create_graph = TRUE)[[1]]
+      expect_equal(as.vector(gradient), numDeriv::grad(f, at), tolerance = 1e-4, info = deparse1(f))
+      second <- torch$autograd$grad(sum(gradient), b)[[1]]
+      expect_equal(as.vector(second), rowSums(numDeriv::hessian(f, at)), tolerance = 1e-3, info = deparse1(f))
+    }
+    expect_equal(as.vector(torch$func$grad(in_method(f))(tensor(at))), numDeriv::grad(f, at), tolerance = 1e-4)
+  }
+})
+
 test_that("a NaN that is not dropped stays in the gradient", {
   x <- tensor(c(-1, 4))$requires_grad_()
   in_method(function(x) sum(ifelse(x < 9, sqrt(x), x)))(x)$backward()
   expect_equal(as.vector(x$grad), c(NaN, 0.25))
+  b <- tensor(c(1, 2))$requires_grad_()
+  in_method(function(b) sum((cbind(1, c(NA, 2, 3)) %*% b)[c(TRUE, TRUE, FALSE)]))(b)$backward()
+  expect_equal(as.vector(b$grad), c(2, NaN))
+  b <- pt_tensor(c(1, 2), requires_grad = TRUE)
+  sum((pt_tensor(cbind(1, c(NaN, 2, 3)))$to_sparse() %*% b)[c(TRUE, TRUE, FALSE)])$backward()
+  expect_equal(as.vector(b$grad), c(2, NaN))
 })
 
 test_that("na.rm, masks, R arrays and torch.func have the guard too", {

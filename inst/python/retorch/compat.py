@@ -365,6 +365,12 @@ def keeps_saved_tensors(node: Any) -> bool | None:
     return any(each is not None for each in saved) or None
 
 
+def left_factor(node: Any) -> torch.Tensor:
+    """Of a matrix product, from its node of autograd."""
+    factor: torch.Tensor = _field(node, "_saved_self", "keeping NaN out of the gradient of `ifelse()`")
+    return factor
+
+
 def calls_forward_alone(module: torch.nn.Module) -> bool:
     """Whether calling it runs forward(), with no hook and no compiler in between."""
     own = vars(module)

@@ -57,10 +57,10 @@ class Cache:
                         outputs = entry.trace.run(*inputs)
                         return readings.unflatten(outputs, entry.marks), entry.layout
                 except ChangedFormError:
-                    if entry.trace and entry.trace.has_effects:
-                        raise
-                    entry.trace = None
+                    given_up, entry.trace = entry.trace, None
                     self._tell("the size or the type of a step's result depends on a tensor's values")
+                    if given_up and given_up.has_effects:
+                        raise
                 return function(tensors)
         return self._trace(lambda given: function(readings.unflatten(given, marks)), signature, inputs)
 

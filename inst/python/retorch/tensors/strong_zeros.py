@@ -1,7 +1,7 @@
 """Keeps the elements that `ifelse()`, a mask or `na.rm` has dropped from adding NaN to the gradient.
 
 They get a gradient of zero, which PyTorch goes on to multiply by the NaN slope of a step such as sqrt(-1). So the
-elementwise steps behind the tensor get a hook, by which that product is zero.
+elementwise steps behind the tensor get a hook, by which that product is zero. So does a matrix product of data.
 """
 
 from __future__ import annotations
@@ -38,6 +38,8 @@ def guard(tensor: Tensor) -> Tensor:
         node.metadata[__name__] = True
         if _has_slope(name):
             node.register_hook(_without_nan)
+        elif name == "MmBackward0" and node.next_functions[0][0] is None:
+            node.register_hook(_without_dropped_rows)
         nodes += [each for each, _ in node.next_functions]
     return tensor
 
@@ -65,3 +67,13 @@ def _without_nan(outgoing: tuple[Any, ...], incoming: tuple[Any, ...]) -> tuple[
         # For the next derivative.
         results.append(guard(result) if result is not None and torch.is_grad_enabled() else result)
     return tuple(results)
+
+
+def _without_dropped_rows(outgoing: tuple[Any, ...], incoming: tuple[Any, ...]) -> tuple[Any, ...]:
+    outer, gradient = incoming[0], outgoing[1]
+    if missing.nan_in(gradient) is not None:
+        with contextlib.suppress(CheckpointError):
+            data = compat.left_factor(compat.current_autograd_node())
+            if data.layout is torch.strided:
+                gradient = torch.where((outer == 0).all(1, keepdim=True) & ~data.isfinite(), 0, data).mH @ outer
+    return None, guard(gradient) if gradient is not None and torch.is_grad_enabled() else gradient
