@@ -128,6 +128,16 @@ test_that("a fit with a module written in R opens in another R, on the CPU", {
   }
 })
 
+test_that("a fit that is loaded has the same parameters to train", {
+  model <- nn$Sequential(nn$Linear(1, 2), nn$Linear(2, 1))
+  model[[1]]$requires_grad_(FALSE)
+  fit <- quiet_fit(model, mpg ~ wt, mtcars, epochs = 1)
+  loaded <- pt_load(pt_save(fit, withr::local_tempfile(fileext = ".pt")), device = pt_device())
+  expect_identical(summary(loaded)$layers, summary(fit)$layers)
+  expect_setequal(summary(loaded)$layers$trainable > 0, c(TRUE, FALSE))
+  expect_identical(nrow(quiet_fit(loaded, data = mtcars, epochs = 1)$history), 1L)
+})
+
 test_that("PyTorch's larger layers open without trust", {
   skip_if(is_simulated())
   path <- withr::local_tempfile(fileext = ".pt")

@@ -69,7 +69,8 @@ class SimTensor(torch.Tensor):
         return f"{self.raw!r}"[:-1] + ", device='sim:0')"
 
     def __reduce_ex__(self, protocol):  # torch.save() writes a CPU tensor
-        return self.raw.__reduce_ex__(protocol)
+        kind = torch.nn.Parameter if isinstance(self, torch.nn.Parameter) else torch.Tensor.requires_grad_
+        return kind(self.raw.detach(), self.requires_grad).__reduce_ex__(protocol)
 
     def tolist(self):
         return self.cpu().tolist()
