@@ -47,11 +47,7 @@ pt_dataset <- function(..., length = NULL, batch = NULL) {
   if (is.function(length)) length <- length()
   check_count(length)
   read <- batch_reader(batch, length)
-  fetch <- function(rows) {
-    parts <- read(as.vector(rows))
-    outcome <- if (length(parts)) parts[[outcome_place(rlang::names2(parts))]]
-    list(parts, I(as.character(attr(outcome, "levels"))), is.ordered(outcome), is_survival_part(outcome))
-  }
+  fetch <- function(rows) read(as.vector(rows))
   describe <- function() codings_of(withr::with_preserve_seed(read(seq_len(min(length, 2L)))))
   helper("training.data.datasets.from_function", as.integer(length), fetch, describe, call = call)
 }
@@ -65,9 +61,10 @@ array_dataset <- function(parts, call) {
 codings_of <- function(parts) {
   describe <- function(part, name) {
     target <- target_of(part, name)
-    c(target[c("name", "is_ordered", "is_survival")], lapply(target[c("levels", "columns")], I))
+    c(target[c("name", "is_ordered", "is_survival")], lapply(lapply(target[c("levels", "columns")], as_utf8), I))
   }
-  as.character(jsonlite::toJSON(unname(Map(describe, parts, rlang::names2(parts))), auto_unbox = TRUE))
+  codings <- unname(Map(describe, parts, as_utf8(rlang::names2(parts))))
+  as.character(jsonlite::toJSON(codings, auto_unbox = TRUE, na = "string"))
 }
 
 column_names <- function(part) {

@@ -101,6 +101,18 @@ test_that("a recipe's steps get levels as training spelt them", {
   expect_equal(predict(fit, data.frame(city = c("BASEL", "bern "), store = 100000L)), predict(fit, data[1:2, ]))
 })
 
+test_that("a data set's classes are the same in memory and batch by batch, in the C locale too", {
+  withr::local_locale(c(LC_CTYPE = "C"))
+  x <- cbind(1:4)
+  y <- ordered(as_native(rep(c("Bern", "Z\u00fcrich"), 2)))
+  lazy <- pt_dataset(length = 4, batch = function(i) list(y = y[i], x = x[i, , drop = FALSE]))
+  for (data in list(pt_dataset(y = y, x = x), lazy)) {
+    predicted <- predict(quiet_fit(nn$Linear, data, epochs = 1), x)
+    expect_s3_class(predicted, "ordered")
+    expect_identical(as_utf8(levels(predicted)), c("Bern", "Z\u00fcrich"))
+  }
+})
+
 test_that("a data set that is read batch by batch has one code for each level, and its columns by name", {
   shop <- c("c", "c", rep(c("b", "c"), 149), "a")
   sales <- unname(c(a = -3, b = 0, c = 3)[shop])

@@ -41,19 +41,20 @@ def _as(hint: Any, value: Any) -> Any:
     if origin is types.UnionType:
         return None if value is None else _as(get_args(hint)[0], value)
     if origin is list:
-        return [_as(get_args(hint)[0], item) for item in _items(value)]
+        return [_as(get_args(hint)[0], item) for item in items(value)]
     if origin is dict:
         return {name: _as(get_args(hint)[1], item) for name, item in _entries(value).items()}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return read(hint, value)
     if hint in (int, float, bool, str):
-        return hint(_items(value)[0])
+        return hint(items(value)[0])
     if isinstance(value, RFunction):
         return callbacks.wrap(value, arguments.convert_returned)
     return _as(dict[str, Any], value) if isinstance(value, RNamedList) else packets.unhold(value)
 
 
-def _items(value: Any) -> list[Any]:
+def items(value: Any) -> list[Any]:
+    """Of an R vector or list, of any length."""
     if isinstance(value, RVector):
         return list(value.values.ravel().tolist())
     if isinstance(value, ROther):

@@ -15,7 +15,7 @@ from retorch.bridge.calls import callbacks
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
-from retorch.rvalues import RFunction, RNamedList, ROther, RVector, as_vector
+from retorch.rvalues import RFunction, RNamedList, RVector, as_vector
 from retorch.tensors.from_r import Place, to_tensor
 from retorch.training.data import coding
 from retorch.training.data.batches import Batch, parts_of, tensor_rows
@@ -58,9 +58,6 @@ class Arrays(Batched):
     def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
         return [_rows_of(part, rows) for part in self.parts]
 
-    def with_parts(self, parts: Sequence[torch.Tensor]) -> Arrays:
-        return Arrays(parts, self.names, self.codings)
-
 
 class Examples:
     """The rows of a fit or of a prediction, in memory. An input may be SparseRows, but a batch is all tensors."""
@@ -97,23 +94,19 @@ def _rows_of(part: torch.Tensor | SparseRows, rows: torch.Tensor | slice) -> tor
 
 
 class FromR(Batched):
-    # Of the outcome, as the batches have shown it.
-    levels: list[str]
-    is_ordered = is_survival = False
-    _describe: Callable[[], str] | None = None
     # The place of a part, and the code that each of its own codes becomes.
     new_codes: tuple[tuple[int, torch.Tensor], ...] = ()
 
-    def __init__(self, rows: int, fetch: Callable[..., Any], describe: Callable[[], str] | None = None) -> None:
+    def __init__(self, rows: int, fetch: Callable[..., Any], describe: Callable[[], str]) -> None:
         self._rows, self._fetch, self._describe = rows, fetch, describe
-        self.names, self.levels = [], []
+        self.names = []
         self._dimensions: list[int] = []
 
     @cached_property
     def codings(self) -> list[Coding]:
         """It takes a batch to know them, which leaves the random numbers alone."""
         with torch.random.fork_rng(devices=[]):
-            return coding.read(self._describe()) if self._describe else []
+            return coding.read(self._describe())
 
     def __len__(self) -> int:
         return self._rows
@@ -130,9 +123,7 @@ class FromR(Batched):
 
     def take(self, rows: torch.Tensor | slice) -> list[torch.Tensor]:
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows.cpu().numpy()
-        given, levels, self.is_ordered, self.is_survival = self._fetch((numbers + 1).tolist())
-        self.names, parts = _parts(given, "the batch")
-        self.levels = texts(levels)
+        self.names, parts = _parts(self._fetch((numbers + 1).tolist()), "the batch")
         for place, codes in self.new_codes:
             parts[place] = codes[parts[place]]
         if len(numbers) == 1:
@@ -168,11 +159,6 @@ def recoded(data: FromR, place: int, codes: object) -> FromR:
     other = copy.copy(data)
     other.new_codes += ((place, as_tensor(codes, "the codes", None).long()),)
     return other
-
-
-def texts(value: object) -> list[str]:
-    """An R character vector, of any length."""
-    return [value] if isinstance(value, str) else list(value.value) if isinstance(value, ROther) else []
 
 
 def as_tensor(value: object, label: str, precision: torch.dtype | None) -> torch.Tensor:

@@ -20,7 +20,7 @@ from retorch.training import records
 from retorch.training.data import batches
 from retorch.training.data.batches import Batch
 from retorch.training.data.coding import Coding
-from retorch.training.data.datasets import Arrays, Examples, FromR, as_tensor, texts
+from retorch.training.data.datasets import Arrays, Examples, FromR, as_tensor
 from retorch.training.data.sources import Source, Weighted, innermost, simplified
 from retorch.training.data.sparse import SparseRows
 from retorch.training.data.spool import Spool
@@ -45,17 +45,17 @@ def targets_of(data: object) -> tuple[dict[str, Any], ...]:
     if isinstance(inner, Arrays):
         return (records.write(_target_among(inner)) | {"name": ""},)
     if isinstance(inner, FromR):
-        if getattr(data, "num_workers", 0):
-            # A worker has seen the levels, and this process has not.
-            inner.take(slice(0, 2))
-        return ({"name": "", "levels": inner.levels, "is_ordered": inner.is_ordered, "is_survival": inner.is_survival},)
+        own = _target_among(inner)
+        return ({"name": "", "levels": own.levels, "is_ordered": own.is_ordered, "is_survival": own.is_survival},)
     names = _class_names(inner) if holds_labels(target) else []
     return ({"name": "", "levels": names, "are_levels_inferred": True},)
 
 
-def _target_among(data: Arrays) -> Coding:
-    name = next((name for name in batches.TARGET_NAMES if name in data.names), None)
-    return data.codings[data.names.index(name) if name else -1]
+def _target_among(data: Arrays | FromR) -> Coding:
+    """As split() finds it in a batch, which has names only if each part has its own."""
+    named = {each.name: each for each in data.codings if each.name}
+    known = named if len(named) == len(data.codings) else {}
+    return next((known[name] for name in batches.TARGET_NAMES if name in known), data.codings[-1])
 
 
 def holds_labels(target: torch.Tensor) -> bool:
@@ -127,7 +127,7 @@ def hashes(parts: list[Any]) -> Any:
 @entry_point()
 def examples(inputs: Any, names: object, targets: Any, weights: object, offset: object, is_double: bool) -> Examples:
     """`names` are those of the inputs, "" for one that goes by position."""
-    precision, labels = torch.float64 if is_double else None, texts(names)
+    precision, labels = torch.float64 if is_double else None, records.items(names)
     parts = [_as_input(part, label or "x", precision) for part, label in zip(inputs, labels, strict=True)]
     keys = [label or f"..{number}" for number, label in enumerate(labels, 1)]
     target: Any = None

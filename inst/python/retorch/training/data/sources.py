@@ -182,7 +182,8 @@ def simplified(data: object) -> object:
     if type(data) is TensorDataset:
         return Arrays(data.tensors)
     if type(data) is Subset and isinstance(inner := simplified(data.dataset), Arrays):
-        return inner.with_parts(inner.take(torch.as_tensor(data.indices, dtype=torch.int64, device=CPU)))
+        parts = inner.take(torch.as_tensor(data.indices, dtype=torch.int64, device=CPU))
+        return Arrays(parts, inner.names, inner.codings)
     if not (isinstance(data, Dataset | DataLoader) or (isinstance(data, Sized) and hasattr(data, "__getitem__"))):
         raise RetorchError(
             "argument", f"Cannot take batches from {describe(data)}.", "`pt_dataset()` makes a data set."
