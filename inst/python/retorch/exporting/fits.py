@@ -72,7 +72,7 @@ class Graph(nn.Module):
         for outcome, link, head in zip(self._outcomes, self.links, heads, strict=True):
             for values in as_in_r(link(head.to(self._dtype), batch.offset), outcome):
                 for is_missing in gaps:
-                    values = values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan)
+                    values = values.masked_fill(batches.along_rows(is_missing, values), math.nan)
                 results.append(values)
         return results[0] if len(results) == 1 else tuple(results)
 

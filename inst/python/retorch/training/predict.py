@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from retorch.compat import tree_flatten, tree_map_only, tree_unflatten
+from retorch.compat import tree_flatten, tree_map, tree_map_only, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
@@ -142,18 +142,16 @@ def predict(
                 pieces.append(piece)
                 if (start := start + count) >= rows:
                     break
-    if isinstance(pieces[0], Tensor):
-        return _joined(tuple(pieces)).numpy()
-    columns = zip(*(tree_flatten(piece)[0] for piece in pieces), strict=True)
-    leaves = [None if any(part is None for part in each) else _joined(each).numpy() for each in columns]
-    return tree_unflatten(leaves, tree_flatten(pieces[0])[1])
+    return _joined(*pieces) if isinstance(pieces[0], Tensor) else tree_map(_joined, *pieces)
 
 
-def _joined(parts: tuple[Tensor, ...]) -> Tensor:
+def _joined(*parts: Tensor) -> Any:
+    if any(part is None for part in parts):
+        return None
     if len({part.shape[1:] for part in parts}) > 1:
         hint = "Pad all rows to one length, or predict for one batch at a time."
         raise RetorchError("shape", "The model's results differ in shape between batches.", hint)
-    return torch.cat(parts)
+    return torch.cat(parts).numpy()
 
 
 def _predicted(predictor: Predictor, batch: Batch, rows: int, is_whole: bool) -> Any:
@@ -166,7 +164,7 @@ def _predicted(predictor: Predictor, batch: Batch, rows: int, is_whole: bool) ->
     inputs = tree_map_only(Tensor, _without_nan, batch.inputs) if has_missing else batch.inputs
 
     def masked(values: Tensor) -> Tensor:
-        return values.masked_fill(is_missing.reshape(-1, *[1] * (values.dim() - 1)), math.nan)[: None if rows else 0]
+        return values.masked_fill(batches.along_rows(is_missing, values), math.nan)[: None if rows else 0]
 
     try:
         output = predictor(inputs, batch.offset)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from retorch.compat import tree_leaves, tree_map, tree_map_only
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.rvalues import describe
+
+T = TypeVar("T")
 
 TARGET_NAMES = ("y", "labels", "label", "target", "targets")
 
@@ -37,6 +39,12 @@ class Batch(NamedTuple):
             None if weights is None else change(weights),
             None if offset is None else change(offset),
         )
+
+    def parts(self) -> list[Any]:
+        return [part for part in tree_leaves(self) if part is not None]
+
+    def is_dense(self) -> bool:
+        return all(isinstance(part, Tensor) and part.layout == torch.strided for part in self.parts())
 
 
 def parts_of(value: Any) -> list[Any]:
@@ -101,12 +109,20 @@ def tensor_rows(part: Tensor, rows: slice | Tensor) -> Tensor:
     return taken.to_sparse(layout=part.layout)
 
 
-def joined(pieces: list[Batch]) -> Batch:
-    return pieces[0] if len(pieces) == 1 else tree_map(_joined_part, *pieces)
+def along_rows(weights: Tensor, values: Tensor) -> Tensor:
+    return weights.reshape(*weights.shape, *[1] * (values.dim() - weights.dim()))
+
+
+def joined(pieces: Sequence[T]) -> T:
+    """Along the rows. A single number for each piece, such as a penalty, becomes their mean."""
+    whole: T = pieces[0] if len(pieces) == 1 else tree_map(_joined_part, *pieces)
+    return whole
 
 
 def _joined_part(*parts: Tensor) -> Tensor | None:
-    return None if parts[0] is None else torch.cat(parts)
+    if parts[0] is None:
+        return None
+    return torch.cat(parts) if parts[0].dim() else torch.stack(parts).float().mean()
 
 
 def moved(value: Any, device: torch.device, precision: torch.dtype | None = None) -> Any:

@@ -19,7 +19,6 @@ from torch.utils.data import (
     default_collate,
 )
 
-from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.devices import inventory
 from retorch.devices.selection import CPU
@@ -125,11 +124,9 @@ class Source:
         """Moves data that is in memory once and for all, if that leaves the device most of its room."""
         if self.table:
             self.change(lambda rows: rows.map(lambda part: part.to(precision) if part.is_floating_point() else part))
-        if whole := self.whole:
-            parts = [part for part in tree_leaves(whole) if part is not None]
-            is_dense = all(isinstance(part, torch.Tensor) and part.layout == torch.strided for part in parts)
-            free = inventory.memory(device)[0] if is_dense else None
-            if free is not None and sum(part.nbytes for part in parts) < free / 4:
+        if (whole := self.whole) and whole.is_dense():
+            free = inventory.memory(device)[0]
+            if free is not None and sum(part.nbytes for part in whole.parts()) < free / 4:
                 self.data = Examples(whole.map(lambda part: part.to(device)))
 
     def _starts(self) -> range:
@@ -155,11 +152,10 @@ class Source:
         if isinstance(loader.sampler, DistributedSampler):
             loader.sampler.set_epoch(epoch)
             yield from (Share(batch, rows_of(batch), rows_of(batch) * world.world_size) for batch in loader)
-        elif world.world_size == 1:
-            yield from (Share(batch, rows_of(batch), rows_of(batch)) for batch in loader)
         else:
             # Every rank draws the same batches, and keeps its own rows.
-            yield from (self._own_share(batch, rows_of(batch)) for batch in seeded_pass(loader, seed + epoch))
+            batches = loader if world.world_size == 1 else seeded_pass(loader, seed + epoch)
+            yield from (self._own_share(batch, rows_of(batch)) for batch in batches)
 
 
 def _generator(seed: int | None, epoch: int) -> torch.Generator | None:

@@ -18,7 +18,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training.data.batches import Batch, joined, rows_of
@@ -47,7 +46,7 @@ class Spool:
         rows = rows_of(batch)
         self._checksums = [
             zlib.crc32(_bytes_of(part.contiguous()), sum_)
-            for part, sum_ in zip(_parts(batch), self._checksums, strict=True)
+            for part, sum_ in zip(batch.parts(), self._checksums, strict=True)
         ]
         if self._dealer:
             owners = (self._dealer.random(rows) * len(self._counts)).astype(np.int64)
@@ -57,17 +56,17 @@ class Spool:
         order = torch.from_numpy(np.argsort(owners, kind="stable"))
         for block, own in enumerate(order.split(np.bincount(owners).tolist())):
             if len(own):
-                self._write(block, enumerate(_parts(_rows_at(batch, own))), "ab")
+                self._write(block, enumerate(_rows_at(batch, own).parts()), "ab")
                 self._counts[block] += len(own)
 
     def _begin(self, batch: Batch) -> None:
-        row_bytes = sum(part[:1].nbytes for part in _parts(batch))
+        row_bytes = sum(part[:1].nbytes for part in batch.parts())
         self._block_rows, size = max(BLOCK_BYTES // row_bytes, 1), self._most_rows * row_bytes
         if size > (free := shutil.disk_usage(self._folder).free):
             raise self._no_room(f"take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free")
         self._given = self._form = _without_rows(batch)
         self._counts = [0] * max(math.ceil(self._most_rows / self._block_rows), 1)
-        self._checksums = [0] * len(_parts(batch))
+        self._checksums = [0] * len(batch.parts())
 
     def _no_room(self, problem: str) -> RetorchError:
         hint = "Set the variable TMPDIR to a larger disk before R starts. `pt_mlp()` needs one column for a factor."
@@ -121,8 +120,8 @@ class Spool:
         form = self._form
         for number in (number for number, count in enumerate(self._counts) if count):
             before = self._read(number, None)
-            block, old = step(before), dict(enumerate(_parts(before)))
-            self._write(number, [(i, part) for i, part in enumerate(_parts(block)) if part is not old.get(i)], "wb")
+            block, old = step(before), dict(enumerate(before.parts()))
+            self._write(number, [(i, part) for i, part in enumerate(block.parts()) if part is not old.get(i)], "wb")
             form = _without_rows(block)
         self._form = form
         vars(self).pop("sample", None)
@@ -141,15 +140,11 @@ class Spool:
     def _read(self, block: int, generator: torch.Generator | None) -> Batch:
         count = self._counts[block]
         batch = self._form.map(lambda part: part.new_empty(count, *part.shape[1:]))
-        for number, part in enumerate(_parts(batch)):
+        for number, part in enumerate(batch.parts()):
             with self._path(block, number).open("rb") as file:
                 if file.readinto(_bytes_of(part)) != part.nbytes:
                     raise RetorchError("file", f"The coded rows in {self._folder} were changed during the fit.")
         return _rows_at(batch, torch.randperm(count, generator=generator, device=CPU)) if generator else batch
-
-
-def _parts(batch: Batch) -> list[Tensor]:
-    return [part for part in tree_leaves(batch) if part is not None]
 
 
 def _without_rows(batch: Batch) -> Batch:

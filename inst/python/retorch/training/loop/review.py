@@ -13,13 +13,13 @@ from torch import Tensor
 from retorch.compat import tree_leaves, tree_map, tree_map_only
 from retorch.devices.selection import CPU
 from retorch.training.config import Config, Note
-from retorch.training.data.batches import parts_of
+from retorch.training.data.batches import along_rows, joined, parts_of
 from retorch.training.data.sources import Source
 from retorch.training.loop.solver import Solver
 from retorch.training.loop.stepper import Stepper
 from retorch.training.loop.tally import Kept
 from retorch.training.objectives import own_link
-from retorch.training.objectives.criterion import Criterion, along_rows
+from retorch.training.objectives.criterion import Criterion
 from retorch.training.objectives.objective import Objective, Scored
 
 # A few rows clear most fits. One that they do not clear is judged by many.
@@ -53,9 +53,9 @@ class Review:
         for most in _ROWS:
             samples = {name: self._sample(source, most) for name, source in self._sources.items()}
             if most == _ROWS[0]:
-                self._check_repeats(samples["training"][0].pieces[0])
-                self.notes += own_link.notes_on(self._objective, samples["training"][0].pieces[0])
-            found = self._find_better_constant({name: kept for name, (kept, _) in samples.items()})
+                self._check_repeats(samples["training"][0][0])
+                self.notes += own_link.notes_on(self._objective, samples["training"][0][0])
+            found = self._find_better_constant({name: pieces for name, (pieces, _) in samples.items()})
             if found is None:
                 return True
             if all(is_whole for _, is_whole in samples.values()):
@@ -99,24 +99,24 @@ class Review:
         for share in alone.shares(0 if alone.is_indexed and alone.count() != 1 else None):
             yield from self._stepper.outputs(share)
 
-    def _sample(self, source: Source, most: int) -> tuple[Kept, bool]:
+    def _sample(self, source: Source, most: int) -> tuple[list[Scored], bool]:
         """Some of the rows, and whether they are all."""
         kept, rows = Kept(), 0
         for scored in self._scored(source):
             if rows >= most or not kept.takes(scored):
-                return kept, False
+                return kept.pieces, False
             kept.add(scored)
             rows += len(parts_of(scored.target)[0])
-        return kept, True
+        return kept.pieces, True
 
-    def _find_better_constant(self, samples: dict[str, Kept]) -> tuple[str, str, float, float] | None:
-        objective, whole = self._objective, samples["training"].joined()
+    def _find_better_constant(self, samples: dict[str, list[Scored]]) -> tuple[str, str, float, float] | None:
+        objective, whole = self._objective, joined(samples["training"])
         parts = zip(objective.criteria, objective.heads(whole.output), parts_of(whole.target), strict=True)
         constants = [constants_for(criterion, output, target, whole) for criterion, output, target in parts]
-        for rows, kept in samples.items():
-            loss = objective.mean_loss(kept.pieces)
+        for rows, pieces in samples.items():
+            loss = objective.mean_loss(pieces)
             for index, candidates in enumerate(constants):
-                best = min((self._constant_loss(kept.pieces, index, each) for each in candidates), default=math.inf)
+                best = min((self._constant_loss(pieces, index, each) for each in candidates), default=math.inf)
                 if loss - best > _MARGIN * abs(best) + 1e-6 and math.isfinite(best):
                     return rows, objective.criteria[index].outcome.name, loss, best
         return None

@@ -22,7 +22,7 @@ from retorch.training.data import batches
 from retorch.training.data.sources import Share
 from retorch.training.distributed.world import World
 from retorch.training.loop.steps import Step
-from retorch.training.loop.tally import Kept, Tally
+from retorch.training.loop.tally import Tally
 from retorch.training.objectives.objective import Objective, Scored
 from retorch.training.planning.probe import without_effect
 
@@ -241,11 +241,11 @@ class Stepper:
         real = [scored for rows, scored in own if rows]
         with torch.no_grad():
             ranks = world.all_gather(batches.moved(real, CPU) if world.world_size > 1 else [])
-        kept = Kept()
-        for rank, pieces in enumerate(ranks):
-            kept.pieces += real if rank == world.rank else batches.moved(pieces, self.device)
+        pieces: list[Scored] = []
+        for rank, theirs in enumerate(ranks):
+            pieces += real if rank == world.rank else batches.moved(theirs, self.device)
         with self.autocasting():
-            loss = objective(*kept.joined(), self.model.training)
+            loss = objective(*batches.joined(pieces), self.model.training)
         weighted = loss / objective.loss_scale
         (self.scaler.scale(weighted) if self.scaler else weighted).backward()
         return loss.detach(), ([torch.zeros_like(h) if h.grad is None else h.grad for h in each] for each in heads)

@@ -108,11 +108,9 @@ def forget_order(source: Source) -> None:
     Rows in memory are sorted by a hash of their values, so that the same rows in any order make the same batches.
     """
     data = source.data
-    if whole := source.whole:
-        parts = [part for part in tree_leaves(whole) if part is not None]
-        if all(isinstance(part, torch.Tensor) and part.layout == torch.strided for part in parts):
-            order = torch.from_numpy(np.argsort(fingerprints(parts)))
-            source.change(lambda rows: rows.map(lambda part: part[order.to(part.device)]))
+    if (whole := source.whole) and whole.is_dense():
+        order = torch.from_numpy(np.argsort(fingerprints(whole.parts())))
+        source.change(lambda rows: rows.map(lambda part: part[order.to(part.device)]))
     elif type(data) is DataLoader and isinstance(data.sampler, SequentialSampler) and data.batch_size:
         kept = ("batch_size", "num_workers", "collate_fn", "pin_memory", "drop_last", "worker_init_fn", "generator")
         source.data = DataLoader(data.dataset, shuffle=True, **{name: getattr(data, name) for name in kept})

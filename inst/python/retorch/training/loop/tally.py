@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retorch.compat import tree_flatten, tree_map_only, tree_unflatten
+from retorch.compat import tree_flatten, tree_map_only
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training.checks import read
-from retorch.training.data.batches import moved, parts_of
+from retorch.training.data.batches import joined, moved, parts_of
 from retorch.training.distributed.world import World
 from retorch.training.objectives import metrics
 from retorch.training.objectives.metrics import BuiltIn, Metrics
@@ -97,7 +97,7 @@ class Tally:
 
     def _close_part(self) -> None:
         if self._kept.pieces:
-            whole, self._kept = self._kept.joined(), Kept()
+            whole, self._kept = joined(self._kept.pieces), Kept()
             self._parts.append(
                 (len(parts_of(whole.target)[0]), {name: self._value(name, whole) for name in self._of_whole})
             )
@@ -147,18 +147,6 @@ class Kept:
         self._form = self._form if self.pieces else _form_of(scored)
         self._bytes += sum(each.nbytes for each in tree_flatten(scored)[0] if isinstance(each, Tensor))
         self.pieces.append(scored)
-
-    def joined(self) -> Scored:
-        """A single number for a batch, such as a penalty, becomes its mean."""
-        if len(self.pieces) == 1:
-            return self.pieces[0]
-        columns = zip(*(tree_flatten(piece)[0] for piece in self.pieces), strict=True)
-        leaves = [
-            None if each[0] is None else torch.cat(each) if each[0].dim() else torch.stack(each).float().mean()
-            for each in columns
-        ]
-        whole: Scored = tree_unflatten(leaves, tree_flatten(self.pieces[0])[1])
-        return whole
 
 
 def _form_of(scored: Scored) -> object:

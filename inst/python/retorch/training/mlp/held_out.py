@@ -124,4 +124,4 @@ class HeldOut:
 
     def _outputs(self, part: Part, most: int) -> tuple[Tensor, Batch]:
         outputs, rows = zip(*(self._unseen(part, each) for each in self._batches(most)), strict=True)
-        return torch.cat(outputs), joined(list(rows))
+        return torch.cat(outputs), joined(rows)

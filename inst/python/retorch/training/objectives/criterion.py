@@ -14,6 +14,7 @@ from retorch.models.cox import CoxLoss
 from retorch.rvalues import describe
 from retorch.tensors.dtypes import full_precision
 from retorch.training.checks import Checks
+from retorch.training.data.batches import along_rows
 from retorch.training.objectives import losses
 from retorch.training.objectives.losses import Loss
 from retorch.training.objectives.own_loss import OwnLoss
@@ -200,10 +201,6 @@ class Criterion:
         if not self.has_labels and has_columns:
             hint = 'For counts of successes and failures, use `loss = "cross_entropy"`.'
         return RetorchError("argument", message, hint, label=bad)
-
-
-def along_rows(weights: Tensor, values: Tensor) -> Tensor:
-    return weights.reshape(*weights.shape, *[1] * (values.dim() - weights.dim()))
 
 
 def wrong_shape(output: Tensor, target: Tensor, hint: str = "") -> RetorchError:

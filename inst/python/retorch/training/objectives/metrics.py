@@ -14,7 +14,8 @@ from torch.nn import functional
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.tensors.dtypes import full_precision
-from retorch.training.objectives.criterion import Criterion, along_rows
+from retorch.training.data.batches import along_rows
+from retorch.training.objectives.criterion import Criterion
 from retorch.training.objectives.losses import quoted
 
 _FOR_CLASSES = ("accuracy", "auc", "log_loss")

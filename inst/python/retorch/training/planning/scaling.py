@@ -12,10 +12,9 @@ from torch import Tensor, nn
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
 from retorch.training.config import Note
-from retorch.training.data.batches import Batch, parts_of
+from retorch.training.data.batches import Batch, along_rows, parts_of
 from retorch.training.data.sources import Table
 from retorch.training.data.sparse import SparseRows
-from retorch.training.objectives.criterion import along_rows
 from retorch.training.pipeline import Scaling
 from retorch.training.planning.channels import Shape
 from retorch.training.planning.outcomes import Head
