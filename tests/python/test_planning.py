@@ -21,8 +21,6 @@ from retorch.training.pipeline import Pipeline
 from retorch.training.planning.probe import without_effect
 from retorch.training.predict import Stages, predict
 
-CPU = torch.device("cpu")
-
 
 def drawn(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
@@ -116,7 +114,7 @@ def test_gradients_modes_and_large_weights_come_back_and_are_not_copied():
     model.register_buffer("grown", torch.ones(10**5))
     model.register_buffer("expanded", torch.ones(1).expand(3))
     weight, used = model[1].weight.detach().clone(), psutil.Process().memory_info().rss
-    with without_effect(model, CPU):
+    with without_effect(model):
         assert psutil.Process().memory_info().rss - used < model[0].weight.nbytes / 2
         model[1](drawn(1, 5000)).sum().backward()
         model.eval().requires_grad_(False)[1].weight.data.zero_()

@@ -110,7 +110,7 @@ class Encoder(nn.Module):
 )
 def test_inputs_go_by_name_and_then_in_order(names, positional, named):
     inputs = {name: torch.tensor([float(index)]) for index, name in enumerate(names)}
-    given_in_order, given_by_name = calling.Caller(Encoder(), torch.device("cpu")).arguments(inputs)
+    given_in_order, given_by_name = calling.Caller(Encoder()).arguments(inputs)
     assert [each.item() for each in given_in_order] == positional
     assert {name: each.item() for name, each in given_by_name.items()} == named
 

@@ -60,7 +60,7 @@ class Graph(nn.Module):
         self._takes_missing = bool(layout.level_counts)
         self._like = batches.like(like, [None] * len(like))
         self._is_whole = len(like) == 1 and not batches.parts_of(like)[0].is_floating_point()
-        self._call, self._dtype = calling.Caller(model, CPU, Unchecked()), getattr(torch, layout.dtype)
+        self._call, self._dtype = calling.Caller(model, Unchecked(), CPU), getattr(torch, layout.dtype)
 
     def forward(self, *inputs: Tensor) -> Any:
         # NaN does not pass through every layer of every runtime, so its rows are set apart.
@@ -169,7 +169,7 @@ def _input_names(example: Examples | None) -> list[str]:
 def _example(model: nn.Module, pipeline: Pipeline, layout: Layout, given: Examples | None) -> tuple[list[Tensor], Any]:
     """Rows as the file takes them, and as the fit does."""
     if given is None:
-        matrix = _made_up(pipeline.scalings[0], layout, calling.Caller(model, CPU).has_embedding)
+        matrix = _made_up(pipeline.scalings[0], layout, calling.Caller(model).has_embedding)
         return [matrix], (matrix,)
     # The last place is for a row with a gap.
     inputs, _, _, offset = given.take(slice(0, writing.MOST_ROWS - 1)).map(lambda part: part.cpu().to_dense())

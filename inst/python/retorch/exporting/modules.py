@@ -46,12 +46,10 @@ def _numbered(name: str, count: int) -> list[str]:
 
 
 def _made_up(model: nn.Module) -> tuple[Tensor]:
-    while type(model) is nn.Sequential and len(model):
-        model = model[0]
-    if type(model) is not nn.Linear:
+    if type(layer := calling.first_layer(model)) is not nn.Linear:
         hint = "Give a few rows as `example`: a tensor or an array, or a list with one for each argument."
         raise RetorchError("argument", "The shape of the module's input is not known.", hint, argument="example")
-    return (torch.randn(32, model.in_features, generator=torch.Generator(CPU).manual_seed(1)),)
+    return (torch.randn(32, layer.in_features, generator=torch.Generator(CPU).manual_seed(1)),)
 
 
 @entry_point()
@@ -60,7 +58,7 @@ def export(model: nn.Module, example: Examples | None, path: str) -> bool:
     form = formats.of_path(path)
     with on_cpu(model):
         inputs = _made_up(model) if example is None else example.take(slice(0, writing.MOST_ROWS)).inputs
-        given, named = calling.Caller(model, CPU).arguments(inputs)
+        given, named = calling.Caller(model, device=CPU).arguments(inputs)
         parts, graph = [*given, *named.values()], Flat(model, list(named))
         names = list(named) or _numbered("input", len(parts))
         results = graph.named(writing.some_rows(parts, 3))

@@ -11,6 +11,7 @@ import torch
 
 from retorch.compat import tree_leaves
 from retorch.conditions import RetorchError
+from retorch.devices.selection import CPU
 from retorch.rvalues import describe
 from retorch.tensors.creation import place_of
 from retorch.training.checks import AT_ONCE, Checks
@@ -24,13 +25,10 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 class Caller:
     """Calls a model on inputs as they come, from any device and of any float dtype."""
 
-    def __init__(self, model: torch.nn.Module, device: torch.device, checks: Checks = AT_ONCE) -> None:
-        self._checks = checks
-        self._device, self._precision = device, place_of(model).precision
-        self._parameters = parameters_of(model)
-        first = model
-        while type(first) is torch.nn.Sequential and len(first):
-            first = first[0]
+    def __init__(self, model: torch.nn.Module, checks: Checks = AT_ONCE, device: torch.device | None = None) -> None:
+        place, first = place_of(model), first_layer(model)
+        self._checks, self._parameters = checks, parameters_of(model)
+        self._device, self._precision = device or place.device or CPU, place.precision
         # R data is integer or double by chance, so the layers decide.
         self.has_embedding = any(isinstance(each, _EMBEDDINGS) for each in model.modules())
         self._wants_indices = isinstance(first, _EMBEDDINGS)
@@ -76,6 +74,10 @@ class Caller:
         if not self.has_embedding and not values.is_floating_point() and not values.is_complex():
             values = values.to(self._precision)
         return values.unsqueeze(1) if self._wants_column and values.dim() == 1 else values
+
+
+def first_layer(model: torch.nn.Module) -> torch.nn.Module:
+    return first_layer(model[0]) if type(model) is torch.nn.Sequential and len(model) else model
 
 
 def _refuse_fractions(has_any: float) -> None:

@@ -10,7 +10,6 @@ from torch import nn
 
 from retorch.devices.selection import CPU
 from retorch.entry_points import entry_point
-from retorch.tensors.creation import place_of
 from retorch.training.pipeline import Scaling, Standardise, output_scaling
 from retorch.training.planning.intercept import only_linear
 from retorch.training.planning.probe import without_effect
@@ -63,5 +62,5 @@ def coefficients(model: nn.Module, stages: Stages) -> Any:
 @entry_point()
 def fitted(model: nn.Module, stages: Stages, inputs: Any, names: object, offset: object, batch_size: int) -> Any:
     """As predict(), but leaves the model and the random numbers as training left them."""
-    with without_effect(model, place_of(model).device or CPU):
+    with without_effect(model):
         return predict_arrays(model, stages, inputs, names, offset, batch_size, "class")

@@ -188,7 +188,7 @@ class Fit:
         loop.run()
         loop.keep_best()
         review = Review(loop.stepper, self._sources, self._config)
-        with without_effect(loop.stepper.model, self._device, loop.stepper.objective.modules), torch.no_grad():
+        with without_effect(loop.stepper.model, loop.stepper.objective.modules), torch.no_grad():
             self._center_risks(review)
             try:
                 # A constant is no rival of a model that may not have one.

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from retorch.compat import tree_flatten, tree_map_only, tree_unflatten
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
-from retorch.tensors.creation import place_of
 from retorch.training import calling
 from retorch.training.data.batches import Inputs, some_rows
 from retorch.training.objectives.losses import quoted
@@ -24,8 +23,7 @@ class LayerOutput:
 
     def __init__(self, model: nn.Module, name: str, mixes_rows: bool) -> None:
         self._model, self._name, self._mixes_rows = model, name, mixes_rows
-        self._device = place_of(model).device or CPU
-        self._call = calling.Caller(model, self._device)
+        self._call = calling.Caller(model)
         self._places: list[tuple[int, int] | None] | None = None
         layers = dict(model.named_modules(remove_duplicate=False))
         # torch.compile() puts a level of its own into the names.
@@ -53,7 +51,7 @@ class LayerOutput:
 
     def _find_rows(self, inputs: Inputs) -> list[tuple[int, int] | None]:
         """For each part, the dimension that grows with the batch and the number of them. One size could be chance."""
-        with without_effect(self._model, self._device):
+        with without_effect(self._model):
             two, three = (
                 tree_flatten(self._run(some_rows(inputs, torch.zeros(count, dtype=torch.int64, device=CPU))))[0]
                 for count in (2, 3)

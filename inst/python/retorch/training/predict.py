@@ -43,7 +43,7 @@ class Predictor:
     def __init__(self, model: nn.Module, stages: Stages, kind: str, layer: str | None) -> None:
         """`kind` is "raw", "members", "prob", or "class" for labels in place of a sequence's probabilities."""
         self.model, self._stages, self._kind = model, stages, kind
-        self._call = calling.Caller(model, place_of(model).device or CPU)
+        self._call = calling.Caller(model)
         self._layer = None if layer is None else LayerOutput(model, layer, stages.pipeline.mixes_rows)
 
     def __call__(self, inputs: batches.Inputs, offset: Tensor | None) -> Any:

@@ -47,7 +47,7 @@ class _Stream:
     def __init__(self, loader: DataLoader[Any], count: int | None) -> None:
         self._loader, self._count = loader, count
         # R puts back its own.
-        self._streams = RandomStreams(selection.CPU, [loader], lambda *_: None)
+        self._streams = RandomStreams(selection.CPU, [loader])
         self._at_start = self._streams.get()
         self._is_repeat, self._in_repeat = False, self._at_start
         self._batches: Iterator[Any] = iter(loader)

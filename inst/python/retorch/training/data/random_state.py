@@ -15,11 +15,13 @@ from retorch import compat
 from retorch.bridge.calls import workers
 from retorch.training.data.sources import held_by
 
-_KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 class RandomStreams:
-    def __init__(self, device: torch.device, data: Sequence[object], r_state: Callable[..., Any]) -> None:
+    def __init__(
+        self, device: torch.device, data: Sequence[object], r_state: Callable[..., Any] = lambda *_: None
+    ) -> None:
         """`data` is the training data and any validation data. `r_state` gives R's state as text, or sets it."""
         self._r_state = r_state
         named = {"cpu": torch.default_generator, "loader": getattr(data[0], "generator", None)}
@@ -29,7 +31,9 @@ class RandomStreams:
             named["mps"] = compat.mps_generator()
         self._named = {name: each for name, each in named.items() if isinstance(each, torch.Generator)}
         held = held_by(tuple(data))
-        self._held = [each for each in held if isinstance(each, _KINDS) and not isinstance(each, random.SystemRandom)]
+        self._held = [
+            each for each in held if isinstance(each, GENERATORS) and not isinstance(each, random.SystemRandom)
+        ]
 
     def get(self) -> dict[str, Any]:
         name, keys, *rest = np.random.get_state()

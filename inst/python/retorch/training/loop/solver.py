@@ -233,7 +233,7 @@ def _flat(tensors: list[Tensor]) -> Tensor:
 
 
 def _inputs_of(layer: nn.Linear, training: Source) -> Iterator[tuple[Tensor, Tensor | None]]:
-    call = calling.Caller(layer, CPU)
+    call = calling.Caller(layer, device=CPU)
     for share in Source(training.data, piece_rows(training)).shares(None):
         batch = batches.split(share.batch)
         given, _ = call.arguments(batch.inputs)

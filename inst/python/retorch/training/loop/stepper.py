@@ -52,7 +52,7 @@ class Stepper:
         # L-BFGS reads the loss itself.
         may_wait = self.device.type != "cpu" and not isinstance(optimizer, torch.optim.LBFGS)
         self.checks = Checks([model, objective.modules], optimizer, may_wait)
-        self._call = calling.Caller(model, self.device, self.checks)
+        self._call = calling.Caller(model, self.checks)
         # The most rows that go through the model at once, since it ran out of memory.
         self.most_rows: int | None = None
         self.is_observed = False  # by callbacks, which may read the gradients
@@ -95,7 +95,7 @@ class Stepper:
             tally.add(*piece)
         if step.is_whole:
             # The epoch has no other step, so its history is that of the new weights.
-            with without_effect(self.model, self.device, self.objective.modules):
+            with without_effect(self.model, self.objective.modules):
                 for share in step.shares:
                     self.evaluate(share, tally, is_checked=True)
 
@@ -232,7 +232,7 @@ class Stepper:
         Only the outputs are held. The model then runs again, piece by piece and with the same random numbers.
         """
         objective, world = self.objective, self._world
-        with without_effect(self.model, self.device, self.objective.modules), torch.no_grad():
+        with without_effect(self.model, self.objective.modules), torch.no_grad():
             parts = (each for share in step.shares for each in self._parts(share))
             own = [(rows, self.forward(self.runnable(), part)) for part, rows in parts]
         own = [(rows, tree_map_only(torch.Tensor, torch.Tensor.detach, scored)) for rows, scored in own]

@@ -124,7 +124,7 @@ class CompiledStepper(Stepper):
         self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]
     ) -> _Captured:
         try:
-            with without_effect(self.model, self.device, self.objective.modules):
+            with without_effect(self.model, self.objective.modules):
                 self._find_gradients(Step.of([share]))
                 held = [p for group in self.optimizer.param_groups for p in group["params"]]
                 layouts = {p: p.grad.layout for p in held if p.grad is not None}
@@ -162,7 +162,7 @@ class CompiledStepper(Stepper):
         example = [each.detach() for each in (*given, *named.values(), *(part.to(self.device) for part in labels))]
         tracer = lowering.Tracer(example, is_pure=False)
         try:
-            with without_effect(self.model, self.device, self.objective.modules), tracer.tracing():
+            with without_effect(self.model, self.objective.modules), tracer.tracing():
                 outputs = gradients_of(*example)
             graph = tracer.finish(outputs)
         except Exception as error:

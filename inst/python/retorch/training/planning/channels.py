@@ -115,9 +115,8 @@ def of_output(model: nn.Module, inputs: Inputs, names: list[str], index: int) ->
 
 def _run(model: nn.Module, inputs: Inputs, layers: _Layers) -> Any:
     """None if the model fails. If that is its own fault, the probe will say so."""
-    device = place_of(model).device or CPU
-    with without_effect(model, device), in_mode(model, is_training=False), uncompiled(model) as plain:
-        call, given = calling.Caller(model, device), copied(moved(inputs, device))
+    with without_effect(model), in_mode(model, is_training=False), uncompiled(model) as plain:
+        call, given = calling.Caller(model), copied(moved(inputs, place_of(model).device or CPU))
         with contextlib.suppress(Exception), layers:
             return call(plain, given)
     return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
@@ -19,16 +18,16 @@ from retorch.training.data.batches import Batch, Inputs, rows_of, some_rows, spl
 from retorch.training.data.datasets import Examples
 from retorch.training.data.sources import Source
 from retorch.training.planning.on_cpu import on_cpu
-from retorch.training.planning.probe import copied, in_mode, open_gates, without_effect
+from retorch.training.planning.probe import as_if_trained, copied
 
 _LEAST_ROWS = 4
 # Of the spread of the results. Rounding stays below it, which on a GPU may be that of TF32.
 _TOLERANCE, _GPU_TOLERANCE = 2e-4, 5e-3
 
 
-def takes_rows_together(model: nn.Module, call: calling.Caller, source: Source, first: Batch) -> bool:
+def takes_rows_together(model: nn.Module, source: Source, first: Batch) -> bool:
     """True for a model that mixes rows and cannot run on a part of them, as on a graph. Other mixing is refused."""
-    trial = _Trial(model, call, _varied_rows(source, first))
+    trial = _Trial(model, _varied_rows(source, first))
     if rows_of(trial.inputs) < 2:
         return False
     is_mixing = trial.mixes()
@@ -61,8 +60,8 @@ class _Trial:
     One that makes it fail proves nothing, since its rows may have to be sorted by length or the like.
     """
 
-    def __init__(self, model: nn.Module, call: calling.Caller, inputs: Inputs) -> None:
-        self._model, self._call, self.inputs = model, call, inputs
+    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
+        self._model, self._call, self.inputs = model, calling.Caller(model), inputs
         self._tolerance = _TOLERANCE if place_of(model).device in (CPU, None) else _GPU_TOLERANCE
         self._order = torch.randperm(rows_of(inputs), generator=_generator(), device=CPU)
 
@@ -93,22 +92,16 @@ class _Trial:
         return _differ(self._plain, self._results(self.inputs, runs=2), self._order, self._tolerance)
 
     def _results(self, inputs: Inputs, runs: int = 1) -> list[Tensor]:
-        with self._trying(), torch.no_grad():
+        with as_if_trained(self._model), torch.no_grad():
             return [self._run(inputs) for _ in range(runs)][-1]
 
     def _has_gradient(self, kept: Tensor, others: Tensor) -> bool:
         given = tree_map_only(Tensor, lambda part: part.detach().requires_grad_(part.is_floating_point()), self.inputs)
         leaves = [each for each in tree_leaves(given) if isinstance(each, Tensor) and each.requires_grad]
-        with self._trying(), torch.enable_grad():
+        with as_if_trained(self._model), torch.enable_grad():
             sizes = [each[kept].square().sum() for each in self._run(given) if each.requires_grad]
             slopes = torch.autograd.grad(sizes, leaves, allow_unused=True)
         return any(each.to(CPU).to_dense()[others].nan_to_num(0).any() for each in slopes if each is not None)
-
-    @contextlib.contextmanager
-    def _trying(self) -> Iterator[None]:
-        with without_effect(self._model, place_of(self._model).device or CPU), in_mode(self._model, is_training=False):
-            open_gates(self._model)
-            yield
 
     def _run(self, inputs: Inputs) -> list[Tensor]:
         parts = [each for each in tree_leaves(self._call(self._model, copied(inputs))) if isinstance(each, Tensor)]
@@ -130,7 +123,7 @@ def _needs_all_rows(model: nn.Module, inputs: Inputs) -> bool:
     # On the CPU, since a GPU that meets an index out of range is lost.
     with on_cpu(model):
         try:
-            calling.Caller(model, CPU)(model, some_rows(inputs, torch.arange(rows_of(inputs) // 2, device=CPU)))
+            calling.Caller(model, device=CPU)(model, some_rows(inputs, torch.arange(rows_of(inputs) // 2, device=CPU)))
         except Exception:
             return True
     return False

@@ -54,7 +54,7 @@ def on_cpu(model: nn.Module) -> Iterator[None]:
     twins = _Twins()
     homes = [home for each in model.modules() for home in (vars(each), *compat.members_of(each)[:2])]
     held = [(home, name, each) for home in homes for name, each in home.items() if isinstance(each, Tensor)]
-    with without_effect(model, CPU):
+    with without_effect(model):
         for home, name, tensor in held:
             home[name] = twins.of(tensor)
         try:

@@ -57,12 +57,12 @@ class Planner:
         place = place_of(model)
         self._device = place.device or CPU
         self._precision = place.precision or torch.get_default_dtype()
-        self._call = calling.Caller(model, self._device)
+        self._call = calling.Caller(model)
         self._training = sources[0]
         self.notes: list[Note] = []
 
     def plan(self, resumed: Pipeline | None) -> tuple[Pipeline, Objective]:
-        data, model, device = self._data, self._model, self._device
+        data, model = self._data, self._model
         self._losses, self._joint = losses_for(self._config, data.targets)
         self._has_intercept = resumed.has_intercept if resumed else self._wants_intercept()
         batch = split(self._training.first_batch())
@@ -72,12 +72,12 @@ class Planner:
         batch = split(self._training.first_batch()) if any(scalings) else batch
         pipeline = Pipeline(scalings or [None] * len(batch.inputs), [], has_intercept=self._has_intercept)
         pipeline.shapes = [list(each.shape[1:]) if torch.is_tensor(each) else None for each in parts_of(batch.inputs)]
-        with without_effect(model, device), torch.enable_grad():
-            self._probe = Probe(model, self._call, batch, [each.name for each in data.targets])
+        with without_effect(model), torch.enable_grad():
+            self._probe = Probe(model, batch, [each.name for each in data.targets])
             self._heads = self._probe.heads(table.sample if (table := self._training.table) else None)
             pipeline.outcomes = self._decide_outcomes()
             # Only now are the losses on the device.
-            with without_effect(nn.Module(), device, self._losses):
+            with without_effect(nn.Module(), self._losses):
                 objective = self._plan_losses(pipeline, resumed, batch)
         batch = self._probe.batch
         # They hold the graph of a whole batch.
@@ -85,10 +85,10 @@ class Planner:
         if resumed:
             pipeline.mixes_rows = resumed.mixes_rows
         else:
-            pipeline.mixes_rows = mixing.takes_rows_together(model, self._call, self._training, batch)
+            pipeline.mixes_rows = mixing.takes_rows_together(model, self._training, batch)
             self._check_offset_size(pipeline.outcomes[0])
         if not self._has_intercept:
-            intercept.remove(model, self._call, batch.inputs, pipeline.outcomes)
+            intercept.remove(model, batch.inputs, pipeline.outcomes)
         self._prepare_targets(objective)
         return pipeline, objective
 

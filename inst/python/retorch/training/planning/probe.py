@@ -14,6 +14,7 @@ from retorch.compat import tree_map_only
 from retorch.devices.selection import CPU
 from retorch.graphs.modules import original_of
 from retorch.memory import collector, retry
+from retorch.tensors.creation import place_of
 from retorch.training import calling
 from retorch.training.data.batches import Batch, Inputs, parts_of, rows_of, some_rows
 from retorch.training.data.random_state import RandomStreams
@@ -22,10 +23,10 @@ from retorch.training.planning.snapshot import Snapshot
 
 
 @contextlib.contextmanager
-def without_effect(model: torch.nn.Module, device: torch.device, *others: object) -> Iterator[None]:
+def without_effect(model: torch.nn.Module, *others: object) -> Iterator[None]:
     """Afterwards the model, any `others` such as its loss, and every stream of random numbers are as they were."""
     snapshot = Snapshot(model, others)
-    streams = RandomStreams(device, [None, *snapshot.generators], lambda *_: None)
+    streams = RandomStreams(place_of(model).device or CPU, [None, *snapshot.generators])
     before = streams.get()
     try:
         yield
@@ -42,15 +43,17 @@ def uncompiled(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
         yield original_of(model)
 
 
-@torch.no_grad()
-def open_gates(model: torch.nn.Module) -> None:
-    """Within without_effect(). A parameter that starts at 0 hides what the model will do once it is trained."""
+@contextlib.contextmanager
+def as_if_trained(model: torch.nn.Module) -> Iterator[None]:
+    """In evaluation mode and without effect. A parameter that starts at 0 hides what the model will come to do."""
     trained = [each for each in model.parameters() if each.requires_grad]
     are_set = torch.stack([each.count_nonzero().to(trained[0].device) for each in trained]).tolist() if trained else []
     generator = torch.Generator(CPU).manual_seed(0)
-    for parameter, is_set in zip(trained, are_set, strict=True):
-        if not is_set:
-            parameter.copy_(torch.randn(parameter.shape, generator=generator, device=CPU) / 10)
+    with without_effect(model), in_mode(model, is_training=False):
+        for parameter, is_set in zip(trained, are_set, strict=True):
+            if not is_set:
+                parameter.detach().copy_(torch.randn(parameter.shape, generator=generator, device=CPU) / 10)
+        yield
 
 
 def copied(inputs: Inputs) -> Any:
@@ -74,8 +77,8 @@ def in_mode(model: torch.nn.Module, is_training: bool) -> Iterator[None]:
 class Probe:
     """The model's result for the first batch, or for as much of it as the memory holds."""
 
-    def __init__(self, model: torch.nn.Module, call: calling.Caller, batch: Batch, names: list[str]) -> None:
-        self._model, self._call, self._names, self.batch = model, call, names, batch
+    def __init__(self, model: torch.nn.Module, batch: Batch, names: list[str]) -> None:
+        self._model, self._call, self._names, self.batch = model, calling.Caller(model), names, batch
         self._is_training = False
         self.output = self._first_output()
         # Some models give labels, or more than the loss takes, once they are not training.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections import deque
 from collections.abc import Iterable
 from operator import is_
@@ -18,8 +17,8 @@ from retorch.bridge.objects.list_module import RList
 from retorch.devices.selection import CPU
 from retorch.graphs.state import is_users
 from retorch.rvalues import RObject, RValue
+from retorch.training.data.random_state import GENERATORS
 
-_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 # In bytes. PyTorch cannot resize memory that is shared with a copy, and a forward() may resize a buffer.
 _LARGE_PARAMETER, _LARGE_BUFFER = 2**18, 2**26
 
@@ -59,7 +58,7 @@ class Snapshot:
             self._arrays += [(value, value.copy())] if value.flags.writeable else []
         elif isinstance(value, RValue):
             self._r_values.append(value.capsule)
-        elif isinstance(value, _GENERATORS):
+        elif isinstance(value, GENERATORS):
             self.generators.append(value)
         elif isinstance(value, nn.modules.lazy.LazyModuleMixin) and _is_unbuilt(value):
             return list(value.children())  # type: ignore[attr-defined]
