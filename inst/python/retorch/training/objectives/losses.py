@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ NAMED: dict[str, type[nn.Module]] = {
     "quantile": QuantileLoss,
     "cox": CoxLoss,
 }
-DEFAULTS = {"classes": "cross_entropy", "two_classes": "bce", "numbers": "mse", "survival": "cox"}
+DEFAULTS = {"classes": "cross_entropy", "two_classes": "bce", "numbers": "mse"}
 _AS_MODULE: dict[object, type[nn.Module]] = {
     functional.cross_entropy: nn.CrossEntropyLoss,
     functional.nll_loss: nn.NLLLoss,
@@ -83,7 +83,7 @@ def name_of(loss: Loss) -> str:
     return next(named, type(loss).__name__ if isinstance(loss, nn.Module) else "custom")
 
 
-def is_own(loss: Loss | None) -> bool:
+def is_own(loss: Loss | None) -> TypeGuard[Loss]:
     """Whether nothing is known of what the loss makes of the output."""
     return loss is not None and not isinstance(loss, (*FOR_CLASSES, *FOR_TWO_CLASSES, *FOR_NUMBERS))
 

@@ -39,11 +39,10 @@ class Head:
 def decide(target: Target, loss: Loss | None, head: Head, notes: list[Note]) -> tuple[Outcome, Loss]:
     """Everything but the scaling. `loss` is None for the default, which comes back with the outcome."""
     if not isinstance(head.output, Tensor) and losses.is_own(loss):
-        assert loss is not None
         return Outcome("numbers", losses.name_of(loss), "identity", target.name), loss
     output = calling.as_tensor(head.output)
     is_cumulative = target.is_ordered and len(target.levels) > max(output[0].numel(), 2)
-    if is_cumulative and loss is not None and losses.is_own(loss):
+    if is_cumulative and losses.is_own(loss):
         notes.append(
             Note("The model has fewer outputs than the outcome has levels, so `predict()` gives those outputs.")
         )
@@ -79,7 +78,7 @@ def decide(target: Target, loss: Loss | None, head: Head, notes: list[Note]) -> 
 def _kind(target: Target, levels: list[str], loss: Loss | None, output: Tensor, values: Tensor) -> str:
     if isinstance(loss, losses.FOR_NUMBERS) and levels:
         raise RetorchError("argument", f"The outcome is a factor, and the loss {losses.name_of(loss)} is for numbers.")
-    if isinstance(loss, CoxLoss) or (target.is_survival and loss is None):
+    if isinstance(loss, CoxLoss):
         return "survival"
     if target.is_survival and not losses.is_own(loss):
         hint = "Leave `loss` out for a Cox model, or write a loss that reads the status."

@@ -44,9 +44,13 @@ def losses_for(config: Config, targets: list[Target]) -> tuple[list[Loss | None]
                 f"The outcomes are {losses.quoted(names)}." if any(names) else "There is one outcome, so give one loss."
             )
             raise RetorchError("argument", f"`loss` names {losses.quoted(unknown)}, which is no outcome.", hint)
-        return [losses.resolve(config.loss.get(name), config.quantiles) for name in names], None
-    loss = losses.resolve(config.loss, config.quantiles)
-    return [loss] * len(names), loss if any(names) and losses.is_own(loss) else None
+        chosen, joint = [losses.resolve(config.loss.get(name), config.quantiles) for name in names], None
+    else:
+        loss = losses.resolve(config.loss, config.quantiles)
+        chosen, joint = [loss] * len(names), loss if any(names) and losses.is_own(loss) else None
+    # It is the one default that does not depend on the model's output.
+    pairs = zip(chosen, targets, strict=True)
+    return [CoxLoss() if loss is None and target.is_survival else loss for loss, target in pairs], joint
 
 
 class Planner:
@@ -116,10 +120,7 @@ class Planner:
     def _wants_intercept(self) -> bool:
         """A Cox model has none to lose, and the centring of an earlier fit is one."""
         data = self._data
-        is_cox = all(
-            isinstance(loss, CoxLoss) or (target.is_survival and loss is None)
-            for target, loss in zip(data.targets, self._losses, strict=True)
-        )
+        is_cox = all(isinstance(loss, CoxLoss) for loss in self._losses)
         kept = [*(data.scalings or ()), *(each.scaling for each in data.outcomes or ())]
         return data.has_intercept or is_cox or any(any(each.center) for each in kept if each)
 
@@ -313,7 +314,7 @@ class Planner:
 
         criteria = []
         for outcome, loss, head, weights in zip(decided, self._losses, self._heads, by_class, strict=True):
-            if loss is not None and losses.is_own(loss):
+            if losses.is_own(loss):
                 names = class_weights.class_names(outcome)
                 loss = None if self._joint else own(loss, outcome.name, names, weights is not None)
             link = Link(outcome).to(self._device, full_precision(self._precision))

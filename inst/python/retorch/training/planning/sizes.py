@@ -35,7 +35,7 @@ def _outputs(
 ) -> int:
     values, first = parts_of(batch.target)[index], parts_of(batch.inputs)[0]
     columns = int(values[0].numel())
-    if isinstance(loss, CoxLoss) or (target.is_survival and loss is None):
+    if isinstance(loss, CoxLoss):
         return 1
     if isinstance(loss, QuantileLoss):
         return columns * len(loss.probabilities)
