@@ -46,12 +46,12 @@ def uncompiled(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
 @contextlib.contextmanager
 def as_if_trained(model: torch.nn.Module) -> Iterator[None]:
     """In evaluation mode and without effect. A parameter that starts at 0 hides what the model will come to do."""
-    trained = [each for each in model.parameters() if each.requires_grad]
-    are_set = torch.stack([each.count_nonzero().to(trained[0].device) for each in trained]).tolist() if trained else []
-    generator = torch.Generator(CPU).manual_seed(0)
     with without_effect(model), in_mode(model, is_training=False):
-        for parameter, is_set in zip(trained, are_set, strict=True):
-            if not is_set:
+        trained = [each for each in model.parameters() if each.requires_grad]
+        counts = [each.count_nonzero().to(trained[0].device) for each in trained]
+        generator = torch.Generator(CPU).manual_seed(0)
+        for parameter, count in zip(trained, torch.stack(counts).tolist() if counts else (), strict=True):
+            if not count:
                 parameter.detach().copy_(torch.randn(parameter.shape, generator=generator, device=CPU) / 10)
         yield
 
