@@ -52,10 +52,9 @@ with_stream_levels <- function(rows, codings) {
   if (!inherits(rows$stream, "retorch.training.data.datasets.FromR") || length(rows$codings) != length(codings)) {
     return(rows)
   }
-  names_of <- function(codings) vapply(codings, `[[`, "", "name")
-  all <- names_of(fit_helper("training.data.rows.unpack", rows$stream)$codings)
+  all <- record_names(fit_helper("training.data.rows.unpack", rows$stream)$codings)
   places <- if (length(all) > length(codings)) seq_along(all)[-outcome_place(all)] else seq_along(all)
-  order <- unlist(in_order(stats::setNames(as.list(seq_along(places)), all[places]), names_of(codings)))
+  order <- unlist(in_order(stats::setNames(as.list(seq_along(places)), all[places]), record_names(codings)))
   rows$codings <- rows$codings[order]
   for (i in seq_along(codings)) {
     own <- as.character(unlist(rows$codings[[i]]$levels))

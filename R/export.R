@@ -120,7 +120,7 @@ example_for_python <- function(rows) {
 export_metadata <- function(fit, columns) {
   text <- function(x) I(as_utf8(as.character(unlist(x))))
   describe <- function(outcome, target) {
-    type <- if (outcome$kind %in% c("classes", "two_classes")) "prob" else "numeric"
+    type <- if (has_classes(outcome)) "prob" else "numeric"
     labels <- if (outcome$kind == "quantiles") percentages(outcome$quantiles) else target$labels
     if (type == "prob") labels <- c(outcome$levels, if (!length(outcome$levels) && length(labels) > 1L) labels)
     name <- if (nzchar(outcome$name)) as_utf8(outcome$name) else "prediction"

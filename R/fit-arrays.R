@@ -65,13 +65,13 @@ unpacked_parts <- function(unpacked) {
     }
     `attr<-`(part, "columns", as.character(unlist(coding$columns)))
   }
-  stats::setNames(Map(restore, unpacked$parts, unpacked$codings), vapply(unpacked$codings, `[[`, "", "name"))
+  stats::setNames(Map(restore, unpacked$parts, unpacked$codings), record_names(unpacked$codings))
 }
 
 # Data that Python reads batch by batch. Its rows can be numbered only if it has an index.
 stream_rows <- function(x, unpacked, inputs) {
   codings <- lapply(unpacked$codings, as_record)
-  if (length(codings) > (inputs %||% 1L)) codings <- codings[-outcome_place(vapply(codings, `[[`, "", "name"))]
+  if (length(codings) > (inputs %||% 1L)) codings <- codings[-outcome_place(record_names(codings))]
   list(
     stream = x, numbers = if (!is.null(unpacked$rows)) seq_len(unpacked$rows), total = unpacked$rows, codings = codings,
     targets = if (is.null(inputs)) lapply(fit_helper("training.data.rows.targets_of", x), as_record), is_data_set = TRUE
@@ -95,7 +95,7 @@ like_codings <- function(rows, codings, unseen) {
     check_stream_codings(rows$codings, codings)
     return(rows)
   }
-  wanted <- vapply(codings, `[[`, "", "name")
+  wanted <- record_names(codings)
   parts <- rows$all_parts %||% rows$inputs
   parts <- if (all(nzchar(wanted) & wanted %in% names(parts))) parts[wanted] else in_order(rows$inputs, wanted)
   rows$inputs <- stats::setNames(Map(like_coding, parts, codings, unseen), wanted)

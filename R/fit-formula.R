@@ -49,9 +49,9 @@ read_formula <- function(formula, data, skipped, rows = nrow(data)) {
     response_columns = columns_of(c(response, strata))
   ))
   home <- self_contained(c(calls, response, offsets, strata), names(data), environment(formula))
-  as_formula <- function(calls) if (length(calls)) rlang::new_formula(NULL, as.call(c(quote(list), calls)), home)
+  as_formula <- function(calls) if (length(calls)) rlang::new_formula(NULL, code_list(calls), home)
   c(spec, list(
-    home = rlang::new_formula(NULL, as.call(c(quote(list), calls)), home), offset = as_formula(offsets),
+    home = rlang::new_formula(NULL, code_list(calls), home), offset = as_formula(offsets),
     response = as_formula(response), strata = as_formula(strata),
     outcomes = vapply(response, label_of, "")
   ))
@@ -102,7 +102,7 @@ expand_terms <- function(pieces, is_added, dot) {
   pieces[is_first] <- lapply(stand_ins[is_first], as.name)
   terms <- terms_of(pieces[is_first | !is_free], is_added[is_first | !is_free], if ("." %in% involved) all)
   labels <- attr(terms, "term.labels")
-  variables <- as.list(attr(terms, "variables"))[-1L]
+  variables <- variable_code(terms)
   pattern <- if (length(labels)) attr(terms, "factors") else matrix(0L, length(variables), 0L)
   expanded <- as.list(labels)
   is_run <- labels %in% names(runs)
@@ -158,7 +158,7 @@ self_contained <- function(calls, columns, home) {
     return(baseenv())
   }
   arguments <- rlang::rep_named(intersect(variables_of(calls), columns), list(NULL))
-  f <- rlang::new_function(as.list(arguments), as.call(c(quote(list), calls)), home %||% globalenv())
+  f <- rlang::new_function(as.list(arguments), code_list(calls), home %||% globalenv())
   environment(do.call(unflatten, flatten(f, user_call())))
 }
 

@@ -3,8 +3,8 @@ new_fit <- function(result, prepared, settings) {
   result$history <- as_history(result$history)
   result$outcomes <- Map(with_own_spelling, result$outcomes, prepared$blueprint$targets[seq_along(result$outcomes)])
   first <- result$outcomes[[1L]]
-  is_single <- !nzchar(first$name)
-  each <- function(field) vapply(rlang::set_names(result$outcomes, if (!is_single) outcome_names(result)), field, "")
+  is_single <- !has_heads(result)
+  each <- function(f) vapply(rlang::set_names(result$outcomes, if (!is_single) record_names(result$outcomes)), f, "")
   result$notes <- NULL
   fit <- with_stored_model(c(result, prepared$blueprint[c("frame", "codings", "targets")], list(
     validation_rows = prepared$validation_rows, seen = prepared$seen, settings = settings, version = 2L,
@@ -122,7 +122,7 @@ fitted_cases <- function(fit, sides, places) {
       "training.description.fitted", model, stages_of(fit), unname(rows$inputs), rlang::names2(rows$inputs),
       rows$offset, size
     ))
-    if (nzchar(fit$outcomes[[1L]]$name)) unname(values) else list(values)
+    if (has_heads(fit)) unname(values) else list(values)
   })
   if (!all(vapply(values[[1L]], function(part) is.numeric(part) && length(dim(part)) <= 2L, TRUE))) {
     return(list(problem = "its model gives more than a row of numbers for each row"))
@@ -154,7 +154,11 @@ with_own_spelling <- function(outcome, target) {
   outcome
 }
 
-outcome_names <- function(fit) vapply(fit$outcomes, `[[`, "", "name")
+# Of outcomes, targets or codings.
+record_names <- function(records) vapply(records, `[[`, "", "name")
+
+# Whether the fit's outcomes go by name, so that its predictions are a list.
+has_heads <- function(fit) nzchar(fit$outcomes[[1L]]$name)
 
 # What turns the model's own output into a prediction.
 link_of <- function(outcome) switch(outcome$output, probs = "identity", log_probs = "exp", outcome$link)

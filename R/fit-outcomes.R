@@ -117,7 +117,7 @@ target_of <- function(part, name) {
 
 # `outcomes`, coded as those of `targets` were.
 like_targets <- function(outcomes, targets) {
-  wanted <- vapply(targets, `[[`, "", "name")
+  wanted <- record_names(targets)
   if (!setequal(rlang::names2(outcomes), wanted)) {
     what <- if (all(nzchar(wanted))) paste("the outcomes", quoted(wanted, "`")) else "one outcome"
     abort_retorch("argument", sprintf("The model was trained on %s, and the data has others.", what))

@@ -77,11 +77,10 @@ check_layer <- function(layer, type, interval) {
 }
 
 as_predictions <- function(values, fit, type, bounds) {
-  is_single <- !nzchar(fit$outcomes[[1L]]$name)
   types <- lapply(lapply(fit$outcomes, types_for), function(own) c(type[type %in% own], own)[[1L]])
-  predictions <- Map(as_prediction, if (is_single) list(values) else values, fit$outcomes, fit$targets, types)
+  predictions <- Map(as_prediction, if (has_heads(fit)) values else list(values), fit$outcomes, fit$targets, types)
   for (i in which(lengths(bounds) > 0L)) predictions[[i]] <- each_array(predictions[[i]], as_interval, bounds[[i]])
-  if (is_single) predictions[[1L]] else predictions
+  if (has_heads(fit)) predictions else predictions[[1L]]
 }
 
 # `values` is rows x members x outputs.

@@ -11,7 +11,7 @@ print.retorch_fit <- function(x, ...) {
   ending <- endings[[fit$ending]]
   titles <- vapply(fit$outcomes, function(each) paste0(outcome_title(each), ", loss ", each$loss), "")
   details <- vapply(fit$outcomes, outcome_details, "")
-  names <- outcome_names(fit)
+  names <- record_names(fit$outcomes)
   best <- if (!is.null(fit$best_epoch)) {
     paste0(", with the weights of epoch ", fit$best_epoch, sprintf(" (best %s)", fit$monitor))
   }
@@ -71,7 +71,7 @@ weighting_line <- function(fit) {
     sprintf("by `%s`", fit$seen$weights_column),
     if (length(by_class)) paste0("by class (", toString(paste(names(by_class), signif(by_class, 3L)), width = 50), ")")
   )
-  offsets <- if (!is.null(fit$frame$offset)) vapply(as.list(fit$frame$offset[[2L]])[-1L], label_of, "")
+  offsets <- vapply(listed_code(fit$frame$offset), label_of, "")
   c(if (length(parts)) paste("Weights:", toString(parts)), if (length(offsets)) paste("Offset:", toString(offsets)))
 }
 

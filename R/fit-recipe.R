@@ -44,7 +44,7 @@ fit_data.retorch_given_recipe <- function(given, earlier, session) {
   if (anyNA(from) && !is.null(split$weights)) {
     abort_retorch("argument", "The recipe makes new rows, which have no weight.", "Leave out that step or the weights.")
   }
-  outcome <- Reduce(function(sum, name) call("+", sum, name), lapply(roles$outcomes, as.name))
+  outcome <- code_sum(lapply(roles$outcomes, as.name))
   plain <- list(
     formula = if (!isTRUE(earlier$is_fit)) rlang::new_formula(outcome, quote(.), baseenv()),
     data = do.call(rbind, lapply(parts, `[[`, "data")), weights = split$weights[from], mlp = given$mlp
@@ -85,7 +85,7 @@ recipe_columns <- function(recipe, data, label, has_outcome) {
   absent <- setdiff(needed, names(data))
   if (length(absent)) pick_columns(data, absent, label)
   columns <- as_frame(.subset(data, intersect(info$variable, names(data))), nrow(data))
-  `oldClass<-`(with_recipe_levels(columns, recipe), c("tbl_df", "tbl", "data.frame"))
+  as_tidy_table(with_recipe_levels(columns, recipe), nrow(data))
 }
 
 within_recipe <- function(code, label) within_formula(code, sprintf("The recipe cannot be applied to `%s`.", label))

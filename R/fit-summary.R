@@ -139,7 +139,7 @@ augment.retorch_fit <- function(x, new_data = NULL, ...) { # nolint: object_name
   options <- options[names(options) %in% c("unseen", "batch_size")]
   type <- if (any(vapply(fit$outcomes, has_classes, TRUE))) "prob"
   predictions <- do.call(function(...) stats::predict(fit, data, type, ...), options)
-  if (!nzchar(fit$outcomes[[1L]]$name)) predictions <- list(predictions)
+  if (!has_heads(fit)) predictions <- list(predictions)
   observed <- observed_in(fit, data)
   added <- lapply(seq_along(predictions), function(i) {
     augmented_columns(predictions[[i]], observed[[i]], fit$outcomes[[i]], fit$targets[[i]])

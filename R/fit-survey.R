@@ -158,7 +158,7 @@ joined_column <- function(pieces, example, name) {
 # What poly() and its kin have learnt from the few `rows` is not what all the rows would teach them.
 refuse_learnt_terms <- function(frame, rows) {
   written <- c(term_code(frame), listed_code(frame$offset), lapply(frame$outcomes, as_outcome_code, rows))
-  learnt <- c(as.list(attr(frame$terms, "predvars"))[-1L], as.list(attr(frame$offset, "predvars"))[-1L])
+  learnt <- c(variable_code(frame$terms, "predvars"), variable_code(frame$offset, "predvars"))
   learnt <- c(learnt, listed_code(frame$response))
   few <- lapply(rows, some_rows, c(1L, 1L))
   uses <- function(code) sum(all.names(code) %in% names(rows))

@@ -3,10 +3,16 @@
 # The variables of the terms that are not plain, as code.
 term_code <- function(frame) {
   terms <- frame$terms %||% if (!all(frame$is_plain)) stats::terms(stats::reformulate(frame$labels[!frame$is_plain]))
-  as.list(attr(terms, "variables"))[-1L]
+  variable_code(terms)
 }
 
+variable_code <- function(terms, which = "variables") as.list(attr(terms, which))[-1L]
+
 listed_code <- function(formula) as.list(formula[[2L]])[-1L]
+
+code_list <- function(calls) as.call(c(quote(list), calls))
+
+code_sum <- function(calls) Reduce(function(sum, term) call("+", sum, term), calls)
 
 # The predictors that stand as they are, and not only in a function.
 bare_predictors <- function(frame) c(frame$labels[frame$is_plain], bare_names(term_code(frame)))
@@ -56,8 +62,7 @@ with_terms <- function(frame) {
     # The formula as it was written decides the order within an interaction, and which of its factors get contrasts.
     pattern <- if (is.null(frame$mlp)) frame$pattern
     sum <- Reduce(function(sum, name) call("-", sum, str2lang(name)), rownames(pattern), 0)
-    sum <- Reduce(function(sum, term) call("+", sum, term), calls, sum)
-    frame$terms <- stats::terms(rlang::new_formula(NULL, sum, environment(frame$home)))
+    frame$terms <- stats::terms(rlang::new_formula(NULL, code_sum(c(sum, calls)), environment(frame$home)))
     if (length(pattern)) attr(frame$terms, "factors")[rownames(pattern), colnames(pattern)] <- pattern
   }
   frame[c("home", "pattern")] <- NULL
@@ -89,7 +94,7 @@ with_predvars <- function(frame, columns, whole) {
     }
     fixed
   }
-  each <- function(calls, ...) as.call(c(quote(list), lapply(calls, learnt, ...)))
+  each <- function(calls, ...) code_list(lapply(calls, learnt, ...))
   if (!is.null(frame$terms)) attr(frame$terms, "predvars") <- each(term_code(frame), environment(frame$terms))
   if (!is.null(frame$offset)) {
     attr(frame$offset, "predvars") <- each(listed_code(frame$offset), environment(frame$offset))

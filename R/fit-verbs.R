@@ -147,7 +147,7 @@ fitted_cases_of <- function(fit) {
 
 each_outcome <- function(fit, f) {
   results <- lapply(seq_along(fit$outcomes), function(i) each_array(f(i), by_row, fit$cases))
-  if (nzchar(fit$outcomes[[1L]]$name)) stats::setNames(results, outcome_names(fit)) else results[[1L]]
+  if (has_heads(fit)) stats::setNames(results, record_names(fit$outcomes)) else results[[1L]]
 }
 
 by_row <- function(values, cases) {
@@ -227,16 +227,14 @@ formula_of <- function(fit, caller) {
   as_code <- function(labels, columns) {
     Map(function(label, is_column) if (is_column) as.name(label) else str2lang(label), labels, labels %in% columns)
   }
-  sum_of <- function(calls) Reduce(function(sum, term) call("+", sum, term), calls)
-  inner <- function(formula) if (!is.null(formula)) as.list(formula[[2L]])[-1L]
   terms <- c(
-    if (isTRUE(frame$drops_intercept)) list(0), as_code(frame$labels, frame$predictors), inner(frame$strata),
-    lapply(inner(frame$offset), function(code) call("offset", code))
+    if (isTRUE(frame$drops_intercept)) list(0), as_code(frame$labels, frame$predictors), listed_code(frame$strata),
+    lapply(listed_code(frame$offset), function(code) call("offset", code))
   )
   # Bare names needed nothing of that frame, and got base R's. Else the fit has a copy of what they use.
   home <- environment(frame$response %||% frame[["home"]] %||% frame$terms) %||% baseenv()
   outcomes <- as_code(frame$outcomes, frame$response_columns)
-  rlang::new_formula(sum_of(outcomes), sum_of(terms), if (identical(home, baseenv())) caller else home)
+  rlang::new_formula(code_sum(outcomes), code_sum(terms), if (identical(home, baseenv())) caller else home)
 }
 
 #' @rdname fit_verbs
@@ -306,11 +304,11 @@ model.frame.retorch_fit <- function(formula, data = NULL, ...) {
 
 # So that poly() and its kin give the columns that the model was trained on.
 with_training_bases <- function(terms, trained) {
-  labels <- function(terms) vapply(as.list(attr(terms, "variables"))[-1L], label_of, "")
-  calls <- as.list(attr(terms, "variables"))
+  labels <- function(terms) vapply(variable_code(terms), label_of, "")
+  calls <- variable_code(terms)
   places <- match(labels(terms), if (!is.null(attr(trained, "predvars"))) labels(trained))
-  calls[which(!is.na(places)) + 1L] <- as.list(attr(trained, "predvars"))[places[!is.na(places)] + 1L]
-  structure(terms, predvars = as.call(calls))
+  calls[!is.na(places)] <- variable_code(trained, "predvars")[places[!is.na(places)]]
+  structure(terms, predvars = code_list(calls))
 }
 
 # The data frame that the fit's call names, provided that it still holds what the fit was trained on.

@@ -10,7 +10,7 @@ as_current <- function(fit) {
   frame <- .subset2(fit, "frame")
   levels <- as.character(frame$levels %||% .subset2(fit, "levels"))
   codings <- lapply(jsonlite::parse_json(.subset2(fit, "codings")), lapply, function(x) as.character(unlist(x)))
-  place <- outcome_place(vapply(codings, `[[`, "", "name"))
+  place <- outcome_place(record_names(codings))
   has_probs <- old$outcome == "two_classes" && old$link == "identity"
   output <- if (has_probs) "probs" else "scores"
   is_named <- old$loss %in% c("cross_entropy", "nll", "bce", "mse", "mae", "huber", "poisson")
@@ -46,7 +46,7 @@ frame_from_version_1 <- function(old) {
       time_type(column)
     }
   }
-  variables <- bare_names(as.list(attr(terms, "variables"))[-1L])
+  variables <- bare_names(variable_code(terms))
   factors <- Filter(function(made) length(made$levels), old$made[intersect(names(old$made), variables)])
   list(
     labels = attr(terms, "term.labels"), is_plain = logical(length(attr(terms, "term.labels"))),
@@ -54,7 +54,7 @@ frame_from_version_1 <- function(old) {
     terms = structure(terms, predvars = expanded(terms), .Environment = home), width = old$width,
     term_types = lapply(factors, function(made) list(kind = "levels", levels = made$levels)),
     response = if (has_response) rlang::new_formula(NULL, response, home), response_columns = all.vars(response),
-    outcomes = if (has_response) vapply(as.list(attr(old$blueprint$terms$outcomes, "variables"))[-1L], label_of, "")
+    outcomes = if (has_response) vapply(variable_code(old$blueprint$terms$outcomes), label_of, "")
   )
 }
 
