@@ -110,10 +110,6 @@ checkpoint_folder <- function(checkpoint) {
 
 # R's own random numbers, which a module or a data set written in R may draw. As text, since they may hold an NA.
 r_random_state <- function(state = NULL) {
-  if (!is.null(state) && nzchar(state)) {
-    rlang::env_poke(globalenv(), ".Random.seed", scan(text = state, what = 0L, quiet = TRUE))
-    # Makes R read it now. reticulate writes back what R last read, when the call returns.
-    sample.int(1L, 0L)
-  }
+  if (!is.null(state) && nzchar(state)) put_back_seed(scan(text = state, what = 0L, quiet = TRUE))
   paste(sprintf("%d", get0(".Random.seed", globalenv())), collapse = " ")
 }

@@ -17,13 +17,16 @@ keep_state <- function(boxes) {
       rlang::env_unbind(home, setdiff(plain_bindings(home), names(values)))
       list2env(values[!rlang::env_binding_are_locked(home, as.character(names(values)))], home)
     })
-    if (!is.null(seed)) {
-      rlang::env_poke(globalenv(), ".Random.seed", seed)
-      # Makes R read it now. reticulate writes back what R last read, when the call returns.
-      sample.int(1L, 0L)
-    }
+    if (!is.null(seed)) put_back_seed(seed)
     NULL
   }
+}
+
+# From within a call of Python's.
+put_back_seed <- function(seed) {
+  rlang::env_poke(globalenv(), ".Random.seed", seed)
+  # Makes R read it now. reticulate writes back what R last read, when the call returns.
+  sample.int(1L, 0L)
 }
 
 # One that new.env() or R6 has made, and not a package, the workspace or the frame of a running function.
