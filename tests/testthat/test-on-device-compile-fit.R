@@ -147,14 +147,18 @@ test_that("a loss that cannot be replayed runs in R at every step", {
   expect_same_compiled(mlp, loss = branch, epochs = 2, problem = "reads a tensor's values")
   steps <- 0
   warm <- function(output, target) nn$functional$cross_entropy(output, target) * (steps <<- steps + 1)
-  train <- function(epochs) {
+  train <- function(compile) {
     steps <<- 0
-    suppressMessages(
-      quiet_fit(mlp, flowers(), iris$Species, loss = warm, batch_size = 50, epochs = epochs, compile = TRUE)
-    )
-    steps
+    seen <- NULL
+    note <- function(state) seen <<- c(seen, state$loss)
+    # The last batch has another shape.
+    fit <- suppressMessages(quiet_fit(
+      mlp, flowers(), iris$Species,
+      loss = warm, batch_size = 60, epochs = 2, seed = 1, callbacks = list(batch = note), compile = compile
+    ))
+    list(steps, seen, fit$history, weights_of(fit$model))
   }
-  expect_identical(train(3) - train(1), 6)
+  expect_equal(train(TRUE), train(FALSE), tolerance = 1e-5)
 })
 
 test_that("callbacks see the latest gradients", {

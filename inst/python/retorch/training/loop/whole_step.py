@@ -18,7 +18,7 @@ from retorch.training.config import Note
 from retorch.training.data import batches
 from retorch.training.data.batches import Batch
 from retorch.training.data.sources import Share
-from retorch.training.loop.stepper import Stepper
+from retorch.training.loop.stepper import Piece, Stepper
 from retorch.training.loop.steps import Step
 from retorch.training.loop.tally import Tally
 from retorch.training.objectives.objective import Scored
@@ -32,6 +32,8 @@ class _Captured:
     update: updates.Update = lambda *_: None
     # From a batch to its loss, the gradients and the parts of a Scored. None if the step cannot be captured.
     graph: Callable[..., Any] | None = None
+    # What the rehearsal has found, if it has to count as the step, since it ran R code whose effects would stay.
+    rehearsed: list[Piece] = field(default_factory=list)
 
 
 class CompiledStepper(Stepper):
@@ -90,6 +92,8 @@ class CompiledStepper(Stepper):
             return self._train_uncaptured(step, tally, f"the batches have over {cache.MOST_TRACES} shapes")
         if captured is None:
             captured = self._steps[signature] = self._capture(share, given, named, labels)
+        if captured.rehearsed:
+            return self._finish_rehearsed(step, tally, captured.rehearsed.pop())
         if captured.graph is None:
             return super().train(step, tally)
         try:
@@ -107,6 +111,12 @@ class CompiledStepper(Stepper):
             return tally.add(share.rows, loss, Scored(*scored))
         return self._train_uncaptured(step, tally, "its graph ran out of memory")
 
+    def _finish_rehearsed(self, step: Step, tally: Tally, piece: Piece) -> None:
+        if step.after_batch:
+            step.after_batch(1, piece[1])
+        self.optimizer.step()
+        tally.add(*piece)
+
     def _train_uncaptured(self, step: Step, tally: Tally, reason: str) -> None:
         self._fall_back(reason)
         super().train(step, tally)
@@ -123,9 +133,15 @@ class CompiledStepper(Stepper):
     def _capture(
         self, share: Share, given: Sequence[Any], named: dict[str, Any], labels: list[torch.Tensor]
     ) -> _Captured:
+        caches = (modules.cache_of(self._twin), self._losses)
+        pieces: list[Piece] = []
+
+        def cause() -> str | None:
+            return (caches[0].cause or caches[1].cause) if pieces else None
+
         try:
-            with without_effect(self.model, self.objective.modules):
-                self._find_gradients(Step.of([share]))
+            with without_effect(self.model, self.objective.modules, unless=cause):
+                pieces += self._find_gradients(Step.of([share]))
                 held = [p for group in self.optimizer.param_groups for p in group["params"]]
                 layouts = {p: p.grad.layout for p in held if p.grad is not None}
         except Exception as error:
@@ -134,11 +150,10 @@ class CompiledStepper(Stepper):
                 raise
             self._fall_back("it ran out of memory")
             return _Captured([])
-        caches = (modules.cache_of(self._twin), self._losses)
-        if cause := caches[0].cause or caches[1].cause:
+        if cause():
             # The cache has told the user.
-            self.capture_problem = self.capture_problem or cause
-            return _Captured([])
+            self.capture_problem = self.capture_problem or cause()
+            return _Captured([], rehearsed=pieces)
         traces = [trace for each in caches if (trace := each.latest())]
         trained = list(layouts)
         step = _Captured(traces, updates.Detached(trained))

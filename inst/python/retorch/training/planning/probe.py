@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ from retorch.training.planning.snapshot import Snapshot
 
 
 @contextlib.contextmanager
-def without_effect(model: torch.nn.Module, *others: object) -> Iterator[None]:
+def without_effect(model: torch.nn.Module, *others: object, unless: Callable[[], object] = bool) -> Iterator[None]:
     """Afterwards the model, any `others` such as its loss, and every stream of random numbers are as they were."""
     snapshot = Snapshot(model, others)
     streams = RandomStreams(place_of(model).device or CPU, [None, *snapshot.generators])
@@ -31,8 +31,9 @@ def without_effect(model: torch.nn.Module, *others: object) -> Iterator[None]:
     try:
         yield
     finally:
-        snapshot.restore()
-        streams.set(before)
+        if not unless():
+            snapshot.restore()
+            streams.set(before)
 
 
 @contextlib.contextmanager
