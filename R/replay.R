@@ -162,6 +162,7 @@ note_value <- function(x, name = NULL) {
   label <- function() if (is.null(name)) "it uses" else sprintf("`%s` is", name)
   if (inherits(x, c("python.builtin.object", "retorch_module", "retorch_method"))) {
     off_the_tape()
+    note_state(x)
   } else if (is.environment(x)) {
     note_store(as.environment(x))
     stop_recording(paste(label(), "an environment"))

@@ -28,6 +28,14 @@ note_store <- function(holder, name = NA) {
   if (!is.null(stores)) stores[[holder]] <- union(stores[[holder]], name)
 }
 
+# PyTorch changes a tensor or a module in place, as batch normalisation does its statistics.
+note_state <- function(x) {
+  undo <- the$stores$undo
+  if (!is.null(undo) && (is_tensor(x) || is_module(x)) && is.null(undo$snapshots[[id <- reticulate::py_id(x)]])) {
+    undo$snapshots[[id]] <- helper("training.planning.snapshot.of", x, call = NULL)
+  }
+}
+
 stored_values <- function(holder, names) {
   if (reticulate::is_py_object(holder)) {
     return(lapply(rlang::set_names(names), member, x = holder, call = NULL))
@@ -49,7 +57,7 @@ close_stores <- function() {
   }
 }
 
-# Runs `code`, and puts back each variable that it stores to from the scope.
+# Runs `code`, and puts back each variable that it stores to from the scope, and each tensor and module that it meets.
 without_stores <- function(code) {
   undo <- new.env(parent = emptyenv())
   stores <- list(frame = environment(), names = utils::hashtab("address"), undo = undo)
@@ -58,6 +66,7 @@ without_stores <- function(code) {
     rm(list = setdiff(names(each$holder), each$names), envir = each$holder)
     list2env(each$values[!rlang::env_binding_are_locked(each$holder, names(each$values))], each$holder)
   })
+  on.exit(after = FALSE, add = TRUE, for (snapshot in rev(undo$snapshots)) snapshot$restore())
   code
 }
 

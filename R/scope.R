@@ -201,6 +201,7 @@ scoped_function <- function(f, scope, name = NULL) {
   f <- if (inherits(f, "retorch_covering")) attr(f, "original") else f
   if (!is.primitive(f) && (!is_r_method(f) || is_of_retorch(environment(f)))) {
     if (!is.null(the$record)) note_bridge_function(f, name)
+    if (!is.null(the$stores)) note_state(f)
     return(f)
   }
   package <- package_of(f)

@@ -156,6 +156,15 @@ test_that("the check leaves no trace", {
   expect_equal(c(pt_grad(function(p) p * torch$rand(1)$item())(0), torch$rand(1)$item()), draws)
 })
 
+test_that("the check leaves a module and a tensor as one run does", {
+  norm <- nn$BatchNorm1d(1)$double()
+  total <- pt_zeros(1, dtype = "float64")
+  rows <- pt_tensor(cbind(c(1, 2, 6)), dtype = "float64")
+  f <- function(p) sum(norm(rows * p)) + p^2 + 0 * total$add_(1)
+  expect_equal(suppressMessages(pt_grad(f, device = "cpu")(2)), 4, tolerance = 1e-5)
+  expect_equal(c(norm$running_mean$item(), norm$num_batches_tracked$item(), total$item()), c(0.6, 1, 1))
+})
+
 test_that("a check at a weight of zero does not vouch for other data", {
   skip_if_not(has_float64())
   stable_term <- function(b) sum(stable(b))

@@ -15,8 +15,10 @@ from torch import Tensor, nn
 from retorch import compat, rvalues
 from retorch.bridge.objects.list_module import RList
 from retorch.devices.selection import CPU
+from retorch.entry_points import entry_point
 from retorch.graphs.state import is_users
 from retorch.rvalues import RObject, RValue
+from retorch.tensors.to_r import has_values
 from retorch.training.data.random_state import GENERATORS
 
 # In bytes. PyTorch cannot resize memory that is shared with a copy, and a forward() may resize a buffer.
@@ -46,7 +48,7 @@ class Snapshot:
     def _keep(self, value: Any) -> Iterable[object]:
         """Gives what `value` leads to."""
         if isinstance(value, Tensor):
-            if not (nn.parameter.is_lazy(value) or value.is_meta or value.is_inference() or value.is_nested):
+            if not nn.parameter.is_lazy(value) and has_values(value) and not (value.is_inference() or value.is_nested):
                 self._tensors.append(_KeptTensor(value))
                 return [value.grad] if value.is_leaf else []
         elif isinstance(value, dict | list | set | deque):
@@ -84,6 +86,12 @@ class Snapshot:
                 array[...] = values
         for tensor in self._tensors:
             tensor.restore()
+
+
+@entry_point(makes_object=True)
+def of(value: nn.Module | Tensor) -> Snapshot:
+    """For the runs that check a derivative."""
+    return Snapshot(value) if isinstance(value, nn.Module) else Snapshot(nn.Module(), [value])
 
 
 class _KeptTensor:
