@@ -176,9 +176,11 @@ round_trips <- list(
 test_that("a vector keeps its reading when it is stored, sent or copied", {
   x <- tensor(square)
   sums <- in_method(function(x) rowSums(x))(x)
-  for (way in c(round_trips, pt_import("copy")$deepcopy)) expect_values(x / way(sums), square / rowSums(square))
+  for (way in c(round_trips, pt_import("copy")$deepcopy)) {
+    expect_values(x / pt_to(way(sums), x$device), square / rowSums(square))
+  }
   row <- round_trips$file(in_method(function(x) x[1, ])(x)$detach())
-  expect_error(t(x) - row, class = "retorch_error_shape")
+  expect_error(t(x) - pt_to(row, x$device), class = "retorch_error_shape")
 })
 
 test_that("a logical keeps its NA when it is stored or sent, or else is refused", {
@@ -195,22 +197,25 @@ test_that("a model reads its buffers and fields alike after it is moved, copied,
       self$linear <- nn$Linear(3, 3)
       self$register_buffer("weights", pt_tensor(square))
       self$register_buffer("degrees", rowSums(self$weights))
+      self$halves <- rowMeans(pt_tensor(diag(c(1.5, 3, 1.5)), device = "auto"))
     },
-    forward = function(x) self$linear(x) %*% (self$weights / self$degrees)
+    forward = function(x) self$linear(x) %*% (self$weights / self$degrees * pt_to(self$halves, x$device, x$dtype))
   )
   expect_smooths <- function(model) {
     x <- pt_tensor(t(tall), like = model$weights)
-    expect_values(model(x), as.array(model$linear(x)) %*% (square / rowSums(square)))
+    expect_values(model(x), as.array(model$linear(x)) %*% (square / rowSums(square) * c(0.5, 1, 0.5)))
   }
   expect_smooths(pt_to(smoother(), "auto", widest_float()))
   expect_smooths(pt_import("copy")$deepcopy(nn$Sequential(smoother())$double())[[1L]])
   fit <- pt_fit(smoother(), x = square, y = square, epochs = 1, validation = 0, verbose = FALSE) |> suppressWarnings()
   expect_smooths(fit$model)
   expect_equal(predict(unserialize(serialize(fit, NULL)), square), predict(fit, square))
-  model <- smoother()
-  x <- pt_tensor(t(tall))
-  expect_values(torch$export$export(model, reticulate::tuple(x), strict = FALSE)$module()(x), as.array(model(x)))
+  x <- pt_tensor(t(tall), device = "cpu")
+  model <- pt_to(smoother(), "auto")
+  path <- pt_export(model, withr::local_tempfile(fileext = ".pt2"), x)
+  expect_values(torch$export$load(path)$module()(x), as.array(model(pt_to(x, "auto"))))
   # Another tensor under that name has its own reading.
+  model <- smoother()
   model$degrees <- model$weights$sum(1)
   expect_values(model$double()$weights / model$degrees, sweep(square, 2, rowSums(square), "/"))
 })

@@ -49,6 +49,11 @@ test_that("a row of data with NA adds nothing to the derivatives of its product,
   }
 })
 
+test_that("R data with NA meets float32 inside torch.func", {
+  f <- in_method(function(b) sum(c(2, NA) * b, na.rm = TRUE))
+  expect_equal(as.vector(torch$func$grad(f)(pt_ones(2))), c(2, 0))
+})
+
 test_that("a NaN that is not dropped stays in the gradient", {
   x <- tensor(c(-1, 4))$requires_grad_()
   in_method(function(x) sum(ifelse(x < 9, sqrt(x), x)))(x)$backward()

@@ -70,7 +70,9 @@ class SimTensor(torch.Tensor):
 
     def __reduce_ex__(self, protocol):  # torch.save() writes a CPU tensor
         kind = torch.nn.Parameter if isinstance(self, torch.nn.Parameter) else torch.Tensor.requires_grad_
-        return kind(self.raw.detach(), self.requires_grad).__reduce_ex__(protocol)
+        plain = kind(self.raw.detach(), self.requires_grad)
+        vars(plain).update({name: each for name, each in vars(self).items() if name not in ("raw", "_is_param")})
+        return plain.__reduce_ex__(protocol)
 
     def tolist(self):
         return self.cpu().tolist()

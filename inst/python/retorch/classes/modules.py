@@ -9,7 +9,7 @@ import torch
 from retorch import compat, renamed
 from retorch.entry_points import entry_point
 from retorch.rvalues import RObject, RValue
-from retorch.tensors import missing, readings
+from retorch.tensors import readings, to_r
 
 __getattr__ = renamed.finder(__name__)
 _READINGS = "_r_readings"
@@ -22,7 +22,7 @@ class RModule(torch.nn.Module, RObject):
     """
 
     def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
-        missing.refuse(tensor, "a buffer", "Say what NA counts as, as in `x & !is.na(x)`.")
+        to_r.refuse_na(tensor, "a buffer", "Say what NA counts as, as in `x & !is.na(x)`.")
         super().register_buffer(name, tensor, persistent)
         if readings.of(tensor) != (known := vars(self).get(_READINGS, {})).get(name):
             vars(self)[_READINGS] = {**known, name: readings.of(tensor)}

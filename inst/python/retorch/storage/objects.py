@@ -22,7 +22,7 @@ from retorch.entry_points import entry_point
 from retorch.rvalues import RFunction, RNamedList, ROther, RValue, RVector, describe
 from retorch.storage import architecture, files, long_lists, placing, provenance, safetensors_files
 from retorch.storage.state_dicts import checked, fill
-from retorch.tensors import missing, readings
+from retorch.tensors import readings, to_r
 from retorch.tensors.creation import place_of
 
 _DEEPEST = 64
@@ -131,7 +131,7 @@ def _stored(
         is_flat = value and all(type(item) in _SCALARS for item in value)
         return tuple(value) if is_flat else each(value)
     if isinstance(value, torch.Tensor):
-        missing.refuse(value, "a file of PyTorch's", "Save `as.array(x)`, which keeps it.")
+        to_r.refuse_na(value, "a file of PyTorch's", "Save `as.array(x)`, which keeps it.")
         # A view would bring all of its base along.
         is_view = copies_views and value.layout == torch.strided and value.untyped_storage().nbytes() > value.nbytes
         return readings.copied(value.detach().clone().requires_grad_(value.requires_grad), value) if is_view else value

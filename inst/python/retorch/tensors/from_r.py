@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from retorch import recording
+from retorch import compat, recording
 from retorch.conditions import RetorchError
 from retorch.rvalues import RFrame, RNamedList, ROther, RSparse, RVector, as_vector, describe
 from retorch.tensors import dtypes, element_names, readings, rounding
@@ -208,7 +208,7 @@ def _has_large_values(tensor: torch.Tensor) -> bool:
 
 
 def _warn_of_overflow(vector: RVector, tensor: torch.Tensor, label: str) -> None:
-    overflowed = np.array(torch.isinf(tensor).numpy()) & np.isfinite(vector.values)
+    overflowed = compat.as_numpy(tensor.isinf()) & np.isfinite(vector.values)
     if overflowed.any():
         wider = "complex128" if tensor.is_complex() else "float64"
         message = f"`{label}` is too large for {dtypes.name(tensor.dtype)} at {vector.position(overflowed)[1]}"

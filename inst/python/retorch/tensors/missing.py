@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 
 from retorch import compat
-from retorch.conditions import RetorchError
 from retorch.tensors import dtypes
 
 # By id, with the tensor's version at the time.
@@ -40,12 +39,6 @@ def with_na(result: Tensor, mask: Tensor | None) -> Tensor:
     mask = mask.expand_as(result)
     masks[id(result)] = mask, compat.version_of(result), weakref.ref(result, partial(masks.pop, id(result)))
     return result
-
-
-def refuse(value: object, holder: str, cure: str) -> None:
-    """For a `holder` that has no place for the mask."""
-    if (mask := of(value)) is not None and not _is_traced(mask) and mask.any():
-        raise RetorchError("missing_value", f"The tensor has NA, which {holder} cannot hold.", cure)
 
 
 def in_any(values: Iterable[Any], is_nan_counted: bool = False) -> Tensor | None:

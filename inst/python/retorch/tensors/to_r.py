@@ -171,6 +171,12 @@ def is_any(mask: torch.Tensor) -> bool:
     return bool(compat.unwrapped(mask.any()).any())
 
 
+def refuse_na(value: object, holder: str, cure: str) -> None:
+    """For a `holder` that has no place for the mask of NA."""
+    if (mask := missing.of(value)) is not None and not (mask.is_meta or is_traced()) and is_any(mask):
+        raise RetorchError("missing_value", f"The tensor has NA, which {holder} cannot hold.", cure)
+
+
 def agreed(tensor: torch.Tensor, what: str, *hints: str) -> torch.Tensor:
     """Inside vmap(), the values that the whole batch has, without their gradient. Others are refused."""
     if not is_mapped(tensor):

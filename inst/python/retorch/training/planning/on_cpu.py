@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from retorch import compat
 from retorch.devices.selection import CPU
+from retorch.tensors import readings
 from retorch.training.planning.probe import in_mode, without_effect
 
 
@@ -29,7 +30,7 @@ class _Twins(TorchFunctionMode):
         if not isinstance(value, Tensor) or value.is_cpu or value.is_meta:
             return value
         if id(value) not in self._twins:
-            twin = value.detach().cpu()
+            twin = readings.copied(value.detach().cpu(), value)
             is_parameter = isinstance(value, nn.Parameter)
             self._twins[id(value)] = value, nn.Parameter(twin, value.requires_grad) if is_parameter else twin
         return self._twins[id(value)][1]
