@@ -29,13 +29,13 @@ require_real <- function(...) {
 
 lifted_svd <- function(x, nu = min(dim(x)), nv = min(dim(x))) {
   x <- as_lifted_matrix(x)
-  parts <- compute("generics.decompositions.svd", x, as_number(nu), as_number(nv))
+  parts <- compute("arrays.decompositions.svd", x, as_number(nu), as_number(nv))
   rlang::set_names(parts, c("d", "u", "v"))[c(TRUE, nu > 0, nv > 0)]
 }
 
 lifted_eigen <- function(x, symmetric, only.values = FALSE, EISPACK = FALSE) {
   declared <- if (!missing(symmetric)) as_flag(symmetric)
-  parts <- compute("generics.decompositions.eigen", as_lifted_matrix(x), declared, as_flag(only.values))
+  parts <- compute("arrays.decompositions.eigen", as_lifted_matrix(x), declared, as_flag(only.values))
   result <- list(values = parts[[1L]], vectors = if (!only.values) parts[[2L]])
   if (only.values) result else structure(result, class = "eigen")
 }
@@ -44,13 +44,13 @@ solved_triangle <- function(triangle, x, k, upper.tri, transpose) {
   require_real(triangle, x)
   sides <- lapply(list(triangle, x), as_lifted_matrix)
   settings <- list(as_number(k), as_flag(upper.tri), as_flag(transpose))
-  solution <- do.call(compute, c("generics.decompositions.solve_triangular", sides, settings))
+  solution <- do.call(compute, c("arrays.decompositions.solve_triangular", sides, settings))
   if (is.matrix(x)) solution else with_attributes(solution, list(dim = NULL))
 }
 
 lifted_chol2inv <- function(x, size = NCOL(x)) {
   require_real(x)
-  compute("generics.decompositions.cholesky_inverse", as_lifted_matrix(x), as_number(size))
+  compute("arrays.decompositions.cholesky_inverse", as_lifted_matrix(x), as_number(size))
 }
 
 lifted_norm <- function(x, type = "O") {
@@ -58,14 +58,14 @@ lifted_norm <- function(x, type = "O") {
     abort_in_rule("argument", sprintf("`type` must be a string, not %s.", shown_value(type)))
   }
   if (!identical(type, "2")) require_matrix(x)
-  compute("generics.decompositions.norm", as_lifted_matrix(x), type[[1L]])
+  compute("arrays.decompositions.norm", as_lifted_matrix(x), type[[1L]])
 }
 
 fourier_rule <- function(by_column) {
   rule(data = "z", function(z, inverse = FALSE) {
     if (by_column) require_matrix(z)
     z <- as_lifted(z)
-    with_attributes(compute("generics.decompositions.fft", z, as_flag(inverse), by_column), attributes_of(z))
+    with_attributes(compute("arrays.decompositions.fft", z, as_flag(inverse), by_column), attributes_of(z))
   })
 }
 

@@ -118,7 +118,7 @@ math_rule <- function(name) {
     if (!startsWith(name, "cum")) {
       return(unary(name, x, type))
     }
-    with_attributes(compute("generics.elementwise.math_function", x, name, type = type), list(names = names(x)))
+    with_attributes(compute("arrays.elementwise.math_function", x, name, type = type), list(names = names(x)))
   })
 }
 

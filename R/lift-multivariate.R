@@ -22,7 +22,7 @@ covariance <- function(x, y, use, method, correlate) {
     side <- as_lifted(side)
     if (is.matrix(side)) side else with_attributes(side, list(dim = NULL))
   })
-  parts <- compute("generics.multivariate.covariance", sides[[1L]], sides[2L][[1L]], use, method, correlate)
+  parts <- compute("arrays.multivariate.covariance", sides[[1L]], sides[2L][[1L]], use, method, correlate)
   if (correlate && read_values(parts[[2L]])) warning(simpleWarning("the standard deviation is zero", the$run$call))
   if (any(vapply(sides, is.matrix, TRUE))) {
     with_labels(parts[[1L]], rep_len(lapply(sides, colnames), 2L))
@@ -49,7 +49,7 @@ lifted_dist <- function(x, method = "euclidean", diag = FALSE, upper = FALSE, p 
   x <- as_lifted_matrix(x)
   require_real(x)
   call <- the$run$call
-  with_attributes(compute("generics.multivariate.distances", x, method, as_number(p)), list(
+  with_attributes(compute("arrays.multivariate.distances", x, method, as_number(p)), list(
     Size = nrow(x), Labels = rownames(x), Diag = diag, Upper = upper, method = method, p = if (method == "minkowski") p,
     call = tryCatch(match.call(stats::dist, call), error = function(error) call), class = "dist"
   ))
@@ -69,7 +69,7 @@ lifted_rank <- function(x, na.last = TRUE, ties.method = "average") {
   }
   missing <- if (is_dropped || identical(na.last, "keep")) "keep" else if (as_flag(na.last)) "last" else "first"
   type <- if (ties == "average") "double" else "integer"
-  ranks <- compute("generics.multivariate.rank", with_attributes(x, list(dim = NULL)), ties, missing, type = type)
+  ranks <- compute("arrays.multivariate.rank", with_attributes(x, list(dim = NULL)), ties, missing, type = type)
   with_attributes(ranks, list(names = names(x)))
 }
 

@@ -5,7 +5,7 @@ lifted_qr <- function(x, tol = 1e-07, LAPACK = FALSE, ...) {
   if (as_flag(LAPACK)) not_covered("`LAPACK = TRUE`")
   x <- as_lifted_matrix(x)
   require_real(x)
-  parts <- compute("generics.qr.decompose", x, as_number(tol))
+  parts <- compute("arrays.qr.decompose", x, as_number(tol))
   pivot <- as.integer(read_values(parts[[4L]]))
   factor <- with_attributes(parts[[1L]], attributes_of(x))
   if (is.unsorted(pivot) && !is.null(colnames(x))) colnames(factor) <- colnames(x)[pivot]
@@ -24,7 +24,7 @@ with_decomposition <- function(path, qr, y, ..., rank = qr$rank) {
 
 least_squares <- function(qr, y, rank = qr$rank) {
   y <- as_lifted(y)
-  parts <- with_decomposition("generics.qr.least_squares", qr, y, rank = rank)
+  parts <- with_decomposition("arrays.qr.least_squares", qr, y, rank = rank)
   unpivot <- order(qr$pivot)
   estimates <- if (is.unsorted(unpivot)) parts[[1L]][unpivot, , drop = FALSE] else parts[[1L]]
   labels <- colnames(qr$qr)[unpivot]
@@ -41,7 +41,7 @@ least_squares <- function(qr, y, rank = qr$rank) {
 rotation_rule <- function(transpose) {
   rule(deep = TRUE, function(qr, y) {
     y <- as_lifted(y)
-    with_attributes(with_decomposition("generics.qr.rotate", qr, y, transpose), attributes_of(y))
+    with_attributes(with_decomposition("arrays.qr.rotate", qr, y, transpose), attributes_of(y))
   })
 }
 

@@ -13,10 +13,10 @@ lifted_filter <- function(x, filter, method = c("convolution", "recursive"), sid
   if (!length(filter)) not_covered("an empty `filter`")
   as_columns <- function(x) with_attributes(as_lifted(x), list(dim = c(NROW(x), NCOL(x))))
   result <- if (method == "convolution") {
-    compute("generics.series.convolution", as_columns(x), as_plain_vector(filter), sides >= 2, as_flag(circular))
+    compute("arrays.series.convolution", as_columns(x), as_plain_vector(filter), sides >= 2, as_flag(circular))
   } else {
     if (missing(init)) init <- blank
-    compute("generics.series.recursion", as_columns(x), as_plain_vector(filter), as_columns(init))
+    compute("arrays.series.recursion", as_columns(x), as_plain_vector(filter), as_columns(init))
   }
   with_attributes(result, c(list(dim = kept[["dim"]]), kept[names(kept) != "dim"]))
 }
@@ -60,7 +60,7 @@ interpolated <- function(x, y, v, method, yleft, yright, f, na.rm) {
     return(numeric())
   }
   parts <- lapply(list(x, y, v, yleft, yright), as_plain_vector)
-  do.call(compute, c("generics.series.interpolation", parts, list(if (method == 2L) as.double(f))))
+  do.call(compute, c("arrays.series.interpolation", parts, list(if (method == 2L) as.double(f))))
 }
 
 lifted_approx <- function(x, y = NULL, xout, method = "linear", n = 50, ...) {

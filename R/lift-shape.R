@@ -134,7 +134,7 @@ joining <- function(name) {
     blank <- function(x) if (!is.null(x)) `attributes<-`(raw(length(x)), attributes_of(x))
     kept <- attributes(suppressWarnings(join(lapply(parts, blank))))
     parts <- lapply(Filter(Negate(is.null), unname(parts)), as_lifted)
-    joined <- compute("generics.reshaping.join", parts, name, type = widest_type(vapply(parts, type_of, "")))
+    joined <- compute("arrays.reshaping.join", parts, name, type = widest_type(vapply(parts, type_of, "")))
     `attr<-`(joined, "kept", kept)
   })
 }

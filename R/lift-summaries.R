@@ -9,7 +9,7 @@ group_summary_rule <- function(name) {
     if (!all(vapply(parts, is_numbers, TRUE))) not_covered("values that are not numbers")
     parts <- lapply(unname(parts), as_lifted)
     type <- if (name == "prod") "double" else do.call(whole_unless_double, parts)
-    compute("generics.summaries.summary", name, parts, isTRUE(na.rm), isTRUE(finite), type = type)
+    compute("arrays.summaries.summary", name, parts, isTRUE(na.rm), isTRUE(finite), type = type)
   })
 }
 
@@ -71,7 +71,7 @@ lifted_sort <- function(x, decreasing = FALSE, na.last = NA, ...) {
   if (!is.null(names(x))) {
     return(x[order(read_values(x), decreasing = decreasing, na.last = na.last)])
   }
-  compute("generics.summaries.sort", x, decreasing, na.last, type = type_of(x))
+  compute("arrays.summaries.sort", x, decreasing, na.last, type = type_of(x))
 }
 
 lifted_quantile <- function(x, probs = seq(0, 1, 0.25), na.rm = FALSE, names = TRUE, type = 7, ...) {
@@ -79,13 +79,13 @@ lifted_quantile <- function(x, probs = seq(0, 1, 0.25), na.rm = FALSE, names = T
   if (!na.rm && anyNA(x)) not_covered("missing values")
   ordered <- lifted_sort(with_attributes(x, list(dim = NULL)))
   ranks <- stats::quantile(seq_along(ordered), read_values(probs), names = names, type = type, ...)
-  with_attributes(compute("generics.summaries.at_ranks", ordered, I(as.double(ranks))), attributes(ranks))
+  with_attributes(compute("arrays.summaries.at_ranks", ordered, I(as.double(ranks))), attributes(ranks))
 }
 
 lifted_scale <- function(x, center = TRUE, scale = TRUE) {
   x <- as.matrix(as_lifted(x))
   each <- lapply(list(center, scale), function(by) if (is.logical(by)) by else as_lifted(by))
-  parts <- compute("generics.summaries.scale", x, each[[1L]], each[[2L]])
+  parts <- compute("arrays.summaries.scale", x, each[[1L]], each[[2L]])
   used <- Map(parts[-1L], list(center, scale), f = function(part, by) {
     if (isTRUE(by)) with_attributes(part, list(names = colnames(x))) else if (!isFALSE(by)) by
   })
@@ -103,9 +103,9 @@ summary_rules <- function() {
       which.max = extreme_rule(TRUE), which.min = extreme_rule(FALSE),
       which = rule(data = NULL, function(x, arr.ind = FALSE, useNames = TRUE) which(x, arr.ind, useNames)),
       mean = rule(data = "x", gives_number = TRUE, function(x, trim = 0, na.rm = FALSE, ...) {
-        compute("generics.summaries.mean", as_lifted(x), trim, na.rm)
+        compute("arrays.summaries.mean", as_lifted(x), trim, na.rm)
       }),
-      median = rule(data = "x", function(x, na.rm = FALSE, ...) compute("generics.summaries.median", x, na.rm)),
+      median = rule(data = "x", function(x, na.rm = FALSE, ...) compute("arrays.summaries.median", x, na.rm)),
       weighted.mean = rule(borrowed(utils::getS3method("weighted.mean", "default", envir = asNamespace("stats")))),
       rowsum = rule(lifted_rowsum, "x"), sort = rule(lifted_sort, "x"),
       quantile = rule(lifted_quantile, c("x", "probs")), scale = rule(lifted_scale, heavy = TRUE)
@@ -175,7 +175,7 @@ lifted_solve <- function(a, b, tol = NULL, ...) {
     return(the$rules$qr.solve$f(a, b))
   }
   a <- as_lifted(a)
-  solution <- compute("generics.linear_algebra.solve", a, if (!missing(b)) as_lifted(b), tol)
+  solution <- compute("arrays.linear_algebra.solve", a, if (!missing(b)) as_lifted(b), tol)
   if (!is.matrix(solution)) {
     return(with_attributes(solution, list(names = colnames(a))))
   }
@@ -183,7 +183,7 @@ lifted_solve <- function(a, b, tol = NULL, ...) {
 }
 
 lifted_determinant <- function(x, logarithm = TRUE, ...) {
-  parts <- compute("generics.linear_algebra.determinant", as_lifted(x), logarithm)
+  parts <- compute("arrays.linear_algebra.determinant", as_lifted(x), logarithm)
   modulus <- with_attributes(parts[[1L]], list(logarithm = logarithm))
   structure(list(modulus = modulus, sign = with_type(parts[[2L]], "integer")), class = "det")
 }
@@ -195,10 +195,10 @@ algebra_rules <- function() {
       solve = rule(lifted_solve, c("a", "b"), heavy = TRUE, deep = TRUE),
       chol = rule(data = "x", heavy = TRUE, function(x, pivot = FALSE, ...) {
         if (!isFALSE(pivot)) not_covered("`pivot = TRUE`")
-        with_attributes(compute("generics.linear_algebra.cholesky", x), list(dimnames = dimnames(x)))
+        with_attributes(compute("arrays.linear_algebra.cholesky", x), list(dimnames = dimnames(x)))
       }),
       determinant = rule(lifted_determinant, "x", heavy = TRUE),
-      det = rule(function(x, ...) compute("generics.linear_algebra.det", as_lifted(x)), heavy = TRUE),
+      det = rule(function(x, ...) compute("arrays.linear_algebra.det", as_lifted(x)), heavy = TRUE),
       isSymmetric = rule(function(object, ...) not_covered()),
       outer = rule(borrowed(outer), always = TRUE), `%o%` = rule(borrowed(`%o%`)),
       kronecker = rule(borrowed(.kronecker)), `%x%` = rule(function(X, Y) borrowed(.kronecker)(X, Y))

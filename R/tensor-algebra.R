@@ -3,18 +3,18 @@
 #' @export
 #' @method crossprod torch.Tensor
 crossprod.torch.Tensor <- function(x, y = NULL, ...) {
-  helper("generics.linear_algebra.cross_product", x, y, FALSE, call = generic_call("crossprod"))
+  helper("arrays.linear_algebra.cross_product", x, y, FALSE, call = generic_call("crossprod"))
 }
 
 #' @export
 #' @method tcrossprod torch.Tensor
 tcrossprod.torch.Tensor <- function(x, y = NULL, ...) {
-  helper("generics.linear_algebra.cross_product", x, y, TRUE, call = generic_call("tcrossprod"))
+  helper("arrays.linear_algebra.cross_product", x, y, TRUE, call = generic_call("tcrossprod"))
 }
 
 #' @export
 solve.torch.Tensor <- function(a, b = NULL, tol = NULL, ...) {
-  helper("generics.linear_algebra.solve", a, b, tol, call = generic_call("solve"))
+  helper("arrays.linear_algebra.solve", a, b, tol, call = generic_call("solve"))
 }
 
 #' @export
@@ -25,12 +25,12 @@ chol.torch.Tensor <- function(x, pivot = FALSE, ...) {
       call = generic_call("chol")
     )
   }
-  helper("generics.linear_algebra.cholesky", x, call = generic_call("chol"))
+  helper("arrays.linear_algebra.cholesky", x, call = generic_call("chol"))
 }
 
 #' @export
 determinant.torch.Tensor <- function(x, logarithm = TRUE, ...) {
-  parts <- helper("generics.linear_algebra.determinant", x, logarithm, call = generic_call("determinant"))
+  parts <- helper("arrays.linear_algebra.determinant", x, logarithm, call = generic_call("determinant"))
   attr(parts$modulus, "logarithm") <- logarithm
   structure(parts, class = "det")
 }

@@ -7,17 +7,17 @@ utils::globalVariables(".Generic")
 Math.torch.Tensor <- function(x, ...) {
   if (.Generic == "round" || .Generic == "signif") {
     digits <- if (...length()) ..1 else if (.Generic == "round") 0L else 6L
-    return(helper("generics.elementwise.round_to", x, digits, .Generic == "signif", call = generic_call(.Generic)))
+    return(helper("arrays.elementwise.round_to", x, digits, .Generic == "signif", call = generic_call(.Generic)))
   }
   if (.Generic == "log" && ...length()) {
-    return(helper("generics.elementwise.log", x, ..1, call = generic_call("log")))
+    return(helper("arrays.elementwise.log", x, ..1, call = generic_call("log")))
   }
-  briefly("generics.elementwise.math_function", x, list(x, .Generic), generic_call(.Generic))
+  briefly("arrays.elementwise.math_function", x, list(x, .Generic), generic_call(.Generic))
 }
 
 #' @export
 Complex.torch.Tensor <- function(z) {
-  helper("generics.elementwise.complex_part", z, .Generic, call = generic_call(.Generic))
+  helper("arrays.elementwise.complex_part", z, .Generic, call = generic_call(.Generic))
 }
 
 #' @export
@@ -26,7 +26,7 @@ Summary.torch.Tensor <- function(..., na.rm = FALSE) {
   # R has replaced the arguments of this call by their values.
   call <- call(.Generic, quote(...))
   if (.Generic %in% c("any", "all")) {
-    return(helper("generics.summaries.logical_summary", .Generic, unname(parts), na.rm, call = call) %||% NA)
+    return(helper("arrays.summaries.logical_summary", .Generic, unname(parts), na.rm, call = call) %||% NA)
   }
   if (isTRUE(na.rm)) parts <- lapply(parts, function(part) if (is.atomic(part)) part[!is.na(part)] else part)
   finite <- FALSE
@@ -35,7 +35,7 @@ Summary.torch.Tensor <- function(..., na.rm = FALSE) {
     parts$finite <- NULL
   }
   refuse_python_arguments(parts, .Generic, call)
-  helper("generics.summaries.summary", .Generic, unname(parts), na.rm, finite, call = call)
+  helper("arrays.summaries.summary", .Generic, unname(parts), na.rm, finite, call = call)
 }
 
 # R would add `dim = 1` to the sum, or ignore it.
@@ -52,7 +52,7 @@ refuse_python_arguments <- function(arguments, generic, call) {
 
 element_test <- function(generic) {
   force(generic)
-  function(x) helper("generics.elementwise.test", x, generic, call = generic_call(generic))
+  function(x) helper("arrays.elementwise.test", x, generic, call = generic_call(generic))
 }
 
 #' @export
@@ -66,19 +66,19 @@ is.infinite.torch.Tensor <- element_test("is.infinite")
 
 #' @export
 anyNA.torch.Tensor <- function(x, recursive = FALSE) {
-  helper("generics.elementwise.any_missing", x, call = generic_call("anyNA"))
+  helper("arrays.elementwise.any_missing", x, call = generic_call("anyNA"))
 }
 
 #' @export
 mean.torch.Tensor <- function(x, trim = 0, na.rm = FALSE, ...) {
   refuse_python_arguments(list(...), "mean", generic_call("mean"))
-  helper("generics.summaries.mean", x, trim, na.rm, call = generic_call("mean"))
+  helper("arrays.summaries.mean", x, trim, na.rm, call = generic_call("mean"))
 }
 
 #' @exportS3Method stats::median
 median.torch.Tensor <- function(x, na.rm = FALSE, ...) {
   refuse_python_arguments(list(...), "median", generic_call("median"))
-  helper("generics.summaries.median", x, na.rm, call = generic_call("median"))
+  helper("arrays.summaries.median", x, na.rm, call = generic_call("median"))
 }
 
 #' @exportS3Method stats::quantile
@@ -91,7 +91,7 @@ quantile.torch.Tensor <- function(x, probs = seq(0, 1, 0.25), na.rm = FALSE, nam
   ordered <- sort(x)
   # The quantiles of 1, 2, ..., n are the ranks at which those of any n values lie.
   ranks <- in_base_r(stats::quantile(seq_along(ordered), plain_values(probs), names = FALSE, type = type), call)
-  helper("generics.summaries.at_ranks", ordered, I(as.double(ranks)), call = call)
+  helper("arrays.summaries.at_ranks", ordered, I(as.double(ranks)), call = call)
 }
 
 #' @export
@@ -100,12 +100,12 @@ sort.torch.Tensor <- function(x, decreasing = FALSE, na.last = NA, ...) {
   if (isTRUE(list(...)$index.return)) {
     abort_retorch("argument", "A tensor has no `index.return`.", "Use `order(x)`.", call = generic_call("sort"))
   }
-  helper("generics.summaries.sort", x, decreasing, na.last, call = generic_call("sort"))
+  helper("arrays.summaries.sort", x, decreasing, na.last, call = generic_call("sort"))
 }
 
 #' @export
 scale.torch.Tensor <- function(x, center = TRUE, scale = TRUE) {
-  parts <- helper("generics.summaries.scale", x, center, scale, call = generic_call("scale"))
+  parts <- helper("arrays.summaries.scale", x, center, scale, call = generic_call("scale"))
   structure(parts[[1L]], `scaled:center` = parts[[2L]], `scaled:scale` = parts[[3L]])
 }
 

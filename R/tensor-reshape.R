@@ -1,10 +1,10 @@
 # Python moves the numbers of both kinds of value. These methods are also the rules for R arrays on the device.
 moved <- function(name, path, x, ..., type = type_of(x), call = generic_call(name, sys.call(sys.parent()))) {
   if (!...length() && is_tensor(x)) {
-    return(briefly("generics.reshaping.on_tensors", x, list(path, x), call))
+    return(briefly("arrays.reshaping.on_tensors", x, list(path, x), call))
   }
   if (!is_lifted(x)) {
-    return(helper("generics.reshaping.on_tensors", path, x, ..., call = call))
+    return(helper("arrays.reshaping.on_tensors", path, x, ..., call = call))
   }
   f <- function(x) r_function(name)(x, ...)
   # The method of a class may move them in its own way.
@@ -13,25 +13,25 @@ moved <- function(name, path, x, ..., type = type_of(x), call = generic_call(nam
 
 #' @export
 `dim<-.torch.Tensor` <- function(x, value) {
-  moved("dim<-", "generics.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
+  moved("dim<-", "arrays.reshaping.set_dim", x, value, call = quote(dim(x) <- value))
 }
 
 #' @export
-t.torch.Tensor <- function(x) moved("t", "generics.reshaping.transpose", x)
+t.torch.Tensor <- function(x) moved("t", "arrays.reshaping.transpose", x)
 
 #' @export
 aperm.torch.Tensor <- function(a, perm = NULL, resize = TRUE, ...) {
   if (is.character(perm) && is_lifted(a)) perm <- match(perm, names(dimnames(a)))
-  moved("aperm", "generics.reshaping.permute", a, perm, resize)
+  moved("aperm", "arrays.reshaping.permute", a, perm, resize)
 }
 
 #' @export
-rev.torch.Tensor <- function(x) moved("rev", "generics.reshaping.reverse", x)
+rev.torch.Tensor <- function(x) moved("rev", "arrays.reshaping.reverse", x)
 
 #' @export
 diff.torch.Tensor <- function(x, lag = 1L, differences = 1L, ...) {
   refuse_python_arguments(list(...), "diff", generic_call("diff"))
-  moved("diff", "generics.reshaping.diff", x, lag, differences, type = whole_unless_double(x))
+  moved("diff", "arrays.reshaping.diff", x, lag, differences, type = whole_unless_double(x))
 }
 
 # nolint start: object_name_linter.
@@ -46,17 +46,17 @@ c.torch.Tensor <- function(..., recursive = FALSE, use.names = TRUE) {
   if (any(vapply(list(...), is_collection, TRUE))) {
     return(do.call(c, c(list(NULL), lapply(list(...), function(part) if (is.list(part)) part else list(part)))))
   }
-  moved("c", "generics.reshaping.join", unname(list(...)), "c", call = quote(c(...)))
+  moved("c", "arrays.reshaping.join", unname(list(...)), "c", call = quote(c(...)))
 }
 
 #' @export
 cbind.torch.Tensor <- function(..., deparse.level = 1) {
-  moved("cbind", "generics.reshaping.join", unname(list(...)), "cbind", call = quote(cbind(...)))
+  moved("cbind", "arrays.reshaping.join", unname(list(...)), "cbind", call = quote(cbind(...)))
 }
 
 #' @export
 rbind.torch.Tensor <- function(..., deparse.level = 1) {
-  moved("rbind", "generics.reshaping.join", unname(list(...)), "rbind", call = quote(rbind(...)))
+  moved("rbind", "arrays.reshaping.join", unname(list(...)), "rbind", call = quote(rbind(...)))
 }
 
 # nolint end

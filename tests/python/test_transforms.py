@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.func import grad, jacfwd, jacrev, vmap
 
+from retorch.arrays import decompositions, multivariate, qr
 from retorch.conditions import RetorchError
-from retorch.generics import decompositions, multivariate, qr
 from retorch.lifting.chain_rule import power, with_strong_zeros
 from retorch.tensors.copies import refusing
 

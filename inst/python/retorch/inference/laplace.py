@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from retorch.arrays.special import LOG_2PI
 from retorch.conditions import RetorchError
-from retorch.generics.special import LOG_2PI
 from retorch.inference import blocks
 from retorch.inference.likelihood import Likelihood
 from retorch.inference.objective import Array, Objective, Rows, to_array

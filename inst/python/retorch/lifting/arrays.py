@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retorch.arrays import linear_algebra
 from retorch.conditions import RetorchError
 from retorch.entry_points import entry_point
-from retorch.generics import linear_algebra
 from retorch.graphs import assumptions
 from retorch.graphs.assumptions import around_nan
 from retorch.rvalues import RVector

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from retorch.arrays import bessel, densities, elementwise, probabilities, quantiles, special
 from retorch.entry_points import entry_point
-from retorch.generics import bessel, densities, elementwise, probabilities, quantiles, special
 from retorch.lifting.chain_rule import power, with_strong_zeros
 from retorch.tensors import missing, operators
 from retorch.tensors.fallback import base_function

@@ -13,8 +13,8 @@ from math import inf, nan
 import torch
 from torch import Tensor
 
-from retorch.generics.probabilities import interior, quantile_with_ends, tail_or_rest
-from retorch.generics.special import (
+from retorch.arrays.probabilities import interior, quantile_with_ends, tail_or_rest
+from retorch.arrays.special import (
     any_nan,
     by_name,
     log1mexp,

@@ -9,8 +9,7 @@ from math import inf, nan
 import torch
 from torch import Tensor
 
-from retorch.conditions import RetorchError
-from retorch.generics.special import (
+from retorch.arrays.special import (
     LOG_2PI,
     any_nan,
     by_name,
@@ -28,6 +27,7 @@ from retorch.generics.special import (
     towards_infinity,
     with_edges,
 )
+from retorch.conditions import RetorchError
 from retorch.graphs.assumptions import where
 
 # A symmetric distribution's function of a value, and of whether probabilities are logarithms.

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from retorch import compat
+from retorch.arrays.qr import completed, require_finite
 from retorch.conditions import RetorchError
-from retorch.generics.qr import completed, require_finite
 from retorch.graphs.assumptions import around_nan
 from retorch.tensors.copies import is_differentiated
 from retorch.tensors.fallback import base_function

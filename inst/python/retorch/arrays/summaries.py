@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from retorch.arrays.reshaping import combine
 from retorch.conditions import RetorchError
-from retorch.generics.reshaping import combine
 from retorch.rvalues import describe, flag
 from retorch.tensors import dtypes, missing, readings, strong_zeros
 from retorch.tensors.fallback import base_function

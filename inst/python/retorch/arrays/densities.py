@@ -14,8 +14,7 @@ from math import inf, nan
 import torch
 from torch import Tensor
 
-from retorch.conditions import RetorchError
-from retorch.generics.special import (
+from retorch.arrays.special import (
     LOG_2PI,
     Case,
     any_nan,
@@ -35,6 +34,7 @@ from retorch.generics.special import (
     with_derivatives,
     with_edges,
 )
+from retorch.conditions import RetorchError
 from retorch.graphs.assumptions import is_all, is_between, where
 
 

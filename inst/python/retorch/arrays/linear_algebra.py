@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from retorch import compat
+from retorch.arrays import lu
 from retorch.conditions import RetorchError
-from retorch.generics import lu
 from retorch.graphs import lowering
 from retorch.graphs.assumptions import around_nan
 from retorch.rvalues import describe, flag

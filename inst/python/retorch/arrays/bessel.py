@@ -9,7 +9,7 @@ from math import inf, nan
 import torch
 from torch import Tensor
 
-from retorch.generics.special import by_name, log_gamma_density, restricted, with_edges
+from retorch.arrays.special import by_name, log_gamma_density, restricted, with_edges
 from retorch.graphs.assumptions import where
 
 _TERMS = 64
