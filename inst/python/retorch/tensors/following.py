@@ -38,14 +38,12 @@ def is_elementwise(name: str) -> bool:
 
 def call(callee: Any, values: Sequence[Any], run: Callable[[], Any]) -> Any:
     """`values` are the callee's owner and then its arguments."""
-    for each in values:
-        if readings.of(each) or isinstance(each, _CONTAINERS):
+    for each in _all_tensors_in(values):
+        if hasattr(each, readings.ATTRIBUTE):
             break
     else:
         return run()
     tensors = _tensors_in(values)
-    if not any(map(readings.of, tensors)):
-        return run()
     if not (clash := _clash(tensors)):
         return _follow(getattr(callee, "__name__", ""), tensors, run())
     # As in pyro.sample(name, distribution, obs), which pairs the two only later.
@@ -90,13 +88,20 @@ def _follow(name: str, tensors: list[Tensor], result: Any) -> Any:
     return result
 
 
-def _tensors_in(values: Iterable[Any], depth: int = 0) -> list[Tensor]:
+def _tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    """Those that have a shape."""
+    return [each for each in _all_tensors_in(values) if not (each.is_nested or torch.nn.parameter.is_lazy(each))]
+
+
+def _all_tensors_in(values: Iterable[Any], depth: int = 0) -> list[Tensor]:
     found = []
     for value in values:
+        # Every call comes here, and isinstance() is slow to say no.
+        if value is None or type(value) is float:
+            continue
         if isinstance(value, Tensor):
-            if not (value.is_nested or torch.nn.parameter.is_lazy(value)):
-                found.append(value)
+            found.append(value)
         elif depth < _DEEPEST and isinstance(value, _CONTAINERS):
             parts = value if isinstance(value, list | tuple | dict) else vars(value)
-            found += _tensors_in(parts.values() if isinstance(parts, dict) else parts, depth + 1)
+            found += _all_tensors_in(parts.values() if isinstance(parts, dict) else parts, depth + 1)
     return found

@@ -29,18 +29,18 @@ OUTPUT = "output"  # a layer's one-column result
 _FOR_COLUMNS = "To pair them as R does, write `c(m)`, as in `c(X %*% b)`.", "For all pairs, write `t(v)`."
 
 # PyTorch keeps an attribute in a pickle and a deep copy, so stored files have this name and those of the readings.
-_ATTRIBUTE = "_r_reading"
+ATTRIBUTE = "_r_reading"
 columns_made = 0
 
 
 def of(value: object) -> str | None:
-    return getattr(value, _ATTRIBUTE, None) if isinstance(value, Tensor) else None
+    return getattr(value, ATTRIBUTE, None) if isinstance(value, Tensor) else None
 
 
 def mark(value: _T, reading: str | None) -> _T:
     global columns_made
     if reading and isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-        setattr(value, _ATTRIBUTE, reading)
+        setattr(value, ATTRIBUTE, reading)
         columns_made += reading == COLUMN
     return value
 
