@@ -50,7 +50,8 @@ changed_places <- function(old, new) {
 as_field <- function(value, call, depth = 0L) {
   is_scalar <- is.null(attributes(value)) && length(value) == 1L &&
     typeof(value) %in% c("logical", "integer", "double", "character") && !is.na(value)
-  if (is.null(value) || is_scalar || reticulate::is_py_object(value)) {
+  # Python would keep the tensor of a `dist`, and not its class.
+  if (is.null(value) || is_scalar || (reticulate::is_py_object(value) && !has_r_class(value))) {
     return(value)
   }
   # What another object holds stays shared with it, as in Python, unless it has layers to register.

@@ -77,6 +77,12 @@ has_r_form <- function(x) is_lifted(x) || (is_tensor(x) && !is.null(attr(x, "in_
 
 has_r_class <- function(x) is_tensor(x) && !is.null(attr(x, "in_r")$class)
 
+# For the result of elementwise work, which in R has the attributes of an operand.
+with_r_class <- function(result, ...) {
+  operand <- Find(function(x) has_r_class(x) && identical(dim(x), dim(result)), list(...))
+  if (is.null(operand)) result else `attr<-`(result, "in_r", attr(operand, "in_r"))
+}
+
 # It may read its own call, as lm() does, or wait before it runs an argument. So the variables in the call are copied.
 unlisted <- function(f, name) {
   code <- quote({

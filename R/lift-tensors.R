@@ -7,7 +7,7 @@ rule_on_tensors <- function(rule, args) {
   if (isTRUE(rule$is_elementwise)) {
     is_array <- vapply(args, function(x) !missing(x) && (is_tensor(x) || (is.array(x) && is_numbers(x))), TRUE)
     arrays <- lapply(args[is_array], function(x) if (is_tensor(x)) x else tensor_of(upload(x)))
-    args[is_array] <- helper("lifting.values.broadcast", unname(arrays), call = the$run$call)
+    args[is_array] <- Map(with_r_class, helper("lifting.values.broadcast", unname(arrays), call = the$run$call), arrays)
     reading <- args[is_array][[1L]]
   }
   dtype <- Find(function(x) x$is_floating_point(), tensors)$dtype

@@ -51,7 +51,8 @@ flatten_python <- function(x, state, depth) {
   decorators <- if (inherits(x, "python.builtin.function")) helper("classes.decorators.describe", x, call = state$call)
   if (is.null(decorators)) {
     state$objects <- c(state$objects, list(x))
-    return(list(type = "python", value = length(state$objects)))
+    node <- list(type = "python", value = length(state$objects))
+    return(c(node, if (has_r_class(x)) list(in_r = flatten_value(attr(x, "in_r"), state, depth + 1L))))
   }
   box <- helper("classes.decorators.box_of", x, call = state$call)
   list(type = "decorated", decorators = decorators, value = flatten_value(box$method %||% box$value, state, depth + 1L))
@@ -159,6 +160,7 @@ unflatten_value <- function(node, state) {
     unflatten_vector(node, state)
   )
   if (!is.null(node$attributes)) attributes(x) <- each(node$attributes)
+  if (!is.null(node$in_r)) attr(x, "in_r") <- unflatten_value(node$in_r, state)
   if (node$type == "language" && !is.null(node$frame)) attr(x, ".Environment") <- frame_of(node$frame, state)
   x
 }

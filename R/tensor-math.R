@@ -5,14 +5,15 @@ utils::globalVariables(".Generic")
 
 #' @export
 Math.torch.Tensor <- function(x, ...) {
-  if (.Generic == "round" || .Generic == "signif") {
+  result <- if (.Generic == "round" || .Generic == "signif") {
     digits <- if (...length()) ..1 else if (.Generic == "round") 0L else 6L
-    return(helper("arrays.elementwise.round_to", x, digits, .Generic == "signif", call = generic_call(.Generic)))
+    helper("arrays.elementwise.round_to", x, digits, .Generic == "signif", call = generic_call(.Generic))
+  } else if (.Generic == "log" && ...length()) {
+    helper("arrays.elementwise.log", x, ..1, call = generic_call("log"))
+  } else {
+    briefly("arrays.elementwise.math_function", x, list(x, .Generic), generic_call(.Generic))
   }
-  if (.Generic == "log" && ...length()) {
-    return(helper("arrays.elementwise.log", x, ..1, call = generic_call("log")))
-  }
-  briefly("arrays.elementwise.math_function", x, list(x, .Generic), generic_call(.Generic))
+  if (is.null(attr(x, "in_r")) || startsWith(.Generic, "cum")) result else with_r_class(result, x)
 }
 
 #' @export

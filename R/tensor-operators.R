@@ -1,11 +1,11 @@
 operator <- function(symbol) {
-  force(symbol)
+  finish <- if (symbol %in% c("+", "-", "*", "/", "^", "%%", "%/%")) with_r_class else function(result, ...) result
   function(e1, e2) {
     shortcut <- the$operators[[symbol]]
     if (!is.null(shortcut) && !missing(e2) && take_shortcut(e1, e2)) {
       result <- py_get_item(shortcut, list(e1, e2))
       if (oldClass(result)[[1L]] == "torch.Tensor") {
-        return(result)
+        return(if (is.null(attr(e1, "in_r")) && is.null(attr(e2, "in_r"))) result else finish(result, e1, e2))
       }
     }
     if (keeps_reticulate(parent.frame())) {
@@ -13,12 +13,12 @@ operator <- function(symbol) {
     } else if (is_foreign(e1) || (!missing(e2) && is_foreign(e2))) {
       foreign_operator(symbol, e1, e2, generic_call(symbol))
     } else if (missing(e2)) {
-      invoke(NULL, "tensors.operators.unary", list(e1, symbol), generic_call(symbol))
+      finish(invoke(NULL, "tensors.operators.unary", list(e1, symbol), generic_call(symbol)), e1)
     } else {
       for (x in list(e1, e2)) {
         if (is.object(x) && is.atomic(x)) check_operand(x, symbol, generic_call(symbol))
       }
-      invoke(NULL, "tensors.operators.binary", list(e1, e2, symbol), generic_call(symbol))
+      finish(invoke(NULL, "tensors.operators.binary", list(e1, e2, symbol), generic_call(symbol)), e1, e2)
     }
   }
 }
