@@ -6,7 +6,7 @@ has_arrays <- function() !is.null(the$run) || !is.null(the$stores)
 # They are noted until `frame` returns.
 open_stores <- function(frame) {
   if (is.null(the$stores) || !any(vapply(sys.frames(), identical, TRUE, the$stores$frame))) {
-    the$stores <- list(frame = frame, names = utils::hashtab("address"))
+    the$stores <- list(frame = frame, names = the$stores$names %||% utils::hashtab("address"))
     do.call(on.exit, list(as.call(list(close_stores)), TRUE), envir = frame)
   }
 }
@@ -46,6 +46,10 @@ stored_values <- function(holder, names) {
 
 close_stores <- function() {
   stores <- the$stores$names
+  # The loss of a fit may read what the model has stored, such as a penalty.
+  if (length(stores) && helper("bridge.calls.callbacks.put_off", close_stores, call = NULL)) {
+    return()
+  }
   the$stores <- NULL
   if (length(stores)) {
     utils::maphash(stores, function(holder, names) {

@@ -173,3 +173,39 @@ test_that("a list of tensors and plain numbers goes to Python as a list", {
   expect_identical(size(list(loss = x * x, rows = 3)), 2L)
   expect_identical(in_module(function(x) size(sapply(0:1, function(i) if (i) x * x else 3)), x), 2L)
 })
+
+test_that("distances stay distances through elementwise work and in a field", {
+  m <- cbind(c(0, 1, 3, 4), c(0, 2, 0, 1))
+  for (code in alist(
+    dist(x)^2, 2 / dist(x), exp(-dist(x)), log(dist(x), 2), round(dist(x), 1), pmin(2, dist(x)) + dist(x),
+    dnorm(dist(x)), ifelse(dist(x) > 2.5, dist(x), 0), dist(x) * dist(2 * x), !(dist(x) > 2.5), cumsum(dist(x))
+  )) {
+    f <- rlang::new_function(alist(x = ), call("rowSums", call("as.matrix", code)))
+    expect_equal(as.vector(in_module(f, on_best(m))), unname(f(m)), tolerance = 1e-5, info = deparse1(code))
+  }
+  keeper <- quote(pt_module(initialize = function(x) self$d <- dist(x), forward = function() as.matrix(self$d)))
+  kept <- eval(keeper, globalenv())(on_best(m))
+  for (model in list(kept, unserialize(serialize(pt_pack(kept), NULL)))) expect_identical(dim(model()), c(4L, 4L))
+})
+
+test_that("a penalty that forward() stores as numbers has its gradient in the loss of a fit", {
+  x <- scale(mtcars[c("wt", "hp")])
+  in_variable <- 0
+  ridge <- pt_module(
+    initialize = function() self$b <- nn$Parameter(pt_zeros(2)),
+    forward = function(x) {
+      in_variable <<- self$penalty <- as.numeric(t(self$b) %*% self$b)
+      x %*% self$b
+    }
+  )
+  for (penalty in c(function() model$penalty, function() sum(as.numeric(model$b * 0)) + in_variable)) {
+    model <- ridge()
+    loss <- function(output, target) mean((output - target)^2) + penalty()
+    quiet_fit(
+      model, x, mtcars$mpg - mean(mtcars$mpg),
+      loss = loss, optimizer = "sgd", lr = 0.2, epochs = 30, standardise = FALSE, validation = 0
+    )
+    expect_equal(as.vector(model$b), c(solve(crossprod(x) + 32 * diag(2), crossprod(x, mtcars$mpg))), tolerance = 1e-3)
+    expect_type(c(model$penalty, in_variable), "double")
+  }
+})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from retorch import compat, recording
 from retorch.bridge.calls import jit, workers
 from retorch.bridge.wire import exceptions, interrupts, packets, results
 from retorch.bridge.wire.tags import Outcome
+from retorch.entry_points import entry_point
 from retorch.memory import collector
 from retorch.rvalues import RFunction, RValue
 from retorch.tensors.to_r import is_jit_tracing
@@ -86,3 +87,28 @@ def wrap(
 def wrap_own(function: RFunction) -> Callable[..., Any]:
     """For one of retorch's own R functions, whose result needs no conversion."""
     return wrap(function, lambda value, _: packets.unhold(value), is_own=True)
+
+
+_endings: list[RFunction] | None = None
+
+
+@contextlib.contextmanager
+def as_one_call() -> Iterator[None]:
+    """The R functions that are called within count as one call, so what they store keeps its gradient until the end."""
+    global _endings
+    outer, own = _endings, list[RFunction]()
+    _endings = own
+    try:
+        yield
+    finally:
+        _endings = outer
+        if own:
+            wrap_own(own[0])()
+
+
+@entry_point()
+def put_off(ending: RFunction) -> bool:
+    """Whether `ending` will be called at the end of as_one_call()."""
+    if _endings is not None:
+        _endings.append(ending)
+    return _endings is not None

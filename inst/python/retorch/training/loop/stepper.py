@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from retorch.bridge.calls.callbacks import as_one_call
 from retorch.compat import tree_map_only
 from retorch.conditions import RetorchError
 from retorch.devices.selection import CPU
@@ -180,7 +181,7 @@ class Stepper:
         for number, share in enumerate(step.shares, 1):
             batch_loss: Any = 0.0
             for part, rows in self._parts(share):
-                with self._world.without_sync(self._shared) if number < step.count else _AS_IT_IS:
+                with self._world.without_sync(self._shared) if number < step.count else _AS_IT_IS, as_one_call():
                     scored = self.forward(self._shared, part)
                     size = self.objective.shares(rows, scored)[0] if counts_labels else rows
                     weight: Any = self._weight(size, step.all_rows, joint is not None)
