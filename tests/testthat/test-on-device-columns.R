@@ -219,3 +219,20 @@ test_that("a model reads its buffers and fields alike after it is moved, copied,
   model$degrees <- model$weights$sum(1)
   expect_values(model$double()$weights / model$degrees, sweep(square, 2, rowSums(square), "/"))
 })
+
+test_that("a buffer's reading comes with a state dict", {
+  scaler <- pt_module(
+    initialize = function() self$register_buffer("sums", pt_ones(3)),
+    learn = function(x) self$sums <- rowSums(x), forward = function(x) x / self$sums
+  )
+  x <- pt_tensor(square)
+  model <- nn$Sequential(scaler())
+  model[[1L]]$learn(x)
+  for (assign in c(FALSE, TRUE)) {
+    other <- nn$Sequential(scaler())
+    other$load_state_dict(model$state_dict(), assign = assign)
+    expect_values(other(x), square / rowSums(square))
+  }
+  loaded <- pt_load(pt_save(model, withr::local_tempfile(fileext = ".pt")), into = nn$Sequential(scaler()))
+  expect_values(loaded(x), square / rowSums(square))
+})

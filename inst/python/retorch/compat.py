@@ -343,6 +343,16 @@ def replace_buffers(module: torch.nn.Module, **buffers: torch.Tensor) -> None:
     module._buffers = {**members_of(module)[1], **buffers}
 
 
+def before_loading(cls: Any, hook: Callable[[Any, dict[str, Any], str], None]) -> None:
+    """Each module of this class gets the state dict and its prefix. A public hook would be part of its saved state."""
+
+    def load(module: Any, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        hook(module, state, prefix)
+        super(cls, module)._load_from_state_dict(state, prefix, *args, **kwargs)
+
+    cls._load_from_state_dict = load
+
+
 def forward_hooks(module: torch.nn.Module) -> list[int]:
     return [*_field(module, "_forward_hooks", _COMPILING), *_field(module, "_forward_pre_hooks", _COMPILING)]
 

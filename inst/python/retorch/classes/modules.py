@@ -24,12 +24,30 @@ class RModule(torch.nn.Module, RObject):
     def register_buffer(self, name: str, tensor: torch.Tensor | None, persistent: bool = True) -> None:
         to_r.refuse_na(tensor, "a buffer", "Say what NA counts as, as in `x & !is.na(x)`.")
         super().register_buffer(name, tensor, persistent)
-        if readings.of(tensor) != (known := vars(self).get(_READINGS, {})).get(name):
-            vars(self)[_READINGS] = {**known, name: readings.of(tensor)}
+        self._r_note_reading(name, readings.of(tensor))
+
+    def _r_note_reading(self, name: str, reading: str | None) -> None:
+        if reading != (known := vars(self).get(_READINGS, {})).get(name):
+            vars(self)[_READINGS] = {**known, name: reading}
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        state = super().state_dict(*args, **kwargs)
+        for name, reading in vars(self).get(_READINGS, {}).items():
+            readings.mark(state.get(kwargs.get("prefix", "") + name), reading)
+        return state
+
+    def _r_take_readings(self, state: dict[str, Any], prefix: str) -> None:
+        """A state that has none, as from safetensors, leaves the module its own."""
+        for name in compat.members_of(self)[1]:
+            if reading := readings.of(state.get(prefix + name)):
+                self._r_note_reading(name, reading)
 
     def __getattr__(self, name: str) -> Any:
         value = super().__getattr__(name)
         return readings.mark(value, vars(self)[_READINGS].get(name)) if _READINGS in vars(self) else value
+
+
+compat.before_loading(RModule, RModule._r_take_readings)
 
 
 class Default:

@@ -12,6 +12,7 @@ from retorch.conditions import RetorchError
 from retorch.models.tabular import TabularMLP
 from retorch.rvalues import describe
 from retorch.storage import placing, provenance, tied_weights
+from retorch.tensors import readings
 
 # The settings that tell the kinds of optimizer apart. Others come and go between releases.
 _TELLING = {"betas", "momentum", "alpha", "rho", "lr_decay", "history_size", "etas", "lambd"}
@@ -64,7 +65,7 @@ def _filling(targets: Iterable[object], change: Callable[[], object]) -> Callabl
 def _cast(value: Any, own: object) -> Any:
     """Before it leaves for a device, which may have no float64."""
     if isinstance(own, torch.Tensor) and not own.is_cpu and getattr(value, "dtype", None) == torch.float64:
-        return value.to(own.dtype)
+        return readings.copied(value.to(own.dtype), value)
     return value
 
 
