@@ -153,6 +153,9 @@ cache_file <- function(options) {
 # Without these, knitr runs the chunk. The third file stays, for the variables that it has yet to read from there.
 cache_parts <- function(file) c(file, sub("RData$", "rdx", file))
 
+# R keeps the bytes of a small lazy file by its path. It would go on reading them after the chunk has run again.
+may_be_read_stale <- function(file) isTRUE(file.size(sub("RData$", "rdb", file)) <= 10 * 2^20)
+
 # The same file of the last knit, whatever the chunk's code and options were then.
 earlier_cache_file <- function(options) {
   start <- paste0(options$cache.path, options$label, "_")

@@ -2,7 +2,7 @@
 # survey. Python's half is inst/python/retorch/caching/changes.py.
 
 # For each earlier environment, the `values` that are new and the names that are `gone`. knitr stores `assigned` too,
-# which is enough for those that are plain data, and too much for those that the chunk has `spared` after all.
+# which may be enough for those that are plain data, and is too much for those that the chunk has `spared` after all.
 changed_variables <- function(survey, assigned, options) {
   # Where the survey began within the chunk, it may have seen their new values.
   sure <- c(surely_assigned(options), survey$left_out)
@@ -17,7 +17,7 @@ changed_variables <- function(survey, assigned, options) {
     is_needed <- function(name) {
       linked <- survey$linked
       follow_value(survey, now[[name]])
-      survey$linked > linked || i > 1L || !name %in% assigned
+      survey$linked > linked || i > 1L || !name %in% assigned || may_be_read_stale(cache_file(options))
     }
     list(values = now[Filter(is_needed, changed)], spared = spared, gone = setdiff(before$names, names(frame)))
   })

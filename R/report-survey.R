@@ -170,6 +170,8 @@ survey_inputs <- function(code, envir, left_out = NULL) {
   survey$left_out <- left_out
   survey$names <- paste(1L, left_out)
   follow_code(survey, as_function(code))
+  # A record names the environments by their numbers.
+  append_to(survey, "facts", length(survey$tops))
   # Those that a fit reads.
   append_to(survey, "facts", list(getOption("na.action"), getOption("contrasts")))
   if (survey$uses_main && !reticulate::py_available()) refuse_cache("it may change Python's global variables")

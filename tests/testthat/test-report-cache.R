@@ -245,3 +245,11 @@ test_that("an edit reaches a chunk through a lifted function, through text, and 
     edits = list(c("y <- 1", "y <- 2"), c("wt > 3", "wt > 4"), c("na.omit", "na.exclude"), c("power = 2", "power = 3"))
   )
 })
+
+test_that("a chunk that has run again is not read from an earlier file, and a cache suits any environment", {
+  chunks <- list(setup = "library(retorch); k <- 1", cached = "g <- as.numeric(pt_tensor(2) * k)", shown = "g")
+  rlang::inject(expect_cached_rightly(!!!chunks, edits = list(c("k <- 1", "k <- 3"))))
+  withr::local_dir(withr::local_tempdir())
+  expected <- knitted(chunks)$report
+  expect_identical(knitted(chunks, knit = knit_afresh)$report, expected)
+})
