@@ -14,6 +14,8 @@ fetch_page <- function(address) {
 }
 
 test_that("a watch is served while it runs, to those who know its path, and is a file afterwards", {
+  # If the server's thread collected what earlier tests have left, it would wait for this one, which waits for it.
+  pt_gc()
   shown <- local_viewer()
   pt_watch(interval = 0.02, device = "cpu", live = TRUE, {
     address <- shown$pages[[1]]
