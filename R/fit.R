@@ -234,7 +234,10 @@ run_fit <- function(model, given, settings, earlier, drawn_seed, reporter, scope
   digests <- if (is_saved) former_digests(settings$loss, model) else list()
   code <- if (is_saved) r_code_of(model)
   values <- as.list(if (is_saved) large_values_digest(c(code, list(settings$loss))))
-  started <- fit_helper("training.entry.start", session$fit, model, r_code_digest(code), digests, values)
+  started <- fit_helper(
+    "training.entry.start", session$fit, model, r_code_digest(code), digests, values,
+    is_plain_data, flatten_for_python, unflatten_for_python
+  )
   tell(started$notes)
   reporter$start(started, session$is_main)
   finish <- function(is_interrupted) sparing_the_fit(finish_fit(session, reporter, prepared, settings, is_interrupted))

@@ -24,6 +24,40 @@ test_that("a resumed fit is the unbroken one, bit for bit", {
   expect_identical(dir(folder, all.files = TRUE, no.. = TRUE), "checkpoint.pt")
 })
 
+test_that("fields that training changes are resumed, and other values of a field are refused", {
+  smoother <- pt_module(
+    initialize = function(knots, width) {
+      self$knots <- knots
+      self$width <- width
+      self$scale <- pt_tensor(width)
+      self$level <- pt_zeros(1)
+      self$link <- function(x) x
+      self$seen <- NULL
+      self$labels <- c("a", NA)
+      self$linear <- nn$Linear(3, 1)
+    },
+    forward = function(x) {
+      if (self$training) {
+        self$level$add_(x$abs()$mean() / 100)
+        self$seen <- c(self$seen, nrow(x), 0)
+      }
+      self$link(self$linear(exp(-outer(x[, 1], self$knots, "-")^2 / self$width))) + self$level + length(self$seen) / 50
+    }
+  )
+  narrow <- function(state) invisible(state$model$width <- 0.8 * state$model$width)
+  fit <- function(epochs, knots = -1:1, width = 2, ...) {
+    build <- function(inputs, outputs) smoother(knots, width)
+    quiet_fit(build, mpg ~ wt, mtcars, epochs = epochs, seed = 1, callbacks = narrow, device = "cpu", ...)
+  }
+  folder <- withr::local_tempdir()
+  whole <- fit(6)
+  for (epochs in c(2, 4, 6)) resumed <- fit(epochs, checkpoint = folder)
+  expect_identical(resumed$history, whole$history)
+  expect_identical(predict(resumed, mtcars), predict(whole, mtcars))
+  expect_error(fit(7, knots = 1:-1, checkpoint = folder), "another `knots`", class = "retorch_error_file")
+  expect_error(fit(7, width = 3, checkpoint = folder), "another `scale`", class = "retorch_error_file")
+})
+
 test_that("a shuffled DataLoader resumes too", {
   folder <- withr::local_tempdir()
   loader <- torch$utils$data$DataLoader(pt_dataset(flowers(), iris$Species), batch_size = 50, shuffle = TRUE)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from retorch.entry_points import entry_point
-from retorch.rvalues import RNamedList
+from retorch.rvalues import RFunction, RNamedList
 from retorch.tensors.creation import place_of
 from retorch.training import records
 from retorch.training.config import Config, Data
@@ -34,9 +34,14 @@ def load(fit: Fit, data: RNamedList) -> None:
 
 @entry_point()
 def start(
-    fit: Fit, model: object, r_code: str | None, former_digests: list[str | None], r_values: list[str]
+    fit: Fit,
+    model: object,
+    r_code: str | None,
+    former_digests: list[str | None],
+    r_values: list[str],
+    *for_fields: RFunction,
 ) -> dict[str, Any]:
-    loop = fit.start(model, r_code, former_digests, r_values)
+    loop = fit.start(model, r_code, former_digests, r_values, for_fields)
     return {
         "device": loop.device_label,
         "history": loop.columns(),

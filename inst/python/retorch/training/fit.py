@@ -17,7 +17,7 @@ from retorch.errors.classify import essence
 from retorch.graphs import updates
 from retorch.models.cox import CoxLoss
 from retorch.models.tabular import TabularMLP
-from retorch.rvalues import describe
+from retorch.rvalues import RFunction, describe
 from retorch.storage import provenance
 from retorch.tensors.creation import place_of
 from retorch.tensors.dtypes import converted
@@ -25,6 +25,7 @@ from retorch.tensors.transfer import held_tensors, move_part
 from retorch.training import lineage
 from retorch.training.checkpoints import identity, versions
 from retorch.training.checkpoints.checkpoint import Checkpoint
+from retorch.training.checkpoints.fields import Fields
 from retorch.training.config import Config, Data, Note, Result
 from retorch.training.data.random_state import RandomStreams
 from retorch.training.data.sources import Source
@@ -88,6 +89,7 @@ class Fit:
         r_code: str | None = None,
         former_digests: Sequence[str | None] = (),
         r_values: Sequence[str] = (),
+        for_fields: Sequence[RFunction] = (),
     ) -> Loop:
         """For a checkpoint, `r_code` and `r_values` are digests of the R code and of the large values that it reads.
 
@@ -169,7 +171,7 @@ class Fit:
             self._checkpoint.respell(dict(zip(former_digests, digests, strict=False)))
             known = self._identity | identity.of_run(config, loop, r_code, data.original)
             known["value of a variable that the model or the loss reads"] = list(r_values)
-            self._checkpoint.resume(loop, known, self._pipeline)
+            self._checkpoint.resume(loop, known, self._pipeline, Fields(model, *for_fields))
         self._marks = provenance.marks_of(model)
         self._notes += lineage.begin(model, self._pipeline, data.coding, is_checked=not found)
         self._loop = loop

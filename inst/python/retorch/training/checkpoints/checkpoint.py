@@ -18,6 +18,7 @@ from retorch.errors.classify import essence
 from retorch.storage import drafts, files, provenance
 from retorch.training import records
 from retorch.training.checkpoints import fingerprints, identity, versions
+from retorch.training.checkpoints.fields import Fields
 from retorch.training.config import Config, Data, Note
 from retorch.training.data.random_state import RandomStreams
 from retorch.training.distributed.world import World
@@ -161,6 +162,7 @@ class Checkpoint:
             **self._constant,
             **{name: part.state_dict() for name, part in _stateful(loop).items()},
             "weights": provenance.state_dict(loop.stepper.model),
+            "fields": self._fields.changed(),
             "seed": loop.seed,
             "history": loop.history,
             "steps": loop.steps_done,
@@ -171,16 +173,20 @@ class Checkpoint:
         }
         files.write(files.with_format("checkpoint", content), str(self._path))
 
-    def resume(self, loop: Loop, known: dict[str, Any], pipeline: Pipeline) -> None:
+    def resume(self, loop: Loop, known: dict[str, Any], pipeline: Pipeline, fields: Fields) -> None:
         """Takes up the run that was found, if any, and has `loop` save from now on."""
         self.check(known)
-        self._constant |= {"identity": known, "pipeline": records.write(pipeline)}
+        self._constant |= {"identity": known, "pipeline": records.write(pipeline), "settings": fields.summaries}
+        self._fields = fields
         data = [each.data for each in (loop.training, loop.validation) if each is not None]
         self._streams = RandomStreams(loop.stepper.device, data, self._r_random_state)
         found, self.found, loop.identify_data, loop.save = self.found, None, self.identify_data, self.save
         if found is None:
             return
+        if name := fields.differing(found.get("settings", {}), found.get("fields", {})):
+            raise self._refusal(f"is of a model with another `{name}`", "If that is drawn at random, set a seed first.")
         self._check_data(loop, found.get("data"))
+        fields.restore(found.get("fields", {}), loop.stepper.device)
         if "loss" not in found:
             versions.add_loss_parameters(found["optimizer"], loop.stepper.optimizer)
         loop.stepper.model.load_state_dict(found["weights"])
