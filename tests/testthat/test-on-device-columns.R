@@ -213,7 +213,9 @@ test_that("a model reads its buffers and fields alike after it is moved, copied,
   x <- pt_tensor(t(tall), device = "cpu")
   model <- pt_to(smoother(), "auto")
   path <- pt_export(model, withr::local_tempfile(fileext = ".pt2"), x)
-  expect_values(torch$export$load(path)$module()(x), as.array(model(pt_to(x, "auto"))))
+  # torch 2.6 warns of a tensor that is no buffer.
+  exported <- suppressWarnings(torch$export$load(path)$module())
+  expect_values(exported(x), as.array(model(pt_to(x, "auto"))))
   # Another tensor under that name has its own reading.
   model <- smoother()
   model$degrees <- model$weights$sum(1)

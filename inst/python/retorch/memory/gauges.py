@@ -71,7 +71,7 @@ def count_all_tensors() -> Counter[torch.device]:
     tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tensors += [tensor.grad for tensor in tensors if tensor.grad is not None]
+        tensors += [gradient for tensor in tensors if (gradient := _gradient(tensor)) is not None]
     storages = {
         id(storage): (tensor.device, storage) for tensor in tensors if (storage := _storage(tensor)) is not None
     }
@@ -81,10 +81,19 @@ def count_all_tensors() -> Counter[torch.device]:
     return counts
 
 
+def _gradient(tensor: torch.Tensor) -> torch.Tensor | None:
+    try:
+        return tensor.grad
+    except RuntimeError:  # an undefined tensor, which an export may leave behind
+        return None
+
+
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
         holder = compat.sparse_values(tensor) if tensor.is_sparse else tensor
-        return None if holder is None or holder.is_meta else holder.untyped_storage()
+        storage = None if holder is None else holder.untyped_storage()
+        # That of a tracer's tensor is on meta too, though the tensor names a real device.
+        return None if storage is None or storage.device.type == "meta" else storage
     except (RuntimeError, ValueError):  # a layout or a wrapper that has no storage of its own
         return None
 
